@@ -1,0 +1,149 @@
+//! The settings after loading: checked, with defaults filled in, variables expanded and
+//! paths made absolute.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use http::HeaderMap;
+use secrecy::SecretString;
+use url::Url;
+
+use crate::policy::{Pattern, Policy};
+
+/// The server name that the gateway's own tools go by.
+pub const RESERVED_NAME: &str = "trunkline";
+
+/// Stands for a user's own folder in a process's settings until an instance starts. It has a
+/// NUL, which no argument or variable can, so no text of the user's is mistaken for it.
+pub const USER_DIR: &str = "\0userDir\0";
+
+#[derive(Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    pub public_url: Option<Url>,
+    /// Lower-case host names, each with or without a port.
+    pub allowed_hosts: Vec<String>,
+    /// Origins as browsers serialise them: `https://app.example.com`.
+    pub allowed_origins: Vec<String>,
+    /// `None` when the default address applies.
+    pub admin_listen: Option<SocketAddr>,
+    pub data_dir: PathBuf,
+    /// Newest first. Empty when the secret is the one generated in `data_dir`.
+    pub secrets: Vec<SecretString>,
+    pub max_name_length: usize,
+    /// In the order of the files.
+    pub servers: Vec<ServerConfig>,
+    pub profiles: Vec<Profile>,
+    /// `None` when every caller is the one user `local`.
+    pub auth: Option<Auth>,
+    pub policy: Policy,
+    pub output: OutputConfig,
+    /// Values that no log line or error may show, should a server echo them.
+    pub sensitive: Vec<SecretString>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ServerConfig {
+    pub name: String,
+    pub transport: TransportConfig,
+    pub protocol: ProtocolChoice,
+    pub client_features: ClientFeatures,
+    pub isolation: Isolation,
+    pub idle_timeout: Duration,
+    pub max_instances: usize,
+    pub prefix: String,
+    /// Original name, then the name that replaces it after the prefix.
+    pub rename: Vec<(String, String)>,
+    pub timeout: Duration,
+    pub startup_timeout: Duration,
+    /// This server's own `output.maxBytes`.
+    pub max_output_bytes: Option<u64>,
+    pub disabled: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum TransportConfig {
+    Process(ProcessConfig),
+    Remote(RemoteConfig),
+}
+
+#[derive(Clone, Debug)]
+pub struct ProcessConfig {
+    pub command: String,
+    /// May hold [`USER_DIR`], as may `env` values and `cwd`.
+    pub args: Vec<String>,
+    /// `envFile`, then `env`; of two entries with one name the later counts.
+    pub env: Vec<(String, SecretString)>,
+    /// Globs of further variable names to pass on.
+    pub inherit_env: Vec<String>,
+    pub cwd: PathBuf,
+}
+
+#[derive(Clone, Debug)]
+pub struct RemoteConfig {
+    /// Has no user name or password: those have become an `Authorization` header.
+    pub url: Url,
+    pub kind: RemoteKind,
+    /// Every value is marked sensitive.
+    pub headers: HeaderMap,
+    /// The certificates of `caFile`, trusted besides the system's.
+    pub extra_roots: Vec<rustls::pki_types::CertificateDer<'static>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RemoteKind {
+    /// An HTTP URL with no `type`: Streamable HTTP, or failing that HTTP+SSE.
+    Detect,
+    Http,
+    Sse,
+    WebSocket,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProtocolChoice {
+    Auto,
+    Modern,
+    Legacy,
+}
+
+/// The kinds of question that a server may put to clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClientFeatures {
+    pub elicitation: bool,
+    pub sampling: bool,
+    pub roots: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    User,
+    Session,
+    Shared,
+}
+
+#[derive(Clone, Debug)]
+pub struct Profile {
+    pub name: String,
+    pub include: Vec<Pattern>,
+}
+
+#[derive(Debug)]
+pub struct Auth {
+    pub keys: Vec<ApiKey>,
+}
+
+#[derive(Debug)]
+pub struct ApiKey {
+    pub user: String,
+    pub groups: Vec<String>,
+    pub sha256: [u8; 32],
+}
+
+#[derive(Clone, Debug)]
+pub struct OutputConfig {
+    pub max_bytes: u64,
+    pub max_binary_bytes: u64,
+    pub keep_for: Duration,
+    pub quota_per_user: u64,
+}

@@ -1,0 +1,5 @@
+//! Trunkline: one MCP endpoint in front of many MCP servers. `docs/architecture.md` has the map.
+
+pub mod config;
+pub mod policy;
+pub mod protocol;

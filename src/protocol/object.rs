@@ -1,0 +1,227 @@
+//! A JSON object opened one level deep: its members in order, each value still raw.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Raw, Rope};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Object {
+    members: Vec<(Key, Raw)>,
+}
+
+/// A member's name as it stands between the quotes, with needless escapes removed so that
+/// every spelling of a name compares equal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Key(Bytes);
+
+impl Key {
+    pub fn new(name: &str) -> Key {
+        let quoted = serde_json::to_vec(name).unwrap_or_else(|_| b"\"\"".to_vec());
+        let end = quoted.len() - 1;
+        Key(Bytes::from(quoted).slice(1..end))
+    }
+
+    pub(super) fn within(source: &Bytes, quoted: &RawValue) -> Key {
+        let quoted = quoted.get();
+        let inner = quoted.get(1..quoted.len() - 1).unwrap_or_default();
+        // A name with a lone surrogate cannot be decoded, and equals none that we look for.
+        if inner.contains('\\')
+            && let Ok(name) = serde_json::from_str::<String>(quoted)
+        {
+            return Key::new(&name);
+        }
+        Key(source.slice_ref(inner.as_bytes()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn name(&self) -> Cow<'_, str> {
+        let text = String::from_utf8_lossy(&self.0);
+        if text.contains('\\') {
+            serde_json::from_str(&format!("\"{text}\"")).map_or(text, Cow::Owned)
+        } else {
+            text
+        }
+    }
+}
+
+/// For names that need no escaping.
+impl From<&'static str> for Key {
+    fn from(name: &'static str) -> Key {
+        Key(Bytes::from_static(name.as_bytes()))
+    }
+}
+
+impl Object {
+    pub fn new() -> Object {
+        Object::default()
+    }
+
+    pub fn parse(source: &Bytes) -> Option<Object> {
+        let text = simdutf8::basic::from_utf8(source).ok()?;
+        let mut parser = serde_json::Deserializer::from_str(text);
+        let object = Members(source).deserialize(&mut parser).ok()?;
+        parser.end().ok().map(|()| object)
+    }
+
+    /// Of repeated names the last counts, as it does in the common JSON parsers.
+    pub fn get(&self, name: &str) -> Option<&Raw> {
+        let mut members = self.members.iter().rev();
+        members.find_map(|(key, value)| (key.0 == name.as_bytes()).then_some(value))
+    }
+
+    /// Like `get`, for optional members, which some peers send as `null`.
+    pub fn present(&self, name: &str) -> Option<&Raw> {
+        self.get(name).filter(|value| !value.is("null"))
+    }
+
+    pub fn string(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.get(name)?.string()
+    }
+
+    pub fn object(&self, name: &str) -> Option<Object> {
+        self.get(name)?.object()
+    }
+
+    pub fn is_true(&self, name: &str) -> bool {
+        self.get(name).is_some_and(|value| value.is("true"))
+    }
+
+    /// Replaces a member where it stands, or appends it.
+    pub fn set(&mut self, key: impl Into<Key>, value: Raw) {
+        let key = key.into();
+        let mut found = false;
+        for (_, old) in self.members.iter_mut().filter(|(name, _)| *name == key) {
+            *old = value.clone();
+            found = true;
+        }
+        if !found {
+            self.members.push((key, value));
+        }
+    }
+
+    pub fn with(mut self, key: impl Into<Key>, value: Raw) -> Object {
+        self.set(key, value);
+        self
+    }
+
+    /// Appends a member without looking for an earlier one of its name.
+    pub fn push(&mut self, key: Key, value: Raw) {
+        self.members.push((key, value));
+    }
+
+    pub fn remove(&mut self, name: &str) -> Option<Raw> {
+        let named = |(key, _): &mut (Key, Raw)| key.0 == name.as_bytes();
+        self.members
+            .extract_if(.., named)
+            .last()
+            .map(|(_, raw)| raw)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(Key, Raw)> {
+        self.members.iter()
+    }
+
+    pub fn len(&self) -> usize {
+        self.members.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// The length of the serialised object in bytes.
+    pub fn size(&self) -> u64 {
+        let member = |(key, value): &(Key, Raw)| key.0.len() as u64 + 4 + value.size();
+        (self.members.iter().map(member).sum::<u64>() + 1).max(2)
+    }
+
+    pub fn write(&self, out: &mut Rope) {
+        out.text("{");
+        self.write_members(out);
+        out.text("}");
+    }
+
+    /// Writes the members without the braces, for a caller that adds its own.
+    pub fn write_members(&self, out: &mut Rope) {
+        for (index, (key, value)) in self.members.iter().enumerate() {
+            out.text(if index == 0 { "\"" } else { ",\"" });
+            out.copy(&key.0);
+            out.text("\":");
+            out.raw(value);
+        }
+    }
+
+    /// Serialises the object. Its members must all be in memory.
+    pub fn to_raw(&self) -> Raw {
+        let mut out = Rope::with_capacity(self.size() as usize);
+        self.write(&mut out);
+        out.into_bytes().map_or(Raw::NULL, Raw::Memory)
+    }
+}
+
+/// Reads an object's members as slices of the buffer that is being parsed.
+pub(super) struct Members<'a>(pub &'a Bytes);
+
+impl<'de> DeserializeSeed<'de> for Members<'_> {
+    type Value = Object;
+
+    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Object, D::Error> {
+        parser.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Members<'_> {
+    type Value = Object;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            members.push((Key::within(self.0, key), Raw::within(self.0, value)));
+        }
+        Ok(Object { members })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(json: &'static str) -> Object {
+        Raw::literal(json).object().unwrap()
+    }
+
+    #[test]
+    fn values_keep_their_spelling_and_order() {
+        let json = r#"{"z":123456789012345678901234567890,"a":1.10,"t":"\ud83d","\ud83d":[1, 2]}"#;
+        assert!(object(json).to_raw().is(json));
+        assert_eq!(object(json).size(), json.len() as u64);
+        assert_eq!(Object::new().size(), 2);
+    }
+
+    #[test]
+    fn an_escaped_name_is_the_same_name() {
+        assert_eq!(object(r#"{"n\u0061me":"x"}"#).string("name").unwrap(), "x");
+    }
+
+    #[test]
+    fn edits_reach_every_copy_of_a_repeated_name() {
+        let mut repeated = object(r#"{"a":1,"b":2,"a":3}"#);
+        assert!(repeated.get("a").unwrap().is("3"));
+        repeated.set("a", Raw::NULL);
+        assert!(repeated.to_raw().is(r#"{"a":null,"b":2,"a":null}"#));
+        repeated.remove("a");
+        assert!(repeated.to_raw().is(r#"{"b":2}"#));
+    }
+}

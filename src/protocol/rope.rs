@@ -1,0 +1,100 @@
+//! An outgoing message under construction: small pieces are copied, large ones referenced.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Raw, Span};
+
+/// Below this, copying a value is cheaper than giving it a buffer of its own in a vectored write.
+const COPY_BELOW: usize = 8 * 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Rope {
+    pieces: Vec<Piece>,
+    tail: Vec<u8>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Memory(Bytes),
+    Spooled(Arc<Span>),
+}
+
+impl Rope {
+    pub fn with_capacity(bytes: usize) -> Rope {
+        Rope {
+            pieces: Vec::new(),
+            tail: Vec::with_capacity(bytes),
+        }
+    }
+
+    pub fn text(&mut self, text: &str) {
+        self.copy(text.as_bytes());
+    }
+
+    pub fn copy(&mut self, bytes: &[u8]) {
+        self.tail.extend_from_slice(bytes);
+    }
+
+    pub fn number(&mut self, number: u64) {
+        // Writing to a vector cannot fail.
+        let _ = serde_json::to_writer(&mut self.tail, &number);
+    }
+
+    /// Writes `text` as a JSON string.
+    pub fn string(&mut self, text: &str) {
+        let _ = serde_json::to_writer(&mut self.tail, text);
+    }
+
+    pub fn raw(&mut self, value: &Raw) {
+        match value {
+            Raw::Memory(bytes) if bytes.len() < COPY_BELOW => self.copy(bytes),
+            Raw::Memory(bytes) => self.piece(Piece::Memory(bytes.clone())),
+            Raw::Spooled(span) => self.piece(Piece::Spooled(span.clone())),
+        }
+    }
+
+    pub fn append(&mut self, other: Rope) {
+        other.pieces.into_iter().for_each(|piece| self.piece(piece));
+        self.copy(&other.tail);
+    }
+
+    fn piece(&mut self, piece: Piece) {
+        if !self.tail.is_empty() {
+            let tail = std::mem::take(&mut self.tail);
+            self.pieces.push(Piece::Memory(tail.into()));
+        }
+        self.pieces.push(piece);
+    }
+
+    pub fn size(&self) -> u64 {
+        let size = |piece: &Piece| match piece {
+            Piece::Memory(bytes) => bytes.len() as u64,
+            Piece::Spooled(span) => span.range.end - span.range.start,
+        };
+        self.pieces.iter().map(size).sum::<u64>() + self.tail.len() as u64
+    }
+
+    pub fn into_pieces(self) -> Pieces {
+        let tail = (!self.tail.is_empty()).then(|| Piece::Memory(self.tail.into()));
+        self.pieces.into_iter().chain(tail)
+    }
+
+    /// Joins the pieces, unless one of them is spooled.
+    pub fn into_bytes(self) -> Option<Bytes> {
+        if self.pieces.is_empty() {
+            return Some(self.tail.into());
+        }
+        let mut joined = Vec::new();
+        for piece in self.into_pieces() {
+            match piece {
+                Piece::Memory(bytes) => joined.extend_from_slice(&bytes),
+                Piece::Spooled(_) => return None,
+            }
+        }
+        Some(joined.into())
+    }
+}
+
+pub type Pieces = std::iter::Chain<std::vec::IntoIter<Piece>, std::option::IntoIter<Piece>>;
