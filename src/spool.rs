@@ -1,0 +1,127 @@
+//! Keeps a server's very large message in a file, and reads its parts with bounded memory.
+
+mod collector;
+mod cursor;
+#[cfg(test)]
+pub(crate) mod tests;
+mod validate;
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::Stream;
+
+pub use collector::{Collected, Collector, Unreadable};
+pub use cursor::{Children, Cursor};
+
+use crate::protocol::{Object, Raw, Span};
+
+/// A message longer than this goes to disk.
+pub const SPOOL_PAST: u64 = 4 << 20;
+/// A message longer than this is refused.
+pub const MAX_MESSAGE: u64 = 256 << 20;
+
+/// A value up to this size is brought into memory when the value around it is opened.
+pub(crate) const SMALL: u64 = 64 << 10;
+/// Ids and flags come into memory even when an object's small members have filled [`SPOOL_PAST`].
+const TINY: u64 = 256;
+const MAX_MEMBERS: usize = 10_000;
+const MAX_NAME_BYTES: usize = 1 << 20;
+const CHUNK: u64 = 128 << 10;
+
+/// A private folder. Its files have no names, so not even a crash leaves one behind.
+#[derive(Clone, Debug)]
+pub struct Spool {
+    dir: Arc<Path>,
+}
+
+impl Spool {
+    pub fn new(dir: PathBuf) -> Spool {
+        Spool { dir: dir.into() }
+    }
+
+    pub fn collector(&self) -> Collector {
+        Collector::new(self.clone())
+    }
+
+    fn file(&self) -> io::Result<File> {
+        tempfile::tempfile_in(&self.dir)
+    }
+}
+
+/// Opens a value one level, or gives `None` if it is no object. Large members stay spooled.
+/// A spooled object with more than 10,000 members or 1 MiB of names is an error.
+pub async fn open(value: &Raw) -> io::Result<Option<Object>> {
+    if value.bytes().is_some() {
+        return Ok(value.object());
+    }
+    let value = value.clone();
+    unblock(move || open_blocking(&value)).await
+}
+
+pub(crate) fn open_blocking(value: &Raw) -> io::Result<Option<Object>> {
+    let Some(mut members) = Children::of_object(value)? else {
+        return Ok(None);
+    };
+    let (mut object, mut held, mut name_bytes) = (Object::new(), 0, 0);
+    while let Some(name) = members.next(MAX_NAME_BYTES as u64)? {
+        name_bytes += name.size() as usize;
+        if object.len() == MAX_MEMBERS || name_bytes > MAX_NAME_BYTES {
+            return Err(invalid(format!(
+                "an object has more than {MAX_MEMBERS} members or {MAX_NAME_BYTES} bytes of names"
+            )));
+        }
+        let value = members.next(if held < SPOOL_PAST { SMALL } else { TINY })?;
+        // `Object` decides how a name is spelled, so it gets to parse a member of that name.
+        let named = name.json().map(|name| format!("{{{name}:0}}"));
+        let named = named.and_then(|json| Object::parse(&json.into()));
+        let key = named.and_then(|named| Some(named.iter().next()?.0.clone()));
+        let (key, value) = key.zip(value).ok_or_else(|| invalid("a broken member"))?;
+        held += value.bytes().map_or(0, |bytes| bytes.len() as u64);
+        object.push(key, value);
+    }
+    Ok(Some(object))
+}
+
+/// Brings a value of at most `limit` bytes into memory.
+pub async fn load(value: &Raw, limit: u64) -> io::Result<Raw> {
+    let size = value.size();
+    if size > limit {
+        let cause = format!("it has {size} bytes, more than the limit of {limit}");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    if value.bytes().is_some() {
+        return Ok(value.clone());
+    }
+    let value = value.clone();
+    unblock(move || cursor::read(&value, 0, size).map(Raw::Memory)).await
+}
+
+/// The bytes of a spooled value, a piece at a time.
+pub fn chunks(span: Arc<Span>) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
+    let value = Raw::Spooled(span);
+    futures_util::stream::try_unfold(0, move |offset| {
+        let value = value.clone();
+        async move {
+            if offset >= value.size() {
+                return Ok(None);
+            }
+            let chunk = unblock(move || cursor::read(&value, offset, CHUNK)).await?;
+            Ok(Some((chunk, offset + CHUNK)))
+        }
+    })
+}
+
+/// Runs file work off the threads that serve calls.
+pub(crate) async fn unblock<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}
+
+fn invalid(cause: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause.into())
+}

@@ -1,0 +1,202 @@
+//! Gathers the chunks of one message: in memory while it is small, in a file past that.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::mem;
+
+use bytes::Bytes;
+use tokio::task::JoinHandle;
+
+use super::{MAX_MESSAGE, SPOOL_PAST, Spool, unblock, validate};
+use crate::protocol::Raw;
+
+/// How much is gathered for each write, once a message is going to disk.
+const BATCH: u64 = 512 << 10;
+/// Each chunk keeps its read buffer alive, so a trickle of tiny ones is copied together.
+const MAX_CHUNKS: usize = 256;
+const EDGE: usize = 256;
+
+#[derive(Debug)]
+pub enum Collected {
+    /// Not yet checked in any way.
+    Memory(Bytes),
+    /// One valid JSON value.
+    Spooled(Raw),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}")]
+pub struct Unreadable {
+    pub cause: String,
+    /// The first and the last 256 bytes of the message, where its id usually is.
+    pub edges: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub struct Collector {
+    spool: Spool,
+    pending: Pending,
+    overflow: Option<Box<Overflow>>,
+}
+
+impl Collector {
+    pub(super) fn new(spool: Spool) -> Collector {
+        Collector {
+            spool,
+            pending: Pending::default(),
+            overflow: None,
+        }
+    }
+
+    /// Adds a chunk. After a failure the rest is discarded, and `finish` tells the cause.
+    /// Once polled, the chunk is kept even if the future is dropped.
+    pub async fn push(&mut self, chunk: Bytes) {
+        self.pending.push(chunk);
+        let room = match &self.overflow {
+            None => SPOOL_PAST,
+            Some(overflow) => BATCH.min(MAX_MESSAGE.saturating_sub(overflow.size)),
+        };
+        if self.pending.size > room {
+            let overflow = self.overflow.get_or_insert_default();
+            Box::pin(overflow.write(&mut self.pending, &self.spool)).await;
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.size == 0 && self.overflow.is_none()
+    }
+
+    pub fn has_failed(&self) -> bool {
+        let overflow = self.overflow.as_deref();
+        overflow.is_some_and(|overflow| matches!(overflow.disk, Disk::Failed(_)))
+    }
+
+    /// Ends the message and makes ready for the next.
+    pub async fn finish(&mut self) -> Result<Collected, Unreadable> {
+        match self.overflow.take() {
+            None => Ok(Collected::Memory(mem::take(&mut self.pending).join())),
+            Some(overflow) => {
+                Box::pin(overflow.finish(mem::take(&mut self.pending), &self.spool)).await
+            }
+        }
+    }
+}
+
+/// Bytes that are still in memory, in the order of the fields.
+#[derive(Debug, Default)]
+struct Pending {
+    copied: Vec<u8>,
+    earlier: Vec<Bytes>,
+    last: Bytes,
+    size: u64,
+}
+
+impl Pending {
+    fn push(&mut self, chunk: Bytes) {
+        if chunk.is_empty() {
+            return;
+        }
+        self.size += chunk.len() as u64;
+        let previous = mem::replace(&mut self.last, chunk);
+        if !previous.is_empty() {
+            self.earlier.push(previous);
+        }
+        if self.earlier.len() == MAX_CHUNKS {
+            for chunk in self.earlier.drain(..) {
+                self.copied.extend_from_slice(&chunk);
+            }
+        }
+    }
+
+    fn join(self) -> Bytes {
+        if self.size == self.last.len() as u64 {
+            return self.last;
+        }
+        let mut joined = self.copied;
+        joined.reserve_exact(self.size as usize - joined.len());
+        for chunk in self.earlier.iter().chain([&self.last]) {
+            joined.extend_from_slice(chunk);
+        }
+        joined.into()
+    }
+
+    fn into_chunks(self) -> Vec<Bytes> {
+        let chunks = [self.copied.into()].into_iter().chain(self.earlier);
+        chunks.chain([self.last]).collect()
+    }
+}
+
+/// The part of a message that has left memory.
+#[derive(Debug, Default)]
+struct Overflow {
+    disk: Disk,
+    size: u64,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+}
+
+#[derive(Debug, Default)]
+enum Disk {
+    #[default]
+    Unopened,
+    /// The last write runs while the next batch arrives.
+    Writing(JoinHandle<io::Result<File>>),
+    Failed(String),
+}
+
+impl Overflow {
+    async fn write(&mut self, pending: &mut Pending, spool: &Spool) {
+        let file = self.written().await;
+        self.size += pending.size;
+        let chunks = mem::take(pending).into_chunks();
+        chunks.iter().for_each(|chunk| self.note_edges(chunk));
+        let spool = spool.clone();
+        self.disk = match file {
+            Err(cause) => Disk::Failed(cause),
+            Ok(_) if self.size > MAX_MESSAGE => Disk::Failed(format!(
+                "it is larger than the limit of {} MiB",
+                MAX_MESSAGE >> 20
+            )),
+            Ok(file) => Disk::Writing(tokio::task::spawn_blocking(move || {
+                let mut file = file.map_or_else(|| spool.file(), Ok)?;
+                chunks.iter().try_for_each(|chunk| file.write_all(chunk))?;
+                Ok(file)
+            })),
+        };
+    }
+
+    /// Waits for the write in progress. The caller must then replace `self.disk`.
+    async fn written(&mut self) -> Result<Option<File>, String> {
+        match &mut self.disk {
+            Disk::Unopened => Ok(None),
+            Disk::Failed(cause) => Err(mem::take(cause)),
+            Disk::Writing(job) => match job.await.unwrap_or_else(|error| Err(error.into())) {
+                Ok(file) => Ok(Some(file)),
+                Err(error) => Err(format!("it could not be written to disk: {error}")),
+            },
+        }
+    }
+
+    fn note_edges(&mut self, chunk: &[u8]) {
+        self.head.extend(chunk.iter().take(EDGE - self.head.len()));
+        self.tail.extend(&chunk[chunk.len().saturating_sub(EDGE)..]);
+        self.tail.drain(..self.tail.len().saturating_sub(EDGE));
+    }
+
+    async fn finish(mut self, mut rest: Pending, spool: &Spool) -> Result<Collected, Unreadable> {
+        self.write(&mut rest, spool).await;
+        let size = self.size;
+        let value = match self.written().await {
+            Ok(file) => {
+                unblock(move || validate::value_in(file.ok_or(io::ErrorKind::NotFound)?, size))
+                    .await
+                    .map_err(|error| error.to_string())
+            }
+            Err(cause) => Err(cause),
+        };
+        value.map(Collected::Spooled).map_err(|cause| Unreadable {
+            cause,
+            edges: [self.head, self.tail].concat(),
+        })
+    }
+}
