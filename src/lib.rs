@@ -3,3 +3,4 @@
 pub mod config;
 pub mod policy;
 pub mod protocol;
+pub mod spool;
