@@ -1,0 +1,222 @@
+//! The rows of the table, as data.
+
+use serde_json::{Value, json};
+
+use crate::Result;
+use crate::era::Era::{self, Legacy, Modern};
+use crate::work::Work;
+
+pub struct Row {
+    /// What filters match.
+    pub name: &'static str,
+    pub title: &'static str,
+    pub work: Work,
+    pub client: Era,
+    pub server: Era,
+    pub transport: Transport,
+    pub servers: usize,
+    pub connections: usize,
+    pub setup: fn() -> Setup,
+    /// Whether the gateway is to answer with a preview and a link in place of the result.
+    pub spills: bool,
+    pub yardstick: Yardstick,
+    /// The most CPU time that the gateway should take, in yardsticks.
+    pub target: Option<f64>,
+    /// The most resident memory that the gateway should take, in MB.
+    pub memory_target: Option<f64>,
+}
+
+#[derive(Clone, Copy)]
+pub enum Transport {
+    Http,
+    Stdio,
+}
+
+/// What nginx does while the gateway does the row's work.
+#[derive(Clone, Copy)]
+pub enum Yardstick {
+    /// N in the table.
+    SameWork,
+    /// U in the table: for work that nginx cannot do.
+    SmallCall,
+}
+
+/// How a row departs from the gateway's defaults.
+pub struct Setup {
+    /// Top-level members of the configuration.
+    pub settings: Value,
+    pub bearer_token: Option<String>,
+}
+
+impl Setup {
+    fn of(settings: Value) -> Self {
+        Self {
+            settings,
+            bearer_token: None,
+        }
+    }
+
+    fn api_key() -> Self {
+        let key: String = std::iter::repeat_with(fastrand::alphanumeric)
+            .take(43)
+            .collect();
+        Self {
+            settings: json!({ "auth": { "keys": [{ "user": "load", "key": key }] } }),
+            bearer_token: Some(key),
+        }
+    }
+}
+
+/// The row that the others are variations of.
+pub const SMALL_CALL: Row = Row {
+    name: "small-legacy",
+    title: "small call, legacy both sides",
+    work: Work::SmallCall,
+    client: Legacy,
+    server: Legacy,
+    transport: Transport::Http,
+    servers: 2,
+    connections: 32,
+    setup: || Setup::of(json!({})),
+    spills: false,
+    yardstick: Yardstick::SameWork,
+    target: None,
+    memory_target: None,
+};
+
+const ROWS: &[Row] = &[
+    Row {
+        target: Some(1.4),
+        memory_target: Some(20.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "small-modern",
+        title: "small call, modern both sides",
+        client: Modern,
+        server: Modern,
+        target: Some(1.5),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "modern-to-legacy",
+        title: "modern client, legacy server",
+        client: Modern,
+        yardstick: Yardstick::SmallCall,
+        target: Some(1.5),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "legacy-to-modern",
+        title: "legacy client, modern server",
+        server: Modern,
+        yardstick: Yardstick::SmallCall,
+        target: Some(1.5),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "stdio-legacy",
+        title: "stdio server, legacy",
+        transport: Transport::Stdio,
+        yardstick: Yardstick::SmallCall,
+        target: Some(0.8),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "stdio-modern",
+        title: "stdio server, modern",
+        client: Modern,
+        server: Modern,
+        transport: Transport::Stdio,
+        yardstick: Yardstick::SmallCall,
+        target: Some(0.8),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "text",
+        title: "24 KB text result",
+        work: Work::TextResult,
+        target: Some(2.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "structured",
+        title: "300-row structured result",
+        work: Work::RowsResult,
+        target: Some(3.2),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "arguments",
+        title: "24 KB of arguments",
+        work: Work::LargeArguments,
+        target: Some(2.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "megabyte",
+        title: "1 MB text result, cap raised",
+        work: Work::HugeResult,
+        connections: 8,
+        setup: || Setup::of(json!({ "output": { "maxBytes": 2 << 20 } })),
+        target: Some(2.2),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "list",
+        title: "`tools/list`, 20 servers, 1,000 tools",
+        work: Work::ListTools,
+        servers: 20,
+        connections: 8,
+        yardstick: Yardstick::SmallCall,
+        target: Some(12.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "prompt",
+        title: "`prompts/get`",
+        work: Work::GetPrompt,
+        ..SMALL_CALL
+    },
+    Row {
+        name: "resource",
+        title: "`resources/read`",
+        work: Work::ReadResource,
+        ..SMALL_CALL
+    },
+    Row {
+        name: "api-key",
+        title: "small call with an API key",
+        setup: Setup::api_key,
+        yardstick: Yardstick::SmallCall,
+        ..SMALL_CALL
+    },
+    Row {
+        name: "spill",
+        title: "1 MB text result, spilled",
+        work: Work::HugeResult,
+        connections: 8,
+        // Many rounds would reach the default quota, and measure something else from there on.
+        setup: || Setup::of(json!({ "output": { "quotaPerUser": "64GiB" } })),
+        spills: true,
+        ..SMALL_CALL
+    },
+];
+
+/// The rows that any of `filters` names, or all of them when there is none.
+pub fn matching(filters: &[String]) -> Result<Vec<&'static Row>> {
+    let fits = |row: &Row, filter: &String| row.name.contains(filter.as_str());
+    if let Some(filter) = filters
+        .iter()
+        .find(|filter| !ROWS.iter().any(|row| fits(row, filter)))
+    {
+        let names: Vec<_> = ROWS.iter().map(|row| row.name).collect();
+        return Err(format!(
+            "no row matches {filter:?}; the rows are {}",
+            names.join(", ")
+        )
+        .into());
+    }
+    let wanted = |row: &&Row| filters.is_empty() || filters.iter().any(|filter| fits(row, filter));
+    Ok(ROWS.iter().filter(wanted).collect())
+}

@@ -1,0 +1,53 @@
+//! Configures and starts the gateway for a row.
+
+use std::net::SocketAddr;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::process::{Cores, Process};
+use crate::rows::{Row, Transport};
+use crate::{Result, backend, work};
+
+const CONFIGURATION: &str = "trunkline.json";
+
+/// Returns once the gateway listens. From then on it holds requests until their server is up.
+pub async fn start(
+    program: &Path,
+    row: &Row,
+    mut settings: Value,
+    backend: SocketAddr,
+    cores: Cores,
+    folder: &Path,
+) -> Result<(Process, SocketAddr)> {
+    settings["listen"] = json!("127.0.0.1:0");
+    settings["admin"]["listen"] = json!("127.0.0.1:0");
+    settings["dataDir"] = json!("data");
+    for server in (0..row.servers).map(work::server_name) {
+        settings["mcpServers"][&server] = match row.transport {
+            Transport::Http => {
+                let path = backend::http::path(row.server, &server);
+                json!({ "url": format!("http://{backend}{path}") })
+            }
+            Transport::Stdio => backend::stdio::entry(cores, row.server, &server)?,
+        };
+    }
+    std::fs::write(folder.join(CONFIGURATION), format!("{settings:#}"))?;
+    let arguments = ["serve", "-c", CONFIGURATION];
+    let mut process = Process::start("trunkline", cores.proxy, program, &arguments, folder)?;
+    let address = process
+        .wait_until(|log| log.lines().find_map(listening_address))
+        .await?;
+    Ok((process, address))
+}
+
+fn listening_address(log_line: &str) -> Option<SocketAddr> {
+    let entry: Value = serde_json::from_str(log_line).ok()?;
+    let url = entry["url"]
+        .as_str()
+        .filter(|_| entry["message"] == "listening")?;
+    url.strip_prefix("http://")?
+        .strip_suffix("/mcp")?
+        .parse()
+        .ok()
+}

@@ -1,0 +1,111 @@
+//! The kinds of work: what a client asks, and what a server answers.
+
+use serde_json::Value;
+
+use crate::payload::{self, HUGE_TEXT, ROWS, TEXT};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Work {
+    SmallCall,
+    TextResult,
+    RowsResult,
+    LargeArguments,
+    HugeResult,
+    ListTools,
+    GetPrompt,
+    ReadResource,
+}
+
+pub const PROMPT: &str = "greeting";
+
+const TOOLS: [(&str, Work); 5] = [
+    ("small", Work::SmallCall),
+    ("text", Work::TextResult),
+    ("rows", Work::RowsResult),
+    ("arguments", Work::LargeArguments),
+    ("huge", Work::HugeResult),
+];
+
+pub fn server_name(index: usize) -> String {
+    format!("server{index}")
+}
+
+pub fn resource_uri(server: &str) -> String {
+    format!("bench://{server}/readme")
+}
+
+pub fn tools() -> Vec<Value> {
+    payload::tools(&TOOLS.map(|(name, _)| name))
+}
+
+impl Work {
+    pub fn of_tool(tool: &str) -> Option<Self> {
+        TOOLS
+            .iter()
+            .find(|(name, _)| *name == tool)
+            .map(|(_, work)| *work)
+    }
+
+    pub fn method(self) -> &'static str {
+        match self {
+            Self::ListTools => "tools/list",
+            Self::GetPrompt => "prompts/get",
+            Self::ReadResource => "resources/read",
+            _ => "tools/call",
+        }
+    }
+
+    /// The tool, prompt or resource that is asked for. `prefix` is what the proxy puts before names.
+    pub fn target(self, server: &str, prefix: &str) -> Option<String> {
+        match self {
+            Self::GetPrompt => Some(format!("{prefix}{PROMPT}")),
+            Self::ReadResource => Some(resource_uri(server)),
+            _ => {
+                let (tool, _) = TOOLS.iter().find(|(_, work)| *work == self)?;
+                Some(format!("{prefix}{tool}"))
+            }
+        }
+    }
+
+    /// The members of a request's `params`.
+    pub fn params(self, target: &str, tag: u64) -> String {
+        match self {
+            Self::ListTools => String::new(),
+            Self::ReadResource => format!(r#""uri":"{target}""#),
+            Self::LargeArguments => {
+                format!(
+                    r#""name":"{target}","arguments":{{"tag":"{tag}","text":"{}"}}"#,
+                    *TEXT
+                )
+            }
+            _ => format!(r#""name":"{target}","arguments":{{"tag":"{tag}"}}"#),
+        }
+    }
+
+    /// The members of a server's result. They name the server and repeat the request's tag, so
+    /// that an answer that went astray is wrong even under the right id.
+    pub fn result(self, server: &str, tag: &str) -> String {
+        let block = |rest: &str| format!(r#"{{"type":"text","text":"{server} {tag} {rest}"}}"#);
+        match self {
+            Self::SmallCall | Self::LargeArguments => format!(r#""content":[{}]"#, block("done")),
+            Self::TextResult => format!(r#""content":[{}]"#, block(&TEXT)),
+            Self::HugeResult => format!(r#""content":[{}]"#, block(&HUGE_TEXT)),
+            Self::RowsResult => format!(
+                r#""content":[{}],"structuredContent":{{"rows":{}}}"#,
+                block("rows"),
+                *ROWS
+            ),
+            Self::ListTools => format!(r#""tools":{}"#, Value::from(tools())),
+            Self::GetPrompt => {
+                format!(
+                    r#""messages":[{{"role":"user","content":{}}}]"#,
+                    block("hello")
+                )
+            }
+            Self::ReadResource => format!(
+                r#""contents":[{{"uri":"{}","mimeType":"text/plain","text":"About {server}"}}]"#,
+                resource_uri(server)
+            ),
+        }
+    }
+}
