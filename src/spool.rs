@@ -4,6 +4,7 @@ mod collector;
 mod cursor;
 #[cfg(test)]
 pub(crate) mod tests;
+mod unescape;
 mod validate;
 
 use std::fs::File;
@@ -15,7 +16,9 @@ use bytes::Bytes;
 use futures_util::Stream;
 
 pub use collector::{Collected, Collector, Unreadable};
-pub use cursor::{Children, Cursor};
+pub(crate) use cursor::{Children, Cursor, read};
+pub(crate) use unescape::unescape;
+pub(crate) use validate::validate;
 
 use crate::protocol::{Object, Raw, Span};
 
@@ -63,6 +66,9 @@ pub async fn open(value: &Raw) -> io::Result<Option<Object>> {
 }
 
 pub(crate) fn open_blocking(value: &Raw) -> io::Result<Option<Object>> {
+    if value.bytes().is_some() && value.size() <= SMALL {
+        return Ok(value.object());
+    }
     let Some(mut members) = Children::of_object(value)? else {
         return Ok(None);
     };
@@ -97,7 +103,7 @@ pub async fn load(value: &Raw, limit: u64) -> io::Result<Raw> {
         return Ok(value.clone());
     }
     let value = value.clone();
-    unblock(move || cursor::read(&value, 0, size).map(Raw::Memory)).await
+    unblock(move || read(&value, 0, size).map(Raw::Memory)).await
 }
 
 /// The bytes of a spooled value, a piece at a time.
@@ -109,7 +115,7 @@ pub fn chunks(span: Arc<Span>) -> impl Stream<Item = io::Result<Bytes>> + Send +
             if offset >= value.size() {
                 return Ok(None);
             }
-            let chunk = unblock(move || cursor::read(&value, offset, CHUNK)).await?;
+            let chunk = unblock(move || read(&value, offset, CHUNK)).await?;
             Ok(Some((chunk, offset + CHUNK)))
         }
     })

@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::task::JoinHandle;
 
 use super::{MAX_MESSAGE, SPOOL_PAST, Spool, unblock, validate};
-use crate::protocol::Raw;
+use crate::protocol::{Raw, Span};
 
 /// How much is gathered for each write, once a message is going to disk.
 const BATCH: u64 = 512 << 10;
@@ -185,12 +186,14 @@ impl Overflow {
 
     async fn finish(mut self, mut rest: Pending, spool: &Spool) -> Result<Collected, Unreadable> {
         self.write(&mut rest, spool).await;
-        let size = self.size;
+        let range = 0..self.size;
         let value = match self.written().await {
             Ok(file) => {
-                unblock(move || validate::value_in(file.ok_or(io::ErrorKind::NotFound)?, size))
-                    .await
-                    .map_err(|error| error.to_string())
+                let check = move || {
+                    let file = Arc::new(file.ok_or(io::ErrorKind::NotFound)?);
+                    validate(&Raw::Spooled(Arc::new(Span { file, range })))
+                };
+                unblock(check).await.map_err(|error| error.to_string())
             }
             Err(cause) => Err(cause),
         };

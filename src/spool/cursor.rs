@@ -18,7 +18,7 @@ const WINDOW: u64 = 64 << 10;
 const MAX_DEPTH: usize = 1_000_000;
 
 /// Up to `length` bytes of a value's JSON text.
-pub(super) fn read(value: &Raw, offset: u64, length: u64) -> io::Result<Bytes> {
+pub fn read(value: &Raw, offset: u64, length: u64) -> io::Result<Bytes> {
     let start = offset.min(value.size());
     let length = length.min(value.size() - start) as usize;
     match value {

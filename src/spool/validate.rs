@@ -1,26 +1,20 @@
 //! Checks that a spooled message is one JSON value in UTF-8. Blocks.
 
-use std::fs::File;
 use std::io::{self, BufReader};
-use std::sync::Arc;
 
 use serde::de::IgnoredAny;
 
 use super::cursor::{self, Cursor};
 use super::{CHUNK, invalid};
-use crate::protocol::{Raw, Span};
+use crate::protocol::Raw;
 
-/// The value in the first `size` bytes of `file`, without the whitespace around it.
-pub(super) fn value_in(file: File, size: u64) -> io::Result<Raw> {
-    let whole = Raw::Spooled(Arc::new(Span {
-        file: Arc::new(file),
-        range: 0..size,
-    }));
-    check_utf8(&whole)?;
+/// The one value in unchecked text, without the whitespace around it.
+pub fn validate(text: &Raw) -> io::Result<Raw> {
+    check_utf8(text)?;
     // This comes first because it limits the nesting, and so serde_json's memory.
-    let mut cursor = Cursor::new(&whole);
+    let mut cursor = Cursor::new(text);
     let range = cursor.skip_value()?;
-    serde_json::from_reader::<_, IgnoredAny>(BufReader::new(Cursor::new(&whole)))
+    serde_json::from_reader::<_, IgnoredAny>(BufReader::new(Cursor::new(text)))
         .map_err(|error| invalid(format!("it is not JSON: {error}")))?;
     cursor.part(range, 0)
 }

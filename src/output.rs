@@ -1,0 +1,132 @@
+//! Keeps tool results within their cap: what does not fit is stored, previewed and read back.
+
+mod escape;
+mod id;
+mod notice;
+mod outline;
+mod plan;
+mod preview;
+mod reading;
+mod schema;
+mod spill;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use id::is_spill_uri;
+pub use reading::tools;
+pub use schema::widen_output_schema;
+
+use crate::config::OutputConfig;
+use crate::protocol::{Object, Raw};
+use crate::spool::unblock;
+use store::Store;
+
+/// Left free under a cap for the members that the gateway adds to a result on its way out.
+const HEADROOM: u64 = 512;
+
+#[derive(Clone)]
+pub struct Output {
+    config: OutputConfig,
+    store: Arc<Store>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cap {
+    pub max_bytes: u64,
+    pub has_output_schema: bool,
+}
+
+#[derive(Debug)]
+pub struct Capped {
+    pub result: Object,
+    /// How much was written to the store.
+    pub spilled_bytes: u64,
+}
+
+impl Output {
+    pub fn open(config: &OutputConfig, data_dir: &Path) -> io::Result<Output> {
+        Ok(Output {
+            config: config.clone(),
+            store: Arc::new(Store::open(data_dir.join("output"), config)?),
+        })
+    }
+
+    /// Fits the result of a tool call to its cap. One that is over it only by its images, audio
+    /// and blobs comes back unchanged, while these are within their own cap.
+    pub async fn cap(&self, user: &str, result: Object, cap: Cap) -> Capped {
+        let notice = notice::Notice::about(&result, cap);
+        let (unreadable, max_binary_bytes) = (notice.clone(), self.config.max_binary_bytes);
+        let capped = self.with_store(user, move |store, user| {
+            let Some(plan) = plan::Plan::of(&result, notice.spare_room(), cap, max_binary_bytes)?
+            else {
+                return Ok(Capped {
+                    result,
+                    spilled_bytes: 0,
+                });
+            };
+            let spill = spill::Spill::write(&plan, store.batch(user))?;
+            Ok(Capped {
+                spilled_bytes: spill.stored_bytes(),
+                result: notice.result(&spill, &plan.kept),
+            })
+        });
+        capped.await.unwrap_or_else(|error| {
+            tracing::error!(%error, "a large result could not be read back from the spool");
+            Capped {
+                result: unreadable.result_of_nothing(),
+                spilled_bytes: 0,
+            }
+        })
+    }
+
+    /// Runs one of [`tools`].
+    pub async fn call_tool(&self, user: &str, name: &str, arguments: Option<&Raw>) -> Object {
+        let (name, arguments) = (name.to_owned(), arguments.cloned());
+        let room = self.config.max_bytes.saturating_sub(HEADROOM);
+        let result = self.with_store(user, move |store, user| {
+            reading::call_tool(store, user, &name, arguments.as_ref(), room)
+        });
+        result.await.unwrap_or_else(|error| {
+            let cause = format!("Not read: {error}");
+            let content = Raw::array([text_block(escape::head(&cause, 300))]);
+            Object::new()
+                .with("content", content)
+                .with("isError", Raw::of(&true))
+        })
+    }
+
+    /// The `resources/read` result for a whole spill.
+    pub async fn read_resource(&self, user: &str, uri: &str) -> Result<Object, String> {
+        let uri = uri.to_owned();
+        let result = self.with_store(user, move |store, user| {
+            reading::resource(store, user, &uri)
+        });
+        result.await.map_err(|error| format!("Not read: {error}"))
+    }
+
+    /// Removes what has expired or is over a quota, and what a crash left unfinished.
+    pub async fn sweep(&self) {
+        let store = self.store.clone();
+        if let Err(error) = unblock(move || store.sweep()).await {
+            tracing::warn!(%error, "spilled output could not be cleaned up");
+        }
+    }
+
+    async fn with_store<T: Send + 'static>(
+        &self,
+        user: &str,
+        work: impl FnOnce(&Store, &str) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (store, user) = (self.store.clone(), user.to_owned());
+        unblock(move || work(&store, &user)).await
+    }
+}
+
+fn text_block(text: &str) -> Raw {
+    Raw::of(&serde_json::json!({ "type": "text", "text": text }))
+}

@@ -1,0 +1,62 @@
+//! A spill's name: when it was made, then 128 random bits.
+
+use std::fmt;
+use std::io;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+const URI_PREFIX: &str = "trunkline://output/";
+
+pub fn is_spill_uri(uri: &str) -> bool {
+    uri.starts_with(URI_PREFIX)
+}
+
+/// Ids sort oldest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id {
+    micros: u64,
+    random: u128,
+}
+
+impl Id {
+    pub fn new() -> io::Result<Id> {
+        let mut random = [0; 16];
+        aws_lc_rs::rand::fill(&mut random).map_err(|_| io::Error::other("no random bytes"))?;
+        Ok(Id {
+            micros: now().as_micros() as u64,
+            random: u128::from_be_bytes(random),
+        })
+    }
+
+    pub fn parse(name: &str) -> Option<Id> {
+        let (micros, random) = name.split_at_checked(14)?;
+        let id = Id {
+            micros: u64::from_str_radix(micros, 16).ok()?,
+            random: u128::from_str_radix(random, 16).ok()?,
+        };
+        (id.to_string() == name).then_some(id)
+    }
+
+    pub fn in_uri(uri: &str) -> Option<Id> {
+        Id::parse(uri.strip_prefix(URI_PREFIX)?)
+    }
+
+    pub fn uri(self) -> String {
+        format!("{URI_PREFIX}{self}")
+    }
+
+    pub fn age(self) -> Duration {
+        now().saturating_sub(Duration::from_micros(self.micros))
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:014x}{:032x}", self.micros, self.random)
+    }
+}
+
+fn now() -> Duration {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+}

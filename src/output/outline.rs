@@ -1,0 +1,68 @@
+//! Sketches a large JSON value: its shape, its sizes and its first items. Blocks.
+
+use std::io;
+
+use crate::protocol::Raw;
+use crate::spool::{self, Children, SMALL};
+
+/// Each level costs one more pass over the value.
+const LEVELS: usize = 4;
+const ITEMS: usize = 3;
+const MEMBERS: usize = 24;
+/// A value this short is shown as it is, and of a longer one that is not opened, this much.
+const LITERAL: u64 = 80;
+
+/// The sketch stops opening values once it has about `room` bytes.
+pub fn of(value: &Raw, room: usize) -> io::Result<String> {
+    sketch(value, room, LEVELS)
+}
+
+fn sketch(value: &Raw, room: usize, levels: usize) -> io::Result<String> {
+    if value.size() > LITERAL && levels > 0 {
+        if let Some(items) = Children::of_array(value)? {
+            return Ok(format!("[{}]", children(items, false, room, levels - 1)?));
+        }
+        if let Some(members) = Children::of_object(value)? {
+            return Ok(format!(
+                "{{{}}}",
+                children(members, true, room, levels - 1)?
+            ));
+        }
+    }
+    let start = spool::read(value, 0, LITERAL)?;
+    let start = start.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    Ok(match value.size() {
+        ..=LITERAL => start.to_owned(),
+        size => format!("{start}… ({size} bytes)"),
+    })
+}
+
+fn children(mut all: Children, named: bool, room: usize, levels: usize) -> io::Result<String> {
+    let (most, noun) = if named {
+        (MEMBERS, "members")
+    } else {
+        (ITEMS, "items")
+    };
+    let (mut shown, mut count, mut left) = (Vec::new(), 0, room);
+    while let Some(first) = all.next(SMALL)? {
+        let value = if named { all.next(SMALL)? } else { None };
+        count += 1;
+        if count <= most && left > 0 {
+            // Half, so that one large child leaves room for the names after it.
+            let child = match value {
+                Some(value) => format!(
+                    "{}: {}",
+                    sketch(&first, 0, 0)?,
+                    sketch(&value, left / 2, levels)?
+                ),
+                None => sketch(&first, left / 2, levels)?,
+            };
+            left = left.saturating_sub(child.len());
+            shown.push(child);
+        }
+    }
+    if count > shown.len() {
+        shown.push(format!("… {count} {noun} in all"));
+    }
+    Ok(shown.join(", "))
+}

@@ -1,0 +1,85 @@
+//! What the model sees of a spilled result: the two ends of its text and outlines of its JSON.
+
+use std::io;
+
+use super::{escape, outline};
+use crate::protocol::Raw;
+
+pub const MAX_PREVIEW: usize = 4096;
+/// Room for the words that stand between the head and the tail.
+const GAP: usize = 64;
+
+#[derive(Default)]
+pub struct Preview {
+    head: String,
+    tail: String,
+    text_size: usize,
+    outlines: Vec<String>,
+}
+
+impl Preview {
+    pub fn add_text(&mut self, text: &str) {
+        if self.head.len() == self.text_size {
+            self.head += &text[..text.floor_char_boundary(MAX_PREVIEW - self.head.len())];
+        }
+        self.text_size += text.len();
+        self.tail += text;
+        if self.tail.len() > 2 * MAX_PREVIEW {
+            self.tail
+                .drain(..self.tail.floor_char_boundary(self.tail.len() - MAX_PREVIEW));
+        }
+    }
+
+    pub fn may_be_long_json(&self) -> bool {
+        self.head.len() < self.text_size && self.head.trim_start().starts_with(['[', '{'])
+    }
+
+    pub fn add_outline(&mut self, name: &str, json: &Raw) -> io::Result<()> {
+        let outline = outline::of(json, MAX_PREVIEW / 2)?;
+        self.outlines
+            .push(format!("[Outline of {name}]\n{outline}"));
+        Ok(())
+    }
+
+    /// Takes at most `room` bytes as a JSON string. The text may have two thirds of them, and
+    /// whatever the outlines leave.
+    pub fn render(&self, room: usize) -> String {
+        let for_outlines = room - escape::size(&self.head).min(room / 3 * 2);
+        let mut outlines = String::new();
+        for outline in &self.outlines {
+            let shown = shorten(
+                &format!("\n\n{outline}"),
+                for_outlines / self.outlines.len(),
+            );
+            outlines += &shown;
+        }
+        match self.text(room - escape::size(&outlines)) {
+            text if text.is_empty() => outlines.trim_start().to_owned(),
+            text => text + &outlines,
+        }
+    }
+
+    fn text(&self, room: usize) -> String {
+        if self.head.len() == self.text_size && escape::size(&self.head) <= room {
+            return self.head.clone();
+        }
+        let Some(room) = room.checked_sub(GAP) else {
+            return String::new();
+        };
+        let head = escape::head(&self.head, room / 3 * 2);
+        let tail = escape::tail(&self.tail, room / 3);
+        let left_out = self.text_size - head.len() - tail.len();
+        format!(
+            "{head}\n[… {left_out} bytes left out, from offset {} …]\n{tail}",
+            head.len()
+        )
+    }
+}
+
+fn shorten(text: &str, room: usize) -> String {
+    match room.checked_sub('…'.len_utf8()) {
+        _ if escape::size(text) <= room => text.to_owned(),
+        Some(room) => format!("{}…", escape::head(text, room)),
+        None => String::new(),
+    }
+}

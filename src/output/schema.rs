@@ -1,0 +1,141 @@
+//! Widens a tool's `outputSchema` so that it admits the notice of a spilled result too.
+
+use percent_encoding::percent_decode_str;
+
+use super::notice;
+use crate::protocol::{Object, Raw};
+
+/// Where the tool's own schema goes.
+const BRANCH: &str = "#/anyOf/0";
+const MAX_DEPTH: usize = 64;
+
+/// Gives `{anyOf: [schema, notice]}`, with references pointing where they did, or `None` for a
+/// schema whose meaning that might change.
+pub fn widen_output_schema(schema: &Raw) -> Option<Raw> {
+    let schema = schema.object()?;
+    if schema
+        .string("$schema")
+        .is_some_and(|dialect| dialect.contains("draft-03"))
+    {
+        return None;
+    }
+    let mover = Mover {
+        root_has_id: has_own_base(&schema),
+    };
+    let (mut root, mut branch) = (Object::new(), Object::new());
+    for (key, value) in mover.keywords(&schema, true, MAX_DEPTH)?.iter() {
+        let name = key.name();
+        if name == "type" && value.string().is_some_and(|name| name == "object") {
+            root.set("type", value.clone());
+        }
+        let stays = stays_at_root(&name) || (name == "$id" && mover.root_has_id);
+        let place = if stays { &mut root } else { &mut branch };
+        place.push(key.clone(), value.clone());
+    }
+    Some(
+        root.with("anyOf", Raw::array([branch.to_raw(), notice::SCHEMA]))
+            .to_raw(),
+    )
+}
+
+/// These constrain nothing, and their readers look for them at the root.
+fn stays_at_root(keyword: &str) -> bool {
+    let known = [
+        "$schema",
+        "$vocabulary",
+        "$defs",
+        "definitions",
+        "title",
+        "description",
+    ];
+    known.contains(&keyword) || keyword.starts_with("x-")
+}
+
+/// In older drafts an `$id` that is only a fragment is an anchor.
+fn has_own_base(schema: &Object) -> bool {
+    schema
+        .string("$id")
+        .is_some_and(|id| !id.is_empty() && !id.starts_with('#'))
+}
+
+/// Rewrites references for the move. `in_root` is false below a schema with an `$id` of its own,
+/// where a pointer starts at that schema.
+struct Mover {
+    root_has_id: bool,
+}
+
+impl Mover {
+    fn keywords(&self, schema: &Object, in_root: bool, depth: usize) -> Option<Object> {
+        let mut moved = Object::new();
+        for (key, value) in schema.iter() {
+            let value = match &*key.name() {
+                "$ref" => self.reference(value, in_root)?,
+                // These resolve by the path that validation took, which now starts elsewhere.
+                "$dynamicRef" | "$recursiveRef" => return None,
+                // Draft 4's `$id`, and nothing at all in later drafts.
+                "id" if value.is_string() => return None,
+                // Data must stay as it is, yet a pointer could make a schema of it.
+                "const" | "enum" | "default" | "examples" => {
+                    (!value.json()?.contains("\"$ref\"")).then(|| value.clone())?
+                }
+                "properties" | "patternProperties" | "dependentSchemas" | "dependencies"
+                | "dependentRequired" | "$defs" | "definitions" => {
+                    self.named(value, in_root, depth)?
+                }
+                _ => self.schemas(value, in_root, depth)?,
+            };
+            moved.push(key.clone(), value);
+        }
+        Some(moved)
+    }
+
+    /// An object whose names are no keywords.
+    fn named(&self, value: &Raw, in_root: bool, depth: usize) -> Option<Raw> {
+        let Some(schemas) = value.object() else {
+            return Some(value.clone());
+        };
+        let mut moved = Object::new();
+        for (key, schema) in schemas.iter() {
+            moved.push(key.clone(), self.schemas(schema, in_root, depth)?);
+        }
+        schemas.string("$ref").is_none().then(|| moved.to_raw())
+    }
+
+    /// A schema, a list of them, or a plain value.
+    fn schemas(&self, value: &Raw, in_root: bool, depth: usize) -> Option<Raw> {
+        let depth = depth.checked_sub(1)?;
+        if value.is_object() {
+            let schema = value.object()?;
+            let in_root = in_root && !has_own_base(&schema);
+            Some(self.keywords(&schema, in_root, depth)?.to_raw())
+        } else if value.is_array() {
+            let items = value.items()?;
+            let moved = items.iter().map(|item| self.schemas(item, in_root, depth));
+            moved.collect::<Option<Vec<Raw>>>().map(Raw::array)
+        } else {
+            Some(value.clone())
+        }
+    }
+
+    fn reference(&self, value: &Raw, in_root: bool) -> Option<Raw> {
+        let reference = value.string()?;
+        let Some(fragment) = reference.strip_prefix('#') else {
+            // Such a reference might name the root.
+            return (!self.root_has_id && !reference.is_empty()).then(|| value.clone());
+        };
+        let pointer = percent_decode_str(fragment).decode_utf8().ok()?;
+        // Validators disagree on whether this is the root.
+        if pointer == "/" {
+            return None;
+        }
+        let moves = match pointer.strip_prefix('/') {
+            Some(path) => !path.split('/').next().is_some_and(stays_at_root),
+            None => pointer.is_empty(),
+        };
+        Some(if in_root && moves {
+            Raw::of(&format!("{BRANCH}{fragment}"))
+        } else {
+            value.clone()
+        })
+    }
+}

@@ -1,0 +1,162 @@
+//! Writes the parts of a large result to the store, and gathers their preview. Blocks.
+
+use std::io::{self, Write};
+
+use super::id::Id;
+use super::plan::{Block, Plan};
+use super::preview::Preview;
+use super::store::{Batch, Encoding, Header, Stored, Upload};
+use crate::protocol::{Object, Piece, Raw, Rope};
+use crate::spool::{self, Children, Cursor, SMALL};
+
+const JSON: &str = "application/json";
+
+#[derive(Default)]
+pub struct Spill {
+    /// The text comes first, where there is any.
+    pub parts: Vec<Part>,
+    pub preview: Preview,
+}
+
+pub struct Part {
+    pub name: &'static str,
+    pub mime_type: String,
+    pub size: u64,
+    /// `None` when it could not be stored.
+    pub id: Option<Id>,
+}
+
+impl Spill {
+    /// Fails only if the result cannot be read. A part that cannot be stored is still previewed.
+    pub fn write(plan: &Plan, mut batch: Batch) -> io::Result<Spill> {
+        let mut spill = Spill::default();
+        let mut has_more = plan.content_has_more;
+        if let Some(content) = plan.content.as_ref().filter(|_| plan.texts > 0) {
+            has_more |= !spill.write_text(content, &mut batch)?;
+        }
+        if let Some(structured) = &plan.structured {
+            let mut sink = Sink::start(&batch, JSON, Encoding::Text);
+            io::copy(&mut Cursor::new(structured), &mut sink)?;
+            spill.commit("structuredContent", sink, &mut batch);
+            spill.preview.add_outline("structuredContent", structured)?;
+        }
+        for binary in &plan.binaries {
+            let mut sink = Sink::start(&batch, &binary.mime_type, Encoding::Base64);
+            has_more |= !spool::unescape(&binary.base64, |text| sink.push(text.as_bytes()))?;
+            spill.commit("binary data", sink, &mut batch);
+        }
+        let mut rest = plan.other_members.clone();
+        if let Some(content) = plan.content.as_ref().filter(|_| has_more) {
+            rest.push("content".into(), content.clone());
+        }
+        if !rest.is_empty() {
+            spill.write_rest(&rest, plan.texts > 0, &mut batch)?;
+        }
+        Ok(spill)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        let stored = self.parts.iter().filter(|part| part.id.is_some());
+        stored.map(|part| part.size).sum()
+    }
+
+    /// Joins the text of all blocks with line breaks, and tells whether it was decoded exactly.
+    fn write_text(&mut self, content: &Raw, batch: &mut Batch) -> io::Result<bool> {
+        let mut sink = Sink::start(batch, "text/plain", Encoding::Text);
+        let mut push = |text: &str| {
+            sink.push(text.as_bytes());
+            self.preview.add_text(text);
+        };
+        let (mut texts, mut exact) = (0, true);
+        let mut blocks = Children::of_array(content)?.ok_or(io::ErrorKind::InvalidData)?;
+        while let Some(block) = blocks.next(SMALL)? {
+            if let (Block::Text(text), _) = Block::of(&block)? {
+                push(if texts > 0 { "\n" } else { "" });
+                exact &= spool::unescape(&text, &mut push)?;
+                texts += 1;
+            }
+        }
+        if let Some(stored) = self.commit("text", sink, batch)
+            && self.preview.may_be_long_json()
+            && let Ok(json) = spool::validate(&stored.body)
+        {
+            self.preview.add_outline("the text, which is JSON", &json)?;
+        }
+        Ok(exact)
+    }
+
+    fn write_rest(&mut self, rest: &Object, has_text: bool, batch: &mut Batch) -> io::Result<()> {
+        let mut sink = Sink::start(batch, JSON, Encoding::Text);
+        let mut json = Rope::default();
+        rest.write(&mut json);
+        for piece in json.into_pieces() {
+            match piece {
+                Piece::Memory(bytes) => sink.push(&bytes),
+                Piece::Spooled(span) => {
+                    io::copy(&mut Cursor::new(&Raw::Spooled(span)), &mut sink)?;
+                }
+            }
+        }
+        self.commit("original JSON", sink, batch);
+        match rest.get("content") {
+            Some(content) if !has_text => self.preview.add_outline("content", content),
+            _ => Ok(()),
+        }
+    }
+
+    fn commit(&mut self, name: &'static str, sink: Sink, batch: &mut Batch) -> Option<Stored> {
+        let stored = sink.upload.and_then(|upload| batch.commit(upload));
+        let stored = stored
+            .inspect_err(|error| tracing::warn!(%error, part = name, "output could not be stored"))
+            .ok();
+        self.parts.push(Part {
+            name,
+            mime_type: sink.mime_type,
+            size: sink.size,
+            id: stored.as_ref().map(|stored| stored.id),
+        });
+        stored
+    }
+}
+
+/// Takes all of a part even after the store has failed, so that its size and preview are right.
+struct Sink {
+    upload: io::Result<Upload>,
+    mime_type: String,
+    size: u64,
+}
+
+impl Sink {
+    fn start(batch: &Batch, mime_type: &str, encoding: Encoding) -> Sink {
+        let mime_type = mime_type.to_owned();
+        let header = Header {
+            mime_type,
+            encoding,
+        };
+        Sink {
+            upload: batch.start(&header),
+            mime_type: header.mime_type,
+            size: 0,
+        }
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.size += bytes.len() as u64;
+        if let Ok(upload) = &mut self.upload
+            && let Err(error) = upload.write_all(bytes)
+        {
+            self.upload = Err(error);
+        }
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
