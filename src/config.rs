@@ -1,5 +1,63 @@
 //! The configuration: its settings, and how files become them.
+//!
+//! `document` parses each format into one located tree. `reader` walks the trees of all files at
+//! once and collects mistakes. The other modules each read a part of the settings through it.
 
+mod address;
+mod auth;
+mod document;
+mod gateway;
+mod mistake;
+mod reader;
+mod rules;
+mod section;
+mod sensitive;
+mod server;
 mod settings;
+mod values;
+mod variables;
 
-pub use settings::*;
+use std::path::PathBuf;
+
+use secrecy::SecretString;
+
+use self::document::Document;
+pub use self::mistake::Mistakes;
+use self::reader::Reader;
+use self::section::Section;
+pub use self::settings::*;
+use self::variables::Environment;
+
+/// What the command line says about the configuration.
+#[derive(Clone, Debug, Default)]
+pub struct Sources {
+    /// A later file is laid over the earlier ones. With none, every setting has its default.
+    pub files: Vec<PathBuf>,
+    /// `--listen`, which replaces the files' `listen`.
+    pub listen: Option<String>,
+    /// `--only`: unless it is empty, every other server is disabled.
+    pub only: Vec<String>,
+}
+
+/// Reads and checks the configuration, with variables from the process's environment.
+pub fn load(sources: &Sources) -> Result<Config, Mistakes> {
+    load_in(sources, Environment::of_process())
+}
+
+/// The configuration of `trunkline stdio --url`: the defaults, and one server named `remote`.
+pub fn bridge(url: &str, bearer: Option<SecretString>) -> Result<Config, Mistakes> {
+    let reader = Reader::new(&[], Environment::of_process());
+    let mut config = gateway::read(&reader, Section::new([]), &Sources::default());
+    config.servers.extend(server::bridged(&reader, url, bearer));
+    reader.finish(config)
+}
+
+fn load_in(sources: &Sources, environment: Environment) -> Result<Config, Mistakes> {
+    let documents = sources.files.iter().enumerate();
+    let documents: Vec<_> = documents
+        .map(|(file, path)| Document::open(file, path))
+        .collect();
+    let reader = Reader::new(&documents, environment);
+    let config = gateway::read(&reader, Section::new(reader.roots()), sources);
+    reader.finish(config)
+}

@@ -1,0 +1,75 @@
+//! `auth`: how users sign in.
+
+use std::collections::HashSet;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use hex::FromHex;
+
+use super::mistake::suggestion;
+use super::reader::Field;
+use super::section::Section;
+use super::settings::{ApiKey, Auth};
+use super::values::name;
+
+const MIN_KEY_LENGTH: usize = 16;
+
+/// `None` for `auth: none`, and after a mistake.
+pub fn read(field: Field) -> Option<Auth> {
+    if field.written().is_some() {
+        let text = field.text().filter(|text| text != "none")?;
+        let hint = suggestion(&text, ["none"]);
+        return field.reject(format!("must be `none` or a map with `keys`{hint}"));
+    }
+    let mut auth = Section::of(field)?;
+    let refused = auth.refuse(&["jwt", "login"]);
+    let has_keys = auth.get("keys").is_some_and(|keys| !keys.is_empty());
+    let mut seen = HashSet::new();
+    let keys = auth.list("keys", |entry| api_key(entry, &mut seen));
+    let misspelled = auth.finish();
+    if !(has_keys || refused || misspelled) {
+        field.report_key("`auth` has no way to sign in; add `keys`, or set `auth: none`");
+    }
+    Some(Auth { keys })
+}
+
+fn api_key(field: Field, seen: &mut HashSet<[u8; 32]>) -> Option<ApiKey> {
+    let mut entry = Section::of(field)?;
+    let user = entry.get("user");
+    let groups = entry.list("groups", name);
+    let (key, hash) = (entry.get("key"), entry.get("sha256"));
+    let misspelled = entry.finish();
+    if user.is_none() && !misspelled {
+        field.report_key("a key needs a `user`");
+    }
+    let user = user.and_then(name);
+    let sha256 = match (key, hash) {
+        (Some(key), None) => hash_of(key)?,
+        (None, Some(hash)) => {
+            hash.parse(|text| FromHex::from_hex(text).map_err(|_| "must be 64 hexadecimal digits"))?
+        }
+        (None, None) if misspelled => return None,
+        _ => return field.reject("needs exactly one of `key` and `sha256` in each entry"),
+    };
+    if !seen.insert(sha256) {
+        return field.reject("has this key twice, so it would not tell who is calling");
+    }
+    Some(ApiKey {
+        user: user?,
+        groups,
+        sha256,
+    })
+}
+
+fn hash_of(field: Field) -> Option<[u8; 32]> {
+    let key = field.text()?;
+    if key.len() < MIN_KEY_LENGTH {
+        return field.reject(format!(
+            "must have at least {MIN_KEY_LENGTH} characters; `trunkline key new USER` makes one"
+        ));
+    }
+    if !key.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return field.reject("must be ASCII with no space or line break, to fit in a header");
+    }
+    field.reader.sensitive().add(&key);
+    digest(&SHA256, key.as_bytes()).as_ref().try_into().ok()
+}

@@ -1,0 +1,105 @@
+//! One configuration file, as a tree that is the same for every format and knows its places.
+
+mod json;
+mod toml;
+mod yaml;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::mistake::{Mistake, Place};
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_DEPTH: usize = 32;
+
+pub struct Document {
+    /// As it was named, for messages.
+    pub path: PathBuf,
+    /// Absolute. The file's relative paths start here.
+    pub folder: PathBuf,
+    pub text: String,
+    /// `None` when the file could not be read or parsed.
+    pub root: Option<Node>,
+    pub mistakes: Vec<Mistake>,
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub place: Place,
+    pub value: Value,
+}
+
+/// Cheap to clone, since a YAML alias is a clone.
+#[derive(Clone)]
+pub enum Value {
+    Null,
+    /// Text, a number or a boolean, as it was spelled. The setting decides which it is.
+    Scalar(Rc<str>),
+    List(Rc<[Node]>),
+    /// In file order, duplicates included.
+    Map(Rc<[Entry]>),
+}
+
+#[derive(Clone)]
+pub struct Entry {
+    pub key: Rc<str>,
+    pub place: Place,
+    pub node: Node,
+}
+
+impl Document {
+    /// `file` is the file's position among all files.
+    pub fn open(file: usize, path: &Path) -> Document {
+        let mut document = Document {
+            path: path.to_owned(),
+            folder: PathBuf::new(),
+            text: String::new(),
+            root: None,
+            mistakes: Vec::new(),
+        };
+        match document.parse(file) {
+            Ok(root) => document.root = Some(root),
+            Err(mistake) => document.mistakes.push(mistake),
+        }
+        document
+    }
+
+    fn parse(&mut self, file: usize) -> Result<Node, Mistake> {
+        let whole = Place::File { file, offset: None };
+        let unreadable = |error| Mistake::new(whole, format!("cannot be read: {error}"));
+        self.text = read_text(&self.path).map_err(unreadable)?;
+        self.folder = std::path::absolute(&self.path).map_err(unreadable)?;
+        self.folder.pop();
+        let extension = self.path.extension().unwrap_or_default();
+        match extension.to_ascii_lowercase().to_str() {
+            Some("yaml" | "yml") => yaml::parse(file, &self.text),
+            Some("json" | "jsonc") => json::parse(file, &self.text),
+            Some("toml") => toml::parse(file, &self.text, &mut self.mistakes),
+            _ => Err(Mistake::new(
+                whole,
+                "the name must end in .yaml, .yml, .json, .jsonc or .toml, which gives the format",
+            )),
+        }
+    }
+}
+
+/// A text file of bounded size, without a byte-order mark and with `\n` for each line end.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let mut bounded = File::open(path)?.take(MAX_FILE_BYTES + 1);
+    if bounded.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than 1 MiB"));
+    }
+    let text = String::from_utf8(bytes).map_err(|_| io::Error::other("it is not UTF-8 text"))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+fn within_depth(depth: usize, place: Place) -> Result<(), Mistake> {
+    if depth > MAX_DEPTH {
+        let cause = format!("nested more than {MAX_DEPTH} levels deep");
+        return Err(Mistake::new(place, cause));
+    }
+    Ok(())
+}

@@ -1,0 +1,119 @@
+//! The top level of the configuration: the gateway's own settings, and the way to the other parts.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::mistake::Place;
+use super::reader::{Field, Reader};
+use super::section::Section;
+use super::settings::{Config, OutputConfig};
+use super::values::{count, duration, output_cap, size};
+use super::{Sources, address, auth, rules, server};
+
+const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
+
+/// A shortened name ends in a hash, and needs room for something before it.
+const MIN_NAME_LENGTH: u32 = 16;
+
+const MIN_SECRET_LENGTH: usize = 32;
+
+pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> Config {
+    top.refuse(&["tls", "state", "include", "serverPolicy", "audit"]);
+    // Room for YAML anchors, as in Compose files.
+    top.skip(|key| key.starts_with("x-"));
+
+    let auth = top.get("auth");
+    let listen = listen(reader, top.get("listen"), sources, auth.is_some());
+    let servers = server::read_all(reader, top.named("mcpServers"), &sources.only);
+    let max_name_length = top.read("maxNameLength", count(MIN_NAME_LENGTH));
+    let secrets = top.get("secret").map(|field| field.one_or_more(secret));
+    let config = Config {
+        listen,
+        public_url: top.read("publicUrl", |field| field.parse(address::public_url)),
+        allowed_hosts: top.list("allowedHosts", |field| field.parse(address::host)),
+        allowed_origins: top.list("allowedOrigins", |field| field.parse(address::origin)),
+        admin_listen: admin_listen(top.section("admin"), listen),
+        data_dir: data_dir(reader, top.get("dataDir")).unwrap_or_default(),
+        secrets: secrets.unwrap_or_default(),
+        max_name_length: max_name_length.unwrap_or(55),
+        profiles: rules::profiles(top.named("profiles"), &servers),
+        policy: rules::policy(top.section("policy"), &servers),
+        auth: auth.and_then(auth::read),
+        output: output(top.section("output")),
+        servers,
+        sensitive: Vec::new(),
+    };
+    top.finish();
+    config
+}
+
+fn listen(reader: &Reader, field: Option<Field>, sources: &Sources, has_auth: bool) -> SocketAddr {
+    let chosen = match &sources.listen {
+        Some(text) => {
+            let place = Place::Named("--listen");
+            let address = address::socket(text).map_err(|cause| reader.report(place, cause));
+            address.ok().zip(Some(place))
+        }
+        None => field.and_then(|field| Some((field.parse(address::socket)?, field.place()))),
+    };
+    let Some((address, place)) = chosen else {
+        return DEFAULT_LISTEN;
+    };
+    if !address.ip().to_canonical().is_loopback() && !has_auth && reader.sees_everything() {
+        let cause = "listening beyond loopback needs `auth`; \
+                     to let in everyone who can reach this address, set `auth: none`";
+        reader.report(place, cause);
+    }
+    address
+}
+
+fn admin_listen(mut admin: Section, main: SocketAddr) -> Option<SocketAddr> {
+    admin.refuse(&["groups"]);
+    let field = admin.get("listen");
+    admin.finish();
+    field?.parse(|text| match address::socket(text)? {
+        address if address == main && address.port() != 0 => {
+            Err("of `admin` must differ from the gateway's own address")
+        }
+        address => Ok(address),
+    })
+}
+
+fn data_dir(reader: &Reader, field: Option<Field>) -> Option<PathBuf> {
+    if let Some(field) = field {
+        return field.path();
+    }
+    let state = dirs::state_dir().or_else(dirs::data_local_dir);
+    if state.is_none() {
+        let cause = "must be set, since this user has no home folder";
+        reader.report(Place::Named("dataDir"), cause);
+    }
+    Some(state?.join("trunkline"))
+}
+
+fn secret(field: Field) -> Option<SecretString> {
+    let secret = field.text()?;
+    if secret.len() < MIN_SECRET_LENGTH {
+        return field.reject(format!(
+            "must have at least {MIN_SECRET_LENGTH} characters; `openssl rand -hex 32` makes one"
+        ));
+    }
+    field.reader.sensitive().add(&secret);
+    Some(secret.into())
+}
+
+fn output(mut section: Section) -> OutputConfig {
+    section.refuse(&["store"]);
+    let day = Duration::from_secs(24 * 3600);
+    let output = OutputConfig {
+        max_bytes: section.read("maxBytes", output_cap).unwrap_or(32 << 10),
+        max_binary_bytes: section.read("maxBinaryBytes", size(0)).unwrap_or(4 << 20),
+        keep_for: section.read("keepFor", duration).unwrap_or(day),
+        quota_per_user: section.read("quotaPerUser", output_cap).unwrap_or(1 << 30),
+    };
+    section.finish();
+    output
+}

@@ -1,0 +1,149 @@
+//! Mistakes: where each one is, and how they are worded and printed.
+
+use std::fmt;
+use std::path::Path;
+
+/// Ordered as mistakes are printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Place {
+    /// A byte offset in one of the files, or with `None` the file as a whole.
+    File { file: usize, offset: Option<usize> },
+    /// A flag or a default, by name.
+    Named(&'static str),
+}
+
+impl Place {
+    pub fn at(file: usize, offset: usize) -> Place {
+        let offset = Some(offset);
+        Place::File { file, offset }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mistake {
+    pub place: Place,
+    /// Quotes names, but never a value: any value may be a secret.
+    pub cause: String,
+}
+
+impl Mistake {
+    pub fn new(place: Place, cause: impl Into<String>) -> Mistake {
+        let cause = cause.into();
+        Mistake { place, cause }
+    }
+}
+
+/// Everything that is wrong with a configuration, as `file:line:column: cause` in file order.
+#[derive(Debug)]
+pub struct Mistakes {
+    lines: Vec<String>,
+}
+
+impl Mistakes {
+    /// `files` has the path and the text of each file.
+    pub(super) fn new(mut mistakes: Vec<Mistake>, files: &[(&Path, &str)]) -> Mistakes {
+        mistakes.sort();
+        // What an anchor holds is read once for each alias.
+        mistakes.dedup();
+        let mut cursors: Vec<_> = files.iter().map(|(_, text)| Cursor::new(text)).collect();
+        let line = |Mistake { place, cause }| match place {
+            Place::Named(name) => format!("{name}: {cause}"),
+            Place::File { file, offset } => {
+                let position = offset.map(|offset| cursors[file].advance_to(offset));
+                let path = files[file].0.display();
+                format!("{path}{}: {cause}", position.unwrap_or_default())
+            }
+        };
+        let lines = mistakes.into_iter().map(line).collect();
+        Mistakes { lines }
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        for (index, line) in self.lines.iter().enumerate() {
+            if index > 0 {
+                writeln!(f)?;
+            }
+            // Control and invisible characters are shown, so that none can pose as a message.
+            for c in line.chars() {
+                match c {
+                    '\\' | '"' | '\'' => write!(f, "{c}")?,
+                    _ => write!(f, "{}", c.escape_debug())?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Mistakes {}
+
+/// Turns rising offsets into lines and columns in one pass over a text.
+struct Cursor<'a> {
+    rest: std::str::CharIndices<'a>,
+    line: usize,
+    column: usize,
+}
+
+impl<'a> Cursor<'a> {
+    fn new(text: &'a str) -> Self {
+        Cursor {
+            rest: text.char_indices(),
+            line: 1,
+            column: 1,
+        }
+    }
+
+    fn advance_to(&mut self, offset: usize) -> String {
+        while self.rest.offset() < offset {
+            match self.rest.next() {
+                Some((_, '\n')) => (self.line, self.column) = (self.line + 1, 1),
+                Some(_) => self.column += 1,
+                None => break,
+            }
+        }
+        format!(":{}:{}", self.line, self.column)
+    }
+}
+
+/// A name in backticks, cut short if it is very long.
+pub fn quoted(name: &str) -> String {
+    match name.char_indices().nth(120) {
+        Some((end, _)) => format!("`{}…`", &name[..end]),
+        None => format!("`{name}`"),
+    }
+}
+
+/// A key that makes no sense, in backticks. A slip such as `{key:s3cret}` or `TOKEN=s3cret` puts
+/// a value in a key, so only a first word is shown, and only the start of one that looks random.
+pub fn quoted_stray(key: &str) -> String {
+    let word = key.split([':', '=', ' ']).next().unwrap_or_default();
+    let random = word.len() >= 16 && word.contains(|c: char| c.is_ascii_digit());
+    let shown: String = word.chars().take(if random { 3 } else { 40 }).collect();
+    let cut = if shown.len() < key.len() { "…" } else { "" };
+    format!("`{shown}{cut}`")
+}
+
+/// "; did you mean `x`?" for the nearest of `candidates`, or nothing if none is near.
+pub fn suggestion<'a>(written: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    let fold = |name: &str| name.to_lowercase().replace(['_', '-'], "");
+    let written = fold(written);
+    let distance = |candidate: &'a str| {
+        let folded = fold(candidate);
+        let shorter = written.len().min(folded.len());
+        let gap = written.len().abs_diff(folded.len());
+        if shorter >= 3 && gap <= 8 && (folded.ends_with(&written) || written.starts_with(&folded))
+        {
+            return Some((gap, candidate));
+        }
+        let tolerance = (written.len() / 3).clamp(1, 3);
+        let edits = (gap <= tolerance && shorter <= 256)
+            .then(|| strsim::osa_distance(&written, &folded))?;
+        (edits <= tolerance && edits < shorter).then_some((edits, candidate))
+    };
+    match candidates.into_iter().filter_map(distance).min() {
+        Some((_, nearest)) => format!("; did you mean {}?", quoted(nearest)),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,159 @@
+//! Picks the values to mask when a server echoes them. Masking a path or a common word would
+//! only make errors unreadable, so those are left out.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+
+use percent_encoding::percent_decode_str;
+use secrecy::SecretString;
+use url::Url;
+
+use super::settings::USER_DIR;
+
+/// Anything shorter turns up in ordinary text.
+const MIN_SECRET_LENGTH: usize = 6;
+const MIN_SUSPECT_LENGTH: usize = 8;
+
+const SECRET_WORDS: &[&str] = &[
+    "auth",
+    "bearer",
+    "cookie",
+    "credential",
+    "dsn",
+    "key",
+    "pass",
+    "pat",
+    "private",
+    "pwd",
+    "secret",
+    "token",
+    "webhook",
+];
+
+#[derive(Default)]
+pub struct Sensitive(BTreeSet<String>);
+
+impl Sensitive {
+    /// A value that is known to be secret.
+    pub fn add(&mut self, value: &str) {
+        // Output is masked line by line, and a private key has many.
+        for part in value.lines().chain([value]).map(str::trim) {
+            if part.len() >= MIN_SECRET_LENGTH && !part.contains(USER_DIR) {
+                self.0.insert(part.to_owned());
+            }
+        }
+    }
+
+    /// A value from where secrets are usually kept: a variable, an `envFile`, a header or a query.
+    pub fn consider(&mut self, name: &str, value: &str) {
+        self.consider_literal(name, value);
+        if !is_harmless(value) {
+            self.add_with_token(value);
+        }
+    }
+
+    /// A value written in the file, which counts only if its name or its form gives it away.
+    pub fn consider_literal(&mut self, name: &str, value: &str) {
+        if let Some(url) = as_url(value) {
+            self.consider_url(&url);
+        }
+        // Base64 may start with a slash, so here a path has to exist.
+        if sounds_secret(name) && !(looks_like_path(value) && Path::new(value).exists()) {
+            self.add_with_token(value);
+        }
+    }
+
+    /// Finds `--token X`, `--token=X`, `TOKEN=X`, `Authorization: X` and URLs.
+    pub fn consider_arguments(&mut self, arguments: &[String]) {
+        let mut flag = "";
+        for argument in arguments {
+            let is_flag = argument.starts_with('-');
+            self.consider_literal(if is_flag { "" } else { flag }, argument);
+            let pair = argument.split_once(['=', ':']);
+            if let Some((name, value)) = pair {
+                self.consider_literal(name, value.trim());
+            }
+            flag = if is_flag && pair.is_none() {
+                argument
+            } else {
+                ""
+            };
+        }
+    }
+
+    pub fn consider_url(&mut self, url: &Url) {
+        // A user name with no password is a token.
+        let credential = url.password().unwrap_or(url.username());
+        let pairs = url.query().unwrap_or_default().split('&');
+        let query = pairs.map(|pair| pair.split_once('=').unwrap_or(("", pair)));
+        // Some services put the key in the path.
+        let segments = url.path().split('/').filter(|segment| {
+            segment.len() >= 20 && segment.contains(|c: char| c.is_ascii_digit())
+        });
+        let secrets = query
+            .filter(|(name, value)| sounds_secret(name) || !is_harmless(value))
+            .map(|(_, value)| value);
+        for encoded in secrets.chain(segments).chain([credential]) {
+            self.add(encoded);
+            self.add(&percent_decode_str(encoded).decode_utf8_lossy());
+        }
+    }
+
+    /// In this order no value is masked in part because a shorter one is inside it.
+    pub fn longest_first(self) -> Vec<SecretString> {
+        let mut values = Vec::from_iter(self.0);
+        values.sort_by_key(|value| Reverse(value.len()));
+        values.into_iter().map(SecretString::from).collect()
+    }
+
+    /// Adds `Bearer X` and also `X`.
+    fn add_with_token(&mut self, value: &str) {
+        self.add(value);
+        if let Some((_, token)) = value.split_once(' ')
+            && !token.trim().contains(' ')
+        {
+            self.add(token);
+        }
+    }
+}
+
+fn sounds_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    let mut words = name.rsplit(['_', '-', '.']).peekable();
+    let describes = ["dir", "file", "id", "method", "mode", "path", "type"];
+    if words.peek().is_some_and(|last| describes.contains(last)) {
+        return false;
+    }
+    words.any(|word| {
+        let word = word
+            .strip_suffix('s')
+            .filter(|_| !word.ends_with("ss"))
+            .unwrap_or(word);
+        ["authorization", "passw", "passphrase", "secret"]
+            .iter()
+            .any(|part| word.contains(part))
+            || SECRET_WORDS.iter().any(|secret| word.ends_with(secret))
+    })
+}
+
+fn is_harmless(value: &str) -> bool {
+    let is_word = value.len() <= 12 && value.chars().all(|c| c.is_ascii_lowercase());
+    value.len() < MIN_SUSPECT_LENGTH
+        || is_word
+        || looks_like_path(value)
+        || value.parse::<IpAddr>().is_ok()
+        || value.parse::<SocketAddr>().is_ok()
+        // Its secret parts are masked on their own.
+        || as_url(value).is_some()
+}
+
+fn looks_like_path(value: &str) -> bool {
+    let starts = ["/", "./", "../", "~/"];
+    starts.iter().any(|start| value.starts_with(start))
+}
+
+fn as_url(value: &str) -> Option<Url> {
+    Url::parse(value).ok().filter(Url::has_host)
+}

@@ -1,0 +1,237 @@
+//! `mcpServers`: the settings that every server has, and the choice of its transport.
+
+mod env_file;
+mod process;
+mod remote;
+
+use std::time::Duration;
+
+use secrecy::SecretString;
+
+use super::mistake::{Place, quoted, suggestion};
+use super::reader::{Field, Reader};
+use super::section::Section;
+use super::settings::*;
+use super::values::{choice, count, duration, flag, output_cap, usable_name};
+
+const MINUTE: Duration = Duration::from_secs(60);
+
+/// `None` is a process.
+const TYPES: &[(&str, Option<RemoteKind>)] = &[
+    ("stdio", None),
+    ("http", Some(RemoteKind::Http)),
+    ("streamable-http", Some(RemoteKind::Http)),
+    ("streamable_http", Some(RemoteKind::Http)),
+    ("streamableHttp", Some(RemoteKind::Http)),
+    ("sse", Some(RemoteKind::Sse)),
+    ("ws", Some(RemoteKind::WebSocket)),
+];
+
+const PROTOCOLS: &[(&str, ProtocolChoice)] = &[
+    ("auto", ProtocolChoice::Auto),
+    ("modern", ProtocolChoice::Modern),
+    ("legacy", ProtocolChoice::Legacy),
+];
+
+const ISOLATIONS: &[(&str, Isolation)] = &[
+    ("user", Isolation::User),
+    ("session", Isolation::Session),
+    ("shared", Isolation::Shared),
+];
+
+/// Keys of a `.mcp.json` that only steer a client's own display and prompts.
+const CLIENT_HINTS: &[&str] = &["alwaysLoad", "alwaysAllow", "autoApprove"];
+
+pub fn read_all(
+    reader: &Reader,
+    named: Vec<(Field, Vec<Field>)>,
+    only: &[String],
+) -> Vec<ServerConfig> {
+    let names = || named.iter().map(|(field, _)| field.name);
+    for wanted in only {
+        if reader.sees_everything() && !names().any(|name| name == wanted) {
+            let hint = suggestion(wanted, names());
+            let cause = format!("no server is named {}{hint}", quoted(wanted));
+            reader.report(Place::Named("--only"), cause);
+        }
+    }
+    let servers = named.iter().map(|(field, replaced)| {
+        check_endpoint_name(*field, "server");
+        for (position, earlier) in replaced.iter().enumerate() {
+            read(*earlier, true, position > 0);
+        }
+        let left_out = !only.is_empty() && !only.iter().any(|name| name == field.name);
+        read(*field, left_out, !replaced.is_empty())
+    });
+    servers.collect()
+}
+
+/// The server of `trunkline stdio --url`. The bridge has one user and restricts nothing: the
+/// gateway at the other end does that.
+pub fn bridged(reader: &Reader, url: &str, bearer: Option<SecretString>) -> Option<ServerConfig> {
+    let transport = TransportConfig::Remote(remote::bridged(reader, url, bearer)?);
+    Some(ServerConfig {
+        client_features: ClientFeatures {
+            elicitation: true,
+            sampling: true,
+            roots: true,
+        },
+        isolation: Isolation::Shared,
+        timeout: 24 * 60 * MINUTE,
+        ..defaults("remote", transport)
+    })
+}
+
+/// Servers and profiles are served at `/mcp/<name>`.
+pub fn check_endpoint_name(field: Field, kind: &str) {
+    let complaint = match usable_name(field.name) {
+        Ok("." | "..") => "cannot be part of a URL's path".to_owned(),
+        Ok(RESERVED_NAME) => "is reserved for the gateway's own tools".to_owned(),
+        Ok(_) => return,
+        Err(complaint) => complaint,
+    };
+    field.report_key(format!(
+        "the {kind} name {} {complaint}",
+        quoted(field.name)
+    ));
+}
+
+fn defaults(name: &str, transport: TransportConfig) -> ServerConfig {
+    ServerConfig {
+        name: name.to_owned(),
+        protocol: ProtocolChoice::Auto,
+        client_features: ClientFeatures {
+            elicitation: true,
+            sampling: false,
+            roots: false,
+        },
+        isolation: Isolation::User,
+        idle_timeout: 30 * MINUTE,
+        max_instances: 64,
+        prefix: name.to_owned(),
+        rename: Vec::new(),
+        timeout: 5 * MINUTE,
+        startup_timeout: match transport {
+            // A first `npx` download takes over a minute.
+            TransportConfig::Process(_) => 2 * MINUTE,
+            TransportConfig::Remote(_) => MINUTE / 2,
+        },
+        max_output_bytes: None,
+        disabled: false,
+        transport,
+    }
+}
+
+/// Gives a server even after a mistake, so that the rules which name it are not blamed too.
+fn read(field: Field, left_out: bool, replaces: bool) -> ServerConfig {
+    let entry = Section::of(field);
+    let is_map = entry.is_some();
+    let mut entry = entry.unwrap_or_else(|| Section::new([]));
+    entry.refuse(&["auth", "pin", "oauth", "headersHelper"]);
+    entry.skip(|key| CLIENT_HINTS.contains(&key));
+    if left_out {
+        entry.make_dormant();
+    }
+    let switched_off = entry.read("disabled", flag) == Some(true);
+    if switched_off {
+        entry.make_dormant();
+    }
+    let has_transport = entry.get("command").or(entry.get("url")).is_some();
+    let isolation = entry.read("isolation", choice(ISOLATIONS));
+    let default = defaults(field.name, transport(field, &mut entry, isolation));
+    let server = ServerConfig {
+        disabled: left_out || switched_off,
+        isolation: isolation.unwrap_or(default.isolation),
+        ..common_settings(&mut entry, default)
+    };
+    let misspelled = entry.finish();
+    // `disabled: true` alone switches off a server of an earlier file.
+    if is_map && !(has_transport || misspelled || (switched_off && replaces)) {
+        let name = quoted(field.name);
+        field.report_key(format!("the server {name} needs a `command` or a `url`"));
+    }
+    server
+}
+
+fn common_settings(entry: &mut Section, mut server: ServerConfig) -> ServerConfig {
+    entry.set(&mut server.protocol, "protocol", choice(PROTOCOLS));
+    entry.set(&mut server.client_features, "clientFeatures", features);
+    entry.set(&mut server.idle_timeout, "idleTimeout", duration);
+    entry.set(&mut server.max_instances, "maxInstances", count(1));
+    entry.set(&mut server.prefix, "prefix", prefix);
+    entry.set(&mut server.timeout, "timeout", duration);
+    entry.set(&mut server.startup_timeout, "startupTimeout", duration);
+    server.rename = entry.map("rename", rename);
+    let mut output = entry.section("output");
+    server.max_output_bytes = output.read("maxBytes", output_cap);
+    output.finish();
+    server
+}
+
+fn transport(server: Field, entry: &mut Section, isolation: Option<Isolation>) -> TransportConfig {
+    let (command, url) = (entry.get("command"), entry.get("url"));
+    let declared = entry.get("type");
+    let declared = declared.and_then(|field| Some((field, choice(TYPES)(field)?)));
+    let misfit = match (command, url, declared) {
+        (Some(_), Some(url), _) => Some((url, "cannot be given together with `command`")),
+        (Some(_), _, Some((field, Some(_)))) => Some((field, "needs a `url`, not a `command`")),
+        (_, Some(_), Some((field, None))) => Some((field, "needs a `command`, not a `url`")),
+        _ => None,
+    };
+    if let Some((field, complaint)) = misfit {
+        field.reject::<()>(complaint);
+    }
+    let (foreign_keys, owner) = match url {
+        Some(_) => (process::KEYS, "command"),
+        None => (remote::KEYS, "url"),
+    };
+    // Editors write an empty `env` or `args` for every server.
+    for field in foreign_keys.iter().filter_map(|key| entry.get(key)) {
+        if command.is_some() != url.is_some() && !field.is_empty() {
+            let name = quoted(field.name);
+            field.report_key(format!("{name} is only for a server with a `{owner}`"));
+        }
+    }
+    match url {
+        Some(url) => {
+            let kind = declared.and_then(|(_, kind)| kind);
+            TransportConfig::Remote(remote::read(url, kind, entry))
+        }
+        None => {
+            let shared = isolation == Some(Isolation::Shared);
+            TransportConfig::Process(process::read(server, entry, shared))
+        }
+    }
+}
+
+fn features(field: Field) -> Option<ClientFeatures> {
+    let kinds = ["elicitation", "sampling", "roots"];
+    let named = field.list(choice(&kinds.map(|kind| (kind, kind))));
+    let [elicitation, sampling, roots] = kinds.map(|kind| named.contains(&kind));
+    Some(ClientFeatures {
+        elicitation,
+        sampling,
+        roots,
+    })
+}
+
+fn prefix(field: Field) -> Option<String> {
+    field.parse(|text| match text {
+        RESERVED_NAME => Err("is reserved for the gateway's own tools"),
+        _ => exposed_name(text),
+    })
+}
+
+fn rename(field: Field) -> Option<(String, String)> {
+    let new = field.parse(|text| match text {
+        "" => Err("cannot be renamed to nothing"),
+        _ => exposed_name(text),
+    })?;
+    Some((field.name.to_owned(), new))
+}
+
+fn exposed_name(text: &str) -> Result<String, &'static str> {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    let name = text.chars().all(allowed).then(|| text.to_owned());
+    name.ok_or("can only have letters, digits, `_` and `-` in its value")
+}
