@@ -1,5 +1,6 @@
 //! Keeps tool results within their cap: what does not fit is stored, previewed and read back.
 
+mod block;
 mod escape;
 mod id;
 mod notice;
@@ -24,6 +25,9 @@ pub use schema::widen_output_schema;
 use crate::config::OutputConfig;
 use crate::protocol::{Object, Raw};
 use crate::spool::unblock;
+use notice::Notice;
+use plan::Plan;
+use spill::Spill;
 use store::Store;
 
 /// Left free under a cap for the members that the gateway adds to a result on its way out.
@@ -59,20 +63,19 @@ impl Output {
     /// Fits the result of a tool call to its cap. One that is over it only by its images, audio
     /// and blobs comes back unchanged, while these are within their own cap.
     pub async fn cap(&self, user: &str, result: Object, cap: Cap) -> Capped {
-        let notice = notice::Notice::about(&result, cap);
+        let notice = Notice::about(&result, cap);
         let (unreadable, max_binary_bytes) = (notice.clone(), self.config.max_binary_bytes);
         let capped = self.with_store(user, move |store, user| {
-            let Some(plan) = plan::Plan::of(&result, notice.spare_room(), cap, max_binary_bytes)?
-            else {
+            let Some(plan) = Plan::of(&result, notice.spare_room(), cap, max_binary_bytes)? else {
                 return Ok(Capped {
                     result,
                     spilled_bytes: 0,
                 });
             };
-            let spill = spill::Spill::write(&plan, store.batch(user))?;
+            let spill = Spill::write(&plan, store.batch(user))?;
             Ok(Capped {
                 spilled_bytes: spill.stored_bytes(),
-                result: notice.result(&spill, &plan.kept),
+                result: notice.result(&spill, &plan.kept)?,
             })
         });
         capped.await.unwrap_or_else(|error| {

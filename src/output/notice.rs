@@ -1,5 +1,7 @@
 //! Builds the result that stands in for a spilled one: notice, preview and links, within the cap.
 
+use std::io;
+
 use serde_json::json;
 
 use super::plan::Kept;
@@ -36,16 +38,17 @@ impl Notice {
         }
     }
 
-    /// The room for what stays in the result. The preview gets as much again.
+    /// The room for what stays in the result. Past a small `_meta`, the preview gets as much again.
     pub fn spare_room(&self) -> u64 {
-        self.room.saturating_sub(NOTICE_SIZE * self.copies()) / 2
+        let spare = self.room.saturating_sub(NOTICE_SIZE * self.copies());
+        (spare / 2).max(spare.min(256))
     }
 
     fn copies(&self) -> u64 {
         1 + u64::from(self.is_structured)
     }
 
-    pub fn result(&self, spill: &Spill, kept: &Kept) -> Object {
+    pub fn result(&self, spill: &Spill, kept: &Kept) -> io::Result<Object> {
         let words = self.words(&spill.parts);
         let build = |preview: &str, links: usize| {
             let links = spill
@@ -65,19 +68,13 @@ impl Notice {
         let room = self.room.saturating_sub(size(links)) / self.copies();
         let preview = spill.preview.render(room.min(MAX_PREVIEW as u64) as usize);
         let (result, blocks) = build(&preview, links);
-        result.with(
-            "content",
-            Raw::array(blocks.into_iter().chain(kept.blocks.clone())),
-        )
+        Ok(result.with("content", kept.content_after(&blocks)?))
     }
 
     /// For a result that could not even be read.
     pub fn result_of_nothing(&self) -> Object {
-        let mut kept = Kept::default();
-        if self.is_error {
-            kept.members.set("isError", Raw::of(&true));
-        }
-        self.result(&Spill::default(), &kept)
+        let members = Object::new().with("isError", Raw::of(&self.is_error));
+        self.build(&self.words(&[]), "", Vec::new(), &members).0
     }
 
     fn words(&self, parts: &[Part]) -> String {

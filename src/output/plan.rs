@@ -3,14 +3,14 @@
 use std::io;
 
 use super::Cap;
+use super::block::{Binary, Block};
 use crate::protocol::{Object, Raw};
-use crate::spool::{self, Children, Cursor, SMALL};
+use crate::spool::{Children, Cursor, SMALL};
 
 /// The most room that small members, small blocks and links to binary data take together.
-const MAX_KEPT: u64 = 8 << 10;
+const MAX_KEPT: u64 = 12 << 10;
 /// The most that a link to binary data adds to a result, with its mentions in the notice.
 const LINK_SIZE: u64 = 500;
-const MAX_MIME_TYPE: usize = 100;
 
 #[derive(Default)]
 pub struct Plan {
@@ -36,11 +36,6 @@ pub struct Kept {
     pub blocks_size: u64,
 }
 
-pub struct Binary {
-    pub base64: Raw,
-    pub mime_type: String,
-}
-
 impl Plan {
     /// `None` when the result is within its caps. What is kept takes at most `room` bytes.
     pub fn of(result: &Object, room: u64, cap: Cap, max_binary: u64) -> io::Result<Option<Plan>> {
@@ -49,33 +44,33 @@ impl Plan {
             structured: result.present("structuredContent").cloned(),
             ..Plan::default()
         };
-        let mut room = Budget(room.min(MAX_KEPT));
+        let room = room.min(MAX_KEPT);
+        let mut room = Room {
+            left: room,
+            for_binary: room / 3,
+        };
         plan.sort_members(result, &mut room);
         // Base64 spends four bytes on three.
         let max_base64 = max_binary.div_ceil(3).saturating_mul(4);
-        let base64 = plan.sort_blocks(&mut room, Budget(max_base64))?;
-        if base64 <= max_base64 && result.size() - base64 <= cap.max_bytes {
-            return Ok(None);
-        }
-        for block in &mut plan.kept.blocks {
-            *block = Raw::Memory(spool::read(block, 0, block.size())?);
-        }
-        Ok(Some(plan))
+        let base64 = plan.sort_blocks(&mut room, max_base64)?;
+        let fits = base64 <= max_base64 && result.size() - base64 <= cap.max_bytes;
+        Ok((!fits).then_some(plan))
     }
 
-    fn sort_members(&mut self, result: &Object, room: &mut Budget) {
+    fn sort_members(&mut self, result: &Object, room: &mut Room) {
+        let planned = [result.get("content"), result.get("structuredContent")];
         for (key, value) in result.iter() {
+            if planned
+                .iter()
+                .flatten()
+                .any(|member| std::ptr::eq(*member, value))
+            {
+                continue;
+            }
             let name = key.name();
             let stays = match &*name {
-                "content" | "structuredContent" => {
-                    if result
-                        .get(&name)
-                        .is_some_and(|last| std::ptr::eq(last, value))
-                    {
-                        continue;
-                    }
-                    false
-                }
+                // Of repeated names the last counts, so this is an earlier one.
+                "content" | "structuredContent" => false,
                 // These say what kind of result it is, so the notice leaves room for them.
                 "isError" | "resultType"
                     if value.size() <= 16 && self.kept.members.get(&name).is_none() =>
@@ -94,7 +89,7 @@ impl Plan {
     }
 
     /// Tells how much of the content is base64.
-    fn sort_blocks(&mut self, room: &mut Budget, mut binary_room: Budget) -> io::Result<u64> {
+    fn sort_blocks(&mut self, room: &mut Room, mut base64_left: u64) -> io::Result<u64> {
         let Some(content) = &self.content else {
             return Ok(0);
         };
@@ -113,17 +108,26 @@ impl Plan {
                 Block::Binary(binary) => {
                     let base64 = binary.base64.size() - 2;
                     all_base64 += base64;
-                    if base64 <= binary_room.0 && self.kept.add_block(raw, base64, room) {
-                        binary_room.take(base64);
+                    let wrapping = raw.size() - base64 + 1;
+                    if base64 <= base64_left && room.take_for_binary(wrapping) {
+                        base64_left -= base64;
+                        self.kept.add_block(raw, wrapping);
                         true
-                    } else if room.take(LINK_SIZE) {
+                    } else if room.take_for_binary(LINK_SIZE) {
                         self.binaries.push(binary);
                         is_plain
                     } else {
                         false
                     }
                 }
-                Block::Other => raw.is_object() && self.kept.add_block(raw, 0, room),
+                Block::Other => {
+                    let size = raw.size() + 1;
+                    let stays = raw.is_object() && room.take(size);
+                    if stays {
+                        self.kept.add_block(raw, size);
+                    }
+                    stays
+                }
             };
             self.content_has_more |= !is_covered;
         }
@@ -132,72 +136,41 @@ impl Plan {
 }
 
 impl Kept {
-    fn add_block(&mut self, block: Raw, base64: u64, room: &mut Budget) -> bool {
-        let size = block.size() - base64 + 1;
-        let fits = room.take(size);
-        if fits {
-            self.blocks.push(block);
-            self.blocks_size += size;
+    fn add_block(&mut self, block: Raw, size: u64) {
+        self.blocks.push(block);
+        self.blocks_size += size;
+    }
+
+    /// A `content` array of `first` and the kept blocks, which may be spooled.
+    pub fn content_after(&self, first: &[Raw]) -> io::Result<Raw> {
+        let blocks = || first.iter().chain(&self.blocks);
+        let size: u64 = blocks().map(|block| block.size() + 1).sum();
+        let mut json = Vec::with_capacity(size as usize + 1);
+        for block in blocks() {
+            json.push(if json.is_empty() { b'[' } else { b',' });
+            io::copy(&mut Cursor::new(block), &mut json)?;
         }
-        fits
+        json.push(b']');
+        Ok(Raw::Memory(json.into()))
     }
 }
 
-struct Budget(u64);
+/// The room for what stays in the result.
+struct Room {
+    left: u64,
+    /// Set aside, so that links and `_meta` cannot crowd out an image.
+    for_binary: u64,
+}
 
-impl Budget {
+impl Room {
     fn take(&mut self, size: u64) -> bool {
-        self.0.checked_sub(size).map(|left| self.0 = left).is_some()
+        size + self.for_binary <= self.left && self.take_for_binary(size)
     }
-}
 
-/// What a block of `content` carries.
-pub enum Block {
-    Text(Raw),
-    Binary(Binary),
-    Other,
-}
-
-impl Block {
-    /// Also tells whether the block is plain: it has no member that this reading leaves out.
-    pub fn of(raw: &Raw) -> io::Result<(Block, bool)> {
-        let block = members_of(raw);
-        let kind = block.string("type").unwrap_or_default();
-        let (holder, text, data) = match &*kind {
-            "text" => (block.clone(), Some("text"), None),
-            "image" | "audio" => (block.clone(), None, Some("data")),
-            "resource" => {
-                let resource = block.get("resource").map(members_of);
-                (resource.unwrap_or_default(), Some("text"), Some("blob"))
-            }
-            _ => return Ok((Block::Other, false)),
-        };
-        if let Some(text) = string_member(&holder, text)? {
-            return Ok((Block::Text(text), kind == "text" && block.len() == 2));
-        }
-        let Some(base64) = string_member(&holder, data)? else {
-            return Ok((Block::Other, false));
-        };
-        let is_sane =
-            |name: &str| name.len() <= MAX_MIME_TYPE && super::escape::size(name) == name.len();
-        let mime_type = holder.string("mimeType").filter(|name| is_sane(name));
-        let is_plain = kind != "resource" && block.len() == 3 && mime_type.is_some();
-        let mime_type = mime_type.map_or("application/octet-stream".into(), String::from);
-        Ok((Block::Binary(Binary { base64, mime_type }), is_plain))
+    fn take_for_binary(&mut self, size: u64) -> bool {
+        self.left
+            .checked_sub(size)
+            .map(|left| self.left = left)
+            .is_some()
     }
-}
-
-/// What cannot be opened has no members to us, and so is stored as it stands.
-fn members_of(value: &Raw) -> Object {
-    spool::open_blocking(value)
-        .ok()
-        .flatten()
-        .unwrap_or_default()
-}
-
-fn string_member(object: &Object, name: Option<&str>) -> io::Result<Option<Raw>> {
-    let Some(value) = name.and_then(|name| object.get(name)) else {
-        return Ok(None);
-    };
-    Ok((Cursor::new(value).peek()? == Some(b'"')).then(|| value.clone()))
 }

@@ -13,9 +13,10 @@ const MAX_DEPTH: usize = 64;
 /// schema whose meaning that might change.
 pub fn widen_output_schema(schema: &Raw) -> Option<Raw> {
     let schema = schema.object()?;
+    let has_any_of = |uri: &str| uri.contains("//json-schema.org/") && !uri.contains("draft-03");
     if schema
         .string("$schema")
-        .is_some_and(|dialect| dialect.contains("draft-03"))
+        .is_some_and(|uri| !has_any_of(&uri))
     {
         return None;
     }

@@ -2,18 +2,21 @@
 
 use std::io::{self, Write};
 
+use super::block::Block;
 use super::id::Id;
-use super::plan::{Block, Plan};
+use super::plan::Plan;
 use super::preview::Preview;
 use super::store::{Batch, Encoding, Header, Stored, Upload};
 use crate::protocol::{Object, Piece, Raw, Rope};
 use crate::spool::{self, Children, Cursor, SMALL};
 
 const JSON: &str = "application/json";
+/// Text this short is a caption, if the next part is many times as large.
+const MAX_CAPTION: u64 = 512;
 
 #[derive(Default)]
 pub struct Spill {
-    /// The text comes first, where there is any.
+    /// The text comes first, unless it is only a caption.
     pub parts: Vec<Part>,
     pub preview: Preview,
 }
@@ -51,6 +54,12 @@ impl Spill {
         }
         if !rest.is_empty() {
             spill.write_rest(&rest, plan.texts > 0, &mut batch)?;
+        }
+        if let [text, next, ..] = &spill.parts[..]
+            && plan.texts > 0
+            && text.size <= MAX_CAPTION.min(next.size / 16)
+        {
+            spill.parts.rotate_left(1);
         }
         Ok(spill)
     }

@@ -161,6 +161,34 @@ async fn an_image_stays_beside_spilled_text() {
 }
 
 #[tokio::test]
+async fn many_links_do_not_crowd_out_an_image() {
+    let mut blocks = vec![json!({ "type": "resource_link", "uri": "a:", "name": "a" }); 2000];
+    blocks.push(image(200_000));
+    let result = harness().cap(json!({ "content": blocks })).await;
+    assert!(result["content"].as_array().unwrap().last() == blocks.last());
+}
+
+#[tokio::test]
+async fn under_a_caption_the_first_link_is_the_data() {
+    let (harness, mut sent) = (harness(), text_result("Found 9000 rows"));
+    sent["structuredContent"] = json!({ "rows": vec![123; 9000] });
+    let result = harness.cap(&sent).await;
+    assert!(block_text(&result, 1).starts_with("Found 9000 rows\n"));
+    assert!(harness.json(&links(&result)[0]).await == sent["structuredContent"]);
+}
+
+#[tokio::test]
+async fn a_spool_that_cannot_be_read_still_tells_that_the_call_ran() {
+    let (harness, content) = (harness(), spooled(&json!([lines(5000)]).to_string()));
+    if let Raw::Spooled(span) = &content {
+        span.file.set_len(10).unwrap();
+    }
+    let result = Object::new().with("content", content);
+    let result = value_of(&harness.output.cap(OWNER, result, harness.cap).await.result);
+    assert!(block_text(&result, 0).starts_with("The call ran and succeeded"));
+}
+
+#[tokio::test]
 async fn binary_data_past_its_cap_is_stored_whole() {
     let harness = harness();
     let blob = json!({ "type": "resource", "resource": { "uri": "file:///a", "blob": "QUJD".repeat(300_000) } });

@@ -16,8 +16,8 @@ fn widen(schema: &str) -> Option<String> {
 fn the_schema_moves_into_a_branch_and_its_pointers_follow() {
     for (schema, widened) in [
         (
-            r#"{"$schema":"s","type":"object","properties":{"a":{"maximum":1.10}},"additionalProperties":false}"#,
-            r#"{"$schema":"s","type":"object","anyOf":[{"type":"object","properties":{"a":{"maximum":1.10}},"additionalProperties":false},NOTICE]}"#,
+            r#"{"$schema":"http://json-schema.org/draft-07/schema#","type":"object","properties":{"a":{"maximum":1.10}},"additionalProperties":false}"#,
+            r#"{"$schema":"http://json-schema.org/draft-07/schema#","type":"object","anyOf":[{"type":"object","properties":{"a":{"maximum":1.10}},"additionalProperties":false},NOTICE]}"#,
         ),
         (
             r##"{"type":"array","items":{"$ref":"#"}}"##,
@@ -41,6 +41,7 @@ fn a_schema_whose_meaning_might_change_is_not_widened() {
     let deep = r#"{"not":"#.repeat(10_000) + "{}" + &"}".repeat(10_000);
     for schema in [
         "true",
+        r#"{"$schema":"https://example.com/dialect"}"#,
         r##"{"$dynamicAnchor":"a","items":{"$dynamicRef":"#a"}}"##,
         r#"{"$id":"urn:a","items":{"$ref":"urn:a#/items"}}"#,
         r##"{"default":{"$ref":"#"}}"##,
