@@ -14,6 +14,8 @@ mod section;
 mod sensitive;
 mod server;
 mod settings;
+#[cfg(test)]
+mod tests;
 mod values;
 mod variables;
 

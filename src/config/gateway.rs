@@ -25,7 +25,11 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
     // Room for YAML anchors, as in Compose files.
     top.skip(|key| key.starts_with("x-"));
 
-    let auth = top.get("auth");
+    let mut auth_layers = top.layers("auth");
+    let auth = auth_layers.pop();
+    for replaced in auth_layers {
+        auth::read(replaced.dormant());
+    }
     let listen = listen(reader, top.get("listen"), sources, auth.is_some());
     let servers = server::read_all(reader, top.named("mcpServers"), &sources.only);
     let max_name_length = top.read("maxNameLength", count(MIN_NAME_LENGTH));

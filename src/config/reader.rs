@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::document::{Document, Node, Value, read_text};
-use super::mistake::{Mistake, Mistakes, Place, quoted};
+use super::mistake::{Mistake, Mistakes, Place, quoted, quoted_stray};
 use super::sensitive::Sensitive;
 use super::settings::{Config, USER_DIR};
 use super::variables::{self, Environment, Problem};
@@ -76,8 +76,7 @@ pub struct Field<'a> {
     pub name: &'a str,
     key_place: Place,
     node: &'a Node,
-    /// Part of a server that will not run, whose variables and files need not exist.
-    pub dormant: bool,
+    dormant: bool,
 }
 
 impl<'a> Field<'a> {
@@ -89,6 +88,15 @@ impl<'a> Field<'a> {
         self.folder
     }
 
+    /// The same value as part of something that is disabled or replaced: it is still checked, but
+    /// its variables and files need not exist.
+    pub fn dormant(self) -> Self {
+        Field {
+            dormant: true,
+            ..self
+        }
+    }
+
     /// Notes a mistake at the key.
     pub fn report_key(self, cause: impl Into<String>) {
         self.reader.report(self.key_place, cause);
@@ -98,7 +106,7 @@ impl<'a> Field<'a> {
     pub fn reject<T>(self, complaint: impl Display) -> Option<T> {
         let subject = match self.name {
             "" => "the configuration".to_owned(),
-            name => quoted(name),
+            name => quoted_stray(name),
         };
         // A value that is left out has no place of its own.
         let place = match self.node.value {
@@ -148,7 +156,7 @@ impl<'a> Field<'a> {
         let expanded = variables::expand(written, &self.reader.environment, used);
         let report = |problems: Vec<Problem>| {
             for problem in problems {
-                if !self.dormant {
+                if !self.dormant || matches!(problem, Problem::Malformed) {
                     self.reject::<()>(problem);
                 }
             }

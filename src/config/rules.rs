@@ -9,6 +9,7 @@ use super::values::{choice, flag};
 use crate::policy::{Effect, Pattern, Policy, Rule, Target};
 
 const MAX_PATTERN_BYTES: usize = 512;
+const MAX_REASON_BYTES: usize = 2048;
 
 const EFFECTS: [(&str, Effect); 3] = [
     ("allow", Effect::Allow),
@@ -43,7 +44,7 @@ fn rules(field: Field, servers: &[ServerConfig]) -> Option<Vec<Rule>> {
     let mut entry = Section::of(field)?;
     let asks = entry.refuse(&["ask"]);
     entry.refuse(&["when", "users", "groups", "approvers"]);
-    let reason = entry.read("reason", Field::text);
+    let reason = entry.read("reason", reason);
     let effects = EFFECTS.map(|(key, effect)| entry.get(key).zip(Some(effect)));
     let misspelled = entry.finish();
     let count = effects.iter().flatten().count();
@@ -62,9 +63,21 @@ fn rules(field: Field, servers: &[ServerConfig]) -> Option<Vec<Rule>> {
     Some(rules.collect())
 }
 
+fn reason(field: Field) -> Option<String> {
+    field.parse(|text| match text.len() {
+        0..=MAX_REASON_BYTES => Ok(text.trim().to_owned()),
+        _ => Err(format!("is longer than {MAX_REASON_BYTES} bytes")),
+    })
+}
+
 pub fn profiles(named: Vec<(Field, Vec<Field>)>, servers: &[ServerConfig]) -> Vec<Profile> {
-    let fields = named.into_iter().map(|(field, _replaced)| field);
-    fields.filter_map(|field| profile(field, servers)).collect()
+    let profiles = named.into_iter().filter_map(|(field, replaced)| {
+        for earlier in replaced {
+            profile(earlier.dormant(), servers);
+        }
+        profile(field, servers)
+    });
+    profiles.collect()
 }
 
 fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {

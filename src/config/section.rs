@@ -108,7 +108,7 @@ impl<'a> Section<'a> {
     /// Marks what is read from here on as [`Field::dormant`].
     pub fn make_dormant(&mut self) {
         for field in &mut self.fields {
-            field.dormant = true;
+            *field = field.dormant();
         }
     }
 

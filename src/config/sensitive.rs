@@ -16,21 +16,30 @@ use super::settings::USER_DIR;
 const MIN_SECRET_LENGTH: usize = 6;
 const MIN_SUSPECT_LENGTH: usize = 8;
 
+/// A name sounds secret if one of its words ends in one of these, as `apiKey` and `PGPASSWORD` do.
 const SECRET_WORDS: &[&str] = &[
     "auth",
+    "authorization",
     "bearer",
     "cookie",
     "credential",
+    "credentials",
     "dsn",
     "key",
+    "keys",
     "pass",
+    "passphrase",
+    "passwd",
+    "password",
     "pat",
-    "private",
     "pwd",
     "secret",
     "token",
     "webhook",
 ];
+
+/// A name that ends in one of these words only says something about a secret, as `KEY_FILE` does.
+const DESCRIBING_WORDS: &[&str] = &["dir", "file", "id", "method", "mode", "path", "type"];
 
 #[derive(Default)]
 pub struct Sensitive(BTreeSet<String>);
@@ -71,7 +80,10 @@ impl Sensitive {
         for argument in arguments {
             let is_flag = argument.starts_with('-');
             self.consider_literal(if is_flag { "" } else { flag }, argument);
-            let pair = argument.split_once(['=', ':']);
+            // `@scope/oauth:latest` is a package or an image.
+            let pair = argument
+                .split_once(['=', ':'])
+                .filter(|(name, _)| !name.contains('/'));
             if let Some((name, value)) = pair {
                 self.consider_literal(name, value.trim());
             }
@@ -122,20 +134,10 @@ impl Sensitive {
 fn sounds_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let mut words = name.rsplit(['_', '-', '.']).peekable();
-    let describes = ["dir", "file", "id", "method", "mode", "path", "type"];
-    if words.peek().is_some_and(|last| describes.contains(last)) {
-        return false;
-    }
-    words.any(|word| {
-        let word = word
-            .strip_suffix('s')
-            .filter(|_| !word.ends_with("ss"))
-            .unwrap_or(word);
-        ["authorization", "passw", "passphrase", "secret"]
-            .iter()
-            .any(|part| word.contains(part))
-            || SECRET_WORDS.iter().any(|secret| word.ends_with(secret))
-    })
+    let describes = words
+        .peek()
+        .is_some_and(|last| DESCRIBING_WORDS.contains(last));
+    !describes && words.any(|word| SECRET_WORDS.iter().any(|secret| word.ends_with(secret)))
 }
 
 fn is_harmless(value: &str) -> bool {

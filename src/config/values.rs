@@ -99,7 +99,8 @@ pub fn usable_name(name: &str) -> Result<&str, String> {
     }
 }
 
-/// TOML writes `60_000`.
+/// TOML writes `60_000`, and programs write `60000.0`.
 fn whole_number(text: &str) -> Option<u64> {
+    let text = text.strip_suffix(".0").unwrap_or(text);
     text.replace('_', "").parse().ok()
 }
