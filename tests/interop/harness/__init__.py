@@ -1,0 +1,1 @@
+"""Starts and drives the gateway and the outside programs around it."""

@@ -1,0 +1,46 @@
+"""The gateway under test, as a process."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from harness.process import Command, Json, Process
+
+EVERY_CLIENT_FEATURE = ["elicitation", "sampling", "roots"]
+
+
+def command(verb: str, folder: Path, settings: Json, base: Sequence[Path] = ()) -> Command:
+    """Layers `settings` over the `base` files, with a data folder and ports of the gateway's own."""
+    own = {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}, "dataDir": "data"}
+    layer = folder / "layer.json"
+    layer.write_text(json.dumps(own | settings, default=str))
+    return [os.environ["TRUNKLINE_BIN"], verb, *(word for file in (*base, layer) for word in ("-c", file))]
+
+
+def _logged(gateway: Process, message: str) -> list[Json]:
+    whole_lines = gateway.stderr().split("\n")[:-1]
+    events = (json.loads(line) for line in whole_lines if line.startswith("{"))
+    return [event for event in events if event.get("message") == message]
+
+
+def _connected(gateway: Process) -> set[str]:
+    return {event["server"] for event in _logged(gateway, "server state") if event["state"] == "connected"}
+
+
+@contextmanager
+def serving(settings: Json, base: Sequence[Path] = (), base_servers: Sequence[str] = ()) -> Iterator[str]:
+    """Runs `trunkline serve` and gives its /mcp URL once every server has connected."""
+    servers = {*base_servers, *settings.get("mcpServers", ())}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Process(command("serve", Path(folder), settings, base)) as gateway,
+    ):
+        listening = gateway.wait_until("it to listen", lambda: _logged(gateway, "listening"))
+        try:
+            gateway.wait_until(f"{sorted(servers)} to connect", lambda: servers <= _connected(gateway))
+            yield listening[0]["url"]
+        finally:
+            gateway.terminate()

@@ -1,0 +1,74 @@
+#!/usr/bin/env bash
+# Sourced by `run` and `lint`: installs the pinned outside programs and puts them on PATH.
+# Everything lands in .cache and node_modules beside this file; delete those to start afresh.
+
+interop=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
+cache=$interop/.cache
+node_version=22.22.3
+
+fail() {
+  echo "tests/interop: $*" >&2
+  exit 1
+}
+
+# need PROGRAM DEBIAN_PACKAGE
+need() {
+  command -v "$1" >/dev/null && return
+  if [[ $EUID != 0 ]] || ! command -v apt-get >/dev/null; then
+    fail "$1 is missing (Debian package $2)"
+  fi
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$2"
+}
+
+# The fixtures are TypeScript, which Node runs as it stands from 22.18 on.
+node_is_recent() {
+  node -e 'process.exit(process.features.typescript ? 0 : 1)' 2>/dev/null
+}
+
+install_node() {
+  node_is_recent && return
+  PATH=$cache/node/bin:$PATH
+  hash -r
+  node_is_recent && return
+  rm -rf "$cache/node"
+  if command -v micromamba >/dev/null; then
+    micromamba create --quiet --yes --prefix "$cache/node" --channel conda-forge "nodejs=$node_version"
+  elif command -v npm >/dev/null; then
+    local arch
+    arch=$(node -p process.arch)
+    npm install --global --prefix "$cache/node" --ignore-scripts "node-linux-$arch@$node_version"
+  fi
+  hash -r
+  node_is_recent || fail "Node.js 22.18 or later is missing, and neither micromamba nor npm installed it"
+}
+
+install_npm_packages() {
+  local stamp=$interop/node_modules/installed-lock.json
+  cmp -s "$interop/package-lock.json" "$stamp" && return
+  command -v npm >/dev/null || fail "npm is missing"
+  (cd "$interop" && npm ci --ignore-scripts)
+  # The one install script that is needed: it links Claude Code's binary into place.
+  node "$interop/node_modules/@anthropic-ai/claude-code/install.cjs"
+  cp "$interop/package-lock.json" "$stamp"
+}
+
+# One virtual environment for each requirements file, since the SDK versions exclude each other.
+install_python_packages() {
+  python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' ||
+    fail "Python 3.11 or later is missing, or its venv module is (Debian package python3-venv)"
+  local requirements venv
+  for requirements in "$interop"/requirements/*.txt; do
+    venv=$cache/$(basename "$requirements" .txt)
+    cmp -s "$requirements" "$venv/installed.txt" && continue
+    echo "Installing $requirements"
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$requirements"
+    cp "$requirements" "$venv/installed.txt"
+  done
+}
+
+mkdir -p "$cache"
+install_node
+install_npm_packages
+install_python_packages
