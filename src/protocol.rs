@@ -1,9 +1,32 @@
 //! JSON-RPC and MCP over raw bytes. Nothing here does I/O or reads a clock.
 
+mod capabilities;
+pub mod content;
+mod envelope;
+mod error;
+pub mod headers;
+mod level;
+mod message;
+pub mod meta;
+mod method;
+pub mod mirror;
 mod object;
 mod raw;
+mod result;
+mod revision;
 mod rope;
+pub mod sse;
+pub mod strict;
+pub mod write;
 
+pub use capabilities::{ClientCapabilities, ServerCapabilities};
+pub use envelope::Envelope;
+pub use error::{RpcError, code};
+pub use level::Level;
+pub use message::{Invalid, Message, Outcome, Request};
+pub use method::Method;
 pub use object::{Key, Object};
 pub use raw::{Raw, Span};
-pub use rope::{Piece, Pieces, Rope};
+pub use result::ResultType;
+pub use revision::{Era, Revision};
+pub use rope::{Piece, Rope};

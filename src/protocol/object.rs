@@ -60,8 +60,10 @@ impl From<&'static str> for Key {
 }
 
 impl Object {
-    pub fn new() -> Object {
-        Object::default()
+    pub const fn new() -> Object {
+        Object {
+            members: Vec::new(),
+        }
     }
 
     pub fn parse(source: &Bytes) -> Option<Object> {
@@ -125,6 +127,15 @@ impl Object {
             .map(|(_, raw)| raw)
     }
 
+    /// Changes the member `name` if it is an object, or adds one if it is missing or null.
+    pub fn edit(&mut self, name: &'static str, change: impl FnOnce(&mut Object)) {
+        let inner = self.present(name).map_or(Some(Object::new()), Raw::object);
+        if let Some(mut inner) = inner {
+            change(&mut inner);
+            self.set(name, inner.to_raw());
+        }
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &(Key, Raw)> {
         self.members.iter()
     }
@@ -170,6 +181,21 @@ impl Object {
 /// Reads an object's members as slices of the buffer that is being parsed.
 pub(super) struct Members<'a>(pub &'a Bytes);
 
+impl Members<'_> {
+    /// An opened member takes many times the memory of a short one's text.
+    const MOST: usize = 100_000;
+
+    pub fn check_count<E: serde::de::Error>(count: usize) -> Result<(), E> {
+        if count < Members::MOST {
+            return Ok(());
+        }
+        Err(E::custom(format_args!(
+            "an object has over {} members",
+            Members::MOST
+        )))
+    }
+}
+
 impl<'de> DeserializeSeed<'de> for Members<'_> {
     type Value = Object;
 
@@ -188,6 +214,7 @@ impl<'de> Visitor<'de> for Members<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
         let mut members = Vec::new();
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
+            Members::check_count::<A::Error>(members.len())?;
             members.push((Key::within(self.0, key), Raw::within(self.0, value)));
         }
         Ok(Object { members })

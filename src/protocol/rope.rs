@@ -42,11 +42,6 @@ impl Rope {
         let _ = serde_json::to_writer(&mut self.tail, &number);
     }
 
-    /// Writes `text` as a JSON string.
-    pub fn string(&mut self, text: &str) {
-        let _ = serde_json::to_writer(&mut self.tail, text);
-    }
-
     pub fn raw(&mut self, value: &Raw) {
         match value {
             Raw::Memory(bytes) if bytes.len() < COPY_BELOW => self.copy(bytes),
@@ -76,7 +71,11 @@ impl Rope {
         self.pieces.iter().map(size).sum::<u64>() + self.tail.len() as u64
     }
 
-    pub fn into_pieces(self) -> Pieces {
+    pub fn is_one_piece(&self) -> bool {
+        self.pieces.is_empty()
+    }
+
+    pub fn into_pieces(self) -> impl Iterator<Item = Piece> {
         let tail = (!self.tail.is_empty()).then(|| Piece::Memory(self.tail.into()));
         self.pieces.into_iter().chain(tail)
     }
@@ -96,5 +95,3 @@ impl Rope {
         Some(joined.into())
     }
 }
-
-pub type Pieces = std::iter::Chain<std::vec::IntoIter<Piece>, std::option::IntoIter<Piece>>;

@@ -1,0 +1,227 @@
+//! What clients and servers declare, reduced to what the gateway acts on.
+
+use std::ops::{BitAnd, BitOr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Era, Method, Object, Raw};
+
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
+const APPS_SETTINGS: Raw = Raw::literal(r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#);
+
+/// A set of flags, small enough to travel in a sealed session. The values are stored in
+/// sessions, and so never change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ClientCapabilities(pub u16);
+
+impl ClientCapabilities {
+    pub const NONE: Self = Self(0);
+    pub const FORM: Self = Self(1);
+    pub const URL: Self = Self(1 << 1);
+    pub const SAMPLING: Self = Self(1 << 2);
+    pub const SAMPLING_TOOLS: Self = Self(1 << 3);
+    pub const SAMPLING_CONTEXT: Self = Self(1 << 4);
+    pub const ROOTS: Self = Self(1 << 5);
+    pub const TASKS: Self = Self(1 << 6);
+    pub const APPS: Self = Self(1 << 7);
+
+    pub const ELICITATION: Self = Self(Self::FORM.0 | Self::URL.0);
+    pub const ALL_SAMPLING: Self =
+        Self(Self::SAMPLING.0 | Self::SAMPLING_TOOLS.0 | Self::SAMPLING_CONTEXT.0);
+    pub const EXTENSIONS: Self = Self(Self::TASKS.0 | Self::APPS.0);
+
+    pub fn read(declared: &Object) -> Self {
+        let member = |of: &Object, name, flag: Self| flag.only_if(of.present(name).is_some());
+        let mut flags = member(declared, "roots", Self::ROOTS);
+        if let Some(modes) = declared.object("elicitation") {
+            let url = member(&modes, "url", Self::URL);
+            // Before there were modes, an empty object meant forms.
+            let form = Self::FORM.only_if(url == Self::NONE) | member(&modes, "form", Self::FORM);
+            flags = flags | url | form;
+        }
+        if let Some(sampling) = declared.object("sampling") {
+            flags = flags | Self::SAMPLING | member(&sampling, "tools", Self::SAMPLING_TOOLS);
+            flags = flags | member(&sampling, "context", Self::SAMPLING_CONTEXT);
+        }
+        if let Some(extensions) = declared.object("extensions") {
+            flags = flags | member(&extensions, TASKS_EXTENSION, Self::TASKS);
+            flags = flags | member(&extensions, APPS_EXTENSION, Self::APPS);
+        }
+        flags
+    }
+
+    pub fn to_raw(self, era: Era) -> Raw {
+        if self == Self::NONE {
+            return Raw::EMPTY_OBJECT;
+        }
+        let mut declared = Object::new();
+        let mut declare = |flag, group, member: Option<(&'static str, Raw)>| {
+            if self.has(flag) {
+                declared.edit(group, |group| {
+                    member.into_iter().for_each(|(k, v)| group.set(k, v))
+                });
+            }
+        };
+        let empty = |name| Some((name, Raw::EMPTY_OBJECT));
+        declare(Self::FORM, "elicitation", empty("form"));
+        declare(Self::URL, "elicitation", empty("url"));
+        declare(Self::SAMPLING, "sampling", None);
+        declare(Self::SAMPLING_TOOLS, "sampling", empty("tools"));
+        declare(Self::SAMPLING_CONTEXT, "sampling", empty("context"));
+        let list_changed = (era == Era::Legacy).then_some(("listChanged", Raw::literal("true")));
+        declare(Self::ROOTS, "roots", list_changed);
+        declare(Self::TASKS, "extensions", empty(TASKS_EXTENSION));
+        declare(
+            Self::APPS,
+            "extensions",
+            Some((APPS_EXTENSION, APPS_SETTINGS)),
+        );
+        declared.to_raw()
+    }
+
+    /// What a client must have declared to be sent this request, or `None` if it is no question.
+    pub fn needed_for(method: Method, params: &Object) -> Option<Self> {
+        match method {
+            Method::Elicit if params.string("mode").as_deref() == Some("url") => Some(Self::URL),
+            Method::Elicit => Some(Self::FORM),
+            Method::Sample => {
+                let has_tools = params.present("tools").is_some();
+                Some(Self::SAMPLING | Self::SAMPLING_TOOLS.only_if(has_tools))
+            }
+            Method::ListRoots => Some(Self::ROOTS),
+            _ => None,
+        }
+    }
+
+    pub fn has(self, flags: Self) -> bool {
+        self & flags == flags
+    }
+
+    pub fn without(self, flags: Self) -> Self {
+        Self(self.0 & !flags.0)
+    }
+
+    pub fn only_if(self, condition: bool) -> Self {
+        if condition { self } else { Self::NONE }
+    }
+
+    /// The capability's name in a message for people.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::FORM => "elicitation",
+            Self::URL => "elicitation in URL mode",
+            Self::ROOTS => "roots",
+            Self::SAMPLING => "sampling",
+            Self::TASKS => TASKS_EXTENSION,
+            _ => "sampling with tools",
+        }
+    }
+}
+
+impl BitOr for ClientCapabilities {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl BitAnd for ClientCapabilities {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServerCapabilities {
+    pub tools: bool,
+    pub prompts: bool,
+    pub resources: bool,
+    pub subscribe: bool,
+    pub list_changed: bool,
+    pub completions: bool,
+    pub logging: bool,
+    /// The tasks of 2025-11-25, which the client asks for.
+    pub legacy_tasks: bool,
+    pub list_tasks: bool,
+    /// The tasks extension, in which the server decides.
+    pub modern_tasks: bool,
+}
+
+impl ServerCapabilities {
+    pub fn read(declared: &Object, era: Era) -> Self {
+        let has = |path: &[&str]| {
+            let mut value = declared.present(path.first()?).cloned()?;
+            for name in &path[1..] {
+                value = value.object()?.present(name).cloned()?;
+            }
+            (!value.is("false")).then_some(())
+        };
+        let has = |path: &[&str]| has(path).is_some();
+        let lists = ["tools", "prompts", "resources"];
+        ServerCapabilities {
+            tools: has(&["tools"]),
+            prompts: has(&["prompts"]),
+            resources: has(&["resources"]),
+            subscribe: has(&["resources", "subscribe"]),
+            list_changed: lists.iter().any(|list| has(&[list, "listChanged"])),
+            completions: has(&["completions"]),
+            logging: has(&["logging"]),
+            legacy_tasks: era == Era::Legacy && has(&["tasks", "requests", "tools", "call"]),
+            list_tasks: era == Era::Legacy && has(&["tasks", "list"]),
+            modern_tasks: era == Era::Modern && has(&["extensions", TASKS_EXTENSION]),
+        }
+    }
+
+    /// What the gateway declares. Servers come and go, so the core is declared whatever they have.
+    pub fn of_gateway(era: Era, has_tasks: bool) -> Raw {
+        let changing = Raw::literal(r#"{"listChanged":true}"#);
+        let mut extensions = Object::new().with(APPS_EXTENSION, Raw::EMPTY_OBJECT);
+        let mut declared = Object::new()
+            .with("tools", changing.clone())
+            .with("prompts", changing)
+            .with(
+                "resources",
+                Raw::literal(r#"{"subscribe":true,"listChanged":true}"#),
+            )
+            .with("completions", Raw::EMPTY_OBJECT)
+            .with("logging", Raw::EMPTY_OBJECT);
+        match era {
+            _ if !has_tasks => {}
+            Era::Modern => extensions.set(TASKS_EXTENSION, Raw::EMPTY_OBJECT),
+            Era::Legacy => {
+                let tasks = r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#;
+                declared.set("tasks", Raw::literal(tasks));
+            }
+        }
+        declared.with("extensions", extensions.to_raw()).to_raw()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_set_of_client_capabilities_survives_being_declared() {
+        for flags in (0..256).map(ClientCapabilities) {
+            let sampling = flags & ClientCapabilities::ALL_SAMPLING;
+            let implied = ClientCapabilities::SAMPLING.only_if(sampling.0 != 0);
+            let declared = flags.to_raw(Era::Modern).object().unwrap();
+            assert_eq!(ClientCapabilities::read(&declared), flags | implied);
+        }
+    }
+
+    #[test]
+    fn bare_elicitation_means_forms() {
+        let declared = Raw::literal(r#"{"elicitation":{}}"#).object().unwrap();
+        assert_eq!(
+            ClientCapabilities::read(&declared),
+            ClientCapabilities::FORM
+        );
+    }
+}

@@ -1,0 +1,107 @@
+//! A JSON-RPC error object, ours or a peer's.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use super::{Object, Raw};
+
+pub mod code {
+    pub const PARSE_ERROR: i64 = -32700;
+    pub const INVALID_REQUEST: i64 = -32600;
+    pub const METHOD_NOT_FOUND: i64 = -32601;
+    pub const INVALID_PARAMS: i64 = -32602;
+    pub const INTERNAL_ERROR: i64 = -32603;
+    /// Legacy only.
+    pub const RESOURCE_NOT_FOUND: i64 = -32002;
+    /// 2025-11-25 only.
+    pub const URL_ELICITATION_REQUIRED: i64 = -32042;
+    pub const HEADER_MISMATCH: i64 = -32020;
+    pub const MISSING_CAPABILITY: i64 = -32021;
+    pub const UNSUPPORTED_VERSION: i64 = -32022;
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RpcError {
+    code: i64,
+    /// All members as they were sent, `code` included.
+    members: Object,
+}
+
+impl RpcError {
+    pub fn new(code: i64, message: impl AsRef<str>) -> RpcError {
+        let members = Object::new()
+            .with("code", Raw::of(&code))
+            .with("message", Raw::of(message.as_ref()));
+        RpcError { code, members }
+    }
+
+    pub fn invalid_params(message: impl AsRef<str>) -> RpcError {
+        RpcError::new(code::INVALID_PARAMS, message)
+    }
+
+    pub fn invalid_request(message: impl AsRef<str>) -> RpcError {
+        RpcError::new(code::INVALID_REQUEST, message)
+    }
+
+    pub fn internal(message: impl AsRef<str>) -> RpcError {
+        RpcError::new(code::INTERNAL_ERROR, message)
+    }
+
+    pub fn method_not_found(name: &str) -> RpcError {
+        RpcError::new(
+            code::METHOD_NOT_FOUND,
+            format!("Method not found: {name:.200}"),
+        )
+    }
+
+    /// Reads a peer's error. One of the wrong shape becomes the data of a well-formed one, which
+    /// a strict client will accept.
+    pub fn read(raw: &Raw) -> RpcError {
+        let well_formed = || {
+            let members = raw.object()?;
+            let code = members.get("code")?.parse()?;
+            let has_message = members.get("message")?.is_string();
+            has_message.then_some(RpcError { code, members })
+        };
+        well_formed().unwrap_or_else(|| {
+            let message = format!(
+                "Malformed error: {:.200}",
+                raw.json().unwrap_or("too large")
+            );
+            RpcError::internal(message).with_data(raw.clone())
+        })
+    }
+
+    pub fn with_data(mut self, data: Raw) -> RpcError {
+        self.members.set("data", data);
+        self
+    }
+
+    pub fn with_code(mut self, code: i64) -> RpcError {
+        self.code = code;
+        self.members.set("code", Raw::of(&code));
+        self
+    }
+
+    pub fn code(&self) -> i64 {
+        self.code
+    }
+
+    pub fn message(&self) -> Cow<'_, str> {
+        self.members.string("message").unwrap_or_default()
+    }
+
+    pub fn data(&self) -> Option<&Raw> {
+        self.members.get("data")
+    }
+
+    pub fn members(&self) -> &Object {
+        &self.members
+    }
+}
+
+impl fmt::Display for RpcError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "error {}: {}", self.code, self.message())
+    }
+}

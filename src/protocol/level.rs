@@ -1,0 +1,24 @@
+//! The severity of a log message.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Debug,
+    Info,
+    Notice,
+    Warning,
+    Error,
+    Critical,
+    Alert,
+    Emergency,
+}
+
+impl Level {
+    /// Whether a client that asked for `wanted` and above is to get the message with `params`.
+    pub fn admits(wanted: Option<Level>, params: &super::Object) -> bool {
+        let level = || params.get("level")?.parse::<Level>();
+        wanted.is_some_and(|wanted| level().is_some_and(|level| level >= wanted))
+    }
+}

@@ -1,0 +1,102 @@
+//! What an envelope is: a request, a notification or a response.
+
+use super::{Envelope, Method, Object, Raw, RpcError};
+
+pub type Outcome = Result<Object, RpcError>;
+
+#[derive(Debug)]
+pub enum Message {
+    Request(Request),
+    Notification {
+        method: Method,
+        params: Object,
+    },
+    /// The id is `null` where the peer could not read ours.
+    Response {
+        id: Raw,
+        outcome: Outcome,
+    },
+}
+
+#[derive(Debug)]
+pub struct Request {
+    pub id: Raw,
+    pub method: Method,
+    /// The method as it was sent, since `method` may be `Unknown`.
+    pub method_name: Raw,
+    pub params: Object,
+}
+
+/// A message that cannot be served, with its id if that could be read.
+#[derive(Debug)]
+pub struct Invalid {
+    pub id: Raw,
+    pub error: RpcError,
+}
+
+impl Invalid {
+    pub fn new(id: Option<&Raw>, why: impl std::fmt::Display) -> Invalid {
+        let id = id.filter(|id| is_id(id)).cloned().unwrap_or(Raw::NULL);
+        let error = RpcError::invalid_request(format!("Invalid request: {why}"));
+        Invalid { id, error }
+    }
+}
+
+impl From<RpcError> for Invalid {
+    fn from(error: RpcError) -> Invalid {
+        let id = Raw::NULL;
+        Invalid { id, error }
+    }
+}
+
+fn is_id(id: &Raw) -> bool {
+    id.is_string() || id.is_number()
+}
+
+impl Message {
+    pub fn read(envelope: Envelope) -> Result<Message, Invalid> {
+        let Envelope {
+            members,
+            params,
+            result,
+        } = envelope;
+        let id = members.get("id");
+        let Some(method_name) = members.present("method") else {
+            let outcome = match (members.present("error"), members.get("result")) {
+                (Some(error), _) => Err(RpcError::read(error)),
+                (None, Some(kind)) if kind.is_object() => Ok(result),
+                (None, Some(_)) => return Err(Invalid::new(id, "`result` must be an object")),
+                (None, None) => {
+                    return Err(Invalid::new(id, "there is no method, result or error"));
+                }
+            };
+            let id = id.cloned().unwrap_or(Raw::NULL);
+            return Ok(Message::Response { id, outcome });
+        };
+        let Some(method) = method_name.string().map(|name| Method::parse(&name)) else {
+            return Err(Invalid::new(id, "`method` must be a string"));
+        };
+        if members
+            .present("params")
+            .is_some_and(|kind| !kind.is_object())
+        {
+            return Err(Invalid::new(id, "`params` must be an object"));
+        }
+        match id {
+            None => Ok(Message::Notification { method, params }),
+            Some(id) if is_id(id) => Ok(Message::Request(Request {
+                id: id.clone(),
+                method,
+                method_name: method_name.clone(),
+                params,
+            })),
+            Some(_) => Err(Invalid::new(None, "`id` must be a string or a number")),
+        }
+    }
+}
+
+impl Request {
+    pub fn method_not_found(&self) -> RpcError {
+        RpcError::method_not_found(&self.method_name.string().unwrap_or_default())
+    }
+}

@@ -1,0 +1,58 @@
+//! The `_meta` keys that the gateway reads or writes, and how it names itself there.
+
+use super::{Object, Raw};
+
+pub const PROTOCOL_VERSION: &str = "io.modelcontextprotocol/protocolVersion";
+pub const CLIENT_INFO: &str = "io.modelcontextprotocol/clientInfo";
+pub const CLIENT_CAPABILITIES: &str = "io.modelcontextprotocol/clientCapabilities";
+pub const LOG_LEVEL: &str = "io.modelcontextprotocol/logLevel";
+pub const SERVER_INFO: &str = "io.modelcontextprotocol/serverInfo";
+pub const SUBSCRIPTION_ID: &str = "io.modelcontextprotocol/subscriptionId";
+pub const RELATED_TASK: &str = "io.modelcontextprotocol/related-task";
+pub const PROGRESS_TOKEN: &str = "progressToken";
+
+/// The keys of a request that describe one hop, and so never cross the gateway.
+pub const PER_HOP: [&str; 5] = [
+    PROTOCOL_VERSION,
+    CLIENT_INFO,
+    CLIENT_CAPABILITIES,
+    LOG_LEVEL,
+    PROGRESS_TOKEN,
+];
+
+macro_rules! trunkline {
+    () => {
+        concat!(
+            r#"{"name":"trunkline","version":""#,
+            env!("CARGO_PKG_VERSION"),
+            r#""}"#
+        )
+    };
+}
+
+pub const TRUNKLINE: Raw = Raw::literal(trunkline!());
+
+/// Takes a key out of a result's `_meta`, and drops a `_meta` that had nothing else.
+pub fn remove_from(result: &mut Object, key: &str) {
+    if let Some(mut meta) = result.object("_meta")
+        && meta.remove(key).is_some()
+    {
+        match meta.is_empty() {
+            true => drop(result.remove("_meta")),
+            false => result.set("_meta", meta.to_raw()),
+        }
+    }
+}
+
+/// Names the gateway in a modern result, in place of the server behind it.
+pub fn sign(result: &mut Object) {
+    const ALONE: Raw = Raw::literal(concat!(
+        r#"{"io.modelcontextprotocol/serverInfo":"#,
+        trunkline!(),
+        "}"
+    ));
+    match result.present("_meta").is_some() {
+        true => result.edit("_meta", |meta| meta.set(SERVER_INFO, TRUNKLINE)),
+        false => result.set("_meta", ALONE),
+    }
+}

@@ -1,0 +1,29 @@
+//! What kind of answer a modern result is.
+
+use super::{Object, Raw};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ResultType {
+    Complete,
+    InputRequired,
+    Task,
+    Unknown,
+}
+
+impl ResultType {
+    pub const MEMBER: &str = "resultType";
+    pub const COMPLETE: Raw = Raw::literal("\"complete\"");
+    pub const INPUT_REQUIRED: Raw = Raw::literal("\"input_required\"");
+
+    pub fn of(result: &Object) -> ResultType {
+        match result.present(ResultType::MEMBER).map(|kind| kind.string()) {
+            None => ResultType::Complete,
+            Some(kind) => match kind.as_deref() {
+                Some("complete") => ResultType::Complete,
+                Some("input_required") => ResultType::InputRequired,
+                Some("task") => ResultType::Task,
+                _ => ResultType::Unknown,
+            },
+        }
+    }
+}

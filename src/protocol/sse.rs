@@ -1,0 +1,234 @@
+//! Server-sent events, decoded as they arrive. An event's data is handed on in slices, never
+//! gathered here, so that it can be of any size.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+
+/// Longer lines of other fields than `data` are cut.
+const MAX_FIELD: usize = 4096;
+
+#[derive(Debug, PartialEq)]
+pub enum Token {
+    Data(Bytes),
+    /// The end of an event that had data.
+    End(Kind),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Kind {
+    #[default]
+    Message,
+    /// The HTTP+SSE transport's first event, which says where to post.
+    Endpoint,
+    Other,
+}
+
+#[derive(Debug, Default)]
+pub struct Decoder {
+    place: Place,
+    field: Vec<u8>,
+    after_cr: bool,
+    has_data: bool,
+    kind: Kind,
+    id: Option<Bytes>,
+    /// The id of the last complete event, from which a broken stream can be resumed.
+    pub last_id: Option<Bytes>,
+    pub retry: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Place {
+    #[default]
+    StreamStart,
+    Field,
+    DataStart,
+    Data,
+    /// The whole body is one message.
+    Bare,
+}
+
+impl Decoder {
+    /// A decoder for a body that is plain JSON.
+    pub fn bare() -> Decoder {
+        let place = Place::Bare;
+        Decoder {
+            place,
+            ..Decoder::default()
+        }
+    }
+
+    /// Takes the next token from `input`. `None` means that `input` is used up.
+    pub fn next(&mut self, input: &mut Bytes) -> Option<Token> {
+        loop {
+            let first = *input.first()?;
+            if std::mem::take(&mut self.after_cr) && first == b'\n' {
+                input.advance(1);
+                continue;
+            }
+            let token = match self.place {
+                Place::StreamStart => self.begin(first, input),
+                Place::Bare => {
+                    self.has_data = true;
+                    Some(Token::Data(std::mem::take(input)))
+                }
+                Place::Field => self.field(input),
+                Place::DataStart => {
+                    input.advance(usize::from(first == b' '));
+                    self.place = Place::Data;
+                    let is_further_line = std::mem::replace(&mut self.has_data, true);
+                    is_further_line.then(|| Token::Data(Bytes::from_static(b"\n")))
+                }
+                Place::Data => {
+                    let end = memchr::memchr2(b'\n', b'\r', input);
+                    let data = input.split_to(end.unwrap_or(input.len()));
+                    if end.is_some() {
+                        self.end_line(input);
+                    }
+                    (!data.is_empty()).then_some(Token::Data(data))
+                }
+            };
+            if token.is_some() {
+                return token;
+            }
+        }
+    }
+
+    /// Ends the event that the stream's end cut short. Some servers omit the last blank line.
+    pub fn finish(&mut self) -> Option<Token> {
+        let kind = std::mem::take(&mut self.kind);
+        std::mem::take(&mut self.has_data).then_some(Token::End(kind))
+    }
+
+    fn begin(&mut self, first: u8, input: &mut Bytes) -> Option<Token> {
+        match first {
+            // A byte-order mark, or blank lines.
+            0xEF | 0xBB | 0xBF | b'\r' | b'\n' => input.advance(1),
+            // Some servers label plain JSON as an event stream.
+            b'{' => self.place = Place::Bare,
+            _ => self.place = Place::Field,
+        }
+        None
+    }
+
+    fn field(&mut self, input: &mut Bytes) -> Option<Token> {
+        const DATA: &[u8] = b"data:";
+        if let Some(rest) = DATA.strip_prefix(&self.field[..])
+            && input.starts_with(rest)
+        {
+            input.advance(rest.len());
+            self.field.clear();
+            self.place = Place::DataStart;
+            return None;
+        }
+        let end = memchr::memchr2(b'\n', b'\r', input);
+        let length = end.unwrap_or(input.len());
+        let kept = length.min(MAX_FIELD - self.field.len());
+        self.field.extend_from_slice(&input[..kept]);
+        input.advance(length);
+        end?;
+        self.end_line(input);
+        if self.field.is_empty() {
+            if let Some(id) = self.id.take() {
+                self.last_id = (!id.is_empty()).then_some(id);
+            }
+            return self.finish();
+        }
+        self.apply_field();
+        self.field.clear();
+        None
+    }
+
+    fn apply_field(&mut self) {
+        let mut parts = self.field.splitn(2, |byte| *byte == b':');
+        let (name, value) = (parts.next(), parts.next().unwrap_or_default());
+        match (
+            name.unwrap_or_default(),
+            value.strip_prefix(b" ").unwrap_or(value),
+        ) {
+            (b"event", b"message" | b"") => self.kind = Kind::Message,
+            (b"event", b"endpoint") => self.kind = Kind::Endpoint,
+            (b"event", _) => self.kind = Kind::Other,
+            (b"id", id) => self.id = Some(Bytes::copy_from_slice(id)),
+            (b"retry", millis) => {
+                let millis = str::from_utf8(millis)
+                    .ok()
+                    .and_then(|text| text.parse().ok());
+                self.retry = millis.map(Duration::from_millis).or(self.retry);
+            }
+            _ => {}
+        }
+    }
+
+    fn end_line(&mut self, input: &mut Bytes) {
+        self.after_cr = input.get_u8() == b'\r';
+        self.place = Place::Field;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn events(stream: &'static str, chunk_size: usize) -> (Vec<(Kind, String)>, Decoder) {
+        let (mut decoder, mut tokens) = (Decoder::default(), Vec::new());
+        for chunk in stream.as_bytes().chunks(chunk_size) {
+            let mut chunk = Bytes::from_static(chunk);
+            tokens.extend(std::iter::from_fn(|| decoder.next(&mut chunk)));
+        }
+        tokens.extend(decoder.finish());
+        let (mut events, mut data) = (Vec::new(), Vec::new());
+        for token in tokens {
+            match token {
+                Token::Data(part) => data.extend_from_slice(&part),
+                Token::End(kind) => {
+                    events.push((kind, String::from_utf8(std::mem::take(&mut data)).unwrap()));
+                }
+            }
+        }
+        (events, decoder)
+    }
+
+    fn check(stream: &'static str, expected: &[(Kind, &str)]) {
+        let expected: Vec<_> = expected
+            .iter()
+            .map(|(k, data)| (*k, data.to_string()))
+            .collect();
+        for chunk_size in 1..=stream.len() {
+            assert_eq!(
+                events(stream, chunk_size).0,
+                expected,
+                "{stream:?} by {chunk_size}"
+            );
+        }
+    }
+
+    #[test]
+    fn every_line_ending_and_every_split_gives_the_same_events() {
+        let expected = [(Kind::Message, "a\n b"), (Kind::Endpoint, "/x")];
+        check(
+            "\u{feff}: hi\ndata: a\ndata:  b\n\nevent: endpoint\ndata:/x\n\n",
+            &expected,
+        );
+        check(
+            "data: a\r\ndata:  b\r\n\r\nevent: endpoint\r\ndata: /x\r\n\r\n",
+            &expected,
+        );
+        check(
+            "data: a\rdata:  b\r\rdatum: no\revent:endpoint\rdata: /x",
+            &expected,
+        );
+    }
+
+    #[test]
+    fn plain_json_is_one_event() {
+        check("{\n\"a\": 1\n\n}", &[(Kind::Message, "{\n\"a\": 1\n\n}")]);
+    }
+
+    #[test]
+    fn only_a_complete_event_moves_the_last_id() {
+        let (_, decoder) = events("id: 1\nretry: 250\ndata:\n\nid: 2\ndata: {", 3);
+        assert_eq!(decoder.last_id.unwrap(), "1");
+        assert_eq!(decoder.retry, Some(Duration::from_millis(250)));
+    }
+}

@@ -1,0 +1,168 @@
+//! Reading a client's message so that no server can read it differently: what policy checks is
+//! what is sent.
+
+use bytes::Bytes;
+
+use super::{Envelope, Invalid, Message, Object, meta};
+
+pub const MAX_NESTING: usize = 256;
+const MAX_MEMBERS: usize = 256;
+
+const ENVELOPE: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
+const PARAMS: [&str; 10] = [
+    "name",
+    "arguments",
+    "uri",
+    "ref",
+    "_meta",
+    "task",
+    "taskId",
+    "requestState",
+    "inputResponses",
+    "argument",
+];
+pub const REFERENCE: [&str; 3] = ["type", "name", "uri"];
+
+/// Reads one message of a client. A request's `_meta` is taken out of it and returned opened.
+pub fn read(source: &Bytes) -> Result<(Message, Object), Invalid> {
+    let envelope = Envelope::parse(source)?;
+    let id = envelope.members.get("id").cloned();
+    let refuse = |why: String| Invalid::new(id.as_ref(), why);
+    if nests_too_deep(source) {
+        return Err(refuse(format!(
+            "the message nests deeper than {MAX_NESTING} levels"
+        )));
+    }
+    if envelope.members.string("jsonrpc").as_deref() != Some("2.0") {
+        return Err(refuse("`jsonrpc` must be \"2.0\"".into()));
+    }
+    unambiguous(&envelope.members, &ENVELOPE).map_err(refuse)?;
+    unambiguous(&envelope.params, &PARAMS).map_err(refuse)?;
+
+    let mut message = Message::read(envelope)?;
+    let mut meta = Object::new();
+    if let Message::Request(request) = &mut message
+        && let Some(raw) = request.params.remove("_meta").filter(|raw| !raw.is("null"))
+    {
+        meta = raw
+            .object()
+            .ok_or_else(|| refuse("`_meta` must be an object".into()))?;
+        unambiguous(&meta, &meta::PER_HOP).map_err(refuse)?;
+    }
+    Ok((message, meta))
+}
+
+/// Refuses a repeated name, and one that differs from a `known` name only in case: parsers
+/// disagree on which of two counts, and Go's matches names without regard to case.
+pub fn unambiguous(object: &Object, known: &[&str]) -> Result<(), String> {
+    if object.len() > MAX_MEMBERS {
+        return Err(format!("an envelope object has over {MAX_MEMBERS} members"));
+    }
+    for (index, (key, _)) in object.iter().enumerate() {
+        if object.iter().take(index).any(|(earlier, _)| earlier == key) {
+            return Err(format!("the key `{:.100}` is repeated", key.name()));
+        }
+        if known.iter().any(|name| name.as_bytes() == key.as_bytes()) {
+            continue;
+        }
+        // The long s and the Kelvin sign are the two letters that fold into ASCII.
+        let folded = key.name().replace('\u{17f}', "s").replace('\u{212a}', "k");
+        if let Some(name) = known.iter().find(|name| name.eq_ignore_ascii_case(&folded)) {
+            return Err(format!("the key `{}` must be spelled `{name}`", key.name()));
+        }
+    }
+    Ok(())
+}
+
+fn nests_too_deep(json: &[u8]) -> bool {
+    // Few messages have enough brackets to need the exact count.
+    if memchr::memchr2_iter(b'[', b'{', json)
+        .nth(MAX_NESTING)
+        .is_none()
+    {
+        return false;
+    }
+    let (mut depth, mut in_string) = (0usize, false);
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            _ if in_string => {}
+            b'[' | b'{' if depth == MAX_NESTING => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(json: impl Into<Bytes>) -> Option<String> {
+        read(&json.into())
+            .err()
+            .map(|invalid| invalid.error.message().into_owned())
+    }
+
+    fn call(params: &str) -> String {
+        format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#)
+    }
+
+    #[test]
+    fn keys_that_a_server_might_read_differently_are_refused() {
+        for (params, why) in [
+            (r#"{"name":"a","name":"b"}"#, "repeated"),
+            (r#"{"name":"a","n\u0061me":"b"}"#, "repeated"),
+            (r#"{"name":"a","Name":"b"}"#, "must be spelled `name`"),
+            (
+                r#"{"name":"a","argumentſ":{}}"#,
+                "must be spelled `arguments`",
+            ),
+            (r#"{"name":"a"},"params":{"name":"b"}"#, "repeated"),
+            (r#"{"name":"a"},"METHOD":"x""#, "must be spelled `method`"),
+            (
+                r#"{"_meta":{"progresstoken":1}}"#,
+                "must be spelled `progressToken`",
+            ),
+            ("[1]", "must be an object"),
+        ] {
+            assert!(refusal(call(params)).unwrap().contains(why), "{params}");
+        }
+        assert_eq!(
+            refusal(call(r#"{"name":"a","arguments":{"Name":1,"name":2}}"#)),
+            None
+        );
+    }
+
+    #[test]
+    fn nesting_is_counted_outside_strings_only() {
+        let nested = |depth| {
+            call(&format!(
+                r#"{{"a":{}{}}}"#,
+                "[".repeat(depth),
+                "]".repeat(depth)
+            ))
+        };
+        assert_eq!(refusal(nested(MAX_NESTING - 2)), None);
+        assert!(
+            refusal(nested(MAX_NESTING - 1))
+                .unwrap()
+                .contains("nests deeper")
+        );
+        assert_eq!(
+            refusal(call(&format!(r#"{{"a":"\"{}"}}"#, "[".repeat(1000)))),
+            None
+        );
+    }
+
+    #[test]
+    fn broken_text_is_a_parse_error() {
+        assert!(refusal(&b"{\"a\":\"\xff\"}"[..]).unwrap().contains("UTF-8"));
+        assert!(refusal("{\"a\":").unwrap().starts_with("Parse error"));
+        assert!(refusal("7").unwrap().starts_with("Invalid request"));
+    }
+}

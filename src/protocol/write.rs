@@ -1,0 +1,83 @@
+//! Writing messages: a new envelope around members that stay as they were received.
+
+use super::{Method, Object, Outcome, Raw, Rope, RpcError};
+
+/// Room for the envelope and a small payload, so that most messages take one allocation.
+const TYPICAL: usize = 512;
+
+/// `meta` becomes the `_meta` of `params`, which must have none.
+pub fn request(id: u64, method: Method, params: &Object, meta: &Object) -> Rope {
+    let mut out = Rope::with_capacity(TYPICAL);
+    out.text(r#"{"jsonrpc":"2.0","id":"#);
+    out.number(id);
+    out.text(r#","method":""#);
+    out.text(method.as_str());
+    out.text(r#"","params":"#);
+    with_meta(&mut out, params, meta);
+    out.text("}");
+    out
+}
+
+pub fn notification(method: Method, params: &Object) -> Rope {
+    let mut out = Rope::with_capacity(TYPICAL);
+    out.text(r#"{"jsonrpc":"2.0","method":""#);
+    out.text(method.as_str());
+    out.text("\"");
+    if !params.is_empty() {
+        out.text(r#","params":"#);
+        params.write(&mut out);
+    }
+    out.text("}");
+    out
+}
+
+pub fn response(id: &Raw, outcome: &Outcome) -> Rope {
+    match outcome {
+        Ok(result) => answer(id, "result", result),
+        Err(failure) => error(id, failure),
+    }
+}
+
+pub fn error(id: &Raw, error: &RpcError) -> Rope {
+    answer(id, "error", error.members())
+}
+
+fn answer(id: &Raw, kind: &str, body: &Object) -> Rope {
+    let mut out = Rope::with_capacity(TYPICAL);
+    out.text(r#"{"jsonrpc":"2.0","id":"#);
+    out.raw(id);
+    out.text(",\"");
+    out.text(kind);
+    out.text("\":");
+    body.write(&mut out);
+    out.text("}");
+    out
+}
+
+fn with_meta(out: &mut Rope, params: &Object, meta: &Object) {
+    if meta.is_empty() {
+        return params.write(out);
+    }
+    out.text("{");
+    params.write_members(out);
+    out.text(if params.is_empty() {
+        "\"_meta\":"
+    } else {
+        ",\"_meta\":"
+    });
+    meta.write(out);
+    out.text("}");
+}
+
+/// Makes JSON text fit on one line, as stdio and SSE need. In valid JSON a line break can only
+/// be whitespace between tokens.
+pub fn on_one_line(json: bytes::Bytes) -> bytes::Bytes {
+    if memchr::memchr2(b'\n', b'\r', &json).is_none() {
+        return json;
+    }
+    let flat = json
+        .iter()
+        .copied()
+        .filter(|byte| !matches!(byte, b'\n' | b'\r'));
+    flat.collect()
+}
