@@ -1,7 +1,18 @@
 //! Trunkline: one MCP endpoint in front of many MCP servers. `docs/architecture.md` has the map.
 
+mod admin;
+mod app;
+mod catalog;
+pub mod cli;
 pub mod config;
-pub mod output;
-pub mod policy;
-pub mod protocol;
-pub mod spool;
+mod gateway;
+mod identity;
+mod inbound;
+mod notices;
+mod outbound;
+mod output;
+mod policy;
+mod protocol;
+mod spool;
+mod state;
+mod telemetry;

@@ -1,0 +1,190 @@
+//! Checking one listed item. Some clients drop a whole server for one malformed tool, so nothing
+//! of a shape that they reject is passed on.
+
+use serde_json::Value;
+
+use super::List;
+use crate::protocol::mirror::{self, Mirror};
+use crate::protocol::{Object, Raw};
+
+/// A tool, prompt, resource or template.
+#[derive(Debug, PartialEq)]
+pub struct Item {
+    /// Its name, URI or URI template.
+    pub key: String,
+    pub definition: Object,
+}
+
+/// What calls to a tool need to know of its definition.
+#[derive(Debug, Default)]
+pub struct Tool {
+    pub mirrors: Vec<Mirror>,
+    pub has_output_schema: bool,
+    /// Whether the server runs it only as a task of 2025-11-25.
+    pub requires_task: bool,
+}
+
+type Shape = (&'static str, fn(&Value) -> bool, &'static str);
+
+/// Optional members, by JSON pointer.
+const SHAPES: [Shape; 21] = [
+    ("/name", Value::is_string, "a string"),
+    ("/title", Value::is_string, "a string"),
+    ("/description", Value::is_string, "a string"),
+    ("/mimeType", Value::is_string, "a string"),
+    ("/size", Value::is_number, "a number"),
+    ("/_meta", Value::is_object, "an object"),
+    (
+        "/icons",
+        |icons| all(icons, |icon| icon["src"].is_string()),
+        "a list of icons",
+    ),
+    (
+        "/arguments",
+        |list| all(list, |one| one["name"].is_string()),
+        "a list of named arguments",
+    ),
+    ("/annotations", Value::is_object, "an object"),
+    ("/annotations/title", Value::is_string, "a string"),
+    ("/annotations/readOnlyHint", Value::is_boolean, "a boolean"),
+    (
+        "/annotations/destructiveHint",
+        Value::is_boolean,
+        "a boolean",
+    ),
+    (
+        "/annotations/idempotentHint",
+        Value::is_boolean,
+        "a boolean",
+    ),
+    ("/annotations/openWorldHint", Value::is_boolean, "a boolean"),
+    ("/execution", Value::is_object, "an object"),
+    ("/inputSchema", Value::is_object, "an object"),
+    ("/inputSchema/type", |kind| kind == "object", "\"object\""),
+    (
+        "/inputSchema/properties",
+        are_schemas,
+        "an object of schemas",
+    ),
+    (
+        "/inputSchema/required",
+        |names| all(names, Value::is_string),
+        "a list of names",
+    ),
+    ("/outputSchema", Value::is_object, "an object"),
+    (
+        "/outputSchema/properties",
+        are_schemas,
+        "an object of schemas",
+    ),
+];
+
+fn all(list: &Value, test: fn(&Value) -> bool) -> bool {
+    list.as_array().is_some_and(|items| items.iter().all(test))
+}
+
+fn are_schemas(map: &Value) -> bool {
+    map.as_object()
+        .is_some_and(|map| map.values().all(|one| one.is_object() || one.is_boolean()))
+}
+
+impl Item {
+    /// The item, or the cause for which it is withheld.
+    pub fn check(list: List, raw: &Raw) -> Result<Item, String> {
+        let mut definition = raw.object().ok_or("it is not an object")?;
+        let key = definition.string(list.key()).filter(|key| !key.is_empty());
+        let key = key
+            .ok_or_else(|| format!("it has no `{}`", list.key()))?
+            .into_owned();
+        let tree: Value = serde_json::from_str(raw.json().unwrap_or_default())
+            .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
+
+        for (pointer, fits, expected) in SHAPES {
+            let path = &pointer[1..];
+            match tree.pointer(pointer) {
+                // An absent member is often sent as null, which the TypeScript SDK rejects.
+                Some(Value::Null) => match path.split_once('/') {
+                    Some((outer, inner)) => {
+                        definition.edit(outer, |outer| drop(outer.remove(inner)))
+                    }
+                    None => drop(definition.remove(path)),
+                },
+                Some(value) if !fits(value) => {
+                    return Err(format!(
+                        "its `{}` is not {expected}",
+                        path.replace('/', ".")
+                    ));
+                }
+                _ => {}
+            }
+        }
+        if definition.get("name").is_none() {
+            definition.set("name", Raw::of(&key));
+        }
+        if list == List::Tools {
+            if tree["inputSchema"].is_null() {
+                return Err("it has no `inputSchema`".into());
+            } else if tree["inputSchema"]["type"].is_null() {
+                definition.edit("inputSchema", |schema| {
+                    schema.set("type", Raw::literal("\"object\""))
+                });
+            }
+        }
+        Ok(Item { key, definition })
+    }
+}
+
+impl Tool {
+    pub(super) fn read(definition: &Object) -> Result<Tool, String> {
+        let task_support = || definition.object("execution")?.remove("taskSupport");
+        Ok(Tool {
+            mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
+            has_output_schema: definition.get("outputSchema").is_some(),
+            requires_task: task_support().is_some_and(|support| support.is("\"required\"")),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn check(json: &'static str) -> Result<String, String> {
+        let item = Item::check(List::Tools, &Raw::literal(json))?;
+        Ok(item.definition.to_raw().json().unwrap().to_owned())
+    }
+
+    #[test]
+    fn what_clients_would_reject_has_a_cause() {
+        for (json, cause) in [
+            ("7", "not an object"),
+            (r#"{"inputSchema":{}}"#, "no `name`"),
+            (r#"{"name":"a"}"#, "no `inputSchema`"),
+            (
+                r#"{"name":"a","inputSchema":{"type":"array"}}"#,
+                "`inputSchema.type` is not",
+            ),
+            (
+                r#"{"name":"a","inputSchema":{"required":true}}"#,
+                "`inputSchema.required` is not",
+            ),
+            (
+                r#"{"name":"a","inputSchema":{},"description":7}"#,
+                "`description` is not",
+            ),
+            (
+                r#"{"name":"a","inputSchema":{},"description":"\ud83d"}"#,
+                "parsers reject",
+            ),
+        ] {
+            assert!(check(json).unwrap_err().contains(cause), "{json}");
+        }
+    }
+
+    #[test]
+    fn what_can_only_mean_one_thing_is_mended() {
+        let given = r#"{"name":"a","title":null,"inputSchema":{"required":null},"x":1.10}"#;
+        let mended = r#"{"name":"a","inputSchema":{"type":"object"},"x":1.10}"#;
+        assert_eq!(check(given).unwrap(), mended);
+    }
+}

@@ -1,0 +1,95 @@
+//! Merging servers' instructions so that none crowds out the others.
+
+/// Claude Code cuts at 4,096 UTF-16 units; bytes are never fewer.
+const LIMIT: usize = 4096;
+/// Codex shows this much of the first line up front.
+const FIRST_LINE: usize = 250;
+/// Below this a server's share would say nothing.
+const SHORTEST_SHARE: usize = 60;
+const CUT: &str = "…";
+
+pub struct Part<'a> {
+    pub server: &'a str,
+    pub prefix: &'a str,
+    pub instructions: Option<&'a str>,
+}
+
+pub fn merge(parts: &[Part]) -> Option<String> {
+    let names: Vec<_> = parts.iter().map(|part| part.server).collect();
+    let summary = format!("A gateway to these MCP servers: {}.", names.join(", "));
+    let mut merged = shorten(&summary, FIRST_LINE);
+
+    let section = |part: &Part| {
+        let text = part
+            .instructions
+            .map(str::trim)
+            .filter(|text| !text.is_empty())?;
+        let naming = match part.prefix {
+            "" => String::new(),
+            prefix => format!(" (tools: {prefix}__*)"),
+        };
+        Some(format!("\n\n# {}{naming}\n{text}", part.server))
+    };
+    let room = LIMIT - merged.len();
+    let sections: Vec<_> = parts
+        .iter()
+        .filter_map(section)
+        .take(room / SHORTEST_SHARE)
+        .collect();
+    let share = fair_share(sections.iter().map(String::len).collect(), room);
+    merged.extend(sections.iter().map(|section| shorten(section, share)));
+    (!parts.is_empty()).then_some(merged)
+}
+
+/// The greatest length to which all can be cut and fit: what short ones leave goes to long ones.
+fn fair_share(mut lengths: Vec<usize>, mut room: usize) -> usize {
+    lengths.sort_unstable();
+    for (index, length) in lengths.iter().enumerate() {
+        let share = room / (lengths.len() - index);
+        if *length > share {
+            return share;
+        }
+        room -= length;
+    }
+    usize::MAX
+}
+
+fn shorten(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    format!(
+        "{}{CUT}",
+        &text[..text.floor_char_boundary(bytes.saturating_sub(CUT.len()))]
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_instructions_stay_whole_and_long_ones_share_the_rest() {
+        let (latin, chinese) = ("x".repeat(9000), "字".repeat(9000));
+        let parts =
+            [("a", &*latin), ("b", "Be brief."), ("c", &*chinese)].map(|(server, text)| Part {
+                server,
+                prefix: server,
+                instructions: Some(text),
+            });
+        let merged = merge(&parts).unwrap();
+        assert!((LIMIT - 8..=LIMIT).contains(&merged.len()));
+        assert_eq!(
+            merged.lines().next().unwrap(),
+            "A gateway to these MCP servers: a, b, c."
+        );
+        assert!(merged.contains("# b (tools: b__*)\nBe brief.\n"));
+        assert!(
+            merged
+                .matches('x')
+                .count()
+                .abs_diff(3 * merged.matches('字').count())
+                < 4
+        );
+    }
+}

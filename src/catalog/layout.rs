@@ -1,0 +1,174 @@
+//! The part of the catalog that the configuration fixes: servers, endpoints, and who decides.
+
+use std::collections::HashMap;
+
+use super::names::Naming;
+use crate::config::{Config, RESERVED_NAME};
+use crate::policy::{Decision, Pattern, Policy, Target};
+
+/// A server's place in the configuration. The gateway's own tools come last.
+pub type ServerId = usize;
+pub type EndpointId = usize;
+
+pub struct Layout {
+    servers: Vec<Naming>,
+    endpoints: Vec<Endpoint>,
+    by_name: HashMap<String, EndpointId>,
+    policy: Policy,
+    /// Whether results are capped, which a bridge leaves to the gateway behind it.
+    pub spills: bool,
+}
+
+pub struct Endpoint {
+    /// What follows `/mcp/`.
+    pub name: String,
+    scope: Scope,
+    /// The configured servers of which something may be seen here.
+    pub servers: Vec<ServerId>,
+}
+
+enum Scope {
+    All,
+    Profile(Vec<Pattern>),
+    Server(ServerId),
+}
+
+impl Endpoint {
+    /// The server that is served here under its own names.
+    pub fn only_server(&self) -> Option<ServerId> {
+        match self.scope {
+            Scope::Server(server) => Some(server),
+            _ => None,
+        }
+    }
+}
+
+impl Layout {
+    /// `/mcp`.
+    pub const MERGED: EndpointId = 0;
+    /// The first server under its own names, unless policy hides it.
+    pub const FIRST_SERVER: EndpointId = 1;
+
+    pub fn new(config: &Config, spills: bool) -> Layout {
+        let policy = &config.policy;
+        let is_seen = |name: &str| {
+            policy.decide(Target::server(name)) != Decision::Hide
+                || policy.singles_out_tools_of(name)
+        };
+        let named = || {
+            let names = config.servers.iter().map(|server| server.name.as_str());
+            names.enumerate().filter(|(_, name)| is_seen(name))
+        };
+        let servers = named().map(|(id, _)| id).collect();
+        let mut endpoints = vec![Endpoint {
+            name: String::new(),
+            scope: Scope::All,
+            servers,
+        }];
+        for (id, name) in named() {
+            endpoints.push(Endpoint {
+                name: name.to_owned(),
+                scope: Scope::Server(id),
+                servers: vec![id],
+            });
+        }
+        for profile in &config.profiles {
+            let included = |name| profile.include.iter().any(|pattern| pattern.reaches(name));
+            let servers = named()
+                .filter(|(_, name)| included(name))
+                .map(|(id, _)| id)
+                .collect();
+            endpoints.push(Endpoint {
+                name: profile.name.clone(),
+                scope: Scope::Profile(profile.include.clone()),
+                servers,
+            });
+        }
+        let by_name = endpoints
+            .iter()
+            .enumerate()
+            .map(|(id, endpoint)| (endpoint.name.clone(), id))
+            .collect();
+
+        let max_length = config.max_name_length;
+        let configured = config
+            .servers
+            .iter()
+            .map(|server| Naming::new(&server.name, &server.prefix, &server.rename, max_length));
+        let built_in = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
+        let servers = configured.chain([built_in]).collect();
+        Layout {
+            servers,
+            endpoints,
+            by_name,
+            policy: policy.clone(),
+            spills,
+        }
+    }
+
+    pub fn server_count(&self) -> usize {
+        self.servers.len()
+    }
+
+    pub fn built_in(&self) -> ServerId {
+        self.servers.len() - 1
+    }
+
+    pub fn server_name(&self, server: ServerId) -> &str {
+        &self.servers[server].server
+    }
+
+    pub(super) fn naming(&self, server: ServerId) -> &Naming {
+        &self.servers[server]
+    }
+
+    pub fn endpoints(&self) -> &[Endpoint] {
+        &self.endpoints
+    }
+
+    /// The endpoint at `/mcp/<name>`.
+    pub fn endpoint_named(&self, name: &str) -> Option<EndpointId> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn server_named(&self, endpoint: EndpointId, name: &str) -> Option<ServerId> {
+        let mut servers = self.endpoints[endpoint].servers.iter().copied();
+        servers.find(|server| self.server_name(*server) == name)
+    }
+
+    /// The decision on a tool, or with `None` on the server's prompts and resources.
+    pub fn decide(&self, endpoint: EndpointId, server: ServerId, tool: Option<&str>) -> Decision {
+        if server == self.built_in() {
+            return Decision::Allow;
+        }
+        let target = Target {
+            server: self.server_name(server),
+            tool,
+        };
+        match &self.endpoints[endpoint].scope {
+            Scope::Profile(include) if !include.iter().any(|one| one.matches(target)) => {
+                Decision::Hide
+            }
+            _ => self.policy.decide(target),
+        }
+    }
+
+    /// Whether a name that `server` does not list may be sent to it.
+    pub fn forwards_unlisted_tools(&self, server: ServerId) -> bool {
+        !self.policy.singles_out_tools_of(self.server_name(server))
+    }
+
+    /// The original name behind `exposed`, if `server` could be the one to list it. This only
+    /// picks the servers that are worth waiting for; calls are routed by table.
+    pub fn guess_original<'a>(
+        &'a self,
+        endpoint: EndpointId,
+        server: ServerId,
+        exposed: &'a str,
+    ) -> Option<&'a str> {
+        match self.endpoints[endpoint].scope {
+            Scope::Server(_) => Some(exposed),
+            _ => self.servers[server].guess_original(exposed),
+        }
+    }
+}

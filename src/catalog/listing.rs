@@ -1,0 +1,223 @@
+//! What one instance of a server offers, and the form in which that is stored.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::definition::{Item, Tool};
+use crate::protocol::{Method, Object, Raw, ServerCapabilities};
+
+const STORED_FORMAT: &str = "1";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    Tools,
+    Prompts,
+    Resources,
+    Templates,
+}
+
+impl List {
+    pub const ALL: [List; 4] = [List::Tools, List::Prompts, List::Resources, List::Templates];
+
+    pub fn method(self) -> Method {
+        match self {
+            List::Tools => Method::ListTools,
+            List::Prompts => Method::ListPrompts,
+            List::Resources => Method::ListResources,
+            List::Templates => Method::ListTemplates,
+        }
+    }
+
+    /// The notification that says it has changed.
+    pub fn changed(self) -> Method {
+        match self {
+            List::Tools => Method::ToolsChanged,
+            List::Prompts => Method::PromptsChanged,
+            List::Resources | List::Templates => Method::ResourcesChanged,
+        }
+    }
+
+    /// The member of the result that holds the items.
+    pub fn member(self) -> &'static str {
+        match self {
+            List::Tools => "tools",
+            List::Prompts => "prompts",
+            List::Resources => "resources",
+            List::Templates => "resourceTemplates",
+        }
+    }
+
+    /// The member that identifies an item.
+    pub fn key(self) -> &'static str {
+        match self {
+            List::Tools | List::Prompts => "name",
+            List::Resources => "uri",
+            List::Templates => "uriTemplate",
+        }
+    }
+
+    pub fn is_offered(self, capabilities: ServerCapabilities) -> bool {
+        match self {
+            List::Tools => capabilities.tools,
+            List::Prompts => capabilities.prompts,
+            List::Resources | List::Templates => capabilities.resources,
+        }
+    }
+}
+
+/// What a server says of itself in its handshake.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Description {
+    pub capabilities: ServerCapabilities,
+    pub instructions: Option<String>,
+}
+
+/// A server's answers, unchecked.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Discovered {
+    pub description: Description,
+    pub items: [Vec<Raw>; 4],
+    pub ttl_ms: [Option<u64>; 4],
+}
+
+#[derive(Debug)]
+pub struct Listing {
+    pub source: Discovered,
+    items: [Vec<Item>; 4],
+    tools: HashMap<String, Arc<Tool>>,
+    pub withheld: Vec<Withheld>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Withheld {
+    pub list: List,
+    pub name: String,
+    pub cause: String,
+}
+
+impl Listing {
+    pub fn new(source: Discovered) -> Listing {
+        let (mut tools, mut withheld) = (HashMap::new(), Vec::new());
+        let items = List::ALL.map(|list| {
+            let mut items: Vec<Item> = Vec::new();
+            let mut places = HashMap::new();
+            let mut admit = |raw| {
+                let item = Item::check(list, raw)?;
+                match places.get(&item.key).map(|&place| &items[place]) {
+                    Some(earlier) if *earlier == item => return Ok(()),
+                    Some(_) => return Err("it is listed twice; the first stands".to_owned()),
+                    None => {}
+                }
+                if list == List::Tools {
+                    tools.insert(item.key.clone(), Arc::new(Tool::read(&item.definition)?));
+                }
+                places.insert(item.key.clone(), items.len());
+                items.push(item);
+                Ok(())
+            };
+            for (place, raw) in source.items[list as usize].iter().enumerate() {
+                if let Err(cause) = admit(raw) {
+                    let name = raw
+                        .object()
+                        .and_then(|item| Some(item.string(list.key())?.into_owned()));
+                    let name = name.unwrap_or_else(|| format!("item {}", place + 1));
+                    withheld.push(Withheld { list, name, cause });
+                }
+            }
+            // Some servers list in the order of a hash table, which defeats prompt caches.
+            if matches!(list, List::Tools | List::Prompts) {
+                items.sort_by(|one, other| one.key.cmp(&other.key));
+            }
+            items
+        });
+        Listing {
+            source,
+            items,
+            tools,
+            withheld,
+        }
+    }
+
+    pub fn capabilities(&self) -> ServerCapabilities {
+        self.source.description.capabilities
+    }
+
+    pub(super) fn items(&self, list: List) -> &[Item] {
+        &self.items[list as usize]
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
+        self.tools.get(name)
+    }
+
+    pub fn tool_count(&self) -> usize {
+        self.tools.len()
+    }
+
+    pub fn differs_in(&self, list: List, other: Option<&Listing>) -> bool {
+        self.items(list) != other.map_or(&[][..], |other| other.items(list))
+    }
+
+    /// Whether clients could not tell the two apart.
+    pub fn is_like(&self, other: &Listing) -> bool {
+        self.source.description == other.source.description
+            && self.source.ttl_ms == other.source.ttl_ms
+            && self.items == other.items
+            && self.withheld.len() == other.withheld.len()
+    }
+
+    pub fn to_stored(&self) -> Vec<u8> {
+        let mut stored = Object::new()
+            .with("format", Raw::literal(STORED_FORMAT))
+            .with("description", Raw::of(&self.source.description));
+        for list in List::ALL {
+            stored.set(
+                list.member(),
+                Raw::array(self.source.items[list as usize].iter().cloned()),
+            );
+        }
+        stored
+            .to_raw()
+            .bytes()
+            .map(|bytes| bytes.to_vec())
+            .unwrap_or_default()
+    }
+
+    pub fn from_stored(stored: Vec<u8>) -> Option<Listing> {
+        let stored = Object::parse(&stored.into())?;
+        stored
+            .get("format")
+            .filter(|format| format.is(STORED_FORMAT))?;
+        let description = stored.get("description")?.parse()?;
+        let mut source = Discovered {
+            description,
+            ..Discovered::default()
+        };
+        for list in List::ALL {
+            source.items[list as usize] = stored.get(list.member())?.items()?;
+        }
+        Some(Listing::new(source))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_format_reads_and_writes_the_same() {
+        let stored = concat!(
+            r#"{"format":1,"description":{"capabilities":{"tools":true,"prompts":false,"#,
+            r#""resources":false,"subscribe":false,"listChanged":false,"completions":false,"#,
+            r#""logging":false,"legacyTasks":false,"listTasks":false,"modernTasks":false},"#,
+            r#""instructions":"Hi"},"tools":[{"name":"a","inputSchema":{"x":1.10}},{"name":"b"}],"#,
+            r#""prompts":[],"resources":[],"resourceTemplates":[]}"#
+        );
+        let listing = Listing::from_stored(stored.into()).unwrap();
+        assert!(listing.tool("a").is_some());
+        assert_eq!(listing.withheld[0].name, "b");
+        assert_eq!(String::from_utf8(listing.to_stored()).unwrap(), stored);
+    }
+}

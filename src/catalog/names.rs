@@ -1,0 +1,113 @@
+//! The names under which a server's tools and prompts appear on merged endpoints.
+
+use crate::state::digest;
+
+/// An underscore and eight hexadecimal digits.
+const HASH_LENGTH: usize = 9;
+/// How much of a prefix survives shortening, so that a name still shows its server.
+const SHORTEST_PREFIX: usize = 4;
+
+pub struct Naming {
+    pub server: String,
+    prefix: String,
+    rename: Vec<(String, String)>,
+    max_length: usize,
+}
+
+impl Naming {
+    pub fn new(
+        server: &str,
+        prefix: &str,
+        rename: &[(String, String)],
+        max_length: usize,
+    ) -> Naming {
+        let (server, prefix, rename) = (server.to_owned(), prefix.to_owned(), rename.to_vec());
+        Naming {
+            server,
+            prefix,
+            rename,
+            max_length,
+        }
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    /// The exposed name, which depends on nothing else in the catalog.
+    pub fn expose(&self, original: &str) -> String {
+        let renamed = self.rename.iter().find(|(from, _)| from == original);
+        let name = renamed.map_or(original, |(_, to)| to);
+        let plain = join(&self.prefix, name);
+        if plain.len() <= self.max_length && plain.chars().all(is_allowed) {
+            return plain;
+        }
+        // The prefix gives way first: the name says more to a model.
+        let (prefix, name) = (respell(&self.prefix), respell(name));
+        let room = self.max_length.saturating_sub(HASH_LENGTH);
+        let prefix_room = room
+            .saturating_sub(name.len() + 2)
+            .max(room / 4)
+            .max(SHORTEST_PREFIX);
+        let readable = join(&format!("{prefix:.prefix_room$}"), &name);
+        let hash = hex::encode(&digest([&self.server, original])[..4]);
+        format!("{readable:.room$}_{hash}")
+    }
+
+    pub fn guess_original<'a>(&'a self, exposed: &'a str) -> Option<&'a str> {
+        let name = exposed.strip_prefix(&join(&self.prefix, "")).or_else(|| {
+            let (readable, hash) = exposed.rsplit_once('_')?;
+            let (prefix, name) = readable.split_once("__")?;
+            let was_hashed = hash.len() + 1 == HASH_LENGTH && hex::decode(hash).is_ok();
+            (was_hashed && respell(&self.prefix).starts_with(prefix)).then_some(name)
+        })?;
+        let renamed = self.rename.iter().find(|(_, to)| to == name);
+        Some(renamed.map_or(name, |(from, _)| from))
+    }
+}
+
+fn join(prefix: &str, name: &str) -> String {
+    if prefix.is_empty() {
+        name.to_owned()
+    } else {
+        format!("{prefix}__{name}")
+    }
+}
+
+fn is_allowed(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+fn respell(name: &str) -> String {
+    name.chars()
+        .map(|c| if is_allowed(c) { c } else { '_' })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn plain_names_are_prefixed_and_renamed() {
+        let naming = Naming::new("github", "gh", &[("create_pr".into(), "pr".into())], 55);
+        assert_eq!(naming.expose("get"), "gh__get");
+        assert_eq!(naming.expose("create_pr"), "gh__pr");
+        assert_eq!(naming.guess_original("gh__pr"), Some("create_pr"));
+        assert_eq!(naming.guess_original("files__pr"), None);
+        assert_eq!(Naming::new("github", "", &[], 55).expose("get"), "get");
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn any_two_names_stay_apart_and_within_bounds(
+            server in "[a-z][a-z .]{0,70}", one in "\\PC{1,80}", other in "\\PC{1,80}", max in 16..65usize,
+        ) {
+            let naming = Naming::new(&server, &server, &[], max);
+            let exposed = naming.expose(&one);
+            assert!(exposed.len() <= max && exposed.chars().all(is_allowed));
+            assert_eq!(exposed == naming.expose(&other), one == other);
+            assert!(naming.guess_original(&exposed).is_some());
+        }
+    }
+}

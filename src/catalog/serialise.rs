@@ -1,0 +1,111 @@
+//! A view's lists as they go out to the clients of each era.
+
+use super::definition::Item;
+use super::{List, ServerId, View};
+use crate::output::widen_output_schema;
+use crate::protocol::{Era, Object, Raw};
+
+impl View {
+    /// The whole list as one JSON array.
+    pub fn list(&self, list: List, era: Era) -> &Raw {
+        self.serialised[list as usize][era as usize].get_or_init(|| {
+            let items = self.visible(list);
+            Raw::array(items.filter_map(|(server, item)| self.present(list, era, server, item)))
+        })
+    }
+
+    fn present(&self, list: List, era: Era, server: ServerId, item: &Item) -> Option<Raw> {
+        let mut definition = item.definition.clone();
+        if matches!(list, List::Resources | List::Templates) {
+            self.respell_member(server, &mut definition, list.key());
+            return Some(definition.to_raw());
+        }
+        let name = self.expose(server, &item.key);
+        let route = self
+            .route(list, &name)?
+            .ok()
+            .filter(|route| route.server == server)?;
+        definition.set("name", Raw::of(&name));
+        if let Some(tool) = &route.tool {
+            self.respell_app(server, &mut definition);
+            self.fit_schemas(era, &mut definition);
+            if tool.requires_task {
+                // For a client that asks for no task, the gateway runs one.
+                let optional = Raw::literal("\"optional\"");
+                definition.edit("execution", |execution| {
+                    execution.set("taskSupport", optional)
+                });
+            }
+        }
+        Some(definition.to_raw())
+    }
+
+    /// Qualifies the URI in a member where that is needed, and says whether it was.
+    pub fn respell_member(
+        &self,
+        server: ServerId,
+        object: &mut Object,
+        name: &'static str,
+    ) -> bool {
+        let respelled = object
+            .string(name)
+            .and_then(|uri| self.respell_uri(server, &uri));
+        respelled
+            .map(|uri| object.set(name, Raw::of(&uri)))
+            .is_some()
+    }
+
+    fn respell_app(&self, server: ServerId, tool: &mut Object) {
+        let Some(mut meta) = tool.object("_meta") else {
+            return;
+        };
+        let mut changed = self.respell_member(server, &mut meta, "ui/resourceUri");
+        if let Some(mut app) = meta.object("ui")
+            && self.respell_member(server, &mut app, "resourceUri")
+        {
+            meta.set("ui", app.to_raw());
+            changed = true;
+        }
+        if changed {
+            tool.set("_meta", meta.to_raw());
+        }
+    }
+
+    fn fit_schemas(&self, era: Era, tool: &mut Object) {
+        if let Some(schema) = tool.get("outputSchema") {
+            let of_objects = schema
+                .object()
+                .is_some_and(|schema| schema.get("type").is_some_and(|kind| kind.is("\"object\"")));
+            let fitted = match era {
+                Era::Legacy if !of_objects => None,
+                _ if self.layout.spills => widen_output_schema(schema),
+                _ => Some(schema.clone()),
+            };
+            match fitted {
+                Some(schema) => tool.set("outputSchema", schema),
+                None => drop(tool.remove("outputSchema")),
+            }
+        }
+        if era == Era::Legacy {
+            spell_out_boolean_schemas(tool, "inputSchema");
+            spell_out_boolean_schemas(tool, "outputSchema");
+        }
+    }
+}
+
+/// The legacy revisions allow only objects as the schemas of properties.
+fn spell_out_boolean_schemas(tool: &mut Object, schema: &'static str) {
+    let properties = tool
+        .object(schema)
+        .and_then(|schema| schema.object("properties"));
+    for (name, property) in properties.iter().flat_map(Object::iter) {
+        let spelled_out = match property.json() {
+            Some("true") => Raw::EMPTY_OBJECT,
+            Some("false") => Raw::literal(r#"{"not":{}}"#),
+            _ => continue,
+        };
+        tool.edit(schema, |schema| {
+            schema.edit("properties", |all| all.set(name.clone(), spelled_out))
+        });
+    }
+}

@@ -1,0 +1,117 @@
+//! Which server a resource URI belongs to, and the qualified spelling that says so outright.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use wildmatch::WildMatchPattern;
+
+use super::ServerId;
+
+const QUALIFIED: &str = "trunkline://server/";
+/// Hosts recognise an MCP App by its scheme, which therefore stays.
+const APP: &str = "ui://";
+const QUALIFIED_APP: &str = "ui://trunkline/";
+const ESCAPED_IN_NAMES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// Longer URIs are not matched against templates, which takes time in proportion.
+const MAX_TEMPLATED: usize = 16 * 1024;
+
+/// Its wildcards are characters that no URI has.
+type Glob = WildMatchPattern<'\0', '\u{1}'>;
+
+#[derive(Default)]
+pub struct Claims {
+    listed: HashMap<String, Vec<ServerId>>,
+    templates: Vec<(ServerId, Glob)>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Unrouted {
+    Unclaimed,
+    Contested(Vec<ServerId>),
+}
+
+impl Claims {
+    pub fn add_uri(&mut self, server: ServerId, uri: &str) {
+        self.listed.entry(uri.to_owned()).or_default().push(server);
+    }
+
+    /// An expression stands for any text: servers read templates in too many ways to be stricter.
+    pub fn add_template(&mut self, server: ServerId, template: &str) {
+        let mut parts = template.split('{');
+        let mut glob = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            glob.push('\0');
+            glob.push_str(part.split_once('}').map_or("", |(_, literal)| literal));
+        }
+        self.templates.push((server, Glob::new(&glob)));
+    }
+
+    pub fn owner(&self, uri: &str) -> Result<ServerId, Unrouted> {
+        let mut owners = self.listed.get(uri).cloned().unwrap_or_else(|| {
+            let templates = self.templates.iter().filter(|_| uri.len() <= MAX_TEMPLATED);
+            templates
+                .filter(|(_, glob)| glob.matches(uri))
+                .map(|(server, _)| *server)
+                .collect()
+        });
+        owners.dedup();
+        match owners[..] {
+            [] => Err(Unrouted::Unclaimed),
+            [server] => Ok(server),
+            _ => Err(Unrouted::Contested(owners)),
+        }
+    }
+}
+
+/// Only prefixes the URI, so that a qualified template expands to a qualified URI.
+pub fn qualify(server: &str, uri: &str) -> String {
+    let server = utf8_percent_encode(server, ESCAPED_IN_NAMES);
+    match uri.strip_prefix(APP) {
+        Some(rest) => format!("{QUALIFIED_APP}{server}/{rest}"),
+        None => format!("{QUALIFIED}{server}/{uri}"),
+    }
+}
+
+/// The server's name and the original URI.
+pub fn unqualify(uri: &str) -> Option<(Cow<'_, str>, String)> {
+    let (scheme, rest) = match uri.strip_prefix(QUALIFIED_APP) {
+        Some(rest) => (APP, rest),
+        None => ("", uri.strip_prefix(QUALIFIED)?),
+    };
+    let (server, original) = rest.split_once('/')?;
+    Some((
+        percent_decode_str(server).decode_utf8().ok()?,
+        format!("{scheme}{original}"),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_listing_comes_before_a_template_and_a_tie_is_refused() {
+        let mut claims = Claims::default();
+        claims.add_template(0, "db://{table}/rows{?limit}");
+        claims.add_uri(1, "db://users/rows");
+        claims.add_template(1, "db://logs/{+rest}");
+        assert_eq!(claims.owner("db://users/rows"), Ok(1));
+        assert_eq!(claims.owner("db://orders/rows?limit=5"), Ok(0));
+        assert_eq!(
+            claims.owner("db://logs/rows"),
+            Err(Unrouted::Contested(vec![0, 1]))
+        );
+        assert_eq!(claims.owner("file:///x"), Err(Unrouted::Unclaimed));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn qualifying_is_reversible(server in "\\PC{1,20}", uri in "(ui://|file:///)?\\PC*") {
+            let qualified = qualify(&server, &uri);
+            assert_eq!(qualified.starts_with(APP), uri.starts_with(APP));
+            assert_eq!(unqualify(&qualified), Some((server.into(), uri)));
+        }
+    }
+}

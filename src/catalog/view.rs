@@ -1,0 +1,321 @@
+//! One endpoint's tables over one set of listings: every name and URI, and where it leads.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, OnceLock};
+
+use super::definition::Item;
+use super::instructions::{self, Part};
+use super::uris::{self, Claims, Unrouted};
+use super::{Endpoint, EndpointId, Layout, List, Listing, Listings, ServerId, Tool};
+use crate::policy::Decision;
+use crate::protocol::{Era, Raw};
+use crate::telemetry::CallMeters;
+
+pub struct View {
+    pub(super) layout: Arc<Layout>,
+    endpoint: EndpointId,
+    listings: Listings,
+    tools: Names,
+    prompts: Names,
+    claims: Claims,
+    /// Each list for each era, made when first asked for.
+    pub(super) serialised: [[OnceLock<Raw>; 2]; 4],
+}
+
+/// A route, or the cause for which the name has none.
+type Names = HashMap<String, Result<Arc<Route>, String>>;
+
+pub struct Route {
+    pub server: ServerId,
+    pub original: String,
+    /// `original` as a JSON string.
+    pub quoted: Raw,
+    pub decision: Decision,
+    pub tool: Option<Arc<Tool>>,
+    pub meters: OnceLock<CallMeters>,
+}
+
+impl Route {
+    pub fn new(
+        server: ServerId,
+        original: &str,
+        decision: Decision,
+        tool: Option<Arc<Tool>>,
+    ) -> Route {
+        let (quoted, meters) = (Raw::of(original), OnceLock::new());
+        Route {
+            server,
+            original: original.to_owned(),
+            quoted,
+            decision,
+            tool,
+            meters,
+        }
+    }
+}
+
+impl View {
+    pub(super) fn new(layout: Arc<Layout>, endpoint: EndpointId, listings: Listings) -> View {
+        let (tools, prompts, claims, serialised) = Default::default();
+        let mut view = View {
+            layout,
+            endpoint,
+            listings,
+            tools,
+            prompts,
+            claims,
+            serialised,
+        };
+        view.tools = view.names(List::Tools);
+        view.prompts = view.names(List::Prompts);
+        let mut claims = Claims::default();
+        view.visible(List::Resources)
+            .for_each(|(server, item)| claims.add_uri(server, &item.key));
+        view.visible(List::Templates)
+            .for_each(|(server, item)| claims.add_template(server, &item.key));
+        view.claims = claims;
+        view
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.layout.endpoints()[self.endpoint]
+    }
+
+    pub fn listing(&self, server: ServerId) -> Option<&Arc<Listing>> {
+        self.listings[server].as_ref()
+    }
+
+    /// The route of a tool's or a prompt's exposed name, or why that name is withheld.
+    pub fn route(&self, list: List, name: &str) -> Option<Result<&Arc<Route>, &str>> {
+        let names = if list == List::Tools {
+            &self.tools
+        } else {
+            &self.prompts
+        };
+        names
+            .get(name)
+            .map(|entry| entry.as_ref().map_err(String::as_str))
+    }
+
+    /// The server that a URI leads to, and the URI as that server knows it.
+    pub fn route_uri(&self, uri: &str) -> Result<(ServerId, String), Unrouted> {
+        if let Some(server) = self.endpoint().only_server() {
+            return Ok((server, uri.to_owned()));
+        }
+        match uris::unqualify(uri) {
+            Some((name, original)) => {
+                let server = self.layout.server_named(self.endpoint, &name);
+                server
+                    .map(|server| (server, original))
+                    .ok_or(Unrouted::Unclaimed)
+            }
+            None => self
+                .claims
+                .owner(uri)
+                .map(|server| (server, uri.to_owned())),
+        }
+    }
+
+    /// The qualified spelling of a server's URI, if as it stands it would not lead back there.
+    pub fn respell_uri(&self, server: ServerId, uri: &str) -> Option<String> {
+        let leads_back = self
+            .route_uri(uri)
+            .is_ok_and(|(to, as_sent)| to == server && as_sent == uri);
+        (!leads_back).then(|| self.qualify(server, uri))
+    }
+
+    pub fn qualify(&self, server: ServerId, uri: &str) -> String {
+        uris::qualify(self.layout.server_name(server), uri)
+    }
+
+    pub fn instructions(&self) -> Option<String> {
+        let of = |server: ServerId| {
+            self.listing(server)?
+                .source
+                .description
+                .instructions
+                .as_deref()
+        };
+        if let Some(server) = self.endpoint().only_server() {
+            return of(server).map(str::to_owned);
+        }
+        let part = |&server: &ServerId| {
+            let listing = self.listing(server)?;
+            let mut tools = listing.items(List::Tools).iter();
+            let is_seen = self.decide(server, None) != Decision::Hide
+                || tools.any(|tool| self.decide(server, Some(&tool.key)) != Decision::Hide);
+            is_seen.then(|| Part {
+                server: self.layout.server_name(server),
+                prefix: self.layout.naming(server).prefix(),
+                instructions: of(server),
+            })
+        };
+        instructions::merge(
+            &self
+                .endpoint()
+                .servers
+                .iter()
+                .filter_map(part)
+                .collect::<Vec<_>>(),
+        )
+    }
+
+    pub fn has_tasks(&self, era: Era) -> bool {
+        let mut listings = self
+            .endpoint()
+            .servers
+            .iter()
+            .filter_map(|server| self.listing(*server));
+        listings.any(|listing| match era {
+            Era::Legacy => listing.capabilities().legacy_tasks,
+            Era::Modern => listing.capabilities().modern_tasks,
+        })
+    }
+
+    /// How long a list stays fresh: no longer than any of its servers says.
+    pub fn ttl_ms(&self, list: List) -> u64 {
+        let of = |server: &ServerId| {
+            let listing = self.listing(*server);
+            let adds_nothing =
+                listing.is_some_and(|listing| !list.is_offered(listing.capabilities()));
+            (!adds_nothing).then(|| {
+                listing
+                    .and_then(|l| l.source.ttl_ms[list as usize])
+                    .unwrap_or(0)
+            })
+        };
+        self.endpoint()
+            .servers
+            .iter()
+            .filter_map(of)
+            .min()
+            .unwrap_or(0)
+    }
+
+    fn decide(&self, server: ServerId, tool: Option<&str>) -> Decision {
+        self.layout.decide(self.endpoint, server, tool)
+    }
+
+    fn decide_on(&self, list: List, server: ServerId, name: &str) -> Decision {
+        self.decide(server, (list == List::Tools).then_some(name))
+    }
+
+    fn servers(&self) -> impl Iterator<Item = (ServerId, &Listing)> {
+        let servers = self
+            .endpoint()
+            .servers
+            .iter()
+            .copied()
+            .chain([self.layout.built_in()]);
+        servers.filter_map(|server| Some((server, &**self.listing(server)?)))
+    }
+
+    fn items(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
+        let servers = self.servers();
+        servers.flat_map(move |(server, listing)| {
+            listing.items(list).iter().map(move |item| (server, item))
+        })
+    }
+
+    /// The items that are not hidden, in the order in which they are listed.
+    pub(super) fn visible(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
+        let items = self.items(list);
+        items.filter(move |(server, item)| {
+            self.decide_on(list, *server, &item.key) != Decision::Hide
+        })
+    }
+
+    pub(super) fn expose(&self, server: ServerId, original: &str) -> String {
+        if self.endpoint().only_server() == Some(server) {
+            original.to_owned()
+        } else {
+            self.layout.naming(server).expose(original)
+        }
+    }
+
+    /// A route to what a server calls `original`, listed or not.
+    pub fn new_route(&self, list: List, server: ServerId, original: &str) -> Arc<Route> {
+        let listing = self.listing(server).filter(|_| list == List::Tools);
+        let tool = listing.and_then(|listing| listing.tool(original).cloned());
+        Arc::new(Route::new(
+            server,
+            original,
+            self.decide_on(list, server, original),
+            tool,
+        ))
+    }
+
+    fn names(&self, list: List) -> Names {
+        let mut names = Names::new();
+        for (server, item) in self.items(list) {
+            let route = self.new_route(list, server, &item.key);
+            match names.entry(self.expose(server, &item.key)) {
+                Entry::Vacant(free) => drop(free.insert(Ok(route))),
+                Entry::Occupied(mut taken) => {
+                    self.contest(taken.key().clone(), taken.get_mut(), route)
+                }
+            }
+        }
+        for (server, listing) in self.servers() {
+            for item in listing.withheld.iter().filter(|item| item.list == list) {
+                if self.decide_on(list, server, &item.name) != Decision::Hide {
+                    let name = self.expose(server, &item.name);
+                    names.entry(name).or_insert_with(|| Err(item.cause.clone()));
+                }
+            }
+        }
+        if list == List::Tools {
+            self.add_app_aliases(&mut names);
+        }
+        names
+    }
+
+    /// Settles a name that two items would have. A hidden one takes no part, or the cause would
+    /// give it away.
+    fn contest(&self, name: String, holder: &mut Result<Arc<Route>, String>, newcomer: Arc<Route>) {
+        match holder {
+            _ if newcomer.server == self.layout.built_in() => *holder = Ok(newcomer),
+            _ if newcomer.decision == Decision::Hide => {}
+            Ok(held) if held.decision == Decision::Hide => *holder = Ok(newcomer),
+            Ok(held) => {
+                let [one, other] = [&*held, &newcomer].map(|route| {
+                    format!(
+                        "`{}` of {}",
+                        route.original,
+                        self.layout.server_name(route.server)
+                    )
+                });
+                let cause = format!("{one} and {other} would both have this name");
+                for route in [&*held, &newcomer] {
+                    let server = self.layout.server_name(route.server);
+                    tracing::warn!(server, name, cause, "withheld");
+                }
+                *holder = Err(cause);
+            }
+            Err(_) => {}
+        }
+    }
+
+    /// An MCP App calls its server's tools by the names it was written with. Those work unlisted,
+    /// wherever they can mean only one tool.
+    fn add_app_aliases(&self, names: &mut Names) {
+        let is_for_app = |item: &Item| {
+            let meta = item.definition.object("_meta");
+            meta.is_some_and(|meta| meta.get("ui").or(meta.get("ui/resourceUri")).is_some())
+        };
+        let mut owners: HashMap<&str, Vec<ServerId>> = HashMap::new();
+        for (server, item) in self
+            .visible(List::Tools)
+            .filter(|(_, item)| is_for_app(item))
+        {
+            owners.entry(&item.key).or_default().push(server);
+        }
+        for (name, servers) in owners {
+            if let [server] = servers[..] {
+                let route = || Ok(self.new_route(List::Tools, server, name));
+                names.entry(name.to_owned()).or_insert_with(route);
+            }
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! The command line.
+
+mod check;
+mod key;
+mod serve;
+mod stdio;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::app::StartError;
+use crate::config::{Mistakes, Sources};
+use crate::telemetry::logs;
+
+const DEFAULT_FILE: &str = "trunkline.yaml";
+
+/// One MCP endpoint in front of many MCP servers.
+#[derive(Parser)]
+#[command(name = "trunkline", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Serve(serve::Serve),
+    Stdio(stdio::Stdio),
+    Check(check::Check),
+    #[command(subcommand)]
+    Key(key::Key),
+}
+
+#[derive(Args)]
+struct Files {
+    /// A YAML, JSON or TOML file; later ones add to earlier ones
+    #[arg(short = 'c', long = "config", value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl Files {
+    /// The named files, or failing those `trunkline.yaml` in the working folder.
+    fn or_default(self) -> Sources {
+        let default =
+            Some(PathBuf::from(DEFAULT_FILE)).filter(|file| self.files.is_empty() && file.exists());
+        Sources {
+            files: self.files.into_iter().chain(default).collect(),
+            ..Sources::default()
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Config(#[from] Mistakes),
+    #[error("trunkline: {0}")]
+    Start(#[from] StartError),
+    #[error("trunkline: {0}")]
+    Io(#[from] std::io::Error),
+}
+
+pub fn main() -> ExitCode {
+    let ran = match Cli::parse().command {
+        Command::Serve(command) => command.run(),
+        Command::Stdio(command) => command.run(),
+        Command::Check(command) => command.run(),
+        Command::Key(command) => command.run(),
+    };
+    let Err(error) = ran else {
+        return ExitCode::SUCCESS;
+    };
+    let _ = writeln!(std::io::stderr(), "{error}");
+    ExitCode::from(if matches!(error, Error::Config(_)) {
+        2
+    } else {
+        1
+    })
+}
+
+fn run_gateway(gateway: impl Future<Output = Result<(), StartError>>) -> Result<(), Error> {
+    logs::start();
+    // On one core, work stealing is all cost.
+    let mut builder = match std::thread::available_parallelism().map(usize::from) {
+        Ok(1) => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let runtime = builder.enable_all().build()?;
+    let ran = runtime.block_on(gateway);
+    // A blocked read of standard input would hold up an orderly end for ever.
+    runtime.shutdown_timeout(std::time::Duration::from_millis(100));
+    Ok(ran?)
+}

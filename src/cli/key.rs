@@ -1,0 +1,39 @@
+//! `trunkline key`.
+
+use std::io::{Write, stdout};
+
+use serde_json::json;
+
+use super::Error;
+use crate::identity::NewKey;
+
+/// Manage API keys
+#[derive(clap::Subcommand)]
+pub enum Key {
+    /// Make an API key, and print it with its entry for the configuration
+    New {
+        /// The user whom the key stands for
+        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        user: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+impl Key {
+    pub(super) fn run(self) -> Result<(), Error> {
+        let Key::New { user, json } = self;
+        let new = NewKey::generate(user);
+        if json {
+            return Ok(writeln!(stdout(), "{}", json!(new))?);
+        }
+        // A JSON string is a YAML string, whatever is in the name.
+        let (key, user, sha256) = (&new.key, json!(new.user.replace("${", "$${")), &new.sha256);
+        Ok(writeln!(
+            stdout(),
+            "The key, which is shown only now:\n\n  {key}\n\nIts entry for the configuration:\n\n\
+             auth:\n  keys:\n    - {{ user: {user}, sha256: \"{sha256}\" }}"
+        )?)
+    }
+}

@@ -1,0 +1,29 @@
+//! `trunkline serve`.
+
+use super::{Error, Files};
+use crate::config::{self, Sources};
+
+/// Run the gateway
+#[derive(clap::Args)]
+#[command(after_help = "Without -c, trunkline.yaml in the working folder is read if it exists.")]
+pub struct Serve {
+    #[command(flatten)]
+    files: Files,
+    /// The address to listen on, in place of the configuration's
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Start only this server; may be repeated
+    #[arg(long, value_name = "SERVER")]
+    only: Vec<String>,
+}
+
+impl Serve {
+    pub(super) fn run(self) -> Result<(), Error> {
+        let config = config::load(&Sources {
+            listen: self.listen,
+            only: self.only,
+            ..self.files.or_default()
+        })?;
+        super::run_gateway(crate::app::serve(config))
+    }
+}

@@ -1,0 +1,32 @@
+//! `trunkline stdio`.
+
+use super::{Error, Files};
+use crate::app;
+use crate::config::{self, Sources};
+
+/// Serve one client on standard input and output, or bridge it to a remote gateway
+#[derive(clap::Args)]
+#[command(group(clap::ArgGroup::new("source").args(["files", "url"]).required(true)))]
+pub struct Stdio {
+    // Clients start this in any folder, so no file is read unless it is named.
+    #[command(flatten)]
+    files: Files,
+    /// The endpoint to bridge to; an API key is taken from TRUNKLINE_KEY
+    #[arg(long)]
+    url: Option<String>,
+}
+
+impl Stdio {
+    pub(super) fn run(self) -> Result<(), Error> {
+        if let Some(url) = self.url {
+            let key = std::env::var("TRUNKLINE_KEY")
+                .ok()
+                .filter(|key| !key.is_empty());
+            return super::run_gateway(app::bridge(config::bridge(&url, key.map(Into::into))?));
+        }
+        super::run_gateway(app::stdio(config::load(&Sources {
+            files: self.files.files,
+            ..Sources::default()
+        })?))
+    }
+}

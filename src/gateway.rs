@@ -1,0 +1,152 @@
+//! The middle of the gateway, where a call knows no transport. `pipeline.rs` is its story.
+
+mod call;
+mod describe;
+mod failure;
+mod finish;
+mod pipeline;
+mod questions;
+mod record;
+mod resolve;
+mod running;
+mod send;
+mod task_ids;
+mod tasks;
+mod watch;
+
+pub use call::{Call, Caller};
+pub use failure::Failure;
+pub use questions::as_request;
+pub use running::{Running, Step};
+pub use watch::Watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::time::{Instant, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use crate::catalog::{Discovered, EndpointId, Layout, List, Listing};
+use crate::config::Config;
+use crate::identity::Principal;
+use crate::notices::Wants;
+use crate::outbound::{Server, Services, State};
+use crate::output::{self, Output};
+use crate::state::Sealer;
+use record::Meters;
+
+/// How long after start-up a list waits for servers that have yet to answer.
+const STARTUP_WAIT: Duration = Duration::from_secs(4);
+
+pub struct Gateway {
+    pub services: Arc<Services>,
+    pub sealer: Sealer,
+    /// Set when shutdown begins.
+    pub draining: CancellationToken,
+    servers: Vec<Arc<Server>>,
+    /// `None` in a bridge, which caps nothing.
+    output: Option<Output>,
+    max_output_bytes: u64,
+    startup_ends: Instant,
+    meters: Meters,
+}
+
+impl Gateway {
+    /// Starts every server in the background.
+    pub async fn start(
+        config: &Config,
+        services: Arc<Services>,
+        sealer: Sealer,
+        output: Option<Output>,
+    ) -> Arc<Gateway> {
+        if output.is_some() {
+            let mut built_in = Discovered::default();
+            built_in.items[List::Tools as usize] = output::tools();
+            services.catalog.set_baseline(
+                services.catalog.layout().built_in(),
+                Arc::new(Listing::new(built_in)),
+            );
+        }
+        let starts = config.servers.iter().enumerate();
+        let servers = join_all(
+            starts.map(|(id, server)| Server::start(id, server.clone(), services.clone())),
+        )
+        .await;
+        Arc::new(Gateway {
+            meters: Meters::new(services.catalog.layout()),
+            services,
+            sealer,
+            draining: CancellationToken::new(),
+            servers,
+            output,
+            max_output_bytes: config.output.max_bytes,
+            startup_ends: Instant::now() + STARTUP_WAIT,
+        })
+    }
+
+    pub fn layout(&self) -> &Layout {
+        self.services.catalog.layout()
+    }
+
+    pub fn output(&self) -> Option<&Output> {
+        self.output.as_ref()
+    }
+
+    pub fn server_states(&self) -> impl Iterator<Item = State> {
+        self.servers.iter().map(|server| server.state())
+    }
+
+    /// Whether start-up's wait is over and shutdown has not begun. No failed server counts against
+    /// it, since the others are still worth serving.
+    pub fn is_ready(&self) -> bool {
+        let has_started = Instant::now() >= self.startup_ends
+            || self.server_states().all(|state| state != State::Pending);
+        has_started && !self.draining.is_cancelled()
+    }
+
+    /// Tells the caller's running instances of a change in what it wants.
+    pub async fn adjust(&self, caller: &Caller, wants: Wants) {
+        join_all(
+            self.servers_at(caller.endpoint)
+                .map(|server| server.adjust(&caller.who, wants)),
+        )
+        .await;
+    }
+
+    pub fn roots_changed(&self, caller: &Caller) {
+        self.servers_at(caller.endpoint)
+            .for_each(|server| server.roots_changed(&caller.who));
+    }
+
+    pub fn end_session(&self, who: &Principal) {
+        self.servers
+            .iter()
+            .for_each(|server| server.end_session(who));
+    }
+
+    fn servers_at(&self, endpoint: EndpointId) -> impl Iterator<Item = &Arc<Server>> {
+        self.layout().endpoints()[endpoint]
+            .servers
+            .iter()
+            .map(|server| &self.servers[*server])
+    }
+
+    fn is_merged(&self, endpoint: EndpointId) -> bool {
+        self.layout().endpoints()[endpoint].only_server().is_none()
+    }
+
+    /// Waits, only just after start-up, for the endpoint's servers that have no listing yet.
+    async fn after_startup(&self, endpoint: EndpointId) {
+        if Instant::now() < self.startup_ends {
+            let unlisted = self
+                .servers_at(endpoint)
+                .filter(|server| self.services.catalog.baseline(server.id()).is_none());
+            let _ = timeout_at(
+                self.startup_ends,
+                join_all(unlisted.map(|server| server.until_settled())),
+            )
+            .await;
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The one kind of call that lies between the two edges.
+
+use std::sync::Arc;
+
+use http::{HeaderName, HeaderValue};
+
+use crate::catalog::EndpointId;
+use crate::identity::Principal;
+use crate::notices::Channel;
+use crate::protocol::{Era, Method, Object};
+
+#[derive(Clone)]
+pub struct Caller {
+    pub who: Principal,
+    pub endpoint: EndpointId,
+    pub era: Era,
+}
+
+pub struct Call {
+    pub caller: Caller,
+    pub method: Method,
+    /// Without `_meta`.
+    pub params: Object,
+    /// The client's `_meta`, without the keys that describe one hop.
+    pub meta: Object,
+    /// The `Mcp-Param-*` headers, from a client that owes them.
+    pub mirrored: Option<Vec<(HeaderName, HeaderValue)>>,
+    pub channel: Arc<Channel>,
+}

@@ -1,0 +1,61 @@
+//! The requests that the catalog answers without a server: the handshakes and the lists.
+
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::{Call, Failure, Gateway};
+use crate::catalog::List;
+use crate::protocol::{Era, Method, Object, Raw, RpcError, ServerCapabilities};
+
+impl Gateway {
+    /// The answer, unless the request is for one server.
+    pub(super) fn describe<'a>(
+        &'a self,
+        call: &'a Call,
+    ) -> Option<BoxFuture<'a, Result<Object, Failure>>> {
+        Some(match call.method {
+            Method::Initialize | Method::Discover => self.introduce(call).boxed(),
+            Method::ListTasks => self.list_tasks(call).boxed(),
+            method => self
+                .list(
+                    call,
+                    List::ALL.into_iter().find(|list| list.method() == method)?,
+                )
+                .boxed(),
+        })
+    }
+
+    async fn introduce(&self, Call { caller, .. }: &Call) -> Result<Object, Failure> {
+        self.after_startup(caller.endpoint).await;
+        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let mut result = Object::new();
+        result.set(
+            "capabilities",
+            ServerCapabilities::of_gateway(caller.era, view.has_tasks(caller.era)),
+        );
+        if let Some(instructions) = view.instructions() {
+            result.set("instructions", Raw::of(&instructions));
+        }
+        Ok(result)
+    }
+
+    async fn list(
+        &self,
+        Call { caller, params, .. }: &Call,
+        list: List,
+    ) -> Result<Object, Failure> {
+        if params
+            .present("cursor")
+            .is_some_and(|cursor| !cursor.is("\"\""))
+        {
+            return Err(RpcError::invalid_params("Invalid cursor: every list is one page").into());
+        }
+        self.after_startup(caller.endpoint).await;
+        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let mut result = Object::new().with(list.member(), view.list(list, caller.era).clone());
+        if caller.era == Era::Modern {
+            result.set("ttlMs", Raw::of(&view.ttl_ms(list)));
+        }
+        Ok(result)
+    }
+}

@@ -1,0 +1,191 @@
+//! What is done to a result on its way back: links that lead home, the cap, and sealed task ids.
+
+use std::sync::Arc;
+
+use super::resolve::Target;
+use super::send::Sent;
+use super::{Call, Caller, Failure, Gateway};
+use crate::catalog::{ServerId, View};
+use crate::outbound::{Fault, Server};
+use crate::output::Cap;
+use crate::protocol::{ClientCapabilities, Method, Object, Raw, ResultType, content};
+use crate::spool;
+
+/// What must be in memory to be edited can be as large as this.
+const MAX_LOADED: u64 = 64 << 20;
+
+impl Gateway {
+    pub(super) async fn finish(
+        &self,
+        call: &Call,
+        target: &Target,
+        sent: Sent,
+    ) -> Result<Object, Failure> {
+        let Sent {
+            mut result,
+            lost_state,
+        } = sent;
+        let Some(server) = self.servers.get(target.route.server) else {
+            return Ok(result);
+        };
+        let (caller, name) = (&call.caller, &**server.name());
+        match (ResultType::of(&result), call.method) {
+            (ResultType::InputRequired, _) => {
+                self.present_input_requests(caller, name, &mut result)
+            }
+            (ResultType::Task, _) | (_, Method::GetTask | Method::CancelTask) => {
+                Box::pin(self.present_task(caller, server, &target.view, &mut result)).await?;
+            }
+            (_, Method::CallTool)
+                if call.params.get("task").is_some() && result.get("task").is_some() =>
+            {
+                result.edit("task", |task| self.present_task_id(caller, name, task));
+            }
+            (_, Method::CallTool | Method::TaskResult) => {
+                qualify_links(&target.view, server.id(), &mut result);
+                if self.is_over_cap(server, &result) {
+                    let has_output_schema = target
+                        .route
+                        .tool
+                        .as_ref()
+                        .is_some_and(|tool| tool.has_output_schema);
+                    result = Box::pin(self.spill(caller, server, result, has_output_schema)).await;
+                }
+            }
+            (_, Method::GetPrompt) => qualify_links(&target.view, server.id(), &mut result),
+            (_, Method::ReadResource)
+                if target.asked_as.string().as_deref() != Some(&target.route.original) =>
+            {
+                content::replace_items(&mut result, "contents", "\"uri\"", |part| {
+                    let uri = target.view.qualify(server.id(), &part.string("uri")?);
+                    Some(part.with("uri", Raw::of(&uri)).to_raw())
+                });
+            }
+            _ => {}
+        }
+        if call
+            .params
+            .get("task")
+            .or(call.params.get("taskId"))
+            .is_some()
+        {
+            self.present_related_task(caller, name, &mut result);
+        }
+        if lost_state {
+            Box::pin(tell_of_lost_state(name, &mut result)).await;
+        }
+        Ok(result)
+    }
+
+    fn max_bytes(&self, server: &Server) -> u64 {
+        server
+            .config()
+            .max_output_bytes
+            .unwrap_or(self.max_output_bytes)
+    }
+
+    fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
+        result.size() > self.max_bytes(server)
+    }
+
+    async fn spill(
+        &self,
+        caller: &Caller,
+        server: &Server,
+        result: Object,
+        has_output_schema: bool,
+    ) -> Object {
+        let Some(output) = &self.output else {
+            return result;
+        };
+        let cap = Cap {
+            max_bytes: self.max_bytes(server),
+            has_output_schema,
+        };
+        let capped = output.cap(&caller.who.user, result, cap).await;
+        self.services
+            .metrics
+            .spilled_bytes
+            .inc_by(capped.spilled_bytes);
+        capped.result
+    }
+
+    /// Readies a task's state. The result and the questions in it pass as those of a call do.
+    pub(super) async fn present_task(
+        &self,
+        caller: &Caller,
+        server: &Arc<Server>,
+        view: &View,
+        task: &mut Object,
+    ) -> Result<(), Failure> {
+        let unusable = |cause: String| Failure::Unanswered {
+            server: server.name().clone(),
+            fault: Fault::maybe_ran(cause),
+        };
+        for (_, request) in task.object("inputRequests").iter().flat_map(Object::iter) {
+            let request = request.object().unwrap_or_default();
+            let method = Method::parse(&request.string("method").unwrap_or_default());
+            let needed = ClientCapabilities::needed_for(
+                method,
+                &request.object("params").unwrap_or_default(),
+            );
+            if !needed.is_some_and(|needed| server.features().has(needed)) {
+                return Err(unusable(
+                    "its task asks a question that its `clientFeatures` do not include".into(),
+                ));
+            }
+        }
+        self.present_task_id(caller, server.name(), task);
+        self.present_input_requests(caller, server.name(), task);
+        let unreadable = |error: std::io::Error| {
+            unusable(format!("its task's result could not be read ({error})"))
+        };
+        if let Some(mut result) = spool::open(task.get("result").unwrap_or(&Raw::NULL))
+            .await
+            .map_err(unreadable)?
+        {
+            qualify_links(view, server.id(), &mut result);
+            if self.is_over_cap(server, &result) {
+                result = self.spill(caller, server, result, false).await;
+            }
+            let mut loaded = Object::new();
+            for (key, value) in result.iter() {
+                loaded.push(
+                    key.clone(),
+                    spool::load(value, MAX_LOADED).await.map_err(unreadable)?,
+                );
+            }
+            task.set("result", loaded.to_raw());
+        }
+        Ok(())
+    }
+}
+
+/// Makes each link lead back to the server that gave it. A client fetches web links by itself.
+fn qualify_links(view: &View, server: ServerId, result: &mut Object) {
+    if view.endpoint().only_server().is_some() {
+        return;
+    }
+    content::replace_blocks(result, "\"resource_link\"", |mut link| {
+        let is_web = link
+            .string("uri")
+            .is_some_and(|uri| uri.starts_with("https://") || uri.starts_with("http://"));
+        (!is_web && view.respell_member(server, &mut link, "uri")).then(|| link.to_raw())
+    });
+}
+
+async fn tell_of_lost_state(server: &str, result: &mut Object) {
+    result.edit("_meta", |meta| {
+        meta.set("trunkline/stateLost", Raw::literal("true"))
+    });
+    if let Some(content) = result.get("content")
+        && let Ok(content) = spool::load(content, MAX_LOADED).await
+    {
+        result.set("content", content);
+        let note = format!(
+            "Note: the server `{server}` was restarted or reconnected before this call, so any state that it held \
+             from earlier calls was lost."
+        );
+        content::append_text(result, &note);
+    }
+}

@@ -1,0 +1,228 @@
+//! From the name, URI or task id in a request to the server and the name that it knows.
+
+use std::sync::Arc;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::record::Record;
+use super::{Call, Caller, Failure, Gateway};
+use crate::catalog::{List, Route, Unrouted, View};
+use crate::outbound::State;
+use crate::output::is_spill_uri;
+use crate::policy::Decision;
+use crate::protocol::{Method, Object, Raw, RpcError, strict};
+
+pub struct Target {
+    pub view: Arc<View>,
+    pub route: Arc<Route>,
+    pub list: List,
+    /// The name as the client gave it.
+    pub asked_as: Raw,
+    /// The parameter that holds it, within `ref` for a completion.
+    member: &'static str,
+}
+
+impl Target {
+    /// Puts the server's own name for the target into the call.
+    pub fn address(&self, call: &mut Call) {
+        let original = self.route.quoted.clone();
+        match call.method {
+            Method::Complete => call
+                .params
+                .edit("ref", |reference| reference.set(self.member, original)),
+            _ => call.params.set(self.member, original),
+        }
+    }
+}
+
+fn string_param(params: &Object, name: &str) -> Result<Raw, RpcError> {
+    let value = params.get(name).filter(|value| value.string().is_some());
+    value.cloned().ok_or_else(|| {
+        RpcError::invalid_params(format!("Invalid params: `{name}` must be a string"))
+    })
+}
+
+impl Gateway {
+    pub(super) async fn resolve(
+        &self,
+        call: &Call,
+        record: &mut Record<'_>,
+    ) -> Result<Target, Failure> {
+        let Call { caller, params, .. } = call;
+        let (list, name) = match call.method {
+            Method::CallTool => (List::Tools, string_param(params, "name")?),
+            Method::GetPrompt => (List::Prompts, string_param(params, "name")?),
+            Method::ReadResource => (List::Resources, string_param(params, "uri")?),
+            Method::Complete => {
+                let reference = params.object("ref").unwrap_or_default();
+                strict::unambiguous(&reference, &strict::REFERENCE)
+                    .map_err(RpcError::invalid_params)?;
+                match reference.string("type").as_deref() {
+                    Some("ref/prompt") => (List::Prompts, string_param(&reference, "name")?),
+                    Some("ref/resource") => (List::Resources, string_param(&reference, "uri")?),
+                    _ => {
+                        return Err(RpcError::invalid_params(
+                            "Invalid params: `ref` must refer to a prompt or a resource",
+                        )
+                        .into());
+                    }
+                }
+            }
+            _ => return self.resolve_task(caller, string_param(params, "taskId")?),
+        };
+        if params
+            .present("arguments")
+            .is_some_and(|arguments| !arguments.is_object())
+        {
+            return Err(
+                RpcError::invalid_params("Invalid params: `arguments` must be an object").into(),
+            );
+        }
+        if list == List::Resources {
+            return Box::pin(self.resolve_uri(caller, name)).await;
+        }
+        if let Some(target) = self.look_up(caller, list, &name)? {
+            return Ok(target);
+        }
+        record.pause();
+        let found = Box::pin(self.look_further(caller, list, name, record)).await;
+        record.resume();
+        found
+    }
+
+    fn look_up(&self, caller: &Caller, list: List, name: &Raw) -> Result<Option<Target>, Failure> {
+        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let text = name.string().unwrap_or_default();
+        match view.route(list, &text) {
+            // A hidden name goes the way of an unknown one, so that the two cannot be told apart.
+            Some(Ok(route)) if route.decision == Decision::Hide => Ok(None),
+            Some(Ok(route)) => Ok(Some(Target {
+                route: route.clone(),
+                view,
+                list,
+                asked_as: name.clone(),
+                member: "name",
+            })),
+            Some(Err(cause)) => {
+                let cause = self.services.mask.excerpt(cause);
+                Err(RpcError::invalid_params(format!("`{text:.200}` is withheld: {cause}")).into())
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// A name that is not listed may yet be, by a server that is starting or has failed.
+    async fn look_further(
+        &self,
+        caller: &Caller,
+        list: List,
+        name: Raw,
+        record: &mut Record<'_>,
+    ) -> Result<Target, Failure> {
+        let (layout, text) = (self.layout(), name.string().unwrap_or_default());
+        let could_have_it = self.servers_at(caller.endpoint).filter(|server| {
+            let guess = layout.guess_original(caller.endpoint, server.id(), &text);
+            server.state() != State::Connected
+                && guess.is_some_and(|guess| {
+                    layout.decide(
+                        caller.endpoint,
+                        server.id(),
+                        (list == List::Tools).then_some(guess),
+                    ) != Decision::Hide
+                })
+        });
+        let mut starts: FuturesUnordered<_> = could_have_it
+            .map(|server| async move { (server, server.wake(&caller.who).await) })
+            .collect();
+        let mut down = None;
+        while let Some((server, started)) = starts.next().await {
+            if let Err(fault) = started {
+                down = Some((server, fault));
+            } else if let Some(target) = self.look_up(caller, list, &name)? {
+                return Ok(target);
+            }
+        }
+        if let Some((server, fault)) = down.filter(|(server, _)| !server.config().disabled) {
+            record.server = Some(server.id());
+            return Err(Failure::Unanswered {
+                server: server.name().clone(),
+                fault,
+            });
+        }
+
+        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let forwards = |server: &_| list != List::Tools || layout.forwards_unlisted_tools(*server);
+        let route = match (
+            view.route(list, &text),
+            view.endpoint().only_server().filter(forwards),
+        ) {
+            (Some(Ok(route)), _) => route.clone(),
+            (_, Some(server)) => view.new_route(list, server, &text),
+            _ => return Err(Failure::unknown(list, &name)),
+        };
+        Ok(Target {
+            view,
+            route,
+            list,
+            asked_as: name.clone(),
+            member: "name",
+        })
+    }
+
+    pub(super) async fn resolve_uri(&self, caller: &Caller, uri: Raw) -> Result<Target, Failure> {
+        let text = uri.string().unwrap_or_default();
+        let mut view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let mut routed = view.route_uri(&text);
+        if self.output.is_some() && is_spill_uri(&text) {
+            routed = Ok((self.layout().built_in(), text.to_string()));
+        } else if routed == Err(Unrouted::Unclaimed) {
+            self.after_startup(caller.endpoint).await;
+            view = self.services.catalog.view(caller.endpoint, &caller.who);
+            routed = view.route_uri(&text);
+        }
+        match routed {
+            Ok((server, original)) => {
+                let route = view.new_route(List::Resources, server, &original);
+                Ok(Target {
+                    view,
+                    route,
+                    list: List::Resources,
+                    asked_as: uri.clone(),
+                    member: "uri",
+                })
+            }
+            Err(Unrouted::Unclaimed) => Err(Failure::unknown(List::Resources, &uri)),
+            Err(Unrouted::Contested(servers)) => {
+                let choice = |&server: &_| {
+                    format!(
+                        "{:.300} for `{}`",
+                        view.qualify(server, &text),
+                        self.layout().server_name(server)
+                    )
+                };
+                let choices: Vec<_> = servers.iter().map(choice).collect();
+                Err(RpcError::invalid_params(format!(
+                    "Several servers have this URI. Use {}",
+                    choices.join(", or ")
+                ))
+                .into())
+            }
+        }
+    }
+
+    /// A task's id is sealed to its user, so holding it proves that the call behind it was allowed.
+    pub(super) fn resolve_task(&self, caller: &Caller, id: Raw) -> Result<Target, Failure> {
+        let (server, original) = self
+            .open_task_id(caller, &id)
+            .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
+        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let route = Arc::new(Route::new(server, &original, Decision::Allow, None));
+        Ok(Target {
+            view,
+            route,
+            list: List::Tools,
+            asked_as: id,
+            member: "taskId",
+        })
+    }
+}

@@ -1,0 +1,173 @@
+//! What a client's long stream is to hear: list changes, and the topics that it subscribed to.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::resolve::Target;
+use super::{Caller, Failure, Gateway};
+use crate::catalog::ServerId;
+use crate::notices::{Notice, Registration};
+use crate::outbound::{Subscription, Topic};
+use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};
+
+const MAX_URI: usize = 8 * 1024;
+
+pub struct Watch {
+    gateway: Arc<Gateway>,
+    caller: Caller,
+    registration: Registration,
+    /// By the topic as the client names it.
+    subscriptions: Mutex<HashMap<Topic, (ServerId, Subscription)>>,
+}
+
+impl Gateway {
+    /// Starts to collect the broadcast notifications among `methods`.
+    pub fn watch(self: &Arc<Self>, caller: Caller, methods: Vec<Method>) -> Watch {
+        let servers = self.layout().endpoints()[caller.endpoint].servers.clone();
+        let registration = self
+            .services
+            .hub
+            .register(caller.who.clone(), servers, methods);
+        Watch {
+            gateway: self.clone(),
+            caller,
+            registration,
+            subscriptions: Mutex::default(),
+        }
+    }
+}
+
+impl Watch {
+    pub const MAX_SUBSCRIPTIONS: usize = 256;
+
+    pub fn too_many() -> RpcError {
+        RpcError::invalid_params(format!(
+            "A client may have at most {} subscriptions",
+            Watch::MAX_SUBSCRIPTIONS
+        ))
+    }
+
+    pub fn set_log_level(&self, level: Option<Level>) {
+        *self.registration.listener.log_level.lock() = level;
+    }
+
+    pub fn has(&self, topic: &Topic) -> bool {
+        self.subscriptions.lock().contains_key(topic)
+    }
+
+    /// Subscribes, if policy allows it and the server agrees.
+    pub async fn subscribe(&self, topic: Topic) -> Result<(), Failure> {
+        let (gateway, caller) = (&self.gateway, &self.caller);
+        let (target, original) = self.resolve(&topic).await?;
+        gateway.decide(caller, Method::Subscribe, &target)?;
+        let server = gateway.servers.get(target.route.server);
+        let server =
+            server.ok_or_else(|| RpcError::invalid_params("Stored output never changes"))?;
+        let unanswered = |fault| Failure::Unanswered {
+            server: server.name().clone(),
+            fault,
+        };
+
+        let listener = self.registration.listener.clone();
+        let subscription = server
+            .subscribe(&caller.who, original, listener)
+            .await
+            .map_err(unanswered)?;
+        subscription
+            .answer()
+            .await
+            .map_err(unanswered)?
+            .map_err(Failure::Server)?;
+        let mut subscriptions = self.subscriptions.lock();
+        if subscriptions.len() >= Watch::MAX_SUBSCRIPTIONS && !subscriptions.contains_key(&topic) {
+            return Err(Watch::too_many().into());
+        }
+        subscriptions.insert(topic, (server.id(), subscription));
+        Ok(())
+    }
+
+    async fn resolve(&self, topic: &Topic) -> Result<(Target, Topic), Failure> {
+        let (target, kind): (_, fn(String) -> Topic) = match topic {
+            Topic::Resource(uri) if uri.len() > MAX_URI => {
+                return Err(RpcError::invalid_params(format!(
+                    "A subscribed URI may have at most {MAX_URI} bytes"
+                ))
+                .into());
+            }
+            Topic::Resource(uri) => (
+                self.gateway.resolve_uri(&self.caller, Raw::of(uri)).await?,
+                Topic::Resource,
+            ),
+            Topic::Task(id) => (
+                self.gateway.resolve_task(&self.caller, Raw::of(id))?,
+                Topic::Task,
+            ),
+        };
+        let original = kind(target.route.original.clone());
+        Ok((target, original))
+    }
+
+    pub fn unsubscribe(&self, topic: &Topic) {
+        self.subscriptions.lock().remove(topic);
+    }
+
+    /// The next notification, in the client's terms.
+    pub async fn next(&self) -> (Method, Object) {
+        loop {
+            let notice = self.registration.listener.next().await;
+            let method = notice.method;
+            if let Some(params) = self.present(notice).await {
+                return (method, params);
+            }
+        }
+    }
+
+    async fn present(
+        &self,
+        Notice {
+            server,
+            method,
+            mut params,
+        }: Notice,
+    ) -> Option<Object> {
+        let (gateway, caller) = (&self.gateway, &self.caller);
+        let view = || gateway.services.catalog.view(caller.endpoint, &caller.who);
+        let server = gateway.servers.get(server)?;
+        meta::remove_from(&mut params, meta::SUBSCRIPTION_ID);
+        match method {
+            Method::ResourceUpdated => {
+                let uri = params.string("uri")?.into_owned();
+                if self.was_qualified(server.id(), &Topic::Resource(uri.clone()))? {
+                    params.set("uri", Raw::of(&view().qualify(server.id(), &uri)));
+                }
+            }
+            Method::TaskChanged | Method::TaskStatus => {
+                Box::pin(gateway.present_task(caller, server, &view(), &mut params))
+                    .await
+                    .ok()?;
+            }
+            Method::Log if gateway.is_merged(caller.endpoint) => {
+                let name = server.name();
+                let logger = params
+                    .string("logger")
+                    .map_or(name.to_string(), |logger| format!("{name}/{logger}"));
+                params.set("logger", Raw::of(&logger));
+            }
+            _ => {}
+        }
+        Some(params)
+    }
+
+    /// Whether the client subscribed under another spelling, or `None` if it has unsubscribed.
+    fn was_qualified(&self, server: ServerId, updated: &Topic) -> Option<bool> {
+        let subscriptions = self.subscriptions.lock();
+        let mut covering = subscriptions
+            .iter()
+            .filter(|(_, (of, held))| *of == server && held.topic.covers(updated));
+        covering
+            .next()
+            .map(|(as_asked, (_, held))| *as_asked != held.topic)
+    }
+}

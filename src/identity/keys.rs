@@ -1,0 +1,58 @@
+//! API keys, of which only hashes are kept.
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use aws_lc_rs::digest::{SHA256, digest};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Serialize;
+
+use super::User;
+use crate::config::Auth;
+
+pub struct Keys {
+    /// Sorted by hash.
+    keys: Vec<([u8; 32], User)>,
+}
+
+impl Keys {
+    pub fn new(auth: &Auth) -> Keys {
+        let entries = auth
+            .keys
+            .iter()
+            .map(|key| (key.sha256, key.user.as_str().into()));
+        let mut keys: Vec<_> = entries.collect();
+        keys.sort();
+        Keys { keys }
+    }
+
+    /// The search sees only a hash's first bytes, which say nothing of a key; the comparison
+    /// that decides takes constant time.
+    pub fn user(&self, key: &[u8]) -> Option<&User> {
+        let hash = digest(&SHA256, key);
+        let hash = hash.as_ref();
+        let first = self
+            .keys
+            .partition_point(|(known, _)| known[..2] < hash[..2]);
+        let mut near = self.keys[first..]
+            .iter()
+            .take_while(|(known, _)| known[..2] == hash[..2]);
+        near.find_map(|(known, user)| verify_slices_are_equal(known, hash).ok().map(|()| user))
+    }
+}
+
+#[derive(Serialize)]
+pub struct NewKey {
+    pub user: String,
+    pub key: String,
+    pub sha256: String,
+}
+
+impl NewKey {
+    pub fn generate(user: String) -> NewKey {
+        let key = format!(
+            "tl_{}",
+            BASE64_URL_SAFE_NO_PAD.encode(crate::state::random::<32>())
+        );
+        let sha256 = hex::encode(digest(&SHA256, key.as_bytes()));
+        NewKey { user, key, sha256 }
+    }
+}

@@ -1,0 +1,13 @@
+//! The side that faces clients. A transport (`http`, `stdio`) gives each message to the `Edge`,
+//! which ends the protocol of the message's era and yields the frames to send back.
+
+mod asked;
+mod cancel;
+mod edge;
+mod frames;
+pub mod http;
+mod legacy;
+mod modern;
+pub mod stdio;
+
+pub use edge::Edge;

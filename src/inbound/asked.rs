@@ -1,0 +1,88 @@
+//! The questions that have been put to legacy clients, whose answers come as messages of their own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::identity::Principal;
+use crate::protocol::{Outcome, Raw};
+
+#[derive(Default)]
+pub struct Asked(Mutex<HashMap<u64, Open>>);
+
+struct Open {
+    of: Principal,
+    answer: oneshot::Sender<Outcome>,
+}
+
+/// Fails its question if it is dropped before the question was written to the client.
+pub struct Ticket {
+    asked: Option<Arc<Asked>>,
+    pub id: u64,
+}
+
+pub enum Fate {
+    Answered,
+    /// The server no longer waits.
+    Withdrawn,
+}
+
+impl Asked {
+    pub fn open(self: &Arc<Self>, of: Principal, answer: oneshot::Sender<Outcome>) -> Ticket {
+        let mut open = self.0.lock();
+        // Random, so that an answer from before a restart fits nothing; 31 bits suit every client.
+        let mut ids = std::iter::repeat_with(|| fastrand::u64(1..1 << 31));
+        let id = ids.find(|id| !open.contains_key(id)).unwrap_or_default();
+        open.insert(id, Open { of, answer });
+        Ticket {
+            asked: Some(self.clone()),
+            id,
+        }
+    }
+
+    /// An answer counts only from the user and session that were asked.
+    pub fn answer(&self, from: &Principal, id: &Raw, outcome: Outcome) {
+        let mut open = self.0.lock();
+        let id = id
+            .parse::<u64>()
+            .filter(|id| open.get(id).is_some_and(|question| question.of == *from));
+        if let Some(question) = id.and_then(|id| open.remove(&id)) {
+            let _ = question.answer.send(outcome);
+        }
+    }
+
+    pub fn poll_fate(&self, id: u64, cx: &mut Context) -> Poll<Fate> {
+        let mut open = self.0.lock();
+        let Some(question) = open.get_mut(&id) else {
+            return Poll::Ready(Fate::Answered);
+        };
+        question.answer.poll_closed(cx).map(|()| {
+            open.remove(&id);
+            Fate::Withdrawn
+        })
+    }
+
+    pub fn close_all(&self) {
+        self.0.lock().clear();
+    }
+
+    /// Returns whether the question was still open.
+    pub fn close(&self, id: u64) -> bool {
+        self.0.lock().remove(&id).is_some()
+    }
+}
+
+impl Ticket {
+    pub fn mark_delivered(mut self) {
+        self.asked = None;
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        self.asked.take().map(|asked| asked.close(self.id));
+    }
+}

@@ -1,0 +1,58 @@
+//! The running requests that `notifications/cancelled` can name.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{AbortHandle, Stream, StreamExt, abortable};
+use parking_lot::Mutex;
+
+use super::frames::{Frame, Frames};
+use crate::identity::SessionId;
+use crate::protocol::Raw;
+
+/// A session, a request id, and a serial number, since some clients use one id for all.
+type Key = (u128, Bytes, u64);
+
+#[derive(Default)]
+pub struct Cancellable(Mutex<(u64, BTreeMap<Key, AbortHandle>)>);
+
+impl Cancellable {
+    /// Without a session, one client's id cannot be told from another's, and nothing is registered.
+    pub fn track(
+        self: &Arc<Self>,
+        session: Option<SessionId>,
+        id: &Raw,
+        frames: impl Stream<Item = Frame> + Send + 'static,
+    ) -> Frames {
+        let Some(session) = session else {
+            return frames.boxed();
+        };
+        let (frames, handle) = abortable(frames);
+        let (serial, running) = &mut *self.0.lock();
+        *serial += 1;
+        let key = key(session, id, *serial);
+        running.insert(key.clone(), handle);
+        let registered = scopeguard::guard((self.clone(), key), |(all, key)| {
+            drop(all.0.lock().1.remove(&key))
+        });
+        frames.inspect(move |_| _ = &registered).boxed()
+    }
+
+    /// Cancels nothing where the id could mean either of two requests.
+    pub fn cancel(&self, session: SessionId, id: &Raw) {
+        let (_, running) = &*self.0.lock();
+        let mut named = running.range(key(session, id, 0)..=key(session, id, u64::MAX));
+        if let (Some((_, request)), None) = (named.next(), named.next()) {
+            request.abort();
+        }
+    }
+}
+
+fn key(session: SessionId, id: &Raw, serial: u64) -> Key {
+    (
+        u128::from_ne_bytes(session.0),
+        id.bytes().cloned().unwrap_or_default(),
+        serial,
+    )
+}

@@ -1,0 +1,220 @@
+//! Taking a client's message from any transport, and giving it to its era.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+
+use super::asked::Asked;
+use super::cancel::Cancellable;
+use super::frames::{Answer, Reply};
+use super::legacy::{self, Session, Sessions, Streams};
+use super::modern::{self, Parking};
+use crate::catalog::EndpointId;
+use crate::gateway::{Caller, Gateway};
+use crate::identity::{Principal, SessionId, User};
+use crate::protocol::{
+    Envelope, Era, Invalid, Message, Method, Object, Raw, Revision, RpcError, headers, meta, strict,
+};
+
+/// The most that a client may send in one piece.
+pub const MAX_MESSAGE: usize = 32 << 20;
+const MAX_BATCH: usize = 100;
+
+pub struct Edge {
+    pub gateway: Arc<Gateway>,
+    pub(super) sessions: Sessions,
+    pub(super) streams: Streams,
+    pub(super) parking: Arc<Parking>,
+    pub(super) asked: Arc<Asked>,
+    pub(super) cancellable: Arc<Cancellable>,
+}
+
+/// What a transport knows of a message's sender.
+pub struct Peer<'a> {
+    pub user: User,
+    pub endpoint: EndpointId,
+    /// `None` on stdio.
+    pub headers: Option<&'a HeaderMap>,
+    pub session: Presented,
+    /// Set on stdio, where the connection gives ids their scope in either era.
+    pub connection: Option<SessionId>,
+    /// Whether anything can be sent before the reply.
+    pub can_stream: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Presented {
+    Nothing,
+    Valid(Session),
+    /// Ended, expired, altered or another user's.
+    Invalid,
+}
+
+impl Peer<'_> {
+    pub fn session(&self) -> Option<Session> {
+        match self.session {
+            Presented::Valid(session) => Some(session),
+            _ => None,
+        }
+    }
+
+    pub fn caller(&self, era: Era) -> Caller {
+        let session = self
+            .session()
+            .filter(|_| era == Era::Legacy)
+            .map(|session| session.id);
+        Caller {
+            who: Principal {
+                user: self.user.clone(),
+                session,
+            },
+            endpoint: self.endpoint,
+            era,
+        }
+    }
+
+    pub fn version_header(&self) -> Option<&[u8]> {
+        Some(
+            self.headers?
+                .get(headers::PROTOCOL_VERSION)?
+                .as_bytes()
+                .trim_ascii(),
+        )
+    }
+
+    fn era(&self, method: Method, meta: &Object) -> Era {
+        let in_meta = meta
+            .get(meta::PROTOCOL_VERSION)
+            .map(|version| version.string().and_then(|text| Revision::legacy(&*text)));
+        let in_header = self
+            .version_header()
+            .filter(|_| method != Method::Initialize)
+            .map(Revision::legacy);
+        if in_meta == Some(None) || in_header == Some(None) {
+            Era::Modern
+        } else {
+            Era::Legacy
+        }
+    }
+}
+
+impl Edge {
+    pub async fn new(gateway: Arc<Gateway>) -> Arc<Edge> {
+        let sessions = Sessions::load(gateway.services.store.clone()).await;
+        let (streams, parking, asked, cancellable) = Default::default();
+        Arc::new(Edge {
+            gateway,
+            sessions,
+            streams,
+            parking,
+            asked,
+            cancellable,
+        })
+    }
+
+    /// Lets go of what has expired. Call it now and then.
+    pub fn sweep(&self) {
+        self.streams.sweep();
+        self.sessions.sweep();
+    }
+
+    /// Fails the questions whose answers can no longer arrive, so that shutdown waits for none.
+    pub fn drop_open_questions(&self) {
+        self.parking.clear();
+        self.asked.close_all();
+    }
+
+    pub(super) fn receive(self: &Arc<Self>, peer: &Peer, body: &Bytes) -> Answer {
+        match Envelope::batch(body, MAX_BATCH) {
+            None => self.receive_one(peer, body, false),
+            Some(Ok(messages)) => legacy::batch(self, peer, &messages),
+            Some(Err(invalid)) => self.refuse_invalid(&invalid),
+        }
+    }
+
+    pub(super) fn receive_one(
+        self: &Arc<Self>,
+        peer: &Peer,
+        body: &Bytes,
+        is_batched: bool,
+    ) -> Answer {
+        let (message, meta) = match strict::read(body) {
+            Ok(read) => read,
+            Err(invalid) => return self.refuse_invalid(&invalid),
+        };
+        let method = match &message {
+            Message::Request(request) => request.method,
+            Message::Notification { .. } | Message::Response { .. } => Method::Unknown,
+        };
+        let era = peer.era(method, &meta);
+        match message {
+            Message::Request(request)
+                if is_batched && (era == Era::Modern || method == Method::Initialize) =>
+            {
+                self.refuse_invalid(&Invalid::new(
+                    Some(&request.id),
+                    "this request cannot be part of a batch",
+                ))
+            }
+            Message::Request(request) if era == Era::Modern => {
+                modern::request(self, peer, request, meta)
+            }
+            Message::Request(request) => legacy::request(self, peer, request, meta),
+            _ if era == Era::Legacy && matches!(peer.session, Presented::Invalid) => {
+                legacy::no_session(&Raw::NULL)
+            }
+            Message::Notification { method, params } => {
+                self.notified(peer, method, &params);
+                Answer::Accepted
+            }
+            Message::Response { id, outcome } => {
+                self.asked
+                    .answer(&peer.caller(Era::Legacy).who, &id, outcome);
+                Answer::Accepted
+            }
+        }
+    }
+
+    fn notified(&self, peer: &Peer, method: Method, params: &Object) {
+        let scope = peer.connection.or(peer.session().map(|session| session.id));
+        match (method, scope, params.get("requestId")) {
+            (Method::Cancelled, Some(scope), Some(id)) => self.cancellable.cancel(scope, id),
+            (Method::RootsChanged, ..) => self.gateway.roots_changed(&peer.caller(Era::Legacy)),
+            _ => {}
+        }
+    }
+
+    pub(super) fn refuse_invalid(&self, Invalid { id, error }: &Invalid) -> Answer {
+        self.refuse(Method::Unknown, StatusCode::BAD_REQUEST, id, error)
+    }
+
+    pub(super) fn refuse(
+        &self,
+        method: Method,
+        status: StatusCode,
+        id: &Raw,
+        error: &RpcError,
+    ) -> Answer {
+        self.gateway.record_refusal(method);
+        Answer::Now(Reply::error(status, id, error))
+    }
+}
+
+/// Takes the keys that describe the client's hop out of its `_meta`, and gives the progress token.
+pub fn end_hop(meta: &mut Object) -> Option<Raw> {
+    let token = meta.present(meta::PROGRESS_TOKEN).cloned();
+    if !meta.is_empty() {
+        meta::PER_HOP
+            .into_iter()
+            .for_each(|key| drop(meta.remove(key)));
+    }
+    token
+}
+
+pub fn too_large() -> RpcError {
+    RpcError::invalid_request(format!(
+        "Invalid request: the message is over the limit of {} MiB",
+        MAX_MESSAGE >> 20
+    ))
+}

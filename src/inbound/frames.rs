@@ -1,0 +1,87 @@
+//! What the edge gives a transport to send.
+
+use std::io;
+
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use http::StatusCode;
+
+use super::asked::Ticket;
+use super::legacy::Session;
+use crate::protocol::{Outcome, Piece, Raw, Rope, RpcError, write};
+use crate::spool;
+
+pub enum Answer {
+    /// The message needs no reply.
+    Accepted,
+    Now(Reply),
+    Later(Exchange),
+}
+
+pub struct Exchange {
+    /// These end without a reply if the request is cancelled.
+    pub frames: Frames,
+    /// The session that the request opens.
+    pub session: Option<Session>,
+    /// Whether the request goes on when its client disconnects, as a legacy one does.
+    pub outlives_client: bool,
+}
+
+pub type Frames = BoxStream<'static, Frame>;
+
+pub enum Frame {
+    Notification(Rope),
+    Question(Rope, Ticket),
+    Reply(Reply),
+}
+
+pub struct Reply {
+    pub status: StatusCode,
+    pub message: Rope,
+}
+
+impl Reply {
+    pub fn new(status: StatusCode, id: &Raw, outcome: &Outcome) -> Reply {
+        Reply {
+            status,
+            message: write::response(id, outcome),
+        }
+    }
+
+    pub fn error(status: StatusCode, id: &Raw, error: &RpcError) -> Reply {
+        Reply {
+            status,
+            message: write::error(id, error),
+        }
+    }
+}
+
+impl Frame {
+    /// The frame's bytes on one line, between `before` and `after`.
+    pub fn into_line(
+        self,
+        before: &'static str,
+        after: &'static str,
+    ) -> impl Stream<Item = io::Result<Bytes>> + Send {
+        let message = match self {
+            Frame::Notification(message) | Frame::Reply(Reply { message, .. }) => message,
+            Frame::Question(message, ticket) => {
+                ticket.mark_delivered();
+                message
+            }
+        };
+        let fixed = |text: &'static str| {
+            stream::iter((!text.is_empty()).then(|| Ok(Bytes::from_static(text.as_bytes()))))
+        };
+        let line = chunks(message).map(|chunk| chunk.map(write::on_one_line));
+        fixed(before).chain(line).chain(fixed(after))
+    }
+}
+
+/// A message's bytes, of which the spooled ones are read as they are asked for.
+pub fn chunks(message: Rope) -> impl Stream<Item = io::Result<Bytes>> + Send {
+    stream::iter(message.into_pieces()).flat_map(|piece| match piece {
+        Piece::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
+        Piece::Spooled(span) => spool::chunks(span).boxed().right_stream(),
+    })
+}

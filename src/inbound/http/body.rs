@@ -1,0 +1,80 @@
+//! The body of every response.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures_util::stream::{BoxStream, Stream, StreamExt};
+use http_body::{Frame, SizeHint};
+
+use super::listener::InFlight;
+use crate::inbound::frames::chunks;
+use crate::protocol::Rope;
+
+#[derive(Default)]
+pub struct Body {
+    whole: Option<Bytes>,
+    chunks: Option<BoxStream<'static, io::Result<Bytes>>>,
+    /// `None` for an event stream.
+    remaining: Option<u64>,
+    pub(super) in_flight: Option<InFlight>,
+}
+
+impl Body {
+    pub fn stream(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+        Body {
+            chunks: Some(chunks.boxed()),
+            ..Body::default()
+        }
+    }
+}
+
+impl From<Bytes> for Body {
+    fn from(bytes: Bytes) -> Body {
+        Body {
+            remaining: Some(bytes.len() as u64),
+            whole: Some(bytes),
+            ..Body::default()
+        }
+    }
+}
+
+impl From<Rope> for Body {
+    fn from(message: Rope) -> Body {
+        if message.is_one_piece() {
+            return message.into_bytes().unwrap_or_default().into();
+        }
+        Body {
+            remaining: Some(message.size()),
+            ..Body::stream(chunks(message))
+        }
+    }
+}
+
+impl http_body::Body for Body {
+    type Data = Bytes;
+    type Error = io::Error;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let chunk = match &mut self.chunks {
+            Some(chunks) => std::task::ready!(chunks.poll_next_unpin(cx)),
+            None => self.whole.take().map(Ok),
+        };
+        if let (Some(Ok(chunk)), Some(remaining)) = (&chunk, &mut self.remaining) {
+            *remaining = remaining.saturating_sub(chunk.len() as u64);
+        }
+        Poll::Ready(chunk.map(|chunk| chunk.map(Frame::data)))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.remaining == Some(0)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.remaining.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}

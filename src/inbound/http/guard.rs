@@ -1,0 +1,129 @@
+//! The Host and Origin checks that keep web pages from reaching the gateway, and CORS for the
+//! origins that may.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::{self, HOST, ORIGIN};
+use http::request::Parts;
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use url::Position;
+
+use super::Body;
+use crate::config::Config;
+
+const LOOPBACK_NAMES: [&str; 3] = ["localhost", "127.0.0.1", "[::1]"];
+
+pub struct Guard {
+    /// One without a port stands for any.
+    hosts: Vec<String>,
+    /// DNS rebinding needs a name, so a gateway on all addresses can answer to any of them.
+    allows_addresses: bool,
+    origins: Vec<String>,
+}
+
+impl Guard {
+    /// `bound` is the listener's address, which has the port even where the configuration says 0.
+    pub fn new(config: &Config, bound: SocketAddr) -> Guard {
+        let address = match bound.ip() {
+            IpAddr::V4(address) => address.to_string(),
+            IpAddr::V6(address) => format!("[{address}]"),
+        };
+        let own: Vec<_> = LOOPBACK_NAMES
+            .map(str::to_owned)
+            .into_iter()
+            .chain([address])
+            .collect();
+        let port = if bound.port() == 80 {
+            String::new()
+        } else {
+            format!(":{}", bound.port())
+        };
+        let mut origins: Vec<_> = own
+            .iter()
+            .map(|host| format!("http://{host}{port}"))
+            .collect();
+        origins.extend(config.allowed_origins.iter().cloned());
+        let mut hosts = [own, config.allowed_hosts.clone()].concat();
+        if let Some(url) = &config.public_url {
+            hosts.push(url[Position::BeforeHost..Position::AfterHost].to_owned());
+            origins.push(url.origin().ascii_serialization());
+        }
+        Guard {
+            hosts,
+            allows_addresses: bound.ip().is_unspecified(),
+            origins,
+        }
+    }
+
+    /// Gives the request's origin if it has one, or why the request is forbidden.
+    pub(super) fn admit<'a>(
+        &self,
+        head: &'a Parts,
+    ) -> Result<Option<&'a HeaderValue>, &'static str> {
+        let in_headers = head
+            .headers
+            .get_all(HOST)
+            .iter()
+            .map(|host| host.to_str().unwrap_or_default());
+        let mut named = head
+            .uri
+            .authority()
+            .map(|authority| authority.as_str())
+            .into_iter()
+            .chain(in_headers)
+            .peekable();
+        if named.peek().is_none() || !named.all(|host| self.is_own(host)) {
+            return Err(
+                "Forbidden: this Host is not the gateway's; see `publicUrl` and `allowedHosts`",
+            );
+        }
+        match head.headers.get(ORIGIN) {
+            Some(origin)
+                if !self
+                    .origins
+                    .iter()
+                    .any(|allowed| origin.as_bytes().eq_ignore_ascii_case(allowed.as_bytes())) =>
+            {
+                Err("Forbidden: this Origin is not allowed; see `allowedOrigins`")
+            }
+            origin => Ok(origin),
+        }
+    }
+
+    fn is_own(&self, authority: &str) -> bool {
+        let without_port = authority
+            .rsplit_once(':')
+            .filter(|(_, port)| port.bytes().all(|byte| byte.is_ascii_digit()));
+        let host = without_port.map_or(authority, |(host, _)| host);
+        self.hosts.iter().any(|allowed| {
+            allowed.eq_ignore_ascii_case(host) || allowed.eq_ignore_ascii_case(authority)
+        }) || self.allows_addresses && host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    }
+}
+
+pub fn preflight(head: &Parts) -> Response<Body> {
+    let mut response = super::empty(StatusCode::NO_CONTENT);
+    let headers = response.headers_mut();
+    headers.insert(
+        header::ACCESS_CONTROL_ALLOW_METHODS,
+        HeaderValue::from_static("GET, POST, DELETE"),
+    );
+    headers.insert(
+        header::ACCESS_CONTROL_MAX_AGE,
+        HeaderValue::from_static("600"),
+    );
+    // `Mcp-Param-*` headers can have any name.
+    if let Some(asked) = head.headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
+        headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, asked.clone());
+    }
+    response
+}
+
+pub fn allow_origin(origin: &HeaderValue, headers: &mut HeaderMap) {
+    headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+    headers.insert(
+        header::ACCESS_CONTROL_EXPOSE_HEADERS,
+        HeaderValue::from_static("mcp-session-id, www-authenticate"),
+    );
+    headers.insert(header::VARY, HeaderValue::from_static("origin"));
+}

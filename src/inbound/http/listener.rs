@@ -1,0 +1,222 @@
+//! Accepting connections, serving HTTP/1.1 or HTTP/2 on them, and closing those that stall.
+
+use std::convert::Infallible;
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::{Request, Response, Version};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::server::conn::auto::Builder;
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::Body;
+
+const MAX_CONNECTIONS: usize = 50_000;
+const TICK: Duration = Duration::from_secs(5);
+/// A request's head has until the second tick. hyper's own timeout would also close connections
+/// that are merely idle, under the feet of clients and load balancers.
+const HEAD_TICKS: u32 = 2;
+const IDLE_TICKS: u32 = 15 * 60 / 5;
+const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
+
+/// Serves until `draining` is set. The connections, in `running`, then finish their requests.
+pub async fn listen<H, F>(
+    listener: TcpListener,
+    handle: H,
+    draining: CancellationToken,
+    running: TaskTracker,
+) where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    let mut builder = Builder::new(TokioExecutor::new());
+    builder.http1().header_read_timeout(None);
+    builder
+        .http2()
+        .timer(TokioTimer::new())
+        .keep_alive_interval(Duration::from_secs(60));
+    let (builder, room) = (Arc::new(builder), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+    let accept = async || (room.clone().acquire_owned().await, listener.accept().await);
+    while let Some((permit, accepted)) = draining.run_until_cancelled(accept()).await {
+        match accepted {
+            Ok((socket, _)) => {
+                let serving = serve(
+                    socket,
+                    builder.clone(),
+                    handle.clone(),
+                    draining.child_token(),
+                );
+                running.spawn(async { (serving.await, drop(permit)) });
+            }
+            Err(error) => {
+                tracing::warn!(
+                    cause = error.to_string(),
+                    "a connection could not be accepted"
+                );
+                tokio::time::sleep(AFTER_ACCEPT_ERROR).await;
+            }
+        }
+    }
+}
+
+async fn serve<H, F>(
+    socket: TcpStream,
+    builder: Arc<Builder<TokioExecutor>>,
+    handle: H,
+    draining: CancellationToken,
+) where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    let _ = socket.set_nodelay(true);
+    let activity = Arc::new(Mutex::new(Activity {
+        awaits_head: true,
+        ..Activity::default()
+    }));
+    let of_requests = activity.clone();
+    let service = tower::service_fn(move |request: Request<Incoming>| {
+        let in_flight = InFlight::begin(&of_requests, request.version());
+        let response = Box::pin(handle(request));
+        async {
+            let mut response = response.await;
+            response.body_mut().in_flight = Some(in_flight);
+            Ok::<_, Infallible>(response)
+        }
+    });
+    let socket = TokioIo::new(Watched {
+        socket,
+        activity: activity.clone(),
+    });
+    let mut connection = pin!(builder.serve_connection(socket, TowerToHyperService::new(service)));
+    // A task of its own, so that the connection's many wake-ups do not poll a timer and a token.
+    let mut watchdog =
+        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(watch(activity.clone(), draining)));
+    let is_stalled = tokio::select! {
+        biased;
+        _ = &mut connection => return,
+        is_stalled = &mut watchdog => is_stalled.unwrap_or(true),
+    };
+    if !is_stalled {
+        connection.as_mut().graceful_shutdown();
+        tokio::select! {
+            _ = connection => {}
+            _ = tick_until(&activity, HEAD_TICKS) => {}
+        }
+    }
+}
+
+/// Returns when the connection is to close, with whether that is for a stalled head.
+async fn watch(activity: Arc<Mutex<Activity>>, draining: CancellationToken) -> bool {
+    draining
+        .run_until_cancelled(tick_until(&activity, IDLE_TICKS))
+        .await
+        .unwrap_or(false)
+}
+
+/// Returns true when a head has stalled, and false after `idle_ticks` without a request.
+async fn tick_until(activity: &Mutex<Activity>, idle_ticks: u32) -> bool {
+    let (mut idle, mut awaiting, mut seen) = (0, 0, 0);
+    while idle < idle_ticks && awaiting < HEAD_TICKS {
+        tokio::time::sleep(TICK).await;
+        let now = activity.lock();
+        let was_busy =
+            now.in_flight > 0 || std::mem::replace(&mut seen, now.requests) != now.requests;
+        idle = if was_busy { 0 } else { idle + 1 };
+        awaiting = if was_busy || !now.awaits_head {
+            0
+        } else {
+            awaiting + 1
+        };
+    }
+    awaiting >= HEAD_TICKS
+}
+
+#[derive(Default)]
+struct Activity {
+    requests: u64,
+    in_flight: usize,
+    /// Whether the connection is new, or bytes have come that are no request yet.
+    awaits_head: bool,
+    /// Its control frames are bytes that never become requests.
+    is_http2: bool,
+}
+
+/// A request, from its head to the end of its response.
+pub struct InFlight(Arc<Mutex<Activity>>);
+
+impl InFlight {
+    fn begin(activity: &Arc<Mutex<Activity>>, version: Version) -> InFlight {
+        let mut now = activity.lock();
+        now.requests += 1;
+        now.in_flight += 1;
+        now.awaits_head = false;
+        now.is_http2 = version == Version::HTTP_2;
+        InFlight(activity.clone())
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        self.0.lock().in_flight -= 1;
+    }
+}
+
+struct Watched {
+    socket: TcpStream,
+    activity: Arc<Mutex<Activity>>,
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
+        if read.is_ready() {
+            let mut now = self.activity.lock();
+            now.awaits_head |= now.in_flight == 0 && !now.is_http2;
+        }
+        read
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,88 @@
+//! Reading a request's body, within limits of size and time.
+
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+use http::StatusCode;
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::inbound::edge::{MAX_MESSAGE, too_large};
+use crate::protocol::RpcError;
+
+const STALL: Duration = Duration::from_secs(10);
+const WHOLE: Duration = Duration::from_secs(120);
+/// A declared length is believed only this far before the bytes have come.
+const MAX_RESERVED: usize = 1 << 20;
+const LINGER: Duration = Duration::from_secs(2);
+
+/// A body that is discarded if it is dropped unread. Closing on a sender in mid-flow would reset
+/// the connection, and lose the error that says why.
+pub struct Unread(Option<Incoming>);
+
+impl Unread {
+    pub fn new(body: Incoming) -> Unread {
+        Unread(Some(body))
+    }
+
+    pub async fn read(&mut self) -> Result<Bytes, (StatusCode, RpcError)> {
+        let Some(body) = &mut self.0 else {
+            return Ok(Bytes::new());
+        };
+        let (mut first, mut joined, deadline) =
+            (Bytes::new(), BytesMut::new(), Instant::now() + WHOLE);
+        while !body.is_end_stream() {
+            let (received, expected) = (first.len() + joined.len(), body.size_hint().lower());
+            if (received as u64).saturating_add(expected) > MAX_MESSAGE as u64 {
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, too_large()));
+            }
+            let Ok(frame) = timeout_at(deadline.min(Instant::now() + STALL), body.frame()).await
+            else {
+                self.0 = None;
+                return Err((
+                    StatusCode::REQUEST_TIMEOUT,
+                    RpcError::invalid_request("Invalid request: the body stalled"),
+                ));
+            };
+            let broken = |error| {
+                (
+                    StatusCode::BAD_REQUEST,
+                    RpcError::invalid_request(format!("Invalid request: {error}")),
+                )
+            };
+            let Some(frame) = frame.transpose().map_err(broken)? else {
+                break;
+            };
+            let chunk = frame.into_data().unwrap_or_default();
+            if received + chunk.len() > MAX_MESSAGE {
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, too_large()));
+            } else if received == 0 {
+                first = chunk;
+            } else {
+                joined.reserve(first.len() + (expected as usize).min(MAX_RESERVED));
+                joined.extend_from_slice(&std::mem::take(&mut first));
+                joined.extend_from_slice(&chunk);
+            }
+        }
+        self.0 = None;
+        Ok(if joined.is_empty() {
+            first
+        } else {
+            joined.freeze()
+        })
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        if let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream())
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            runtime.spawn(timeout(LINGER, async move {
+                while let Some(Ok(_)) = body.frame().await {}
+            }));
+        }
+    }
+}

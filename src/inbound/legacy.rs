@@ -1,0 +1,235 @@
+//! Requests of the legacy era: the handshake, the session's own methods, and calls.
+
+mod batch;
+mod exchange;
+mod sessions;
+mod streams;
+
+pub use batch::batch;
+pub use sessions::{Session, Sessions};
+pub use streams::Streams;
+
+use std::sync::Arc;
+
+use futures_util::{FutureExt, StreamExt};
+use http::StatusCode;
+
+use super::edge::{Edge, Peer, Presented, end_hop};
+use super::frames::{Answer, Exchange, Frame, Reply};
+use crate::gateway::{Call, Caller, Failure};
+use crate::identity::SessionId;
+use crate::notices::{Channel, Wants};
+use crate::protocol::{
+    ClientCapabilities, Era, Level, Method, Object, Raw, Request, Revision, RpcError,
+};
+use exchange::LegacyExchange;
+
+/// The code that the official SDKs give a lost session.
+const SESSION_NOT_FOUND: i64 = -32001;
+/// With no level set, the specification leaves it to the server.
+const DEFAULT_LEVEL: Level = Level::Info;
+
+pub fn no_session(id: &Raw) -> Answer {
+    let error = RpcError::new(
+        SESSION_NOT_FOUND,
+        "Session not found: send `initialize` again",
+    );
+    Answer::Now(Reply::error(StatusCode::NOT_FOUND, id, &error))
+}
+
+/// The revision of a client that has a session or, like some, does without.
+fn revision(peer: &Peer) -> Revision {
+    let in_header = || peer.version_header().and_then(Revision::legacy);
+    peer.session()
+        .map(|session| session.revision)
+        .or_else(in_header)
+        .unwrap_or(Revision::V2025_03_26)
+}
+
+pub fn request(edge: &Arc<Edge>, peer: &Peer, request: Request, meta: Object) -> Answer {
+    use Method::*;
+    match request.method {
+        Initialize => initialize(edge, peer, request),
+        _ if matches!(peer.session, Presented::Invalid) => no_session(&request.id),
+        Ping => Answer::Now(Reply::new(StatusCode::OK, &request.id, &Ok(Object::new()))),
+        SetLevel | Subscribe | Unsubscribe => change_session(edge, peer, request),
+        CallTool | GetPrompt | ReadResource | Complete | ListTools | ListPrompts
+        | ListResources | ListTemplates | GetTask | TaskResult | CancelTask | ListTasks => {
+            call(edge, peer, request, meta, None)
+        }
+        method => edge.refuse(
+            method,
+            StatusCode::OK,
+            &request.id,
+            &request.method_not_found(),
+        ),
+    }
+}
+
+fn initialize(edge: &Arc<Edge>, peer: &Peer, request: Request) -> Answer {
+    let asked_for = request
+        .params
+        .string("protocolVersion")
+        .and_then(|version| Revision::legacy(&*version));
+    let declared =
+        ClientCapabilities::read(&request.params.object("capabilities").unwrap_or_default());
+    let session = Session {
+        id: SessionId::random(),
+        revision: asked_for.unwrap_or(Revision::LAST_LEGACY),
+        capabilities: declared.without(ClientCapabilities::TASKS),
+    };
+    let peer = Peer {
+        user: peer.user.clone(),
+        session: Presented::Valid(session),
+        ..*peer
+    };
+    call(edge, &peer, request, Object::new(), Some(session))
+}
+
+fn call(
+    edge: &Arc<Edge>,
+    peer: &Peer,
+    request: Request,
+    mut meta: Object,
+    opened: Option<Session>,
+) -> Answer {
+    let Request {
+        id,
+        method,
+        mut params,
+        ..
+    } = request;
+    // The gateway fills these in for a modern server, and they are not a legacy client's to forge.
+    params.remove("requestState");
+    params.remove("inputResponses");
+    let (session, progress_token) = (peer.session(), end_hop(&mut meta));
+    let mut wants = Wants::default();
+    if let Some(session) = session {
+        wants.capabilities = session.capabilities;
+    }
+    if peer.can_stream {
+        let chosen = session.and_then(|session| edge.sessions.log_level(session.id));
+        (wants.log_level, wants.chose_level) = (chosen.or(Some(DEFAULT_LEVEL)), chosen.is_some());
+        wants.progress = progress_token.is_some();
+    } else {
+        wants.capabilities = wants.capabilities & ClientCapabilities::APPS;
+    }
+
+    let call = Call {
+        caller: peer.caller(Era::Legacy),
+        method,
+        params,
+        meta,
+        mirrored: None,
+        channel: Channel::new(wants),
+    };
+    let running = edge.gateway.begin(call);
+    let exchange = LegacyExchange::new(
+        edge.asked.clone(),
+        running,
+        id.clone(),
+        method,
+        revision(peer),
+        progress_token,
+    );
+    let frames = edge.cancellable.track(
+        peer.connection.or(session.map(|session| session.id)),
+        &id,
+        exchange,
+    );
+    Answer::Later(Exchange {
+        frames,
+        session: opened,
+        outlives_client: true,
+    })
+}
+
+fn change_session(
+    edge: &Arc<Edge>,
+    peer: &Peer,
+    Request {
+        id, method, params, ..
+    }: Request,
+) -> Answer {
+    let (edge, caller) = (edge.clone(), peer.caller(Era::Legacy));
+    let reply = async move {
+        let changed = match method {
+            Method::SetLevel => set_level(&edge, &caller, &params).await,
+            _ => change_subscription(&edge, &caller, &params, method == Method::Subscribe).await,
+        };
+        let (status, outcome) = match changed {
+            Ok(()) => (StatusCode::OK, Ok(Object::new())),
+            Err(failure) => failure.into_answer(method, Era::Legacy),
+        };
+        Frame::Reply(Reply::new(status, &id, &outcome))
+    };
+    Answer::Later(Exchange {
+        frames: reply.into_stream().boxed(),
+        session: None,
+        outlives_client: true,
+    })
+}
+
+async fn set_level(edge: &Edge, caller: &Caller, params: &Object) -> Result<(), Failure> {
+    let level = params.get("level").and_then(Raw::parse::<Level>);
+    let level = level
+        .ok_or_else(|| RpcError::invalid_params("Invalid params: `level` is not a log level"))?;
+    // Clients that drop their session id set a level all the same, and fail if that is refused.
+    if let Some(session) = caller.who.session {
+        edge.sessions
+            .change(session, |state| state.log_level = Some(level))
+            .await;
+        edge.streams
+            .existing(session)
+            .inspect(|watch| watch.set_log_level(Some(level)));
+        edge.gateway
+            .adjust(
+                caller,
+                Wants {
+                    log_level: Some(level),
+                    chose_level: true,
+                    ..Wants::default()
+                },
+            )
+            .await;
+    }
+    Ok(())
+}
+
+async fn change_subscription(
+    edge: &Arc<Edge>,
+    caller: &Caller,
+    params: &Object,
+    is_wanted: bool,
+) -> Result<(), Failure> {
+    let uri = params
+        .string("uri")
+        .ok_or_else(|| RpcError::invalid_params("Invalid params: `uri` must be a string"))?;
+    let session = caller.who.session;
+    let session = session.ok_or_else(|| {
+        RpcError::invalid_request("Subscriptions need the session that `initialize` opens")
+    })?;
+    let topic = crate::outbound::Topic::Resource(uri.to_string());
+    if is_wanted {
+        edge.watch_of(caller, session).subscribe(topic).await?;
+        edge.sessions
+            .change(session, |state| _ = state.subscriptions.insert(uri.into()))
+            .await;
+    } else {
+        edge.sessions
+            .change(session, |state| _ = state.subscriptions.remove(&*uri))
+            .await;
+        edge.streams
+            .existing(session)
+            .inspect(|watch| watch.unsubscribe(&topic));
+    }
+    Ok(())
+}
+
+impl Edge {
+    pub(super) async fn end_session(&self, peer: &Peer<'_>, session: Session) {
+        self.sessions.end(session.id).await;
+        self.streams.end(session.id);
+        self.gateway.end_session(&peer.caller(Era::Legacy).who);
+    }
+}

@@ -1,0 +1,67 @@
+//! The batches of 2025-03-26. Each message in one passes exactly as it would alone.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use http::StatusCode;
+
+use crate::inbound::edge::{Edge, Peer, Presented};
+use crate::inbound::frames::{Answer, Exchange, Frame, Reply};
+use crate::protocol::{Invalid, Raw, Revision, Rope};
+
+pub fn batch(edge: &Arc<Edge>, peer: &Peer, messages: &[Bytes]) -> Answer {
+    let is_modern = peer
+        .version_header()
+        .is_some_and(|version| Revision::legacy(version).is_none());
+    if is_modern || !super::revision(peer).has_batches() {
+        return edge.refuse_invalid(&Invalid::new(
+            None,
+            "revisions after 2025-03-26 have no batches",
+        ));
+    } else if matches!(peer.session, Presented::Invalid) {
+        return super::no_session(&Raw::NULL);
+    }
+    let answers =
+        messages
+            .iter()
+            .filter_map(|message| match edge.receive_one(peer, message, true) {
+                Answer::Accepted => None,
+                Answer::Now(reply) => Some(stream::iter([Frame::Reply(reply)]).boxed()),
+                Answer::Later(exchange) => Some(exchange.frames),
+            });
+    let all = stream::select_all(answers);
+    if all.is_empty() {
+        return Answer::Accepted;
+    }
+    // The replies go out together, once the last is in.
+    let mut replies: Option<Rope> = None;
+    let frames = all
+        .map(Some)
+        .chain(stream::iter([None]))
+        .filter_map(move |frame| {
+            ready(match frame {
+                Some(Frame::Reply(reply)) => {
+                    let separator = if replies.is_some() { "," } else { "[" };
+                    let replies = replies.get_or_insert_default();
+                    replies.text(separator);
+                    replies.append(reply.message);
+                    None
+                }
+                Some(other) => Some(other),
+                None => replies.take().map(|mut message| {
+                    message.text("]");
+                    Frame::Reply(Reply {
+                        status: StatusCode::OK,
+                        message,
+                    })
+                }),
+            })
+        });
+    Answer::Later(Exchange {
+        frames: frames.boxed(),
+        session: None,
+        outlives_client: true,
+    })
+}

@@ -1,0 +1,148 @@
+//! A running call as a legacy client sees it: questions are requests on the call's own stream.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::Stream;
+use http::StatusCode;
+
+use crate::gateway::{Failure, Running, Step};
+use crate::inbound::asked::{Asked, Fate};
+use crate::inbound::frames::{Frame, Reply};
+use crate::notices::Question;
+use crate::protocol::{Era, Method, Object, Raw, ResultType, Revision, content, meta, write};
+
+pub struct LegacyExchange {
+    asked: Arc<Asked>,
+    running: Running,
+    id: Raw,
+    method: Method,
+    revision: Revision,
+    progress_token: Option<Raw>,
+    open_questions: Vec<u64>,
+    is_done: bool,
+    /// Held back until the questions that are still open have been withdrawn.
+    reply: Option<Reply>,
+}
+
+impl LegacyExchange {
+    pub fn new(
+        asked: Arc<Asked>,
+        running: Running,
+        id: Raw,
+        method: Method,
+        revision: Revision,
+        progress_token: Option<Raw>,
+    ) -> Self {
+        let open_questions = Vec::new();
+        LegacyExchange {
+            asked,
+            running,
+            id,
+            method,
+            revision,
+            progress_token,
+            open_questions,
+            is_done: false,
+            reply: None,
+        }
+    }
+
+    fn ask(
+        &mut self,
+        Question {
+            method,
+            mut params,
+            answer,
+            ..
+        }: Question,
+    ) -> Frame {
+        let ticket = self.asked.open(self.running.caller.who.clone(), answer);
+        self.open_questions.push(ticket.id);
+        content::fit_question(method, &mut params, self.revision, ticket.id);
+        Frame::Question(
+            write::request(ticket.id, method, &params, &Object::new()),
+            ticket,
+        )
+    }
+
+    /// A question that the client need no longer answer.
+    fn next_withdrawn(&mut self, cx: &mut Context) -> Option<u64> {
+        let mut withdrawn = None;
+        self.open_questions.retain(|&id| {
+            let fate = match self.is_done {
+                _ if withdrawn.is_some() => return true,
+                true if self.asked.close(id) => Poll::Ready(Fate::Withdrawn),
+                _ => self.asked.poll_fate(id, cx),
+            };
+            withdrawn = matches!(fate, Poll::Ready(Fate::Withdrawn)).then_some(id);
+            fate.is_pending()
+        });
+        withdrawn
+    }
+
+    fn reply_to(&self, outcome: Result<Object, Failure>) -> Reply {
+        let (status, outcome) = match outcome {
+            Ok(result) => (StatusCode::OK, Ok(self.dress(result))),
+            Err(failure) => failure.into_answer(self.method, Era::Legacy),
+        };
+        Reply::new(status, &self.id, &outcome)
+    }
+
+    fn dress(&self, mut result: Object) -> Object {
+        if self.method == Method::Initialize {
+            result.set("protocolVersion", Raw::of(self.revision.as_str()));
+            result.set("serverInfo", meta::TRUNKLINE);
+        }
+        if result.remove(ResultType::MEMBER).is_some() {
+            meta::remove_from(&mut result, meta::SERVER_INFO);
+            if self.method.is_cacheable() {
+                result.remove("ttlMs");
+                result.remove("cacheScope");
+            }
+        }
+        content::fit(self.method, &mut result, self.revision);
+        result
+    }
+}
+
+impl Stream for LegacyExchange {
+    type Item = Frame;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Frame>> {
+        loop {
+            if let Some(id) = self.next_withdrawn(cx) {
+                let params = Object::new().with("requestId", Raw::of(&id));
+                return Poll::Ready(Some(Frame::Notification(write::notification(
+                    Method::Cancelled,
+                    &params,
+                ))));
+            } else if self.is_done {
+                return Poll::Ready(self.reply.take().map(Frame::Reply));
+            }
+            match ready!(self.running.poll_step(cx)) {
+                Step::Notification(method, mut params) => {
+                    if let (Method::Progress, Some(token)) = (method, &self.progress_token) {
+                        params.set(meta::PROGRESS_TOKEN, token.clone());
+                    }
+                    return Poll::Ready(Some(Frame::Notification(write::notification(
+                        method, &params,
+                    ))));
+                }
+                Step::Question(question) => return Poll::Ready(Some(self.ask(question))),
+                Step::Done(outcome) => {
+                    (self.reply, self.is_done) = (Some(self.reply_to(outcome)), true)
+                }
+            }
+        }
+    }
+}
+
+impl Drop for LegacyExchange {
+    fn drop(&mut self) {
+        for id in &self.open_questions {
+            self.asked.close(*id);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A legacy session's long stream. Its subscriptions are in force while the stream is open, and
+//! for a little longer, so that a client which vanishes holds on to no server.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::DEFAULT_LEVEL;
+use crate::gateway::{Caller, Watch};
+use crate::identity::SessionId;
+use crate::inbound::edge::Edge;
+use crate::inbound::frames::{Frame, Frames};
+use crate::outbound::Topic;
+use crate::protocol::{Method, write};
+
+/// How long notifications are kept for a stream that may come back.
+const LINGER: Duration = Duration::from_secs(60);
+const RESTORE_PAUSE: Duration = Duration::from_secs(10);
+
+const HEARD: [Method; 6] = [
+    Method::ToolsChanged,
+    Method::PromptsChanged,
+    Method::ResourcesChanged,
+    Method::Log,
+    Method::ElicitationComplete,
+    Method::TaskStatus,
+];
+
+#[derive(Default)]
+pub struct Streams(Mutex<HashMap<SessionId, Watched>>);
+
+struct Watched {
+    watch: Arc<Watch>,
+    /// Ends the stream that is open, if one is.
+    stream: Option<CancellationToken>,
+    last_used: Instant,
+}
+
+impl Streams {
+    pub fn existing(&self, session: SessionId) -> Option<Arc<Watch>> {
+        self.0
+            .lock()
+            .get(&session)
+            .map(|watched| watched.watch.clone())
+    }
+
+    pub fn end(&self, session: SessionId) {
+        let watched = self.0.lock().remove(&session);
+        watched
+            .and_then(|watched| watched.stream)
+            .inspect(|stream| stream.cancel());
+    }
+
+    pub fn sweep(&self) {
+        self.0
+            .lock()
+            .retain(|_, watched| watched.stream.is_some() || watched.last_used.elapsed() < LINGER);
+    }
+
+    fn attach(&self, session: SessionId, stream: CancellationToken) {
+        // Each message goes out on one stream only, and the older one is likely dead.
+        let older = self
+            .0
+            .lock()
+            .get_mut(&session)
+            .and_then(|watched| watched.stream.replace(stream));
+        older.inspect(|older| older.cancel());
+    }
+
+    fn detach(&self, session: SessionId, stream: &CancellationToken) {
+        if let Some(watched) = self.0.lock().get_mut(&session)
+            && watched
+                .stream
+                .take_if(|current| current == stream)
+                .is_some()
+        {
+            watched.last_used = Instant::now();
+        }
+    }
+}
+
+impl Edge {
+    pub(super) fn watch_of(self: &Arc<Self>, caller: &Caller, session: SessionId) -> Arc<Watch> {
+        let mut all = self.streams.0.lock();
+        let watched = all.entry(session).or_insert_with(|| {
+            let watch = Arc::new(self.gateway.watch(caller.clone(), HEARD.to_vec()));
+            let state = self.sessions.state(session);
+            watch.set_log_level(state.log_level.or(Some(DEFAULT_LEVEL)));
+            if !state.subscriptions.is_empty() {
+                tokio::spawn(self.clone().restore(session, Arc::downgrade(&watch)));
+            }
+            Watched {
+                watch,
+                stream: None,
+                last_used: Instant::now(),
+            }
+        });
+        watched.last_used = Instant::now();
+        watched.watch.clone()
+    }
+
+    /// Puts a session's stored subscriptions in force, for as long as that takes.
+    async fn restore(self: Arc<Self>, session: SessionId, watch: Weak<Watch>) {
+        while let Some(watch) = watch.upgrade() {
+            let stored = self
+                .sessions
+                .state(session)
+                .subscriptions
+                .into_iter()
+                .map(Topic::Resource);
+            let missing = stored.filter(|topic| !watch.has(topic));
+            if join_all(missing.map(|topic| watch.subscribe(topic)))
+                .await
+                .iter()
+                .all(Result::is_ok)
+            {
+                return;
+            }
+            drop(watch);
+            tokio::time::sleep(RESTORE_PAUSE).await;
+        }
+    }
+
+    pub(in crate::inbound) fn open_stream(
+        self: &Arc<Self>,
+        caller: &Caller,
+        session: SessionId,
+    ) -> Frames {
+        let (watch, open) = (
+            self.watch_of(caller, session),
+            self.gateway.draining.child_token(),
+        );
+        self.streams.attach(session, open.clone());
+        let attached = scopeguard::guard((self.clone(), open), move |(edge, open)| {
+            edge.streams.detach(session, &open)
+        });
+        let frames = stream::unfold((watch, attached), async |(watch, attached)| {
+            let (method, params) = attached.1.run_until_cancelled(watch.next()).await?;
+            Some((
+                Frame::Notification(write::notification(method, &params)),
+                (watch, attached),
+            ))
+        });
+        frames.boxed()
+    }
+}

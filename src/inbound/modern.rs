@@ -1,0 +1,153 @@
+//! Requests of the modern era: each says everything about its client, and is checked for it.
+
+mod checks;
+mod exchange;
+mod listen;
+mod parking;
+mod request_state;
+
+pub use parking::Parking;
+
+use std::sync::Arc;
+
+use http::StatusCode;
+
+use super::edge::{Edge, Peer, end_hop};
+use super::frames::{Answer, Exchange};
+use crate::gateway::{Call, Failure};
+use crate::notices::{Channel, Wants};
+use crate::protocol::{
+    ClientCapabilities, Era, Method, Object, Raw, Request, Revision, RpcError, headers,
+};
+use exchange::{Asking, ModernExchange};
+use parking::Parked;
+use request_state::{State, Subject};
+
+pub fn request(edge: &Arc<Edge>, peer: &Peer, request: Request, meta: Object) -> Answer {
+    let (id, method) = (request.id.clone(), request.method);
+    admit(edge, peer, request, meta)
+        .unwrap_or_else(|(status, error)| edge.refuse(method, status, &id, &error))
+}
+
+type Refusal = (StatusCode, RpcError);
+
+fn admit(
+    edge: &Arc<Edge>,
+    peer: &Peer,
+    request: Request,
+    mut meta: Object,
+) -> Result<Answer, Refusal> {
+    use Method::*;
+    let bad_request = |error| (StatusCode::BAD_REQUEST, error);
+    let mut wants = checks::check(peer.headers, &request, &meta).map_err(bad_request)?;
+    let progress_token = end_hop(&mut meta).filter(|_| peer.can_stream);
+    wants.progress = progress_token.is_some();
+    wants.log_level = wants.log_level.filter(|_| peer.can_stream);
+
+    let id = request.id.clone();
+    let frames = match request.method {
+        GetTask | UpdateTask | CancelTask if !wants.capabilities.has(ClientCapabilities::TASKS) => {
+            return Err(bad_request(Failure::missing_capability(
+                ClientCapabilities::TASKS,
+            )));
+        }
+        Listen => edge.cancellable.track(
+            peer.connection,
+            &id,
+            listen::listen(edge, peer, request, wants).map_err(bad_request)?,
+        ),
+        CallTool | GetPrompt | ReadResource | Complete | ListTools | ListPrompts
+        | ListResources | ListTemplates | Discover | GetTask | UpdateTask | CancelTask => {
+            let exchange = call(edge, peer, request, meta, wants, progress_token);
+            edge.cancellable.track(
+                peer.connection,
+                &id,
+                exchange.map_err(|error| (StatusCode::OK, error))?,
+            )
+        }
+        _ => return Err((StatusCode::NOT_FOUND, request.method_not_found())),
+    };
+    Ok(Answer::Later(Exchange {
+        frames,
+        session: None,
+        outlives_client: false,
+    }))
+}
+
+/// Begins a call, or resumes the parked one that its `requestState` stands for.
+fn call(
+    edge: &Arc<Edge>,
+    peer: &Peer,
+    request: Request,
+    meta: Object,
+    wants: Wants,
+    progress_token: Option<Raw>,
+) -> Result<ModernExchange, RpcError> {
+    let Request {
+        id,
+        method,
+        mut params,
+        ..
+    } = request;
+    let (caller, subject) = (peer.caller(Era::Modern), Subject::of(method, &params));
+    let answers = params.get("inputResponses").map(|answers| {
+        answers
+            .object()
+            .filter(|all| all.iter().all(|(_, one)| one.is_object()))
+    });
+    let answers = answers.map(|answers| {
+        answers.ok_or_else(|| {
+            RpcError::invalid_params(
+                "Invalid params: `inputResponses` must be an object of results",
+            )
+        })
+    });
+    let answers = answers.transpose()?.unwrap_or_default();
+
+    let sealed = params
+        .remove("requestState")
+        .filter(|sealed| !sealed.is("null"));
+    let state = sealed
+        .map(|sealed| request_state::open(&edge.gateway, &caller, &subject, &sealed))
+        .transpose()?;
+    let (log_level, capabilities) = (wants.log_level, wants.capabilities);
+    let call = match state {
+        Some(State::Parked(place)) => edge.parking.resume(&caller.who.user, place, &answers)?,
+        state => {
+            if let Some(State::Server(state)) = state {
+                params.set("requestState", state);
+            }
+            let mirrored = peer.headers.map(|all| {
+                let mirrored = all
+                    .iter()
+                    .filter(|(name, _)| name.as_str().starts_with(headers::PARAM_PREFIX));
+                mirrored
+                    .map(|(name, value)| (name.clone(), value.clone()))
+                    .collect()
+            });
+            Parked::new(edge.gateway.begin(Call {
+                caller,
+                method,
+                params,
+                meta,
+                mirrored,
+                channel: Channel::new(wants),
+            }))
+        }
+    };
+    Ok(ModernExchange::new(
+        edge.clone(),
+        call,
+        Asking {
+            id,
+            subject,
+            progress_token,
+            log_level,
+            capabilities,
+        },
+    ))
+}
+
+fn supported_versions() -> Raw {
+    Raw::of(&Revision::NEWEST_FIRST.map(Revision::as_str))
+}

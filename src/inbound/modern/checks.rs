@@ -1,0 +1,97 @@
+//! What every modern request must have: its `_meta`, and headers that say the same as its body.
+
+use http::{HeaderMap, HeaderName};
+
+use crate::notices::Wants;
+use crate::protocol::{
+    ClientCapabilities, Object, Raw, Request, Revision, RpcError, code, headers, meta,
+};
+
+/// Gives what the client wants, or the error that goes with HTTP 400.
+pub fn check(
+    sent: Option<&HeaderMap>,
+    request: &Request,
+    meta: &Object,
+) -> Result<Wants, RpcError> {
+    let missing = |key| RpcError::invalid_params(format!("Invalid params: `_meta` needs `{key}`"));
+    let Some(version) = meta.string(meta::PROTOCOL_VERSION) else {
+        // A client of some unknown revision is better told that than what the modern one needs.
+        let named = sent.and_then(|sent| headers::decode(sent.get(headers::PROTOCOL_VERSION)?));
+        named.map(|named| supported(&named)).transpose()?;
+        return Err(missing(meta::PROTOCOL_VERSION));
+    };
+    if let Some(sent) = sent {
+        agree(sent, &headers::PROTOCOL_VERSION, &version)?;
+    }
+    supported(&version)?;
+    let declared = meta
+        .object(meta::CLIENT_CAPABILITIES)
+        .ok_or_else(|| missing(meta::CLIENT_CAPABILITIES))?;
+    if let Some(sent) = sent {
+        agree(
+            sent,
+            &headers::METHOD,
+            &request.method_name.string().unwrap_or_default(),
+        )?;
+        if let Some(target) = request
+            .method
+            .target()
+            .and_then(|name| request.params.string(name))
+        {
+            agree(sent, &headers::NAME, &target)?;
+        }
+    }
+    let not_a_level = || {
+        RpcError::invalid_params(format!(
+            "Invalid params: `{}` is not a log level",
+            meta::LOG_LEVEL
+        ))
+    };
+    let log_level = meta
+        .present(meta::LOG_LEVEL)
+        .map(|level| level.parse().ok_or_else(not_a_level))
+        .transpose()?;
+    Ok(Wants {
+        capabilities: ClientCapabilities::read(&declared),
+        progress: false,
+        log_level,
+        chose_level: true,
+    })
+}
+
+fn supported(version: &str) -> Result<(), RpcError> {
+    if version == Revision::MODERN.as_str() {
+        return Ok(());
+    }
+    let data = Object::new()
+        .with("supported", super::supported_versions())
+        .with("requested", Raw::of(version));
+    Err(
+        RpcError::new(code::UNSUPPORTED_VERSION, "Unsupported protocol version")
+            .with_data(data.to_raw()),
+    )
+}
+
+fn agree(sent: &HeaderMap, name: &HeaderName, in_body: &str) -> Result<(), RpcError> {
+    let mut values = sent.get_all(name).iter();
+    let why = match (values.next(), values.next()) {
+        (None, _) => "is missing",
+        (Some(_), Some(_)) => "is repeated",
+        (Some(value), None)
+            if name != headers::NAME && value.as_bytes().trim_ascii() == in_body.as_bytes() =>
+        {
+            return Ok(());
+        }
+        (Some(value), None)
+            if name == headers::NAME
+                && headers::decode(value).is_some_and(|text| text == in_body) =>
+        {
+            return Ok(());
+        }
+        _ => "does not match the body",
+    };
+    Err(RpcError::new(
+        code::HEADER_MISMATCH,
+        format!("Header mismatch: `{name}` {why}"),
+    ))
+}

@@ -1,0 +1,189 @@
+//! A running call as a modern client sees it: a question ends the request with `input_required`.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::Stream;
+use http::StatusCode;
+
+use super::parking::{MAX_PER_USER, Parked};
+use super::request_state::{self, State, Subject};
+use crate::gateway::{Caller, Failure, Step, as_request};
+use crate::inbound::edge::Edge;
+use crate::inbound::frames::{Frame, Reply};
+use crate::notices::Question;
+use crate::protocol::{
+    ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, RpcError, meta, write,
+};
+
+/// The request that a call is being served under. A resumed call gets a new one.
+pub struct Asking {
+    pub id: Raw,
+    pub subject: Subject,
+    pub progress_token: Option<Raw>,
+    pub log_level: Option<Level>,
+    pub capabilities: ClientCapabilities,
+}
+
+pub struct ModernExchange {
+    edge: Arc<Edge>,
+    /// `None` once it has ended or been parked.
+    call: Option<Parked>,
+    request: Asking,
+}
+
+impl ModernExchange {
+    pub fn new(edge: Arc<Edge>, call: Parked, request: Asking) -> ModernExchange {
+        ModernExchange {
+            edge,
+            call: Some(call),
+            request,
+        }
+    }
+
+    fn notification(&self, method: Method, mut params: Object) -> Option<Frame> {
+        match method {
+            Method::Progress => {
+                params.set(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?)
+            }
+            Method::Log if Level::admits(self.request.log_level, &params) => {}
+            _ => return None,
+        }
+        Some(Frame::Notification(write::notification(method, &params)))
+    }
+
+    fn can_ask(&self, question: &Question) -> bool {
+        let needed = ClientCapabilities::needed_for(question.method, &question.params);
+        self.request.subject.method.has_rounds()
+            && needed.is_some_and(|needed| self.request.capabilities.has(needed))
+    }
+
+    /// Parks the call and gives the result that asks its questions, or refuses them and gives it back.
+    fn park(&self, call: Parked) -> Result<Reply, Box<Parked>> {
+        let caller = call.running.caller.clone();
+        let requests = call
+            .questions
+            .iter()
+            .fold(Object::new(), |all, (key, question)| {
+                all.with(
+                    Key::new(key),
+                    as_request(question.method, question.params.to_raw()),
+                )
+            });
+        let place = self.edge.parking.park(call).map_err(|mut call| {
+            let why =
+                format!("{MAX_PER_USER} of this user's calls are already waiting for answers.");
+            for (_, question) in call.questions.drain(..) {
+                let _ = question.answer.send(Err(RpcError::internal(&why)));
+            }
+            call
+        })?;
+        let result = Object::new()
+            .with(ResultType::MEMBER, ResultType::INPUT_REQUIRED)
+            .with("inputRequests", requests.to_raw())
+            .with("requestState", self.seal(&caller, State::Parked(place)));
+        Ok(Reply::new(
+            StatusCode::OK,
+            &self.request.id,
+            &Ok(self.dress(result)),
+        ))
+    }
+
+    fn reply(&self, caller: &Caller, outcome: Result<Object, Failure>) -> Reply {
+        let (status, outcome) = match outcome {
+            Ok(mut result) => {
+                if let Some(state) = result
+                    .present("requestState")
+                    .filter(|_| ResultType::of(&result) == ResultType::InputRequired)
+                {
+                    result.set(
+                        "requestState",
+                        self.seal(caller, State::Server(state.clone())),
+                    );
+                }
+                (StatusCode::OK, Ok(result))
+            }
+            Err(failure) => failure.into_answer(self.request.subject.method, Era::Modern),
+        };
+        Reply::new(
+            status,
+            &self.request.id,
+            &outcome.map(|result| self.dress(result)),
+        )
+    }
+
+    fn seal(&self, caller: &Caller, state: State) -> Raw {
+        request_state::seal(&self.edge.gateway, caller, &self.request.subject, state)
+    }
+
+    fn dress(&self, mut result: Object) -> Object {
+        let method = self.request.subject.method;
+        if method == Method::Discover {
+            result.set("supportedVersions", super::supported_versions());
+        }
+        if ResultType::of(&result) == ResultType::Complete {
+            result.set(ResultType::MEMBER, ResultType::COMPLETE);
+            if method.is_cacheable() {
+                add_cache_hints(&mut result, self.edge.gateway.services.has_users);
+            }
+        }
+        meta::sign(&mut result);
+        result
+    }
+}
+
+/// With `auth`, policy makes even a server's public answer depend on who asks.
+fn add_cache_hints(result: &mut Object, has_users: bool) {
+    if result.get("ttlMs").and_then(Raw::parse::<u64>).is_none() {
+        result.set("ttlMs", Raw::literal("0"));
+    }
+    if has_users
+        || !result
+            .get("cacheScope")
+            .is_some_and(|scope| scope.is("\"public\""))
+    {
+        result.set("cacheScope", Raw::literal("\"private\""));
+    }
+}
+
+impl Stream for ModernExchange {
+    type Item = Frame;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Frame>> {
+        let Some(mut call) = self.call.take() else {
+            return Poll::Ready(None);
+        };
+        let polled = loop {
+            match call.running.poll_step(cx) {
+                Poll::Ready(Step::Notification(method, params)) => {
+                    if let Some(frame) = self.notification(method, params) {
+                        break Poll::Ready(Some(frame));
+                    }
+                }
+                Poll::Ready(Step::Question(question)) if self.can_ask(&question) => {
+                    call.add(question)
+                }
+                Poll::Ready(Step::Question(_)) => {}
+                Poll::Ready(Step::Done(outcome)) => {
+                    return Poll::Ready(Some(Frame::Reply(
+                        self.reply(&call.running.caller, outcome),
+                    )));
+                }
+                Poll::Pending => {
+                    call.questions
+                        .retain(|(_, question)| !question.answer.is_closed());
+                    if call.questions.is_empty() {
+                        break Poll::Pending;
+                    }
+                    match self.park(call) {
+                        Ok(reply) => return Poll::Ready(Some(Frame::Reply(reply))),
+                        Err(refused) => call = *refused,
+                    }
+                }
+            }
+        };
+        self.call = Some(call);
+        polled
+    }
+}

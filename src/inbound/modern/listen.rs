@@ -1,0 +1,140 @@
+//! `subscriptions/listen`: a request whose response is the stream of changes that it asked for.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use futures_util::stream::{self, Stream, StreamExt};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use crate::gateway::{Failure, Watch};
+use crate::inbound::edge::{Edge, Peer};
+use crate::inbound::frames::{Frame, Reply};
+use crate::notices::Wants;
+use crate::outbound::Topic;
+use crate::protocol::{
+    ClientCapabilities, Era, Method, Object, Raw, Request, ResultType, RpcError, meta, write,
+};
+
+#[derive(Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Filter {
+    #[serde(skip_serializing_if = "is_unset")]
+    tools_list_changed: Option<bool>,
+    #[serde(skip_serializing_if = "is_unset")]
+    prompts_list_changed: Option<bool>,
+    #[serde(skip_serializing_if = "is_unset")]
+    resources_list_changed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_subscriptions: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    task_ids: Option<Vec<String>>,
+}
+
+fn is_unset(flag: &Option<bool>) -> bool {
+    *flag != Some(true)
+}
+
+pub fn listen(
+    edge: &Arc<Edge>,
+    peer: &Peer,
+    request: Request,
+    wants: Wants,
+) -> Result<impl Stream<Item = Frame> + use<>, RpcError> {
+    let filter = request
+        .params
+        .get("notifications")
+        .and_then(Raw::parse::<Filter>);
+    let mut filter = filter.ok_or_else(|| {
+        RpcError::invalid_params("Invalid params: `notifications` is not a filter")
+    })?;
+    let count = |names: &Option<Vec<String>>| names.as_ref().map_or(0, Vec::len);
+    if count(&filter.task_ids) > 0 && !wants.capabilities.has(ClientCapabilities::TASKS) {
+        return Err(Failure::missing_capability(ClientCapabilities::TASKS));
+    } else if count(&filter.task_ids) + count(&filter.resource_subscriptions)
+        > Watch::MAX_SUBSCRIPTIONS
+    {
+        return Err(Watch::too_many());
+    } else if !peer.can_stream {
+        return Err(RpcError::invalid_request(
+            "Invalid request: listening needs `Accept: text/event-stream`",
+        ));
+    }
+    let lists = [
+        (filter.tools_list_changed, Method::ToolsChanged),
+        (filter.prompts_list_changed, Method::PromptsChanged),
+        (filter.resources_list_changed, Method::ResourcesChanged),
+    ];
+    let methods = lists
+        .into_iter()
+        .filter(|(flag, _)| !is_unset(flag))
+        .map(|(_, method)| method)
+        .collect();
+    let watch = edge.gateway.watch(peer.caller(Era::Modern), methods);
+    // A copy, so that a stream of many hours does not pin the buffer that its request came in.
+    let id = Raw::Memory(
+        request
+            .id
+            .bytes()
+            .map(|id| id.to_vec())
+            .unwrap_or_default()
+            .into(),
+    );
+    let draining = edge.gateway.draining.clone();
+
+    let acknowledged = async move {
+        tokio::join!(
+            keep_honoured(&watch, &mut filter.resource_subscriptions, Topic::Resource),
+            keep_honoured(&watch, &mut filter.task_ids, Topic::Task),
+        );
+        let first = notification(
+            &id,
+            Method::Acknowledged,
+            Object::new().with("notifications", Raw::of(&filter)),
+        );
+        let rest = stream::unfold(Some((watch, id, draining)), async |open| {
+            let (watch, id, draining) = open?;
+            Some(match draining.run_until_cancelled(watch.next()).await {
+                Some((method, params)) => (
+                    notification(&id, method, params),
+                    Some((watch, id, draining)),
+                ),
+                None => (closing(&id), None),
+            })
+        });
+        stream::iter([first]).chain(rest)
+    };
+    Ok(stream::once(Box::pin(acknowledged)).flatten())
+}
+
+/// Subscribes to each name, and leaves those that were refused out of the acknowledgement.
+async fn keep_honoured(watch: &Watch, names: &mut Option<Vec<String>>, topic: fn(String) -> Topic) {
+    let tries = names.take().into_iter().flatten().map(|name| async move {
+        watch
+            .subscribe(topic(name.clone()))
+            .await
+            .ok()
+            .map(|()| name)
+    });
+    let honoured: Vec<_> = join_all(tries).await.into_iter().flatten().collect();
+    *names = (!honoured.is_empty()).then_some(honoured);
+}
+
+fn tagged(id: &Raw, mut message: Object) -> Object {
+    message.edit("_meta", |meta| meta.set(meta::SUBSCRIPTION_ID, id.clone()));
+    message
+}
+
+fn notification(id: &Raw, method: Method, params: Object) -> Frame {
+    Frame::Notification(write::notification(method, &tagged(id, params)))
+}
+
+/// Tells the client that the stream ends on purpose.
+fn closing(id: &Raw) -> Frame {
+    let mut result = tagged(
+        id,
+        Object::new().with(ResultType::MEMBER, ResultType::COMPLETE),
+    );
+    meta::sign(&mut result);
+    Frame::Reply(Reply::new(StatusCode::OK, id, &Ok(result)))
+}

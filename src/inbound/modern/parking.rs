@@ -1,0 +1,112 @@
+//! Calls that a legacy server is still running while their modern client is away, getting answers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::gateway::Running;
+use crate::identity::User;
+use crate::notices::Question;
+use crate::protocol::{Object, RpcError};
+use crate::state::random;
+
+pub const MAX_PER_USER: usize = 32;
+const LIFETIME: Duration = Duration::from_secs(600);
+
+/// A call and its open questions, by the keys under which the client sees them.
+pub struct Parked {
+    pub running: Running,
+    pub questions: Vec<(String, Question)>,
+    asked_so_far: u32,
+}
+
+impl Parked {
+    pub fn new(running: Running) -> Parked {
+        Parked {
+            running,
+            questions: Vec::new(),
+            asked_so_far: 0,
+        }
+    }
+
+    pub fn add(&mut self, question: Question) {
+        self.asked_so_far += 1;
+        self.questions
+            .push((format!("q{}", self.asked_so_far), question));
+    }
+}
+
+/// Each user's calls, oldest first.
+#[derive(Default)]
+pub struct Parking(Mutex<HashMap<User, Vec<Place>>>);
+
+struct Place {
+    id: u128,
+    call: Parked,
+    _expiry: AbortOnDropHandle<()>,
+}
+
+impl Parking {
+    /// Gives the call's place, or the call back if its user has no room.
+    pub fn park(self: &Arc<Self>, call: Parked) -> Result<u128, Box<Parked>> {
+        let user = call.running.caller.who.user.clone();
+        let mut all = self.0.lock();
+        let places = all.entry(user.clone()).or_default();
+        if places.len() >= MAX_PER_USER {
+            // A call that has ended meanwhile is one whose client is not coming back.
+            match places
+                .iter()
+                .position(|place| place.call.running.is_settled())
+            {
+                Some(ended) => drop(places.remove(ended)),
+                None => return Err(Box::new(call)),
+            }
+        }
+        let (id, parking) = (u128::from_ne_bytes(random()), self.clone());
+        let expiry = tokio::spawn(async move {
+            tokio::time::sleep(LIFETIME).await;
+            parking.take(&user, id);
+        });
+        places.push(Place {
+            id,
+            call,
+            _expiry: AbortOnDropHandle::new(expiry),
+        });
+        Ok(id)
+    }
+
+    /// Takes a call back, and passes on the answers. Questions that have none stay open.
+    pub fn resume(&self, user: &User, id: u128, answers: &Object) -> Result<Parked, RpcError> {
+        let gone =
+            "Invalid `requestState`: it has been used, or its call has expired and was cancelled";
+        let mut call = self
+            .take(user, id)
+            .ok_or_else(|| RpcError::invalid_params(gone))?;
+        for (key, question) in call
+            .questions
+            .extract_if(.., |(key, _)| answers.get(key).is_some())
+        {
+            let _ = question
+                .answer
+                .send(Ok(answers.object(&key).unwrap_or_default()));
+        }
+        Ok(call)
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+
+    fn take(&self, user: &User, id: u128) -> Option<Parked> {
+        let mut all = self.0.lock();
+        let places = all.get_mut(user)?;
+        let place = places.remove(places.iter().position(|place| place.id == id)?);
+        if places.is_empty() {
+            all.remove(user);
+        }
+        Some(place.call)
+    }
+}

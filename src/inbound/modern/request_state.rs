@@ -1,0 +1,98 @@
+//! The `requestState` that a modern client carries between rounds, sealed to its user and call.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use crate::gateway::{Caller, Gateway};
+use crate::protocol::{Method, Object, Raw, RpcError};
+use crate::state::{Binding, Purpose, digest};
+
+/// Long enough to sign in somewhere. A server's own state and a parked call may expire sooner.
+const LIFETIME: Duration = Duration::from_secs(3600);
+
+pub enum State {
+    /// A modern server's own.
+    Server(Raw),
+    /// The place of a legacy server's parked call.
+    Parked(u128),
+}
+
+/// What must stay the same from round to round.
+pub struct Subject {
+    pub method: Method,
+    target: Option<Raw>,
+    arguments: Option<Raw>,
+}
+
+impl Subject {
+    pub fn of(method: Method, params: &Object) -> Subject {
+        let target = method.target().and_then(|name| params.get(name)).cloned();
+        Subject {
+            method,
+            target,
+            arguments: params.present("arguments").cloned(),
+        }
+    }
+
+    /// Of values rather than spellings, since a client may serialise its retry afresh.
+    fn digest(&self, gateway: &Gateway, caller: &Caller) -> [u8; 32] {
+        let canonical = |raw: &Option<Raw>| {
+            let raw = raw.as_ref().unwrap_or(&Raw::EMPTY_OBJECT).clone();
+            let sorted = raw.parse::<Value>().map(|mut value| {
+                value.sort_all_objects();
+                value.to_string()
+            });
+            sorted.unwrap_or_else(|| raw.json().unwrap_or_default().to_owned())
+        };
+        let endpoint = &gateway.layout().endpoints()[caller.endpoint].name;
+        digest([
+            endpoint,
+            self.method.as_str(),
+            &canonical(&self.target),
+            &canonical(&self.arguments),
+        ])
+    }
+}
+
+pub fn seal(gateway: &Gateway, caller: &Caller, subject: &Subject, state: State) -> Raw {
+    let payload = match state {
+        State::Server(state) => [b"s", state.json().unwrap_or("null").as_bytes()].concat(),
+        State::Parked(place) => [&b"p"[..], &place.to_be_bytes()].concat(),
+    };
+    let subject = &subject.digest(gateway, caller);
+    let binding = Binding {
+        purpose: Purpose::RequestState,
+        user: &caller.who.user,
+        subject,
+    };
+    Raw::of(&gateway.sealer.seal(binding, &payload, LIFETIME))
+}
+
+pub fn open(
+    gateway: &Gateway,
+    caller: &Caller,
+    subject: &Subject,
+    sealed: &Raw,
+) -> Result<State, RpcError> {
+    let subject = &subject.digest(gateway, caller);
+    let binding = Binding {
+        purpose: Purpose::RequestState,
+        user: &caller.who.user,
+        subject,
+    };
+    let state = || match gateway
+        .sealer
+        .open(binding, sealed.string()?.as_bytes())?
+        .split_first()?
+    {
+        (b's', state) => Some(State::Server(Raw::Memory(state.to_vec().into()))),
+        (b'p', place) => Some(State::Parked(u128::from_be_bytes(place.try_into().ok()?))),
+        _ => None,
+    };
+    state().ok_or_else(|| {
+        RpcError::invalid_params(
+            "Invalid `requestState`: it is altered, expired, or from another user or call",
+        )
+    })
+}

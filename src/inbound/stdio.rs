@@ -1,0 +1,122 @@
+//! Serving one client on standard input and output.
+
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use http::StatusCode;
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
+
+use super::edge::{Edge, MAX_MESSAGE, Peer, Presented};
+use super::frames::{Answer, Frame, Frames, Reply};
+use crate::catalog::EndpointId;
+use crate::identity::{LOCAL, SessionId};
+use crate::protocol::{Era, Raw, RpcError};
+
+const MAX_RUNNING: usize = 4096;
+const BUFFER: usize = 64 * 1024;
+
+/// Returns when the input has ended or draining has begun. `running` then holds what is left to
+/// finish, the writing of its answers included.
+pub async fn serve(edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTracker) {
+    let (output, frames) = mpsc::channel(64);
+    let draining = edge.gateway.draining.clone();
+    running.spawn(async move {
+        // With no way to answer, there is no point in going on.
+        write(frames).await.unwrap_or_else(|_| draining.cancel());
+    });
+    let room = Arc::new(Semaphore::new(MAX_RUNNING));
+    let send = async |mut frames: Frames| {
+        let (permit, output) = (room.clone().acquire_owned().await, output.clone());
+        running.spawn(async move {
+            while let Some(frame) = frames.next().await
+                && output.send(frame).await.is_ok()
+            {}
+            drop(permit);
+        });
+    };
+
+    let connection = Some(SessionId::random());
+    let mut peer = Peer {
+        user: LOCAL.into(),
+        endpoint,
+        headers: None,
+        session: Presented::Nothing,
+        connection,
+        can_stream: true,
+    };
+    let mut input = BufReader::with_capacity(BUFFER, tokio::io::stdin());
+    while let Some(Ok(Some(line))) = edge
+        .gateway
+        .draining
+        .run_until_cancelled(read_line(&mut input))
+        .await
+    {
+        let answer = match line {
+            Ok(line) if line.trim_ascii().is_empty() => continue,
+            Ok(line) => edge.receive(&peer, &line),
+            Err(error) => Answer::Now(Reply::error(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                &Raw::NULL,
+                &error,
+            )),
+        };
+        match answer {
+            Answer::Accepted => {}
+            Answer::Now(reply) => send(stream::iter([Frame::Reply(reply)]).boxed()).await,
+            Answer::Later(exchange) => match exchange.session {
+                Some(session) => {
+                    peer.session()
+                        .inspect(|earlier| edge.streams.end(earlier.id));
+                    peer.session = Presented::Valid(session);
+                    // Notifications follow the answer to `initialize`, and start from when it was made.
+                    let (edge, caller) = (edge.clone(), peer.caller(Era::Legacy));
+                    let later = stream::once(async move { edge.open_stream(&caller, session.id) })
+                        .flatten();
+                    send(exchange.frames.chain(later).boxed()).await;
+                }
+                None => send(exchange.frames).await,
+            },
+        }
+    }
+}
+
+/// The next line, or the error for one that is too long, which is skipped.
+async fn read_line(
+    input: &mut (impl AsyncBufRead + Unpin),
+) -> io::Result<Option<Result<Bytes, RpcError>>> {
+    let (mut line, mut is_too_long) = (Vec::new(), false);
+    loop {
+        let length = (&mut *input)
+            .take(MAX_MESSAGE as u64 + 1)
+            .read_until(b'\n', &mut line)
+            .await?;
+        if length <= MAX_MESSAGE || line.ends_with(b"\n") {
+            return Ok(if is_too_long {
+                Some(Err(super::edge::too_large()))
+            } else {
+                (length > 0).then(|| Ok(line.into()))
+            });
+        }
+        is_too_long = true;
+        line.clear();
+    }
+}
+
+async fn write(mut frames: mpsc::Receiver<Frame>) -> io::Result<()> {
+    let mut output = BufWriter::with_capacity(BUFFER, tokio::io::stdout());
+    while let Some(frame) = frames.recv().await {
+        let mut line = pin!(frame.into_line("", "\n"));
+        while let Some(chunk) = line.next().await {
+            output.write_all(&chunk?).await?;
+        }
+        if frames.is_empty() {
+            output.flush().await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,149 @@
+//! The open streams of all clients, and the notices that belong to no call.
+
+use std::collections::HashMap;
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use prometheus::IntCounter;
+
+use super::mailbox::{Mailbox, Worth};
+use crate::catalog::ServerId;
+use crate::identity::{Principal, User};
+use crate::protocol::{Level, Method, Object};
+
+#[derive(Clone, PartialEq)]
+pub struct Notice {
+    pub server: ServerId,
+    pub method: Method,
+    pub params: Object,
+}
+
+#[derive(Clone, Copy)]
+pub enum Audience<'a> {
+    Everyone,
+    Only(&'a Principal),
+}
+
+pub struct Listener {
+    who: Principal,
+    /// Sorted.
+    servers: Vec<ServerId>,
+    /// The broadcast notifications that it takes. Subscriptions are delivered besides.
+    methods: Vec<Method>,
+    pub log_level: Mutex<Option<Level>>,
+    notices: Mailbox<Notice>,
+    dropped: IntCounter,
+}
+
+impl Listener {
+    pub fn post(&self, notice: Notice) {
+        let worth = if notice.method == Method::Log {
+            Worth::Chatter
+        } else {
+            Worth::Essential
+        };
+        // A change that has yet to be read need not be told twice.
+        let is_change = notice.params.is_empty() || notice.method == Method::ResourceUpdated;
+        let repeats =
+            |queued: &Notice| queued.method == notice.method && queued.params == notice.params;
+        if is_change && self.notices.holds(repeats) {
+            return;
+        }
+        let bytes = notice.params.size();
+        if !self.notices.post(notice, bytes, worth) {
+            self.dropped.inc();
+        }
+    }
+
+    pub async fn next(&self) -> Notice {
+        poll_fn(|cx| self.notices.poll_take(cx)).await
+    }
+
+    fn takes(&self, notice: &Notice) -> bool {
+        self.methods.contains(&notice.method)
+            && self.servers.binary_search(&notice.server).is_ok()
+            && (notice.method != Method::Log
+                || Level::admits(*self.log_level.lock(), &notice.params))
+    }
+}
+
+pub struct Hub {
+    /// By user, then by address.
+    listeners: RwLock<HashMap<User, HashMap<usize, Arc<Listener>>>>,
+    dropped: IntCounter,
+}
+
+/// Keeps a listener in the hub.
+pub struct Registration {
+    hub: Arc<Hub>,
+    pub listener: Arc<Listener>,
+}
+
+impl Hub {
+    pub fn new(dropped: IntCounter) -> Arc<Hub> {
+        Arc::new(Hub {
+            listeners: RwLock::default(),
+            dropped,
+        })
+    }
+
+    pub fn register(
+        self: &Arc<Hub>,
+        who: Principal,
+        servers: Vec<ServerId>,
+        methods: Vec<Method>,
+    ) -> Registration {
+        let (log_level, notices, dropped) =
+            (Mutex::new(None), Mailbox::default(), self.dropped.clone());
+        let listener = Arc::new(Listener {
+            who,
+            servers,
+            methods,
+            log_level,
+            notices,
+            dropped,
+        });
+        let mut listeners = self.listeners.write();
+        let of_user = listeners.entry(listener.who.user.clone()).or_default();
+        of_user.insert(Arc::as_ptr(&listener).addr(), listener.clone());
+        Registration {
+            hub: self.clone(),
+            listener,
+        }
+    }
+
+    pub fn broadcast(&self, audience: Audience, notice: &Notice) {
+        let offer = |listener: &Arc<Listener>| {
+            if listener.takes(notice) {
+                listener.post(notice.clone());
+            }
+        };
+        let listeners = self.listeners.read();
+        match audience {
+            Audience::Everyone => listeners.values().flat_map(HashMap::values).for_each(offer),
+            Audience::Only(owner) => {
+                let of_user = listeners
+                    .get(&owner.user)
+                    .into_iter()
+                    .flat_map(HashMap::values);
+                of_user
+                    .filter(|listener| owner.includes(&listener.who))
+                    .for_each(offer);
+            }
+        }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        let mut listeners = self.hub.listeners.write();
+        let user = &self.listener.who.user;
+        if let Some(of_user) = listeners.get_mut(user) {
+            of_user.remove(&Arc::as_ptr(&self.listener).addr());
+            if of_user.is_empty() {
+                listeners.remove(user);
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! The side that faces servers. From the top down: a `Server` has instances, an `Instance` keeps
+//! a link alive, a `Link` speaks its era over a connection, and a `Connection` runs JSON-RPC over
+//! a transport.
+
+mod connection;
+mod decode;
+mod dialect;
+mod entry;
+mod expiry;
+mod fault;
+mod handshake;
+mod inbox;
+mod incoming;
+mod instance;
+mod link;
+mod listen;
+mod lists;
+mod pool;
+mod publish;
+mod refresh;
+mod server;
+mod status;
+mod subscriptions;
+mod supervisor;
+mod switchboard;
+mod topics;
+mod transport;
+
+pub use dialect::Request;
+pub use entry::Services;
+pub use fault::{Delivery, Fault};
+pub use server::Server;
+pub use status::State;
+pub use subscriptions::Subscription;
+pub use topics::Topic;
+
+use std::time::Duration;
+
+/// The wait before try number `failures + 1`: it doubles from `first` up to `longest`, and is
+/// spread so that many waiters do not return together.
+fn backoff(first: Duration, longest: Duration, failures: u32) -> Duration {
+    let doubled = first.saturating_mul(1 << failures.min(20)).min(longest);
+    doubled.mul_f64(1.0 + fastrand::f64() / 5.0)
+}

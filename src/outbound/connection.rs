@@ -1,0 +1,265 @@
+//! JSON-RPC with one process or session: sending requests, and giving them up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use humantime::format_duration;
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::dialect::Request;
+use super::entry::Entry;
+use super::fault::{Delivery, Fault};
+use super::inbox::Inbox;
+use super::switchboard::{Answer, Switchboard};
+use super::transport::{Outgoing, Wire};
+use crate::catalog::Tool;
+use crate::protocol::{Era, Method, Object, Raw, Revision, Rope, write};
+
+/// How many answers and notifications may be on their way to one server.
+const MAX_ERRANDS: usize = 1024;
+const ERRAND_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub struct Connection {
+    pub inbox: Arc<Inbox>,
+    pub wire: Wire,
+    pub board: Switchboard,
+    /// The server's open questions by their ids, each with the means to withdraw it.
+    pub questions: Mutex<HashMap<Bytes, CancellationToken>>,
+    /// Whether a user's request has been sent, after which nothing here is fit for other users.
+    pub is_touched: AtomicBool,
+    /// A place in `Revision::NEWEST_FIRST`.
+    revision: AtomicU8,
+    trouble: watch::Sender<Option<Fault>>,
+    errands: Arc<Semaphore>,
+}
+
+impl Connection {
+    pub fn new(inbox: Arc<Inbox>, wire: Wire) -> Arc<Connection> {
+        Arc::new(Connection {
+            inbox,
+            wire,
+            board: Switchboard::new(),
+            questions: Mutex::default(),
+            is_touched: AtomicBool::new(false),
+            revision: AtomicU8::new(1),
+            trouble: watch::Sender::new(None),
+            errands: Arc::new(Semaphore::new(MAX_ERRANDS)),
+        })
+    }
+
+    pub fn entry(&self) -> &Entry {
+        &self.inbox.entry
+    }
+
+    pub fn revision(&self) -> Revision {
+        Revision::NEWEST_FIRST[usize::from(self.revision.load(Ordering::Relaxed))]
+    }
+
+    pub fn era(&self) -> Era {
+        self.revision().era()
+    }
+
+    pub fn speak(&self, revision: Revision) {
+        let place = Revision::NEWEST_FIRST
+            .iter()
+            .position(|known| *known == revision);
+        self.revision
+            .store(place.unwrap_or_default() as u8, Ordering::Relaxed);
+        self.wire.declare(revision);
+    }
+
+    /// Whether nothing is kept between requests, so that one connection can serve every user.
+    pub fn is_stateless(&self) -> bool {
+        self.era() == Era::Modern && self.wire.http().is_some()
+    }
+
+    /// Sends a request and waits for its answer. Dropping the future cancels the request.
+    pub async fn call(
+        self: &Arc<Self>,
+        request: Request<'_>,
+        tool: Option<&Tool>,
+        timeout: Duration,
+    ) -> Answer {
+        let (id, mut answered) = self
+            .board
+            .open(request.channel.cloned(), !self.wire.is_queued())?;
+        let mut pending = Pending {
+            connection: self,
+            id: Some(id),
+            method: request.method,
+        };
+        let message = Outgoing {
+            id: Some(id),
+            body: request.body(id, self.era()),
+            headers: if self.is_stateless() {
+                request.headers(tool)
+            } else {
+                Vec::new()
+            },
+        };
+        let exchange = async {
+            let answer = tokio::select! {
+                biased;
+                // The HTTP transport delivers the answer from inside `send`.
+                sent = self.wire.send(self, message) => match sent {
+                    Ok(()) => answered.await,
+                    Err(fault) => return Err(fault),
+                },
+                answer = &mut answered => answer,
+            };
+            answer.unwrap_or_else(|_| Err(Fault::maybe_ran("its connection ended")))
+        };
+        let answer = tokio::time::timeout(timeout, exchange).await;
+        match &answer {
+            Ok(Ok(_)) => pending.id = None,
+            Ok(Err(fault)) if fault.delivery != Delivery::MaybeRan => {
+                pending.id = None;
+                self.board.abandon(id);
+            }
+            _ => {}
+        }
+        answer.unwrap_or_else(|_| {
+            let waited = format_duration(timeout);
+            Err(match pending.give_up() {
+                Delivery::NotSent => {
+                    Fault::not_sent(format!("it read none of its input for {waited}"))
+                }
+                _ => Fault::maybe_ran(format!("it timed out, with no answer within {waited}")),
+            })
+        })
+    }
+
+    pub async fn notify(self: &Arc<Self>, method: Method, params: &Object) -> Result<(), Fault> {
+        self.send(write::notification(method, params)).await
+    }
+
+    async fn send(self: &Arc<Self>, message: Rope) -> Result<(), Fault> {
+        let body = message.into_bytes().unwrap_or_default();
+        self.wire
+            .send(
+                self,
+                Outgoing {
+                    id: None,
+                    body,
+                    headers: Vec::new(),
+                },
+            )
+            .await
+    }
+
+    /// Sends a message in the background, once `compose` has it.
+    pub fn send_later(
+        self: &Arc<Self>,
+        compose: impl Future<Output = Option<Rope>> + Send + 'static,
+    ) {
+        let server = self.entry().name.clone();
+        let (Ok(permit), Ok(runtime)) = (
+            self.errands.clone().try_acquire_owned(),
+            tokio::runtime::Handle::try_current(),
+        ) else {
+            return tracing::debug!(
+                server = &*server,
+                "too many messages wait to be sent; one is dropped"
+            );
+        };
+        let connection = Arc::downgrade(self);
+        runtime.spawn(async move {
+            if let Some(message) = compose.await
+                && let Some(connection) = connection.upgrade()
+                && let Ok(Err(fault)) =
+                    tokio::time::timeout(ERRAND_TIMEOUT, connection.send(message)).await
+            {
+                tracing::warn!(
+                    server = &*server,
+                    cause = fault.cause,
+                    "a message was not delivered"
+                );
+            }
+            drop(permit);
+        });
+    }
+
+    /// Asks for the connection to be replaced. Requests that are running on it go on.
+    pub fn report(&self, fault: &Fault) {
+        self.trouble.send_if_modified(|trouble| {
+            trouble.is_none() && trouble.replace(fault.clone()).is_none()
+        });
+    }
+
+    /// Ends the connection and the requests that are running on it.
+    pub fn close(&self, fault: &Fault) {
+        self.report(fault);
+        self.board.close(fault);
+    }
+
+    /// Takes back a report, for a session that turned out to have survived.
+    pub fn mend(&self) {
+        self.trouble.send_replace(None);
+    }
+
+    pub fn is_sound(&self) -> bool {
+        self.trouble.borrow().is_none()
+    }
+
+    pub async fn until_troubled(&self) -> Fault {
+        let mut trouble = self.trouble.subscribe();
+        let fault = trouble
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|fault| fault.clone());
+        fault.unwrap_or_else(|| Fault::closed("its connection ended"))
+    }
+}
+
+/// A request that is cancelled if its caller goes away.
+struct Pending<'a> {
+    connection: &'a Arc<Connection>,
+    id: Option<u64>,
+    method: Method,
+}
+
+impl Pending<'_> {
+    fn give_up(&mut self) -> Delivery {
+        let connection = self.connection;
+        let Some((id, abandoned)) = self
+            .id
+            .take()
+            .and_then(|id| Some((id, connection.board.abandon(id)?)))
+        else {
+            return Delivery::MaybeRan;
+        };
+        if !abandoned.was_sent {
+            return Delivery::NotSent;
+        }
+        // A cancellation kills the Python SDK's older stdio servers, with all that they are running.
+        let may_die =
+            connection.entry().is_process() && connection.revision() <= Revision::V2025_06_18;
+        let is_sole_loss = connection.inbox.owner.get().is_some()
+            && abandoned.was_alone
+            && self.method.has_rounds();
+        // Over modern HTTP, closing the stream has already said it.
+        if self.method != Method::Initialize
+            && !connection.is_stateless()
+            && (!may_die || is_sole_loss)
+        {
+            let params = Object::new().with("requestId", Raw::of(&id));
+            connection.send_later(std::future::ready(Some(write::notification(
+                Method::Cancelled,
+                &params,
+            ))));
+        }
+        Delivery::MaybeRan
+    }
+}
+
+impl Drop for Pending<'_> {
+    fn drop(&mut self) {
+        self.give_up();
+    }
+}

@@ -1,0 +1,120 @@
+//! From the bytes of one frame to the messages in it, wherever those bytes were kept.
+
+use bytes::Bytes;
+
+use crate::protocol::{Envelope, Invalid, Message, Object, Raw};
+use crate::spool::{self, Collected, Unreadable};
+
+const MAX_BATCH: usize = 1024;
+/// How much of each end of an unreadable frame is searched for its id.
+const EDGE: usize = 256;
+/// What is not a result must fit in memory.
+const MAX_LOADED: u64 = 32 << 20;
+
+pub type Frame = Result<Collected, Unreadable>;
+
+pub enum Decoded {
+    One(Message),
+    Batch(Vec<Bytes>),
+    Garbage(Garbage),
+}
+
+pub struct Garbage {
+    pub cause: String,
+    /// Both ends of the frame.
+    pub edges: Vec<u8>,
+}
+
+impl Garbage {
+    /// As opposed to a banner or a stray log line.
+    pub fn was_meant_as_message(&self) -> bool {
+        self.edges.trim_ascii_start().starts_with(b"{")
+    }
+
+    /// The numbers that follow an `"id"`. Request ids start at a large random number, so that a
+    /// payload's own ids are not mistaken for one.
+    pub fn ids(&self) -> impl Iterator<Item = u64> {
+        memchr::memmem::find_iter(&self.edges, b"\"id\"").filter_map(|at| {
+            let value = self.edges[at + 4..]
+                .trim_ascii_start()
+                .strip_prefix(b":")?
+                .trim_ascii_start();
+            let digits = value
+                .iter()
+                .take_while(|byte| byte.is_ascii_digit())
+                .count();
+            str::from_utf8(&value[..digits]).ok()?.parse().ok()
+        })
+    }
+}
+
+pub async fn decode(frame: Frame) -> Decoded {
+    match frame {
+        Ok(Collected::Memory(bytes)) => match Envelope::batch(&bytes, MAX_BATCH) {
+            Some(Ok(messages)) => Decoded::Batch(messages),
+            _ => in_memory(&bytes),
+        },
+        Ok(Collected::Spooled(whole)) => Box::pin(spooled(&whole)).await,
+        Err(Unreadable { cause, edges }) => Decoded::Garbage(Garbage { cause, edges }),
+    }
+}
+
+pub fn in_memory(bytes: &Bytes) -> Decoded {
+    match Envelope::parse(bytes).and_then(Message::read) {
+        Ok(message) => Decoded::One(message),
+        Err(invalid) => {
+            let head = &bytes[..bytes.len().min(EDGE)];
+            let tail = &bytes[head.len().max(bytes.len().saturating_sub(EDGE))..];
+            let edges = [head, tail].concat();
+            Decoded::Garbage(Garbage {
+                cause: invalid.error.message().into_owned(),
+                edges,
+            })
+        }
+    }
+}
+
+async fn spooled(whole: &Raw) -> Decoded {
+    let members = spool::open(whole).await.ok().flatten().unwrap_or_default();
+    let id = members
+        .get("id")
+        .and_then(Raw::json)
+        .unwrap_or_default()
+        .to_owned();
+    let read = |envelope| {
+        Message::read(envelope).map_err(|Invalid { error, .. }| error.message().into_owned())
+    };
+    match open_envelope(members)
+        .await
+        .map_err(|error| error.to_string())
+        .and_then(read)
+    {
+        Ok(message) => Decoded::One(message),
+        Err(cause) => Decoded::Garbage(Garbage {
+            cause,
+            edges: format!("{{\"id\":{id}").into(),
+        }),
+    }
+}
+
+async fn open_envelope(mut members: Object) -> std::io::Result<Envelope> {
+    let mut result = Object::new();
+    if let Some(raw) = members.get("result")
+        && let Some(opened) = spool::open(raw).await?
+    {
+        result = opened;
+        members.set("result", Raw::EMPTY_OBJECT);
+    }
+    for name in ["params", "error"] {
+        if let Some(raw) = members.get(name) {
+            let loaded = spool::load(raw, MAX_LOADED).await?;
+            members.set(name, loaded);
+        }
+    }
+    let params = members.object("params").unwrap_or_default();
+    Ok(Envelope {
+        members,
+        params,
+        result,
+    })
+}

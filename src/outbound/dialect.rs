@@ -1,0 +1,115 @@
+//! The two ways to say a request: what each era adds to it, and what is taken off its answer.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue};
+
+use super::fault::{Delivery, Fault, Kind};
+use super::switchboard::Answer;
+use crate::catalog::Tool;
+use crate::notices::Channel;
+use crate::protocol::{
+    ClientCapabilities, Era, Method, Object, Outcome, Raw, code, headers, meta, write,
+};
+
+const MODERN_VERSION: Raw = Raw::literal("\"2026-07-28\"");
+
+/// A request as it is in no era.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub method: Method,
+    /// Without `_meta`.
+    pub params: &'a Object,
+    /// The client's `_meta`, without the keys that describe one hop.
+    pub meta: &'a Object,
+    /// `None` for a request of the gateway's own.
+    pub channel: Option<&'a Arc<Channel>>,
+    /// The capabilities to declare on behalf of the client.
+    pub capabilities: ClientCapabilities,
+}
+
+impl<'a> Request<'a> {
+    pub fn own(method: Method, params: &'a Object) -> Request<'a> {
+        static NO_META: Object = Object::new();
+        Request {
+            method,
+            params,
+            meta: &NO_META,
+            channel: None,
+            capabilities: ClientCapabilities::NONE,
+        }
+    }
+
+    pub(super) fn body(&self, id: u64, era: Era) -> Bytes {
+        let wants = self
+            .channel
+            .map(|channel| channel.wants)
+            .unwrap_or_default();
+        let mut meta = self.meta.clone();
+        if wants.progress {
+            // The request's id is unique on this connection, which clients' tokens are not.
+            meta.set(meta::PROGRESS_TOKEN, Raw::of(&id));
+        }
+        if era == Era::Modern {
+            meta.set(meta::PROTOCOL_VERSION, MODERN_VERSION);
+            meta.set(meta::CLIENT_INFO, meta::TRUNKLINE);
+            meta.set(meta::CLIENT_CAPABILITIES, self.capabilities.to_raw(era));
+            if let Some(level) = wants.log_level {
+                meta.set(meta::LOG_LEVEL, Raw::of(&level));
+            }
+        }
+        // Nothing from a client is ever spooled.
+        write::request(id, self.method, self.params, &meta)
+            .into_bytes()
+            .unwrap_or_default()
+    }
+
+    /// The headers in which the modern era mirrors the body.
+    pub(super) fn headers(&self, tool: Option<&Tool>) -> Vec<(HeaderName, HeaderValue)> {
+        let mut mirrored = vec![(
+            headers::METHOD,
+            HeaderValue::from_static(self.method.as_str()),
+        )];
+        if let Some(target) = self
+            .method
+            .target()
+            .and_then(|name| self.params.string(name))
+        {
+            mirrored.push((headers::NAME, headers::encode(&target)));
+        }
+        for mirror in tool.iter().flat_map(|tool| &tool.mirrors) {
+            let value = mirror.value(self.params.get("arguments"));
+            mirrored.extend(value.map(|value| (mirror.header.clone(), value)));
+        }
+        mirrored
+    }
+
+    /// Sorts out the errors that are about this hop, and gives a missing resource its one code.
+    pub(super) fn understand(&self, outcome: Outcome, era: Era) -> Answer {
+        let Err(error) = outcome else {
+            return Ok(outcome);
+        };
+        let names_resource = || {
+            let has_uri = error
+                .data()
+                .and_then(Raw::object)
+                .is_some_and(|data| data.get("uri").is_some());
+            has_uri || error.message().to_ascii_lowercase().contains("not found")
+        };
+        let is_modern = era == Era::Modern;
+        match error.code() {
+            // The legacy era lets a server use these codes for its own errors.
+            code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION if is_modern => {
+                let cause = format!("it refused the request with {error}");
+                Err(Fault::new(Delivery::Rejected, Kind::Changed, cause))
+            }
+            code::INVALID_PARAMS
+                if is_modern && self.method == Method::ReadResource && names_resource() =>
+            {
+                Ok(Err(error.with_code(code::RESOURCE_NOT_FOUND)))
+            }
+            _ => Ok(Err(error)),
+        }
+    }
+}

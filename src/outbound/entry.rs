@@ -1,0 +1,104 @@
+//! What all instances of a server have in common: its settings, and the gateway's services.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use secrecy::ExposeSecret;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::catalog::{Catalog, ServerId};
+use crate::config::{ServerConfig, TransportConfig, USER_DIR};
+use crate::notices::Hub;
+use crate::protocol::ClientCapabilities;
+use crate::spool::Spool;
+use crate::state::{Store, digest};
+use crate::telemetry::{Mask, Metrics};
+
+pub struct Services {
+    pub catalog: Catalog,
+    pub hub: Arc<Hub>,
+    pub metrics: Metrics,
+    pub store: Store,
+    pub spool: Spool,
+    pub mask: Mask,
+    pub data_dir: PathBuf,
+    /// Whether there is `auth`, and so more than one user.
+    pub has_users: bool,
+    /// Ends every instance.
+    pub stop: CancellationToken,
+    /// The work that must finish before the gateway exits, such as ending processes.
+    pub cleanup: TaskTracker,
+}
+
+pub struct Entry {
+    pub id: ServerId,
+    pub name: Arc<str>,
+    pub config: ServerConfig,
+    /// The capabilities of clients that this server may learn of and use.
+    pub features: ClientCapabilities,
+    /// Whether an instance is set up for one user, and so cannot serve as the baseline.
+    pub is_personal: bool,
+    pub services: Arc<Services>,
+}
+
+impl Entry {
+    pub fn new(id: ServerId, config: ServerConfig, services: Arc<Services>) -> Entry {
+        let named = config.client_features;
+        let features = ClientCapabilities::EXTENSIONS
+            | ClientCapabilities::ELICITATION.only_if(named.elicitation)
+            | ClientCapabilities::ALL_SAMPLING.only_if(named.sampling)
+            | ClientCapabilities::ROOTS.only_if(named.roots);
+        let is_personal = reach(&config).iter().any(|text| text.contains(USER_DIR));
+        Entry {
+            id,
+            name: config.name.as_str().into(),
+            config,
+            features,
+            is_personal,
+            services,
+        }
+    }
+
+    pub fn is_process(&self) -> bool {
+        matches!(self.config.transport, TransportConfig::Process(_))
+    }
+
+    /// The key of the stored baseline, which changes with anything that could change the listing.
+    pub fn listing_key(&self) -> String {
+        let settings = [self.config.name.clone(), self.features.0.to_string()];
+        hex::encode(digest(settings.into_iter().chain(reach(&self.config))))
+    }
+
+    /// A server's own words, fit for a log line or an error.
+    pub fn quote(&self, text: &str) -> String {
+        self.services.mask.excerpt(text)
+    }
+}
+
+/// Every setting that says how the server is reached.
+fn reach(config: &ServerConfig) -> Vec<String> {
+    match &config.transport {
+        TransportConfig::Process(process) => {
+            let start = [
+                process.command.clone(),
+                process.cwd.to_string_lossy().into_owned(),
+            ];
+            let env = process
+                .env
+                .iter()
+                .map(|(name, value)| format!("{name}={}", value.expose_secret()));
+            start
+                .into_iter()
+                .chain(process.args.iter().cloned())
+                .chain(env)
+                .collect()
+        }
+        TransportConfig::Remote(remote) => {
+            let headers = remote.headers.iter();
+            let headers =
+                headers.map(|(name, value)| format!("{name}: {}", value.as_bytes().escape_ascii()));
+            headers.chain([remote.url.to_string()]).collect()
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Why a request got no answer from its server, and whether it may have run.
+
+use http::StatusCode;
+
+#[derive(Clone, Debug)]
+pub struct Fault {
+    pub delivery: Delivery,
+    pub(super) kind: Kind,
+    /// A clause for people, with secrets masked.
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delivery {
+    NotSent,
+    /// The server turned it away before running it.
+    Rejected,
+    MaybeRan,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// The server no longer knows the session.
+    Expired,
+    /// The server no longer matches what was discovered of it.
+    Changed,
+    Unreachable,
+    /// The process exited, or the socket that carried the session closed.
+    Closed,
+    Unauthorized,
+    /// Any other HTTP status than success.
+    Status(StatusCode),
+    Other,
+}
+
+impl Fault {
+    pub(super) fn new(delivery: Delivery, kind: Kind, cause: impl Into<String>) -> Fault {
+        Fault {
+            delivery,
+            kind,
+            cause: cause.into(),
+        }
+    }
+
+    pub fn not_sent(cause: impl Into<String>) -> Fault {
+        Fault::new(Delivery::NotSent, Kind::Other, cause)
+    }
+
+    pub fn maybe_ran(cause: impl Into<String>) -> Fault {
+        Fault::new(Delivery::MaybeRan, Kind::Other, cause)
+    }
+
+    pub(super) fn closed(cause: impl Into<String>) -> Fault {
+        Fault::new(Delivery::MaybeRan, Kind::Closed, cause)
+    }
+
+    pub(super) fn with_delivery(self, delivery: Delivery) -> Fault {
+        Fault { delivery, ..self }
+    }
+
+    /// Whether the link that gave this fault is of no further use as it is.
+    pub(super) fn breaks_link(&self) -> bool {
+        !matches!(self.kind, Kind::Status(_) | Kind::Other)
+    }
+
+    /// Whether sending the request once more, on a new link, is both safe and worth it.
+    pub(super) fn allows_retry(&self) -> bool {
+        self.delivery != Delivery::MaybeRan && self.breaks_link() && self.kind != Kind::Unauthorized
+    }
+
+    /// The `cause` label of the reconnect that follows.
+    pub(super) fn label(&self) -> &'static str {
+        match self.kind {
+            Kind::Expired => "session_expired",
+            Kind::Changed => "changed",
+            Kind::Unreachable => "unreachable",
+            Kind::Closed => "closed",
+            Kind::Unauthorized => "unauthorized",
+            Kind::Status(_) | Kind::Other => "error",
+        }
+    }
+}
+
+/// An error and its sources in one line, since the outermost alone often says only "client error".
+pub(super) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut parts: Vec<_> = std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .filter(|part| !part.starts_with("client error"))
+        .collect();
+    parts.dedup();
+    parts.join(": ")
+}

@@ -1,0 +1,199 @@
+//! Opening a connection and finding the server's era.
+//!
+//! `initialize` goes first, against the specification's advice: a first `server/discover` ends
+//! several widespread SDK versions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use super::connection::Connection;
+use super::dialect::Request;
+use super::fault::{Delivery, Fault, Kind};
+use super::inbox::Inbox;
+use super::transport::Dialer;
+use crate::catalog::Description;
+use crate::config::ProtocolChoice;
+use crate::protocol::{
+    ClientCapabilities, Era, Method, Object, Raw, Revision, ServerCapabilities, code, meta,
+};
+
+/// How long a server that already works in the legacy era has to show that it is modern too.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a server that refused `initialize` has, since a legacy one may never answer.
+const FALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub type Greeted = (Arc<Connection>, Description);
+
+/// Why a server does not speak an era.
+enum Miss {
+    /// It said so, and may speak the other.
+    Declined(Fault),
+    /// Nothing was learned.
+    Undecided(Fault),
+}
+
+impl From<Fault> for Miss {
+    fn from(fault: Fault) -> Miss {
+        let is_refusal = fault.delivery == Delivery::Rejected && fault.kind != Kind::Unauthorized;
+        if is_refusal {
+            Miss::Declined(fault)
+        } else {
+            Miss::Undecided(fault)
+        }
+    }
+}
+
+impl From<Miss> for Fault {
+    fn from((Miss::Declined(fault) | Miss::Undecided(fault)): Miss) -> Fault {
+        fault
+    }
+}
+
+/// The caller bounds the time.
+pub async fn greet(dialer: &Dialer, inbox: &Arc<Inbox>) -> Result<Greeted, Fault> {
+    let fault = match greet_on(dialer.dial(inbox).await?, dialer).await {
+        Ok(greeted) => return Ok(greeted),
+        Err(fault) => fault,
+    };
+    let refuses_posts = [
+        StatusCode::BAD_REQUEST,
+        StatusCode::NOT_FOUND,
+        StatusCode::METHOD_NOT_ALLOWED,
+    ];
+    if refuses_posts
+        .into_iter()
+        .any(|status| fault.kind == Kind::Status(status))
+        && let Some(connection) = dialer.dial_fallback(inbox).await
+    {
+        return greet_on(connection, dialer).await;
+    }
+    Err(fault)
+}
+
+async fn greet_on(connection: Arc<Connection>, dialer: &Dialer) -> Result<Greeted, Fault> {
+    let choice = connection.entry().config.protocol;
+    if choice == ProtocolChoice::Modern {
+        return Ok(discover(connection, Duration::MAX).await?);
+    }
+    let may_probe = choice == ProtocolChoice::Auto;
+    let is_http = connection.wire.http().is_some();
+    // A modern request must not carry the session that `initialize` may have opened.
+    let probe = async |timeout| {
+        let fresh = if is_http {
+            dialer.dial(&connection.inbox).await?
+        } else {
+            connection.clone()
+        };
+        discover(fresh, timeout).await
+    };
+    let description = match initialize(&connection).await {
+        Ok(description) => description,
+        Err(Miss::Declined(refusal)) if may_probe => {
+            return probe(FALLBACK_TIMEOUT).await.map_err(|miss| match miss {
+                Miss::Undecided(fault) if fault.kind == Kind::Unauthorized => fault,
+                miss => {
+                    let cause = format!("{}; then {}", refusal.cause, Fault::from(miss).cause);
+                    Fault { cause, ..refusal }
+                }
+            });
+        }
+        Err(miss) => return Err(miss.into()),
+    };
+    if may_probe
+        && is_http
+        && connection.revision() == Revision::LAST_LEGACY
+        && let Ok(modern) = probe(PROBE_TIMEOUT).await
+    {
+        return Ok(modern);
+    }
+    connection
+        .notify(Method::Initialized, &Object::new())
+        .await?;
+    Ok((connection, description))
+}
+
+async fn initialize(connection: &Arc<Connection>) -> Result<Description, Miss> {
+    // One session serves all of a user's clients, so it declares what any of them may be asked.
+    let features = connection
+        .entry()
+        .features
+        .without(ClientCapabilities::TASKS);
+    let params = Object::new()
+        .with("protocolVersion", Raw::of(Revision::LAST_LEGACY.as_str()))
+        .with("capabilities", features.to_raw(Era::Legacy))
+        .with("clientInfo", meta::TRUNKLINE);
+    let outcome = connection
+        .call(
+            Request::own(Method::Initialize, &params),
+            None,
+            Duration::MAX,
+        )
+        .await?;
+    let result = outcome
+        .map_err(|error| declined(connection, format!("it refused `initialize` with {error}")))?;
+    let version = result.string("protocolVersion").unwrap_or_default();
+    // The SDKs from before the first published revision speak the same protocol.
+    let revision =
+        Revision::legacy(&*version).or((version == "2024-10-07").then_some(Revision::V2024_11_05));
+    let unusable = || {
+        declined(
+            connection,
+            format!("it answered `initialize` with the revision {version:?}"),
+        )
+    };
+    connection.speak(revision.ok_or_else(unusable)?);
+    Ok(describe(&result, Era::Legacy))
+}
+
+async fn discover(connection: Arc<Connection>, timeout: Duration) -> Result<Greeted, Miss> {
+    connection.speak(Revision::MODERN);
+    let lists_ours = |object: Option<&Object>, name| {
+        let versions = object.and_then(|object| object.get(name)?.parse::<Vec<String>>());
+        versions.is_some_and(|versions| versions.iter().any(|one| one == Revision::MODERN.as_str()))
+    };
+    let params = Object::new();
+    let request = Request {
+        capabilities: connection.entry().features,
+        ..Request::own(Method::Discover, &params)
+    };
+    let mut outcome = connection.call(request, None, timeout).await?;
+    if let Err(error) = &outcome
+        && error.code() == code::UNSUPPORTED_VERSION
+        && lists_ours(error.data().and_then(Raw::object).as_ref(), "supported")
+    {
+        outcome = connection.call(request, None, timeout).await?;
+    }
+    let result = outcome.map_err(|error| {
+        declined(
+            &connection,
+            format!("it refused `server/discover` with {error}"),
+        )
+    })?;
+    if !lists_ours(Some(&result), "supportedVersions") {
+        return Err(declined(
+            &connection,
+            "its discovery lists no modern revision that Trunkline speaks".into(),
+        ));
+    }
+    Ok((connection, describe(&result, Era::Modern)))
+}
+
+fn declined(connection: &Connection, why: String) -> Miss {
+    Miss::Declined(Fault::new(
+        Delivery::Rejected,
+        Kind::Other,
+        connection.entry().quote(&why),
+    ))
+}
+
+fn describe(result: &Object, era: Era) -> Description {
+    Description {
+        capabilities: ServerCapabilities::read(
+            &result.object("capabilities").unwrap_or_default(),
+            era,
+        ),
+        instructions: result.string("instructions").map(Into::into),
+    }
+}

@@ -1,0 +1,90 @@
+//! Fetching one of a server's lists, through all its pages.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use super::dialect::Request;
+use super::fault::Fault;
+use super::link::Link;
+use crate::catalog::{Discovered, List};
+use crate::protocol::{Object, Raw, code};
+use crate::spool;
+
+const MAX_PAGES: usize = 10_000;
+const MAX_ITEMS: usize = 100_000;
+const MAX_BYTES: u64 = 64 << 20;
+const PAGE_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Fetched {
+    items: Vec<Raw>,
+    ttl_ms: Option<u64>,
+}
+
+impl Fetched {
+    pub fn put_in(self, list: List, discovered: &mut Discovered) {
+        discovered.items[list as usize] = self.items;
+        discovered.ttl_ms[list as usize] = self.ttl_ms;
+    }
+}
+
+pub async fn fetch(link: &Link, list: List) -> Result<Fetched, Fault> {
+    let mut fetched = Fetched::default();
+    if !list.is_offered(link.description.capabilities) {
+        return Ok(fetched);
+    }
+    let (entry, method) = (link.connection.entry(), list.method());
+    let failed =
+        |why: String| Fault::not_sent(entry.quote(&format!("its `{}` {why}", method.as_str())));
+    let (mut params, mut cursors, mut bytes) = (Object::new(), HashSet::new(), 0);
+    loop {
+        let request = Request {
+            capabilities: entry.features,
+            ..Request::own(method, &params)
+        };
+        let page = match link.request(request, None, PAGE_TIMEOUT).await? {
+            Ok(page) => page,
+            // Servers declare capabilities for which they have no handler.
+            Err(error) if error.code() == code::METHOD_NOT_FOUND => return Ok(fetched),
+            Err(_) if params.string("cursor").as_deref() == Some("") => return Ok(fetched),
+            Err(error) => return Err(failed(format!("failed with {error}"))),
+        };
+        if let Some(items) = page.present(list.member()) {
+            let items = spool::load(items, MAX_BYTES).await;
+            let items = items.map_err(|error| failed(format!("could not be read: {error}")))?;
+            bytes += items.size();
+            fetched.items.extend(
+                items
+                    .items()
+                    .ok_or_else(|| failed("is not a list".into()))?,
+            );
+        }
+        let ttl_ms = page
+            .get("ttlMs")
+            .and_then(Raw::parse::<f64>)
+            .map(|ms| ms as u64);
+        fetched.ttl_ms = fetched.ttl_ms.into_iter().chain(ttl_ms).min();
+
+        let Some(cursor) = page.present("nextCursor") else {
+            return Ok(fetched);
+        };
+        // An empty cursor is a valid one, but also how some servers say that there is no more.
+        // Following it costs those one repeated page, whose items are dropped as duplicates.
+        if !cursors.insert(cursor.bytes().cloned()) {
+            return Ok(fetched);
+        } else if cursors.len() >= MAX_PAGES
+            || fetched.items.len() >= MAX_ITEMS
+            || bytes >= MAX_BYTES
+        {
+            let (server, listed) = (&*entry.name, fetched.items.len());
+            tracing::warn!(
+                server,
+                list = method.as_str(),
+                listed,
+                "a list is too long, and its rest is left out"
+            );
+            return Ok(fetched);
+        }
+        params.set("cursor", cursor.clone());
+    }
+}

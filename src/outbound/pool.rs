@@ -1,0 +1,80 @@
+//! Which instance of a server is whose, under the server's cap.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use super::fault::Fault;
+use super::instance::{Instance, Phase};
+use crate::identity::Principal;
+
+/// How many owners of ended instances are remembered, to tell them that their state is gone.
+const MAX_BEREFT: usize = 10_000;
+
+/// `None` stands for everyone.
+pub type Owner = Option<Principal>;
+
+#[derive(Default)]
+pub struct Pool {
+    pub owned: HashMap<Owner, Arc<Instance>>,
+    /// The instance that discovered the listing, until a user takes it.
+    pub spare: Option<Arc<Instance>>,
+    bereft: HashSet<Principal>,
+}
+
+impl Pool {
+    pub fn len(&self) -> usize {
+        self.owned.len() + usize::from(self.spare.is_some())
+    }
+
+    /// Ends the longest idle instance if the pool is full.
+    pub fn make_room(&mut self, cap: usize) -> Result<(), Fault> {
+        if self.len() < cap {
+            return Ok(());
+        }
+        let idle = self
+            .owned
+            .values()
+            .filter_map(|instance| Some((instance.idle_since()?, instance)));
+        let longest_idle = self
+            .spare
+            .as_ref()
+            .or(idle.min_by_key(|(since, _)| *since).map(|(_, one)| one));
+        let full = || {
+            Fault::not_sent(format!(
+                "all its instances are busy, at its maxInstances of {cap}; try again later"
+            ))
+        };
+        self.remove(&longest_idle.cloned().ok_or_else(full)?);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, instance: &Arc<Instance>) {
+        let is_it = |other: &Arc<Instance>| Arc::ptr_eq(other, instance);
+        let owner = instance.inbox.owner.get().cloned();
+        if self.spare.take_if(|spare| is_it(spare)).is_none() {
+            if !self.owned.get(&owner).is_some_and(is_it) {
+                return;
+            }
+            self.owned.remove(&owner);
+        }
+        let holds_state =
+            matches!(&*instance.phase.borrow(), Phase::Ready(link) if link.holds_state());
+        if holds_state
+            || instance
+                .lost_state
+                .load(std::sync::atomic::Ordering::Relaxed)
+        {
+            if self.bereft.len() >= MAX_BEREFT {
+                self.bereft
+                    .retain(|owner| owner.session.is_none() && fastrand::bool());
+            }
+            self.bereft.extend(owner);
+        }
+        instance.retire();
+    }
+
+    /// Whether `owner` had an instance that was ended with state in it. Asking forgets it.
+    pub fn take_bereft(&mut self, owner: &Principal) -> bool {
+        self.bereft.remove(owner)
+    }
+}

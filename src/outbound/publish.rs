@@ -1,0 +1,205 @@
+//! Putting an instance's listing in the catalog, for those who may see it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::entry::Entry;
+use super::instance::Instance;
+use super::link::Link;
+use crate::catalog::{Discovered, List, Listing};
+use crate::identity::Principal;
+use crate::notices::{Audience, Notice};
+use crate::protocol::Object;
+use crate::state::Space;
+
+const STORED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
+
+impl Instance {
+    /// Returns whether the listing has changed.
+    pub(super) async fn publish(
+        &self,
+        link: &Link,
+        discovered: Discovered,
+        announced: [bool; 4],
+    ) -> bool {
+        let (entry, catalog) = (self.entry(), &self.entry().services.catalog);
+        let known = [catalog.baseline(entry.id), self.listing()];
+        let Some(listing) = checked(discovered, known).await else {
+            return false;
+        };
+        let mut own = self.listing.lock();
+        if self.stop.is_cancelled() {
+            return false;
+        }
+        let previous = own.replace(listing.clone());
+        let (baseline, owner) = (catalog.baseline(entry.id), self.inbox.owner.get());
+        let is = |other: &Option<Arc<Listing>>| {
+            other
+                .as_ref()
+                .is_some_and(|other| Arc::ptr_eq(other, &listing))
+        };
+        if !is(&previous) && !is(&baseline) {
+            report_withheld(entry, &listing, previous.as_deref());
+        }
+
+        let is_untouched =
+            !entry.is_personal && !link.connection.is_touched.load(Ordering::Relaxed);
+        let shown_to_owner = owner.map(|owner| catalog.listing(entry.id, owner));
+        let mut told = [false; 4];
+        if let Some(owner) = owner {
+            catalog.set_own(entry.id, owner, Some(listing.clone()));
+        }
+        if owner.is_none() || is_untouched {
+            if !is(&baseline) {
+                set_baseline(entry, listing.clone());
+            }
+            if !is(&baseline) || previous.is_none() && owner.is_none() {
+                store(entry, &listing);
+            }
+            told = changes(
+                &listing,
+                baseline.as_deref(),
+                announced.map(|said| said && owner.is_none()),
+            );
+            announce(entry, Audience::Everyone, told);
+        }
+        if let (Some(owner), Some(shown)) = (owner, shown_to_owner) {
+            let changed = changes(&listing, shown.as_deref(), announced);
+            announce(
+                entry,
+                Audience::Only(owner),
+                std::array::from_fn(|list| changed[list] && !told[list]),
+            );
+        }
+        !is(&previous)
+    }
+
+    /// Gives the instance to a user, whose listing it is from now on.
+    pub(super) fn give_to(&self, owner: Principal) {
+        let (entry, listing) = (self.entry(), self.listing.lock());
+        entry
+            .services
+            .catalog
+            .set_own(entry.id, &owner, listing.clone());
+        let _ = self.inbox.owner.set(owner);
+    }
+
+    /// Ends the instance, and puts its owner back on the baseline.
+    pub(super) fn retire(&self) {
+        let (entry, listing) = (self.entry(), self.listing.lock());
+        self.stop.cancel();
+        let Some(owner) = self.inbox.owner.get() else {
+            return;
+        };
+        entry.services.catalog.set_own(entry.id, owner, None);
+        if let (Some(listing), Some(now)) =
+            (&*listing, entry.services.catalog.listing(entry.id, owner))
+        {
+            announce(
+                entry,
+                Audience::Only(owner),
+                changes(&now, Some(listing), [false; 4]),
+            );
+        }
+    }
+}
+
+/// The listing for what was discovered: one of those `known` if it is alike, so that users whose
+/// listings are the same share one set of views.
+async fn checked(discovered: Discovered, known: [Option<Arc<Listing>>; 2]) -> Option<Arc<Listing>> {
+    let mut known = known.into_iter().flatten();
+    if let Some(same) = known.clone().find(|known| known.source == discovered) {
+        return Some(same);
+    }
+    let listing = tokio::task::spawn_blocking(|| Listing::new(discovered))
+        .await
+        .ok()?;
+    Some(
+        known
+            .find(|known| known.is_like(&listing))
+            .unwrap_or_else(|| Arc::new(listing)),
+    )
+}
+
+fn changes(listing: &Listing, before: Option<&Listing>, announced: [bool; 4]) -> [bool; 4] {
+    List::ALL.map(|list| announced[list as usize] || listing.differs_in(list, before))
+}
+
+fn announce(entry: &Entry, audience: Audience, changed: [bool; 4]) {
+    let lists = List::ALL.into_iter().filter(|list| changed[*list as usize]);
+    let mut methods: Vec<_> = lists.map(List::changed).collect();
+    methods.dedup();
+    for method in methods {
+        entry.services.hub.broadcast(
+            audience,
+            &Notice {
+                server: entry.id,
+                method,
+                params: Object::new(),
+            },
+        );
+    }
+}
+
+fn report_withheld(entry: &Entry, listing: &Listing, before: Option<&Listing>) {
+    let new = listing
+        .withheld
+        .iter()
+        .filter(|item| before.is_none_or(|before| !before.withheld.contains(item)));
+    for item in new.take(1000) {
+        let (name, cause) = (entry.quote(&item.name), entry.quote(&item.cause));
+        tracing::warn!(server = &*entry.name, name, cause, "withheld");
+    }
+}
+
+fn set_baseline(entry: &Entry, listing: Arc<Listing>) {
+    let (metrics, server) = (&entry.services.metrics, [&*entry.name]);
+    metrics
+        .server_tools
+        .with_label_values(&server)
+        .set(listing.tool_count() as i64);
+    metrics
+        .server_withheld
+        .with_label_values(&server)
+        .set(listing.withheld.len() as i64);
+    entry.services.catalog.set_baseline(entry.id, listing);
+}
+
+fn store(entry: &Entry, listing: &Listing) {
+    let (store, server) = (entry.services.store.clone(), entry.name.clone());
+    let (key, stored) = (entry.listing_key(), listing.to_stored());
+    entry.services.cleanup.spawn(async move {
+        if let Err(error) = store.put(Space::Listings, key, stored, STORED_FOR).await {
+            tracing::warn!(
+                server = &*server,
+                cause = error.to_string(),
+                "the listing could not be stored"
+            );
+        }
+    });
+}
+
+/// Lists what the server offered when the gateway last ran, until it answers for itself.
+pub(super) async fn restore(entry: &Entry) {
+    match entry
+        .services
+        .store
+        .get(Space::Listings, entry.listing_key())
+        .await
+    {
+        Ok(stored) => {
+            if let Some(listing) = stored.and_then(Listing::from_stored) {
+                report_withheld(entry, &listing, None);
+                set_baseline(entry, Arc::new(listing));
+            }
+        }
+        Err(error) => {
+            tracing::warn!(
+                server = &*entry.name,
+                cause = error.to_string(),
+                "the stored listing could not be read"
+            );
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Keeping an instance's listing current: at first, when the server says so, and when it ages.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
+
+use super::backoff;
+use super::fault::Fault;
+use super::instance::Instance;
+use super::link::Link;
+use super::lists::fetch;
+use crate::catalog::{Discovered, List};
+
+/// How long the other lists may keep the tools waiting. Slower ones follow later.
+const GRACE: Duration = Duration::from_secs(2);
+const LISTEN_GRACE: Duration = Duration::from_millis(500);
+/// Servers announce changes in bursts.
+const SETTLE: Duration = Duration::from_millis(20);
+/// The least time between two refreshes, however many changes are announced.
+const SPACING: Duration = Duration::from_millis(100);
+const TTL_FLOOR: Duration = Duration::from_secs(5);
+/// Where polling slows to while a list whose `ttlMs` is under the floor stays the same.
+const SLOWEST_EAGER: Duration = Duration::from_secs(60);
+const WITHOUT_TTL: Duration = Duration::from_secs(300);
+const LONGEST_TTL: Duration = Duration::from_secs(24 * 3600);
+
+impl Instance {
+    /// Reads a new link's lists. Only a failure of the tools fails the link.
+    pub(super) async fn discover(&self, link: &Link) -> Result<(), Fault> {
+        self.inbox.take_stale();
+        let listening_by = Instant::now() + LISTEN_GRACE;
+        // A list that is slow to come starts as the baseline's. What the user's earlier link
+        // listed would be closer, but could then pass for the baseline.
+        let baseline = self.entry().services.catalog.baseline(self.entry().id);
+        let mut discovered = baseline
+            .map(|known| known.source.clone())
+            .unwrap_or_default();
+        discovered.description = link.description.clone();
+
+        let fetches = List::ALL.map(|list| async move { (list, fetch(link, list).await) });
+        let mut fetches: FuturesUnordered<_> = fetches.into_iter().collect();
+        let (mut missing, mut patience) = (List::ALL.to_vec(), Duration::MAX);
+        while let Ok(Some((list, fetched))) = timeout(patience, fetches.next()).await {
+            match fetched {
+                Ok(fetched) => fetched.put_in(list, &mut discovered),
+                Err(fault) if list == List::Tools || fault.breaks_link() => return Err(fault),
+                Err(_) => continue,
+            }
+            missing.retain(|other| *other != list);
+            if list == List::Tools && list.is_offered(link.description.capabilities) {
+                patience = GRACE;
+            }
+        }
+        drop(fetches);
+        missing
+            .into_iter()
+            .for_each(|list| self.inbox.mark_stale(list));
+        // A server may send a call's question on the stream, and drops it if that is not open.
+        let _ = timeout_at(listening_by, link.is_listening.cancelled()).await;
+        self.publish(link, discovered, [false; 4]).await;
+        Ok(())
+    }
+
+    pub(super) async fn keep_fresh(&self, link: &Link) -> std::convert::Infallible {
+        let (mut failures, mut unchanged) = (0, 0);
+        loop {
+            let known = self.listing();
+            let mut discovered = known
+                .as_ref()
+                .map(|known| known.source.clone())
+                .unwrap_or_default();
+            let wait = match failures {
+                0 => poll_interval(&discovered, unchanged),
+                _ => backoff(TTL_FLOOR, WITHOUT_TTL, failures - 1),
+            };
+            match timeout(wait, self.inbox.until_stale()).await {
+                Ok(()) => sleep(SETTLE).await,
+                Err(_) => List::ALL
+                    .into_iter()
+                    .for_each(|list| self.inbox.mark_stale(list)),
+            }
+            let stale = self.inbox.take_stale();
+            if stale.to_fetch == [false; 4] {
+                continue;
+            }
+            let lists = List::ALL
+                .into_iter()
+                .filter(|list| stale.to_fetch[*list as usize]);
+            let mut has_failed = false;
+            for (list, fetched) in
+                join_all(lists.map(|list| async move { (list, fetch(link, list).await) })).await
+            {
+                match fetched {
+                    Ok(fetched) => fetched.put_in(list, &mut discovered),
+                    Err(Fault { cause, .. }) => {
+                        has_failed = true;
+                        let (server, list) = (&*self.entry().name, list.method().as_str());
+                        tracing::warn!(
+                            server,
+                            list,
+                            cause,
+                            "a list could not be read, and stays as it was"
+                        );
+                    }
+                }
+            }
+            let has_changed = self.publish(link, discovered, stale.announced).await;
+            failures = if has_failed { failures + 1 } else { 0 };
+            unchanged = if has_changed { 0 } else { unchanged + 1 };
+            sleep(SPACING).await;
+        }
+    }
+}
+
+fn poll_interval(known: &Discovered, unchanged: u32) -> Duration {
+    let notifies = known.description.capabilities.list_changed;
+    let ttls = known
+        .ttl_ms
+        .iter()
+        .flatten()
+        .map(|ms| Duration::from_millis(*ms));
+    // SDKs send zero by default, which from a server that notifies is no call to poll.
+    match ttls.filter(|ttl| !(notifies && ttl.is_zero())).min() {
+        Some(ttl) if ttl < TTL_FLOOR => backoff(TTL_FLOOR, SLOWEST_EAGER, unchanged),
+        Some(ttl) => backoff(ttl, LONGEST_TTL, 0),
+        None => backoff(WITHOUT_TTL, WITHOUT_TTL, 0),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polling_has_a_floor_and_slows_while_nothing_changes() {
+        for (ttl_ms, unchanged, seconds) in [
+            (Some(0), 0, 5),
+            (Some(1000), 2, 20),
+            (Some(0), 99, 60),
+            (Some(30_000), 5, 30),
+            (Some(u64::MAX), 0, 86_400),
+            (None, 0, 300),
+        ] {
+            let known = Discovered {
+                ttl_ms: [ttl_ms, None, None, None],
+                ..Discovered::default()
+            };
+            let least = Duration::from_secs(seconds);
+            assert!(
+                (least..=least * 6 / 5).contains(&poll_interval(&known, unchanged)),
+                "{ttl_ms:?}"
+            );
+        }
+    }
+}

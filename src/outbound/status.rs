@@ -1,0 +1,78 @@
+//! A server's state and its cause, for logs, metrics and those who wait on it.
+
+use tokio::sync::watch;
+
+use super::entry::Entry;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Pending,
+    Connected,
+    NeedsAuth,
+    Failed,
+    Disabled,
+}
+
+impl State {
+    pub const ALL: [State; 5] = [
+        State::Pending,
+        State::Connected,
+        State::NeedsAuth,
+        State::Failed,
+        State::Disabled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            State::Pending => "pending",
+            State::Connected => "connected",
+            State::NeedsAuth => "needs-auth",
+            State::Failed => "failed",
+            State::Disabled => "disabled",
+        }
+    }
+}
+
+pub struct Status(watch::Sender<(State, String)>);
+
+impl Status {
+    pub fn new() -> Status {
+        Status(watch::Sender::new((State::Pending, String::new())))
+    }
+
+    pub fn state(&self) -> State {
+        self.0.borrow().0
+    }
+
+    pub fn set(&self, entry: &Entry, state: State, cause: &str) {
+        self.0.send_if_modified(|status| {
+            if status.0 == state && status.1 == cause {
+                return false;
+            }
+            *status = (state, cause.to_owned());
+            let server = &*entry.name;
+            for each in State::ALL {
+                let gauge = entry
+                    .services
+                    .metrics
+                    .server_state
+                    .with_label_values(&[server, each.as_str()]);
+                gauge.set(i64::from(each == state));
+            }
+            if matches!(state, State::Failed | State::NeedsAuth) {
+                tracing::warn!(server, state = state.as_str(), cause, "server state");
+            } else {
+                tracing::info!(server, state = state.as_str(), cause, "server state");
+            }
+            true
+        });
+    }
+
+    pub async fn until_settled(&self) {
+        let _ = self
+            .0
+            .subscribe()
+            .wait_for(|(state, _)| *state != State::Pending)
+            .await;
+    }
+}

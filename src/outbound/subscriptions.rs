@@ -1,0 +1,219 @@
+//! Keeping a topic subscribed at a server of either era, through reconnects, while anyone wants it.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout};
+
+use super::dialect::Request;
+use super::fault::Fault;
+use super::instance::{Instance, Lease};
+use super::listen::{self, Pace};
+use super::server::Server;
+use super::switchboard::Answer;
+use super::topics::{Standing, Topic};
+use crate::identity::Principal;
+use crate::notices::{Listener, Notice};
+use crate::protocol::{Era, Method, Object, Raw, RpcError, code};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Delivers a topic's notifications to a listener until it is dropped.
+pub struct Subscription {
+    pub topic: Topic,
+    instance: Lease,
+    listener: Arc<Listener>,
+    standing: Arc<Standing>,
+}
+
+impl Server {
+    /// Subscribes in the background, and keeps trying while the server is away.
+    pub async fn subscribe(
+        self: &Arc<Self>,
+        who: &Principal,
+        topic: Topic,
+        listener: Arc<Listener>,
+    ) -> Result<Subscription, Fault> {
+        let instance = self.hold(who).await?;
+        let (standing, is_new) = instance.inbox.topics.join(&topic, listener.clone())?;
+        if is_new {
+            let keeper = Keeper {
+                server: self.clone(),
+                instance: Arc::clone(&instance),
+                topic: topic.clone(),
+                standing: standing.clone(),
+            };
+            tokio::spawn(keeper.run());
+        }
+        Ok(Subscription {
+            topic,
+            instance,
+            listener,
+            standing,
+        })
+    }
+}
+
+impl Subscription {
+    /// What the server said to being asked for the topic.
+    pub async fn answer(&self) -> Answer {
+        let mut answer = self.standing.answer.subscribe();
+        let answer = timeout(PATIENCE, async {
+            answer.wait_for(Option::is_some).await.ok()?.clone()
+        })
+        .await;
+        answer
+            .ok()
+            .flatten()
+            .unwrap_or_else(|| Err(Fault::not_sent("it did not confirm the subscription")))
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.instance
+            .inbox
+            .topics
+            .leave(&self.topic, &self.listener);
+    }
+}
+
+struct Keeper {
+    server: Arc<Server>,
+    instance: Arc<Instance>,
+    topic: Topic,
+    standing: Arc<Standing>,
+}
+
+impl Keeper {
+    async fn run(self) {
+        loop {
+            tokio::select! {
+                () = self.standing.until_deserted() => {}
+                () = self.instance.stop.cancelled() => return,
+                never = self.keep() => match never {},
+            }
+            if let Some(link) = self
+                .instance
+                .current_link()
+                .filter(|link| link.connection.era() == Era::Legacy)
+            {
+                let _ = link
+                    .request(
+                        Request::own(Method::Unsubscribe, &self.params()),
+                        None,
+                        PATIENCE,
+                    )
+                    .await;
+            }
+            if self.instance.inbox.topics.remove_if_deserted(&self.topic) {
+                return;
+            }
+        }
+    }
+
+    async fn keep(&self) -> Infallible {
+        let (mut pace, mut has_gap) = (Pace::default(), false);
+        loop {
+            let began = Instant::now();
+            let mut was_held = false;
+            let held = || {
+                was_held = true;
+                self.standing
+                    .answer
+                    .send_replace(Some(Ok(Ok(Object::new()))));
+                if has_gap {
+                    self.announce_possible_change();
+                }
+            };
+            let ended = self.hold(held).await;
+            if !was_held {
+                let cause = match &ended {
+                    Ok(outcome) => outcome
+                        .as_ref()
+                        .err()
+                        .map(|error| self.instance.entry().quote(&error.to_string())),
+                    Err(fault) => Some(fault.cause.clone()),
+                };
+                tracing::info!(
+                    server = &**self.server.name(),
+                    cause,
+                    "a subscription is not in force"
+                );
+                self.standing
+                    .answer
+                    .send_replace(Some(ended.map(|outcome| outcome.and(Err(unsupported())))));
+            }
+            has_gap = true;
+            pace.rest(began, None).await;
+        }
+    }
+
+    /// Subscribes, calls `held`, and returns when the subscription has lapsed.
+    async fn hold(&self, mut held: impl FnMut()) -> Answer {
+        let mut link = self.instance.link().await?;
+        let capabilities = link.description.capabilities;
+        let (is_offered, filter, name) = match &self.topic {
+            Topic::Resource(uri) => (capabilities.subscribe, "resourceSubscriptions", uri),
+            Topic::Task(id) => (capabilities.modern_tasks, "taskIds", id),
+        };
+        if self.instance.inbox.owner.get().is_none() && !self.server.is_shared(&link) {
+            return Err(Fault::not_sent(
+                "it has changed era, and must be subscribed to anew",
+            ));
+        } else if link.connection.era() == Era::Legacy {
+            // Some legacy servers take subscriptions without declaring them.
+            let outcome = self
+                .instance
+                .request(&mut link, Request::own(Method::Subscribe, &self.params()))
+                .await?;
+            if outcome.is_ok() {
+                held();
+                return Err(link.connection.until_troubled().await);
+            }
+            return Ok(outcome);
+        } else if !is_offered {
+            return Ok(Err(unsupported()));
+        }
+        let wanted = Object::new().with(filter, Raw::of(&[name])).to_raw();
+        let refused = tokio::sync::Notify::new();
+        let acknowledged = |accepted: &Object| {
+            let names = accepted.get(filter).and_then(Raw::items);
+            if names.is_some_and(|names| !names.is_empty()) {
+                held()
+            } else {
+                refused.notify_one()
+            }
+        };
+        tokio::select! {
+            ended = listen::subscribe(&link.connection, wanted, acknowledged) => ended,
+            fault = link.connection.until_troubled() => Err(fault),
+            () = refused.notified() => Ok(Err(unsupported())),
+        }
+    }
+
+    fn params(&self) -> Object {
+        let (Topic::Resource(name) | Topic::Task(name)) = &self.topic;
+        Object::new().with("uri", Raw::of(name))
+    }
+
+    /// An update may have been missed in the gap, and a needless one only costs a read.
+    fn announce_possible_change(&self) {
+        if matches!(self.topic, Topic::Resource(_)) {
+            let notice = Notice {
+                server: self.server.id(),
+                method: Method::ResourceUpdated,
+                params: self.params(),
+            };
+            self.instance.inbox.topics.post(&self.topic, &notice);
+        }
+    }
+}
+
+fn unsupported() -> RpcError {
+    RpcError::new(
+        code::METHOD_NOT_FOUND,
+        "The server does not offer this subscription.",
+    )
+}

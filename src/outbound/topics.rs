@@ -1,0 +1,123 @@
+//! Who has subscribed to what on one instance.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use super::fault::Fault;
+use super::switchboard::Answer;
+use crate::notices::{Listener, Notice};
+use crate::protocol::{Method, Object};
+
+const MAX_TOPICS: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Topic {
+    Resource(String),
+    Task(String),
+}
+
+impl Topic {
+    pub(super) fn of_notification(method: Method, params: &Object) -> Option<Topic> {
+        match method {
+            Method::ResourceUpdated => Some(Topic::Resource(params.string("uri")?.into())),
+            _ => Some(Topic::Task(params.string("taskId")?.into())),
+        }
+    }
+
+    /// An update may name a part of the resource that was subscribed to.
+    pub fn covers(&self, other: &Topic) -> bool {
+        match (self, other) {
+            (Topic::Resource(whole), Topic::Resource(part)) => {
+                part.strip_prefix(whole).is_some_and(|rest| {
+                    rest.is_empty() || whole.ends_with('/') || rest.starts_with(['/', '#', '?'])
+                })
+            }
+            _ => self == other,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Topics(Mutex<HashMap<Topic, Subscribers>>);
+
+struct Subscribers {
+    listeners: Vec<Arc<Listener>>,
+    standing: Arc<Standing>,
+}
+
+/// What a topic's subscribers share with the task that keeps it subscribed at the server.
+#[derive(Default)]
+pub struct Standing {
+    /// The server's latest answer to being asked for it.
+    pub answer: watch::Sender<Option<Answer>>,
+    deserted: Notify,
+}
+
+impl Topics {
+    /// Also returns whether the topic is new, and so needs a task to keep it.
+    pub fn join(
+        &self,
+        topic: &Topic,
+        listener: Arc<Listener>,
+    ) -> Result<(Arc<Standing>, bool), Fault> {
+        let mut topics = self.0.lock();
+        let is_new = !topics.contains_key(topic);
+        if is_new && topics.len() >= MAX_TOPICS {
+            return Err(Fault::not_sent(format!(
+                "it already has {MAX_TOPICS} subscriptions"
+            )));
+        }
+        let subscribers = topics.entry(topic.clone()).or_insert_with(|| Subscribers {
+            listeners: Vec::new(),
+            standing: Arc::default(),
+        });
+        subscribers.listeners.push(listener);
+        Ok((subscribers.standing.clone(), is_new))
+    }
+
+    pub fn leave(&self, topic: &Topic, listener: &Arc<Listener>) {
+        let mut topics = self.0.lock();
+        let Some(Subscribers {
+            listeners,
+            standing,
+        }) = topics.get_mut(topic)
+        else {
+            return;
+        };
+        listeners
+            .iter()
+            .position(|other| Arc::ptr_eq(other, listener))
+            .map(|place| listeners.swap_remove(place));
+        if listeners.is_empty() {
+            // Whoever joins next waits for a fresh answer.
+            standing.answer.send_replace(None);
+            standing.deserted.notify_one();
+        }
+    }
+
+    /// Returns whether the topic is gone, which it is not if someone has joined meanwhile.
+    pub fn remove_if_deserted(&self, topic: &Topic) -> bool {
+        let mut topics = self.0.lock();
+        let is_deserted = topics
+            .get(topic)
+            .is_none_or(|topic| topic.listeners.is_empty());
+        is_deserted.then(|| topics.remove(topic)).is_some()
+    }
+
+    pub fn post(&self, about: &Topic, notice: &Notice) {
+        let topics = self.0.lock();
+        let covering = topics.iter().filter(|(topic, _)| topic.covers(about));
+        covering
+            .flat_map(|(_, topic)| &topic.listeners)
+            .for_each(|listener| listener.post(notice.clone()));
+    }
+}
+
+impl Standing {
+    pub async fn until_deserted(&self) {
+        self.deserted.notified().await;
+    }
+}

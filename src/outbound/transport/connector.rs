@@ -1,0 +1,236 @@
+//! Sockets to remote servers: direct or through the environment's proxy, with TLS on top.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Uri;
+use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
+use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, RootCertStore};
+use tower::util::BoxCloneSyncService;
+use tower::{BoxError, ServiceExt, service_fn};
+use url::{Host, Url};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Finds out that the peer of a silent stream has vanished.
+const KEEPALIVE: Duration = Duration::from_secs(30);
+
+pub type Connector = BoxCloneSyncService<Uri, Socket, BoxError>;
+
+static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+pub struct Route {
+    proxy: Option<Intercept>,
+    /// Whether requests go to the proxy as they are, with no tunnel.
+    is_forwarded: bool,
+}
+
+impl Route {
+    pub fn to(url: &Url, uri: &Uri, needs_tunnel: bool) -> Route {
+        let is_loopback = match url.host() {
+            Some(Host::Domain(name)) => name == "localhost",
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            None => false,
+        };
+        // A proxy's loopback is not ours.
+        let proxy = PROXIES.intercept(uri).filter(|_| !is_loopback);
+        let is_forwarded = !needs_tunnel && proxy.as_ref().is_some_and(|proxy| !is_socks(proxy));
+        Route {
+            proxy,
+            is_forwarded,
+        }
+    }
+
+    /// The credentials that each request must carry for the proxy.
+    pub fn authorization(&self) -> Option<http::HeaderValue> {
+        self.proxy
+            .as_ref()
+            .filter(|_| self.is_forwarded)?
+            .basic_auth()
+            .cloned()
+    }
+
+    /// Blocks while it reads the system's roots, which it does only where TLS is used.
+    pub fn connector(
+        self,
+        uri: &Uri,
+        extra_roots: &[CertificateDer<'static>],
+        allows_http2: bool,
+    ) -> Result<Connector, BoxError> {
+        let is_tls = |uri: &Uri| uri.scheme_str() == Some("https");
+        let uses_tls = is_tls(uri) || self.proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()));
+        let mut roots = if uses_tls {
+            SYSTEM_ROOTS.clone()
+        } else {
+            RootCertStore::empty()
+        };
+        extra_roots
+            .iter()
+            .try_for_each(|root| roots.add(root.clone()))?;
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls =
+            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+        let tls = tls.with_root_certificates(roots).with_no_client_auth();
+        let secured = || {
+            HttpsConnectorBuilder::new()
+                .with_tls_config(tls.clone())
+                .https_or_http()
+                .enable_http1()
+        };
+
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(KEEPALIVE));
+        let to_proxy = secured().wrap_connector(tcp.clone());
+        let route = Arc::new(self);
+        let plain = service_fn(move |uri| route.clone().open(uri, tcp.clone(), to_proxy.clone()));
+        let whole = match allows_http2 {
+            true => secured().enable_http2().wrap_connector(plain),
+            false => secured().wrap_connector(plain),
+        };
+        Ok(BoxCloneSyncService::new(service_fn(move |uri| {
+            let opening = tokio::time::timeout(CONNECT_TIMEOUT, whole.clone().oneshot(uri));
+            async {
+                Ok(Socket::new(
+                    opening.await.map_err(|_| "the connection timed out")??,
+                    false,
+                ))
+            }
+        })))
+    }
+
+    async fn open(
+        self: Arc<Self>,
+        to: Uri,
+        tcp: HttpConnector,
+        to_proxy: HttpsConnector<HttpConnector>,
+    ) -> Result<Socket, BoxError> {
+        let Some(proxy) = &self.proxy else {
+            return Ok(Socket::new(tcp.oneshot(to).await?, false));
+        };
+        let address = proxy.uri().clone();
+        // A tunnel assumes port 443 where none is given.
+        let port = to
+            .port_u16()
+            .unwrap_or(if to.scheme_str() == Some("https") {
+                443
+            } else {
+                80
+            });
+        let to: Uri = format!("http://{}:{port}", to.host().unwrap_or_default()).parse()?;
+        let through = async {
+            if self.is_forwarded {
+                Ok::<_, BoxError>(Socket::new(to_proxy.oneshot(address).await?, true))
+            } else if is_socks(proxy) {
+                let mut socks = SocksV5::new(address, tcp);
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.into(), password.into());
+                }
+                Ok(Socket::new(socks.oneshot(to).await?, false))
+            } else {
+                let mut tunnel = Tunnel::new(address, to_proxy);
+                if let Some(credentials) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(credentials.clone());
+                }
+                Ok(Socket::new(tunnel.oneshot(to).await?, false))
+            }
+        };
+        through.await.map_err(|error| {
+            format!(
+                "the proxy failed: {}",
+                crate::outbound::fault::explain(&*error)
+            )
+            .into()
+        })
+    }
+}
+
+fn is_socks(proxy: &Intercept) -> bool {
+    proxy
+        .uri()
+        .scheme_str()
+        .is_some_and(|scheme| scheme.starts_with("socks"))
+}
+
+trait Io: Read + Write + Connection + Send + Unpin {}
+impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
+
+/// Any of the stacks of TCP, tunnels and TLS, as one type.
+pub struct Socket {
+    io: Box<dyn Io>,
+    is_forwarded: bool,
+}
+
+impl Socket {
+    fn new(io: impl Io + 'static, is_forwarded: bool) -> Socket {
+        Socket {
+            io: Box::new(io),
+            is_forwarded,
+        }
+    }
+}
+
+impl Connection for Socket {
+    fn connected(&self) -> Connected {
+        let connected = self.io.connected();
+        if self.is_forwarded {
+            connected.proxy(true)
+        } else {
+            connected
+        }
+    }
+}
+
+impl Read for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: ReadBufCursor,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_read(cx, buffer)
+    }
+}
+
+impl Write for Socket {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.io.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.io).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,85 @@
+//! The messages in an HTTP response, be it an event stream or one JSON body.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::Response;
+use http_body::Body;
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use crate::outbound::decode::Frame;
+use crate::outbound::entry::Entry;
+use crate::protocol::headers::{EVENT_STREAM, has_content_type};
+use crate::protocol::sse::{Decoder, Kind, Token};
+use crate::spool::Collector;
+
+/// How long a stream that has given its answer may take to end, which frees its connection.
+const LINGER: Duration = Duration::from_millis(500);
+
+pub struct Events {
+    body: Incoming,
+    pub decoder: Decoder,
+    unread: Bytes,
+    collector: Collector,
+    has_ended: bool,
+}
+
+impl Events {
+    pub fn new(entry: &Entry, response: Response<Incoming>) -> Events {
+        let is_stream = has_content_type(response.headers(), EVENT_STREAM);
+        Events {
+            body: response.into_body(),
+            decoder: if is_stream {
+                Decoder::default()
+            } else {
+                Decoder::bare()
+            },
+            unread: Bytes::new(),
+            collector: entry.services.spool.collector(),
+            has_ended: false,
+        }
+    }
+
+    /// The data of the next event that has any.
+    pub async fn next_message(&mut self) -> Result<Option<(Kind, Frame)>, hyper::Error> {
+        loop {
+            let token = if self.has_ended {
+                self.decoder.finish()
+            } else {
+                self.decoder.next(&mut self.unread)
+            };
+            match token {
+                Some(Token::Data(data)) => self.collector.push(data).await,
+                Some(Token::End(_)) if self.collector.is_empty() => {}
+                Some(Token::End(kind)) => {
+                    let frame = self.collector.finish().await;
+                    if kind != Kind::Other {
+                        return Ok(Some((kind, frame)));
+                    }
+                }
+                None if self.has_ended => return Ok(None),
+                None if self.body.is_end_stream() => self.has_ended = true,
+                None => match self.body.frame().await.transpose()? {
+                    Some(frame) => self.unread = frame.into_data().unwrap_or_default(),
+                    None => self.has_ended = true,
+                },
+            }
+        }
+    }
+
+    /// Whether the event just returned was cut short by the end of the stream.
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// Lets the response run out, so that its connection goes back to the pool.
+    pub fn release(self) {
+        if !self.has_ended && !self.body.is_end_stream() {
+            let mut body = self.body;
+            tokio::spawn(tokio::time::timeout(LINGER, async move {
+                while let Some(Ok(_)) = body.frame().await {}
+            }));
+        }
+    }
+}

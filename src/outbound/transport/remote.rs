@@ -1,0 +1,231 @@
+//! HTTP requests to one remote server: its pool, its headers, redirects and refusals.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION, PROXY_AUTHORIZATION, USER_AGENT};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper_util::client::legacy::{self, Client};
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use tower::BoxError;
+use url::{Position, Url};
+
+use super::connector::{Connector, Route};
+use crate::config::{RemoteConfig, RemoteKind};
+use crate::outbound::entry::Entry;
+use crate::outbound::expiry::Refusal;
+use crate::outbound::fault::{Delivery, Fault, Kind, explain};
+use crate::protocol::{Envelope, Message, headers};
+
+/// Servers close an idle connection after as little as two seconds, or five where they do their
+/// own TLS. A request that crosses that close cannot be told from one that ran, so we close first.
+const IDLE_PLAIN: Duration = Duration::from_millis(1500);
+const IDLE_TLS: Duration = Duration::from_secs(4);
+const MAX_IDLE_CONNECTIONS: usize = 256;
+const MAX_REDIRECTS: usize = 3;
+const MAX_REFUSAL: usize = 64 * 1024;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
+
+pub struct Remote {
+    client: Client<Connector, Full<Bytes>>,
+    pub connector: Connector,
+    url: Url,
+    /// The configured URL and headers.
+    pub target: Target,
+}
+
+/// Where a request goes, and the headers that all requests to there have.
+#[derive(Clone)]
+pub struct Target {
+    pub uri: Uri,
+    pub headers: HeaderMap,
+}
+
+impl Remote {
+    pub async fn new(config: &RemoteConfig) -> Result<Remote, String> {
+        let config = config.clone();
+        let built = tokio::task::spawn_blocking(move || Remote::build(&config)).await;
+        built
+            .unwrap_or_else(|error| Err(error.into()))
+            .map_err(|error| format!("its client could not be set up: {error}"))
+    }
+
+    fn build(config: &RemoteConfig) -> Result<Remote, BoxError> {
+        let is_websocket = config.kind == RemoteKind::WebSocket;
+        let is_tls = matches!(config.url.scheme(), "https" | "wss");
+        let scheme = if is_tls { "https" } else { "http" };
+        let url = Url::parse(&format!(
+            "{scheme}{}",
+            &config.url[Position::AfterScheme..Position::AfterQuery]
+        ))?;
+        let uri: Uri = url.as_str().parse()?;
+        let route = Route::to(&url, &uri, is_tls || is_websocket);
+
+        let mut headers = config.headers.clone();
+        headers
+            .entry(USER_AGENT)
+            .or_insert(HeaderValue::from_static(concat!(
+                "trunkline/",
+                env!("CARGO_PKG_VERSION")
+            )));
+        headers.extend(
+            route
+                .authorization()
+                .map(|credentials| (PROXY_AUTHORIZATION, credentials)),
+        );
+        if !is_websocket {
+            headers.insert(
+                ACCEPT,
+                HeaderValue::from_static("application/json, text/event-stream"),
+            );
+            headers.insert(CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
+        }
+        if !is_tls {
+            // Spares the client formatting it for each request. HTTP/2, which needs TLS here, has none.
+            headers
+                .entry(HOST)
+                .or_insert(url[Position::BeforeHost..Position::AfterPort].parse()?);
+        }
+        let connector = route.connector(&uri, &config.extra_roots, !is_websocket)?;
+        let client = Client::builder(TokioExecutor::new())
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new())
+            .pool_idle_timeout(if is_tls { IDLE_TLS } else { IDLE_PLAIN })
+            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+            .build(connector.clone());
+        Ok(Remote {
+            client,
+            connector,
+            url,
+            target: Target { uri, headers },
+        })
+    }
+
+    /// Sends the request that `target` gives. A redirect that keeps the method is followed within
+    /// the origin, and the URI that it led to is returned.
+    pub async fn send(
+        &self,
+        method: &Method,
+        body: &Bytes,
+        target: impl Fn() -> Target,
+    ) -> Result<(Response<Incoming>, Option<Uri>), Fault> {
+        let mut moved: Option<Uri> = None;
+        for _ in 0..=MAX_REDIRECTS {
+            let Target { uri, headers } = target();
+            let mut request = Request::new(Full::new(body.clone()));
+            *request.method_mut() = method.clone();
+            *request.uri_mut() = moved.clone().unwrap_or(uri);
+            *request.headers_mut() = headers;
+            let response = self
+                .client
+                .request(request)
+                .await
+                .map_err(|error| failed(&error))?;
+            let status = response.status();
+            let keeps_method = matches!(
+                status,
+                StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT
+            );
+            let Some(location) = response
+                .headers()
+                .get(LOCATION)
+                .filter(|_| status.is_redirection())
+            else {
+                return Ok((response, moved));
+            };
+            let location = self.resolve(
+                &moved.unwrap_or_else(|| target().uri),
+                location.to_str().unwrap_or_default(),
+            )?;
+            if status == StatusCode::SEE_OTHER || !keeps_method && method != Method::GET {
+                let cause = format!(
+                    "it redirects with HTTP {status} to {}; use that URL",
+                    location.path()
+                );
+                return Err(Fault::new(Delivery::Rejected, Kind::Status(status), cause));
+            }
+            moved = Some(location);
+        }
+        Err(Fault::new(
+            Delivery::Rejected,
+            Kind::Other,
+            "it redirects in a loop",
+        ))
+    }
+
+    /// Resolves a reference that the server gave. Credentials must never follow it to another origin.
+    pub fn resolve(&self, base: &Uri, reference: &str) -> Result<Uri, Fault> {
+        let refuse = |cause: String| Fault::new(Delivery::Rejected, Kind::Other, cause);
+        let malformed = || refuse("it points to a malformed URL".into());
+        let url = Url::parse(&base.to_string())
+            .and_then(|base| base.join(reference))
+            .map_err(|_| malformed())?;
+        if url.origin() != self.url.origin() {
+            let origin = url.origin().ascii_serialization();
+            return Err(refuse(format!(
+                "it redirects to another origin, {origin}, which is not followed"
+            )));
+        }
+        url[..Position::AfterQuery].parse().map_err(|_| malformed())
+    }
+}
+
+fn failed(error: &legacy::Error) -> Fault {
+    let source = std::error::Error::source(error);
+    let was_never_started = source
+        .and_then(|source| source.downcast_ref())
+        .is_some_and(hyper::Error::is_canceled);
+    if error.is_connect() || was_never_started {
+        unreachable(error)
+    } else {
+        Fault::maybe_ran(format!("its connection broke ({})", explain(error)))
+    }
+}
+
+pub fn unreachable(error: &(dyn std::error::Error + 'static)) -> Fault {
+    Fault::new(
+        Delivery::NotSent,
+        Kind::Unreachable,
+        format!("it cannot be reached ({})", explain(error)),
+    )
+}
+
+/// Reads the start of a response that is no success.
+pub async fn refusal(
+    entry: &Entry,
+    response: Response<Incoming>,
+    id: Option<u64>,
+    had_session: bool,
+) -> Refusal {
+    let (status, mut body, mut text) = (response.status(), response.into_body(), Vec::new());
+    let read = async {
+        while text.len() < MAX_REFUSAL
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            text.extend(frame.into_data().unwrap_or_default());
+        }
+    };
+    let _ = tokio::time::timeout(REFUSAL_TIMEOUT, read).await;
+    let text = Bytes::from(text);
+    let (error, answers_request) = match Envelope::parse(&text).and_then(Message::read) {
+        Ok(Message::Response {
+            id: answered,
+            outcome: Err(error),
+        }) => (Some(error), id.is_some() && answered.parse() == id),
+        _ => (None, false),
+    };
+    let words = entry.quote(&String::from_utf8_lossy(&text));
+    let words = error
+        .as_ref()
+        .filter(|error| error.data().is_none())
+        .map_or(words, |error| entry.quote(&error.message()));
+    Refusal {
+        status,
+        words,
+        error,
+        answers_request,
+        had_session,
+    }
+}

@@ -1,0 +1,70 @@
+//! Draining a process's stderr, which would otherwise fill and block it, and keeping the end.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::ChildStderr;
+
+use crate::outbound::entry::Entry;
+use crate::telemetry::Mask;
+
+const KEPT_LINES: usize = 10;
+const MAX_LINE: u64 = 8 * 1024;
+
+#[derive(Default)]
+pub struct Tail(Mutex<VecDeque<Vec<u8>>>);
+
+impl Tail {
+    pub async fn drain(self: Arc<Self>, stderr: ChildStderr, entry: Arc<Entry>) {
+        let mut stderr = BufReader::new(stderr);
+        let mut is_line_start = true;
+        loop {
+            let mut line = Vec::new();
+            if !matches!(
+                (&mut stderr)
+                    .take(MAX_LINE)
+                    .read_until(b'\n', &mut line)
+                    .await,
+                Ok(1..)
+            ) {
+                return;
+            }
+            // The rest of a long line could begin in the middle of a secret, where no mask fits.
+            if std::mem::replace(&mut is_line_start, line.ends_with(b"\n")) {
+                tracing::debug!(
+                    server = &*entry.name,
+                    line = entry.quote(&String::from_utf8_lossy(&line)),
+                    "stderr"
+                );
+                self.keep(line);
+            }
+            tokio::task::consume_budget().await;
+        }
+    }
+
+    fn keep(&self, line: Vec<u8>) {
+        let mut lines = self.0.lock();
+        if !line.trim_ascii().is_empty() {
+            if lines.len() == KEPT_LINES {
+                lines.pop_front();
+            }
+            lines.push_back(line);
+        }
+    }
+
+    pub fn as_clause(&self, mask: &Mask) -> String {
+        let lines: Vec<_> = self
+            .0
+            .lock()
+            .iter()
+            .map(|line| mask.excerpt(&String::from_utf8_lossy(line)))
+            .collect();
+        if lines.is_empty() {
+            String::new()
+        } else {
+            format!("; its stderr ends: {}", lines.join(" | "))
+        }
+    }
+}

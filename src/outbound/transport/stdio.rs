@@ -1,0 +1,173 @@
+//! The stdio transport: a message on each line of a child's input and output.
+
+use std::io;
+use std::pin::pin;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use futures_util::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
+use tokio::time::timeout;
+
+use super::process::Process;
+use super::queue::{self, Outbox};
+use super::{Tail, environment};
+use crate::config::ProcessConfig;
+use crate::outbound::connection::Connection;
+use crate::outbound::fault::Fault;
+use crate::outbound::inbox::Inbox;
+use crate::protocol::write::on_one_line;
+
+const BUFFER: usize = 64 * 1024;
+/// How long the pipes and the exit status are awaited once one of them has shown the end. A
+/// grandchild can hold a pipe open for ever.
+const LAST_WORDS: Duration = Duration::from_millis(250);
+
+pub fn connect(inbox: &Arc<Inbox>, config: &ProcessConfig) -> Result<Arc<Connection>, Fault> {
+    let spawned = environment::command(inbox, config).and_then(Process::spawn);
+    let (process, stdin, stdout, stderr) =
+        spawned.map_err(|error| not_spawned(inbox, config, &error))?;
+    let (connection, outbox) = queue::connection(inbox);
+    inbox.entry.services.cleanup.spawn(run(
+        process,
+        (stdin, stdout, stderr),
+        outbox,
+        inbox.clone(),
+    ));
+    Ok(connection)
+}
+
+fn not_spawned(inbox: &Inbox, config: &ProcessConfig, error: &io::Error) -> Fault {
+    let command = &config.command;
+    Fault::not_sent(inbox.entry.quote(&match error.kind() {
+        io::ErrorKind::NotFound if !inbox.entry.is_personal && !config.cwd.is_dir() => {
+            format!("its working folder {} does not exist", config.cwd.display())
+        }
+        io::ErrorKind::NotFound => format!("its command `{command}` was not found"),
+        _ => format!("its command `{command}` could not be started: {error}"),
+    }))
+}
+
+async fn run(
+    mut process: Process,
+    pipes: (ChildStdin, ChildStdout, ChildStderr),
+    outbox: Outbox,
+    inbox: Arc<Inbox>,
+) {
+    let (stdin, stdout, stderr) = pipes;
+    let (connection, hung_up) = (outbox.connection.clone(), outbox.hung_up.clone());
+    let tail = Arc::new(Tail::default());
+    *inbox.stderr.lock() = tail.clone();
+    let mut draining = tokio::spawn(tail.drain(stderr, inbox.entry.clone()));
+    let mut reading = pin!(read(stdout, &connection, &inbox).fuse());
+
+    let has_ended = tokio::select! {
+        biased;
+        () = &mut reading => true,
+        () = write(stdin, outbox) => !hung_up.is_cancelled(),
+        _ = process.exited() => true,
+        () = hung_up.cancelled() => false,
+        () = inbox.entry.services.stop.cancelled() => false,
+    };
+    let cause = if has_ended {
+        if !futures_util::future::FusedFuture::is_terminated(&*reading) {
+            let _ = timeout(LAST_WORDS, &mut reading).await;
+        }
+        let (status, _) = tokio::join!(
+            timeout(LAST_WORDS, process.exited()),
+            timeout(LAST_WORDS, &mut draining)
+        );
+        match status {
+            Ok(Ok(status)) => format!("its process ended with {status}"),
+            _ => "its process closed its input or output".to_owned(),
+        }
+    } else {
+        "the gateway is shutting down".to_owned()
+    };
+    if let Some(connection) = connection.upgrade() {
+        close(&connection, cause);
+    }
+    process.end().await;
+    draining.abort();
+}
+
+fn close(connection: &Connection, cause: String) {
+    let (inbox, entry) = (&connection.inbox, connection.entry());
+    let last_words = inbox.last_words();
+    let has_served_many = entry.services.has_users
+        && inbox.owner.get().is_none()
+        && connection.is_touched.load(Ordering::Relaxed);
+    if has_served_many {
+        // Callers see the cause, and the lines may be about other users' calls.
+        tracing::warn!(
+            server = &*entry.name,
+            cause = format!("{cause}{last_words}"),
+            "a shared process ended"
+        );
+        connection.close(&Fault::closed(cause));
+    } else {
+        connection.close(&Fault::closed(cause + &last_words));
+    }
+}
+
+async fn read(mut stdout: ChildStdout, connection: &Weak<Connection>, inbox: &Inbox) {
+    let mut collector = inbox.entry.services.spool.collector();
+    let mut buffer = BytesMut::new();
+    loop {
+        if buffer.capacity() < BUFFER / 4 {
+            buffer.reserve(BUFFER);
+        }
+        let is_end = !matches!(stdout.read_buf(&mut buffer).await, Ok(1..));
+        let Some(connection) = connection.upgrade() else {
+            return;
+        };
+        let mut chunk = buffer.split().freeze();
+        while let Some(end) = memchr::memchr(b'\n', &chunk) {
+            collector.push(chunk.split_to(end)).await;
+            chunk.advance(1);
+            connection.receive(collector.finish().await, None).await;
+            // A flood of short lines must not keep this thread from other servers.
+            tokio::task::consume_budget().await;
+        }
+        collector.push(chunk).await;
+        if is_end {
+            if !collector.is_empty() {
+                connection.receive(collector.finish().await, None).await;
+            }
+            return;
+        }
+    }
+}
+
+/// Writes all that is waiting in one go, which under load saves most of the system calls.
+async fn write(mut stdin: ChildStdin, mut outbox: Outbox) {
+    let (mut lines, mut ids) = (Vec::new(), Vec::new());
+    while let Some(first) = outbox.next().await {
+        let mut next = Some(first);
+        while let Some(message) = next {
+            lines.extend_from_slice(&on_one_line(message.body));
+            lines.push(b'\n');
+            ids.push(message.id);
+            next = (lines.len() < BUFFER)
+                .then(|| outbox.next().now_or_never())
+                .flatten()
+                .flatten();
+        }
+        let Ok(written) = stdin.write(&lines).await else {
+            // The process had already gone, so these can safely go to its successor.
+            for id in ids {
+                outbox.mark_sent(id, false);
+            }
+            return;
+        };
+        if stdin.write_all(&lines[written..]).await.is_err() {
+            return;
+        }
+        lines.clear();
+        lines.shrink_to(BUFFER);
+        ids.clear();
+    }
+}

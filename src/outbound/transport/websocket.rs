@@ -1,0 +1,131 @@
+//! The WebSocket transport: a message in each frame, under the subprotocol `mcp`.
+
+use std::sync::Arc;
+
+use futures_util::{SinkExt, StreamExt};
+use http::HeaderValue;
+use http::header::SEC_WEBSOCKET_PROTOCOL;
+use hyper_util::rt::TokioIo;
+use tokio_tungstenite::tungstenite::client::IntoClientRequest;
+use tokio_tungstenite::tungstenite::error::ProtocolError;
+use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::{WebSocketStream, client_async_with_config};
+use tower::ServiceExt;
+
+use super::connector::Socket;
+use super::queue::{self, Outbox};
+use super::remote::{Remote, unreachable};
+use crate::outbound::connection::Connection;
+use crate::outbound::expiry::Refusal;
+use crate::outbound::fault::Fault;
+use crate::outbound::inbox::Inbox;
+use crate::spool::Spool;
+
+/// Lower than on the other transports, since a frame is in memory whole before it can be spooled.
+const MAX_MESSAGE: usize = 64 << 20;
+
+type WebSocket = WebSocketStream<TokioIo<Socket>>;
+
+pub async fn connect(inbox: &Arc<Inbox>, remote: &Remote) -> Result<Arc<Connection>, Fault> {
+    let opened = match open(remote, true).await? {
+        // Not every server confirms the subprotocol.
+        Err(Error::Protocol(ProtocolError::SecWebSocketSubProtocolError(_))) => {
+            open(remote, false).await?
+        }
+        opened => opened,
+    };
+    let socket = opened.map_err(|error| {
+        let other = Fault::not_sent(
+            inbox
+                .entry
+                .quote(&format!("its WebSocket handshake failed ({error})")),
+        );
+        let Error::Http(response) = error else {
+            return other;
+        };
+        let words = inbox.entry.quote(&String::from_utf8_lossy(
+            response.body().as_deref().unwrap_or_default(),
+        ));
+        let refusal = Refusal {
+            status: response.status(),
+            words,
+            error: None,
+            answers_request: false,
+            had_session: false,
+        };
+        refusal.into_error().err().unwrap_or(other)
+    })?;
+    let (connection, outbox) = queue::connection(inbox);
+    tokio::spawn(run(socket, outbox, inbox.entry.services.spool.clone()));
+    Ok(connection)
+}
+
+async fn open(remote: &Remote, names_subprotocol: bool) -> Result<Result<WebSocket, Error>, Fault> {
+    let uri = &remote.target.uri;
+    let socket = remote
+        .connector
+        .clone()
+        .oneshot(uri.clone())
+        .await
+        .map_err(|error| unreachable(&*error))?;
+    let handshake = async {
+        let mut request = uri
+            .to_string()
+            .replacen("http", "ws", 1)
+            .into_client_request()?;
+        request.headers_mut().extend(remote.target.headers.clone());
+        if names_subprotocol {
+            request
+                .headers_mut()
+                .insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static("mcp"));
+        }
+        let limits = WebSocketConfig::default()
+            .max_message_size(Some(MAX_MESSAGE))
+            .max_frame_size(Some(MAX_MESSAGE));
+        Ok(
+            client_async_with_config(request, TokioIo::new(socket), Some(limits))
+                .await?
+                .0,
+        )
+    };
+    Ok(handshake.await)
+}
+
+async fn run(socket: WebSocket, mut outbox: Outbox, spool: Spool) {
+    let (connection, hung_up) = (outbox.connection.clone(), outbox.hung_up.clone());
+    let (mut sink, mut stream) = socket.split();
+    let write = async {
+        while let Some(message) = outbox.next().await {
+            sink.send(Message::Text(message.body.try_into()?)).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    let read = async {
+        let mut collector = spool.collector();
+        while let Some(message) = stream.next().await.transpose()? {
+            if let Some(connection) = connection
+                .upgrade()
+                .filter(|_| message.is_text() || message.is_binary())
+            {
+                collector.push(message.into_data()).await;
+                connection.receive(collector.finish().await, None).await;
+            }
+        }
+        Ok(())
+    };
+    let ended = tokio::select! {
+        biased;
+        ended = read => ended,
+        ended = write => ended,
+        () = hung_up.cancelled() => Ok(()),
+    };
+    if let Some(connection) = connection.upgrade() {
+        let why = ended
+            .err()
+            .map(|error| format!(" ({error})"))
+            .unwrap_or_default();
+        connection.close(&Fault::closed(format!("its WebSocket closed{why}")));
+    }
+    let _ = tokio::time::timeout(std::time::Duration::from_secs(1), sink.close()).await;
+}

@@ -1,0 +1,18 @@
+//! What outlives a request: tokens sealed for clients to carry, and the store.
+
+mod data_dir;
+mod seal;
+mod store;
+
+pub use data_dir::{create_private_dir, generated_secret};
+pub use seal::{Binding, Purpose, Sealer, digest, random};
+pub use store::{Space, Store, StoreError};
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// Seconds since the Unix epoch, in which every stored or sealed expiry is counted.
+pub fn now() -> u64 {
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
+}

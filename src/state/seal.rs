@@ -1,0 +1,211 @@
+//! Sealed tokens: state that a client carries and can neither read, alter nor pass on.
+//!
+//! A token is URL-safe Base64 of a format byte, two bytes of key id, a nonce, and the
+//! AES-256-GCM-SIV ciphertext of an expiry and the payload.
+
+use std::time::Duration;
+
+use aws_lc_rs::aead::{AES_256_GCM_SIV, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::digest::{Context, SHA256};
+use aws_lc_rs::error::Unspecified;
+use aws_lc_rs::hkdf::{HKDF_SHA256, Salt};
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use secrecy::{ExposeSecret, SecretString};
+
+const FORMAT: u8 = 1;
+
+/// The values are sealed into tokens, and so never change.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    Session = 1,
+    RequestState = 2,
+    Task = 3,
+}
+
+/// What a token is good for. It opens under no other binding.
+#[derive(Clone, Copy)]
+pub struct Binding<'a> {
+    pub purpose: Purpose,
+    pub user: &'a str,
+    pub subject: &'a [u8],
+}
+
+impl Binding<'_> {
+    fn aad(self) -> Aad<Vec<u8>> {
+        let user_length = (self.user.len() as u32).to_be_bytes();
+        let purpose = [self.purpose as u8];
+        Aad::from(
+            [
+                &purpose[..],
+                &user_length,
+                self.user.as_bytes(),
+                self.subject,
+            ]
+            .concat(),
+        )
+    }
+}
+
+pub struct Sealer {
+    newest: SealingKey,
+    older: Vec<SealingKey>,
+}
+
+struct SealingKey {
+    id: [u8; 2],
+    key: LessSafeKey,
+}
+
+impl SealingKey {
+    fn derive(secret: &SecretString) -> Result<SealingKey, Unspecified> {
+        let material =
+            Salt::new(HKDF_SHA256, b"trunkline").extract(secret.expose_secret().as_bytes());
+        let mut id = [0; 32];
+        material.expand(&[b"key id"], HKDF_SHA256)?.fill(&mut id)?;
+        let key = UnboundKey::from(material.expand(&[b"sealing"], &AES_256_GCM_SIV)?);
+        Ok(SealingKey {
+            id: [id[0], id[1]],
+            key: LessSafeKey::new(key),
+        })
+    }
+}
+
+impl Sealer {
+    /// The first secret seals; all of them open.
+    pub fn new(secrets: &[SecretString]) -> Result<Sealer, Unspecified> {
+        let mut keys = secrets.iter().map(SealingKey::derive);
+        let newest = keys.next().ok_or(Unspecified)??;
+        let older = keys.collect::<Result<_, _>>()?;
+        Ok(Sealer { newest, older })
+    }
+
+    pub fn seal(&self, binding: Binding, payload: &[u8], lifetime: Duration) -> String {
+        self.seal_with(
+            random(),
+            binding,
+            payload,
+            super::now() + lifetime.as_secs(),
+        )
+    }
+
+    /// Seals a name: the token never expires, and is the same each time. With GCM-SIV a fixed
+    /// nonce reveals only that two tokens are equal, which is the point.
+    pub fn seal_stable(&self, binding: Binding, payload: &[u8]) -> String {
+        self.seal_with([0; NONCE_LEN], binding, payload, u64::MAX)
+    }
+
+    fn seal_with(&self, nonce: [u8; NONCE_LEN], to: Binding, payload: &[u8], until: u64) -> String {
+        let SealingKey { id, key } = &self.newest;
+        let mut sealed = [&until.to_be_bytes(), payload].concat();
+        match key.seal_in_place_append_tag(
+            Nonce::assume_unique_for_key(nonce),
+            to.aad(),
+            &mut sealed,
+        ) {
+            Ok(()) => BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], id, &nonce, &sealed].concat()),
+            // Only gigabytes fail to seal, and an empty token opens nothing.
+            Err(Unspecified) => String::new(),
+        }
+    }
+
+    /// The payload, unless the token was altered, has expired, or is bound to something else.
+    pub fn open(&self, binding: Binding, token: &[u8]) -> Option<Vec<u8>> {
+        let token = BASE64_URL_SAFE_NO_PAD.decode(token).ok()?;
+        let (id, rest) = token.strip_prefix(&[FORMAT])?.split_first_chunk::<2>()?;
+        let (nonce, sealed) = rest.split_first_chunk::<NONCE_LEN>()?;
+        let keys = std::iter::once(&self.newest).chain(&self.older);
+        keys.filter(|key| key.id == *id)
+            .find_map(|SealingKey { key, .. }| {
+                let mut buffer = sealed.to_vec();
+                let nonce = Nonce::assume_unique_for_key(*nonce);
+                let plain = key.open_in_place(nonce, binding.aad(), &mut buffer).ok()?;
+                let (until, payload) = plain.split_first_chunk::<8>()?;
+                (super::now() < u64::from_be_bytes(*until)).then(|| payload.to_vec())
+            })
+    }
+}
+
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    // AWS-LC aborts the process rather than return without entropy.
+    let _ = aws_lc_rs::rand::fill(&mut bytes);
+    bytes
+}
+
+/// SHA-256 of a list of parts, such that no two lists run together.
+pub fn digest<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> [u8; 32] {
+    let mut context = Context::new(&SHA256);
+    for part in parts {
+        context.update(&(part.as_ref().len() as u64).to_be_bytes());
+        context.update(part.as_ref());
+    }
+    let mut digest = [0; 32];
+    digest.copy_from_slice(context.finish().as_ref());
+    digest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+    const BINDING: Binding = Binding {
+        purpose: Purpose::Session,
+        user: "ab",
+        subject: b"c",
+    };
+
+    fn sealer(secrets: &[&str]) -> Sealer {
+        Sealer::new(
+            &secrets
+                .iter()
+                .map(|&secret| secret.into())
+                .collect::<Vec<_>>(),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn a_token_opens_only_whole_in_time_and_under_its_binding() {
+        let sealer = sealer(&["one"]);
+        let token = sealer.seal(BINDING, b"payload", HOUR).into_bytes();
+        assert_eq!(sealer.open(BINDING, &token).unwrap(), b"payload");
+        for other in [
+            Binding {
+                purpose: Purpose::Task,
+                ..BINDING
+            },
+            Binding {
+                user: "a",
+                subject: b"bc",
+                ..BINDING
+            },
+            Binding {
+                subject: b"d",
+                ..BINDING
+            },
+        ] {
+            assert_eq!(sealer.open(other, &token), None);
+        }
+        for at in 0..token.len() {
+            let mut altered = token.clone();
+            altered[at] = if token[at] == b'A' { b'B' } else { b'A' };
+            assert_eq!(sealer.open(BINDING, &altered), None);
+            assert_eq!(sealer.open(BINDING, &token[..at]), None);
+        }
+        let expired = sealer.seal(BINDING, b"payload", Duration::ZERO);
+        assert_eq!(sealer.open(BINDING, expired.as_bytes()), None);
+    }
+
+    #[test]
+    fn an_older_secret_still_opens() {
+        let token = sealer(&["old"]).seal_stable(BINDING, b"x");
+        assert_eq!(token, sealer(&["old"]).seal_stable(BINDING, b"x"));
+        assert!(
+            sealer(&["new", "old"])
+                .open(BINDING, token.as_bytes())
+                .is_some()
+        );
+        assert!(sealer(&["new"]).open(BINDING, token.as_bytes()).is_none());
+    }
+}

@@ -1,0 +1,37 @@
+//! Keeps configured secrets out of text that a server wrote.
+
+use secrecy::{ExposeSecret, SecretString};
+
+#[derive(Default)]
+pub struct Mask {
+    secrets: Vec<SecretString>,
+}
+
+impl Mask {
+    pub fn new(secrets: &[SecretString]) -> Mask {
+        let mut secrets = secrets.to_vec();
+        secrets.retain(|secret| !secret.expose_secret().is_empty());
+        // One secret may contain another.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
+        Mask { secrets }
+    }
+
+    pub fn apply(&self, text: &str) -> String {
+        let hide =
+            |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "***");
+        self.secrets.iter().fold(text.to_owned(), hide)
+    }
+
+    /// The start of `text` on one line. It is masked before it is cut, since half a secret would
+    /// no longer be recognised.
+    pub fn excerpt(&self, text: &str) -> String {
+        let masked = self.apply(text);
+        let words = masked.split(|c: char| c.is_whitespace() || c.is_control());
+        let line = words
+            .filter(|word| !word.is_empty())
+            .take(200)
+            .collect::<Vec<_>>()
+            .join(" ");
+        format!("{line:.400}")
+    }
+}

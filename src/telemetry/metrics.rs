@@ -1,0 +1,189 @@
+//! The Prometheus metrics. Labels hold only names from the configuration and from listings.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use prometheus::core::Collector;
+use prometheus::{
+    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder,
+};
+
+use crate::protocol::Method;
+
+const DURATION_BUCKETS: [f64; 13] = [
+    0.0005, 0.001, 0.005, 0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 15.0, 60.0, 300.0,
+];
+const OVERHEAD_BUCKETS: [f64; 9] = [
+    0.00001, 0.000025, 0.00005, 0.0001, 0.00025, 0.001, 0.01, 0.1, 1.0,
+];
+
+pub struct Metrics {
+    registry: Registry,
+    requests: IntCounterVec,
+    duration: HistogramVec,
+    pub overhead: Histogram,
+    pub in_flight: IntGauge,
+    pub server_state: IntGaugeVec,
+    pub server_instances: IntGaugeVec,
+    pub server_tools: IntGaugeVec,
+    pub server_withheld: IntGaugeVec,
+    pub reconnects: IntCounterVec,
+    pub allowed: IntCounter,
+    pub denied: IntCounter,
+    pub hidden: IntCounter,
+    pub auth_failures: IntCounter,
+    pub spilled_bytes: IntCounter,
+    pub dropped_messages: IntCounter,
+}
+
+/// How a request ended: the `outcome` label.
+#[derive(Clone, Copy, Debug)]
+pub enum Verdict {
+    Ok,
+    ToolError,
+    Error,
+    Denied,
+    Unavailable,
+    UnknownOutcome,
+    InputRequired,
+    Cancelled,
+}
+
+impl Verdict {
+    const LABELS: [&str; 8] = [
+        "ok",
+        "tool_error",
+        "error",
+        "denied",
+        "unavailable",
+        "unknown_outcome",
+        "input_required",
+        "cancelled",
+    ];
+}
+
+/// The series of one server, method and tool, looked up once rather than on each call.
+pub struct CallMeters {
+    labels: (String, Method, String),
+    by_verdict: [OnceLock<IntCounter>; Verdict::LABELS.len()],
+    duration: Histogram,
+}
+
+impl Metrics {
+    pub fn new() -> prometheus::Result<Metrics> {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(
+            prometheus::process_collector::ProcessCollector::for_self(),
+        ))?;
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, labels: &[&str]| {
+            add(&registry, IntCounterVec::new(opts(name, help), labels))
+        };
+        let gauges = |name, help, labels: &[&str]| {
+            add(&registry, IntGaugeVec::new(opts(name, help), labels))
+        };
+        let buckets = |name, help, bounds: &[f64]| {
+            HistogramOpts::from(opts(name, help)).buckets(bounds.to_vec())
+        };
+
+        let duration = buckets(
+            "request_duration_seconds",
+            "Time from a request to its answer.",
+            &DURATION_BUCKETS,
+        );
+        let overhead = buckets(
+            "overhead_seconds",
+            "Time in the pipeline, less the wait for the server.",
+            &OVERHEAD_BUCKETS,
+        );
+        let in_flight = opts("requests_in_flight", "Requests that are running.");
+        let decisions = counters(
+            "policy_decisions_total",
+            "Decisions on calls.",
+            &["decision"],
+        )?;
+        Ok(Metrics {
+            requests: counters(
+                "requests_total",
+                "Requests by how they ended.",
+                &["server", "method", "tool", "outcome"],
+            )?,
+            duration: add(
+                &registry,
+                HistogramVec::new(duration, &["server", "method"]),
+            )?,
+            overhead: add(&registry, Histogram::with_opts(overhead))?,
+            in_flight: add(&registry, IntGauge::with_opts(in_flight))?,
+            server_state: gauges(
+                "server_state",
+                "1 for a server's state.",
+                &["server", "state"],
+            )?,
+            server_instances: gauges("server_instances", "A server's instances.", &["server"])?,
+            server_tools: gauges("server_tools", "Tools in a server's baseline.", &["server"])?,
+            server_withheld: gauges(
+                "server_withheld",
+                "Malformed items left out of a server's baseline.",
+                &["server"],
+            )?,
+            reconnects: counters(
+                "reconnects_total",
+                "Connections that were lost.",
+                &["server", "cause"],
+            )?,
+            allowed: decisions.with_label_values(&["allow"]),
+            denied: decisions.with_label_values(&["deny"]),
+            hidden: decisions.with_label_values(&["hide"]),
+            auth_failures: counter(
+                "auth_failures_total",
+                "Requests without a valid credential.",
+            )?,
+            spilled_bytes: counter(
+                "spilled_bytes_total",
+                "Output that was stored for its size.",
+            )?,
+            dropped_messages: counter(
+                "dropped_messages_total",
+                "Notifications that a client read too slowly for.",
+            )?,
+            registry,
+        })
+    }
+
+    pub fn meters(&self, server: &str, method: Method, tool: &str) -> CallMeters {
+        CallMeters {
+            labels: (server.to_owned(), method, tool.to_owned()),
+            by_verdict: Default::default(),
+            duration: self.duration.with_label_values(&[server, method.as_str()]),
+        }
+    }
+
+    pub fn record(&self, meters: &CallMeters, verdict: Verdict, duration: Duration) {
+        let (server, method, tool) = &meters.labels;
+        let series = || {
+            let outcome = Verdict::LABELS[verdict as usize];
+            self.requests
+                .with_label_values(&[server, method.as_str(), tool, outcome])
+        };
+        meters.by_verdict[verdict as usize]
+            .get_or_init(series)
+            .inc();
+        meters.duration.observe(duration.as_secs_f64());
+    }
+
+    pub fn render(&self) -> prometheus::Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
+
+fn add<M: Collector + Clone + 'static>(
+    registry: &Registry,
+    metric: prometheus::Result<M>,
+) -> prometheus::Result<M> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
