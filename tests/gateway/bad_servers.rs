@@ -1,0 +1,136 @@
+//! A server's garbage fails the call that it belongs to, and no other.
+
+use crate::harness::*;
+
+#[tokio::test]
+async fn noise_between_messages_is_skipped() {
+    each([LEGACY_STDIO, MODERN_STDIO, LEGACY_WS], async |kind| {
+        let mock = Mock::new(kind);
+        let gateway = Gateway::before([&mock]).await;
+        let (call, request) = gateway.client(Modern).work(&mock).await;
+        let noise: [&[u8]; 6] = [
+            b"debug: working\n",
+            b"\n",
+            b"{\"level\":30}\n",
+            b"[1,2]\n",
+            b"{\"jsonrpc\":\n",
+            b"\xff\xfe\n",
+        ];
+        noise.into_iter().for_each(|line| request.write(line));
+        request.write("[".repeat(200_000) + "\n");
+        request
+            .send(json!({"jsonrpc": "2.0", "id": 987_654, "result": text_result("nobody asked")}));
+        request.send(notification("notifications/unheard_of", json!({})));
+        request.say("done");
+        request.say("done twice");
+        let answer = call.finish().await;
+        assert_eq!((answer.text(), answer.before.len()), ("done", 0));
+        gateway.client(Modern).reaches(&mock).await;
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_http_answer_that_is_no_answer_fails_its_call_alone() {
+    type Body = fn(&Request) -> Vec<u8>;
+    let rows: [(&str, u16, &str, Body); 9] = [
+        ("a page", 200, "text/html", |_| {
+            b"<html>Sign in</html>".into()
+        }),
+        ("nothing", 200, "application/json", |_| Vec::new()),
+        ("a receipt", 202, "application/json", |_| Vec::new()),
+        ("cut short", 200, "application/json", |request| {
+            request.envelope(r#"{"content":["#).into()
+        }),
+        ("invalid UTF-8", 200, "application/json", |request| {
+            request
+                .envelope(r#"{"content":[],"a":"?"}"#)
+                .bytes()
+                .map(|byte| if byte == b'?' { 0xff } else { byte })
+                .collect()
+        }),
+        ("too deep", 200, "application/json", |request| {
+            request
+                .envelope(&format!(
+                    r#"{{"a":{}{}}}"#,
+                    "[".repeat(5000),
+                    "]".repeat(5000)
+                ))
+                .into()
+        }),
+        ("an empty stream", 200, "text/event-stream", |_| {
+            b": hello\n\n".into()
+        }),
+        ("a server error", 500, "text/plain", |_| {
+            b"Internal Server Error".into()
+        }),
+        ("a proxy's timeout", 504, "text/html", |_| {
+            b"Gateway Timeout".into()
+        }),
+    ];
+    each(EITHER_ERA, async |kind| {
+        let mock = Mock::new(kind);
+        let gateway = Gateway::before([&mock]).await;
+        let client = gateway.client(Legacy).await;
+        let (bystander, held) = client.work(&mock).await;
+        for (what, status, content_type, body) in rows {
+            let (call, request) = client.work(&mock).await;
+            request.respond(response(
+                status,
+                &[("content-type", content_type)],
+                body(&request),
+            ));
+            let answer = call.finish().await;
+            assert!(answer.raw.contains("Outcome unknown"), "{what}: {answer:?}");
+            answer.failure("Outcome unknown");
+        }
+        held.say("unharmed");
+        assert_eq!(bystander.finish().await.text(), "unharmed");
+        assert_eq!(mock.calls().len(), rows.len() + 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_result_that_is_no_object_fails_its_call() {
+    each(pairs([LEGACY_STDIO, MODERN_HTTP]), async |(era, kind)| {
+        let mock = Mock::new(kind).on("tools/call", |request| request.reply_raw("42"));
+        let gateway = Gateway::before([&mock]).await;
+        let answer = gateway
+            .client(era)
+            .await
+            .call("mock__echo", json!({}))
+            .await;
+        assert!(answer.failed(), "{answer:?}");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_servers_401_and_403_are_not_passed_off_as_the_clients_own() {
+    each(pairs([401, 403]), async |(era, status)| {
+        let mock = Mock::new(MODERN_HTTP).on("tools/call", move |request| {
+            request.respond(response(status, &[("www-authenticate", "Bearer")], "{}"));
+        });
+        let gateway = Gateway::before([&mock]).await;
+        let answer = gateway
+            .client(era)
+            .await
+            .call("mock__echo", json!({}))
+            .await;
+        assert_contains(answer.failure("Not run"), &status.to_string());
+        assert_eq!(answer.header("www-authenticate"), None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_request_that_the_gateway_does_not_know_is_refused() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let (call, mut request) = gateway.client(Legacy).await.work(&mock).await;
+    let responses = request.ask(&[json!({"method": "vendor/run"})]).await;
+    assert_eq!(responses[0]["error"]["code"], -32601);
+    request.say("done");
+    assert!(call.finish().await.before.is_empty());
+}

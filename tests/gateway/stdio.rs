@@ -1,0 +1,295 @@
+//! `trunkline stdio`, as a local gateway and as a bridge to a remote one.
+
+use std::process::Stdio;
+
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
+
+use crate::harness::*;
+
+#[derive(Clone, Copy, Debug)]
+enum Mode {
+    Local,
+    Bridge,
+}
+
+const MODES: [Mode; 2] = [Mode::Local, Mode::Bridge];
+
+/// A client on the process's stdin and stdout.
+struct Pipe {
+    era: Era,
+    process: Child,
+    lines: Lines<BufReader<ChildStdout>>,
+    _remote: Option<Gateway>,
+    _setup: Setup,
+}
+
+impl Pipe {
+    async fn open(era: Era, mode: Mode, mock: &Mock) -> Self {
+        let setup = Gateway::before([mock]).rules(json!([{"deny": "mock__wipe"}]));
+        let mut pipe = match mode {
+            Mode::Local => Self::spawn(era, setup.command("stdio"), setup, None),
+            Mode::Bridge => {
+                let remote = setup.clone().users(&["author"]).await;
+                Self::spawn(era, bridge(&remote, &key_of("author")), setup, Some(remote))
+            }
+        };
+        pipe.greet().await.result();
+        pipe
+    }
+
+    fn spawn(
+        era: Era,
+        command: std::process::Command,
+        setup: Setup,
+        remote: Option<Gateway>,
+    ) -> Self {
+        let mut command = Command::from(command);
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        let lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        Self {
+            era,
+            process,
+            lines,
+            _remote: remote,
+            _setup: setup,
+        }
+    }
+
+    async fn greet(&mut self) -> Message {
+        if self.era == Modern {
+            return self.request("server/discover", json!({})).await;
+        }
+        let params = json!({"protocolVersion": "2025-06-18", "capabilities": {"elicitation": {}}, "clientInfo": {"name": "test-client", "version": "1"}});
+        let greeting = self.request("initialize", params).await;
+        self.write(notification("notifications/initialized", json!({})))
+            .await;
+        greeting
+    }
+
+    async fn write(&mut self, line: impl std::fmt::Display) {
+        self.process
+            .stdin
+            .as_mut()
+            .unwrap()
+            .write_all(format!("{line}\n").as_bytes())
+            .await
+            .unwrap();
+    }
+
+    async fn send(&mut self, id: &str, method: &str, mut params: Value) {
+        if self.era == Modern {
+            merge(
+                &mut params,
+                json!({"_meta": modern_meta(MODERN_REVISION, &json!({"elicitation": {}}))}),
+            );
+        }
+        self.write(json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+            .await;
+    }
+
+    async fn next_of_any_kind(&mut self) -> Message {
+        let line = promptly("a line on stdout", self.lines.next_line())
+            .await
+            .unwrap()
+            .expect("an open stdout");
+        let message = Message {
+            status: 200,
+            ..Message::parse(line)
+        };
+        assert_eq!(message["jsonrpc"], "2.0", "{message:?}");
+        message
+    }
+
+    /// Skips notices of changed lists, which a starting server may cause at any time.
+    async fn next(&mut self) -> Message {
+        loop {
+            let message = self.next_of_any_kind().await;
+            if !message.method().ends_with("list_changed") {
+                return message;
+            }
+        }
+    }
+
+    async fn request(&mut self, method: &str, params: Value) -> Message {
+        self.send(method, method, params).await;
+        let answer = self.next().await;
+        assert_eq!(answer["id"], method, "{answer:?}");
+        answer
+    }
+
+    async fn call(&mut self, name: &str) -> Message {
+        self.request("tools/call", json!({"name": name})).await
+    }
+}
+
+fn bridge(remote: &Gateway, key: &str) -> std::process::Command {
+    let mut command = trunkline(&remote.setup.path(""));
+    command
+        .args(["stdio", "--url", &remote.url()])
+        .env("TRUNKLINE_KEY", key);
+    command
+}
+
+#[tokio::test]
+async fn it_lists_calls_applies_rules_and_exits_when_stdin_closes() {
+    each(pairs(MODES), async |(era, mode)| {
+        let mock = Mock::new(LEGACY_STDIO).tools(&["echo", "work", "wipe"]);
+        let mut pipe = Pipe::open(era, mode, &mock).await;
+        assert_eq!(pipe.call("mock__echo").await.text(), "echo");
+        pipe.call("mock__wipe").await.failure("Denied by policy");
+        let names = column(
+            &pipe.request("tools/list", json!({})).await.result()["tools"],
+            "name",
+        );
+        for name in ["mock__echo", "trunkline__read_output"] {
+            assert_eq!(
+                names.iter().filter(|listed| *listed == name).count(),
+                1,
+                "{names:?}"
+            );
+        }
+
+        pipe.write("{ not json").await;
+        pipe.next().await.error(-32700);
+        assert_eq!(pipe.call("mock__echo").await.text(), "echo");
+
+        drop(pipe.process.stdin.take());
+        assert!(
+            promptly("the exit", pipe.process.wait())
+                .await
+                .unwrap()
+                .success()
+        );
+        if let Mode::Local = mode {
+            mock.last_used().gone().await;
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn progress_questions_and_cancellation_cross_it() {
+    each(pairs(MODES), async |(era, mode)| {
+        let mock = Mock::new(LEGACY_HTTP);
+        let mut pipe = Pipe::open(era, mode, &mock).await;
+        pipe.send("doomed", "tools/call", json!({"name": "mock__work"})).await;
+        let doomed = mock.next_call().await;
+        let params = json!({"name": "mock__work", "_meta": {"progressToken": "mine"}});
+        pipe.send("first", "tools/call", params.clone()).await;
+        let request = mock.next_call().await;
+
+        pipe.write(notification("notifications/cancelled", json!({"requestId": "doomed"}))).await;
+        doomed.cancelled().await;
+        request.progress(1, "under way");
+        assert_eq!(pipe.next().await["params"]["progressToken"], "mine");
+
+        let id = request.put_question(&form("Sure?"));
+        let question = pipe.next().await;
+        if era == Legacy {
+            pipe.write(json!({"jsonrpc": "2.0", "id": question["id"], "result": accept("yes")})).await;
+        } else {
+            let key = question.result()["inputRequests"].as_object().unwrap().keys().next().unwrap();
+            let answers = json!({"requestState": question["result"]["requestState"], "inputResponses": {key: accept("yes")}});
+            pipe.send("second", "tools/call", merged(params, answers)).await;
+        }
+        assert_eq!(request.response_to(&id).await["result"], accept("yes"));
+        request.reply_raw("{\n\"content\": [{\"type\": \"text\", \"text\": \"done\"}],\n\"price\": 1.10\n}");
+        let answer = pipe.next().await;
+        assert_eq!(answer.text(), "done");
+        assert_contains(&answer.raw, "1.10");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn changes_and_updates_cross_it() {
+    each(pairs(MODES), async |(era, mode)| {
+        let mock = Mock::new(MODERN_STDIO);
+        let mut pipe = Pipe::open(era, mode, &mock).await;
+        pipe.call("mock__echo").await.text();
+        if era == Legacy {
+            pipe.request("resources/subscribe", json!({"uri": NOTES}))
+                .await
+                .result();
+        } else {
+            let filter = json!({"toolsListChanged": true, "resourceSubscriptions": [NOTES]});
+            pipe.send(
+                "listen",
+                "subscriptions/listen",
+                json!({"notifications": filter}),
+            )
+            .await;
+            assert_eq!(
+                pipe.next().await.method(),
+                "notifications/subscriptions/acknowledged"
+            );
+        }
+        mock.subscriber(NOTES).await.update(NOTES);
+        assert_eq!(pipe.next().await["params"]["uri"], NOTES);
+        mock.tools(&["newer"]).announce("tools").await;
+        while pipe.next_of_any_kind().await.method() != "notifications/tools/list_changed" {}
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn output_that_the_remote_gateway_spilled_is_read_through_the_bridge() {
+    let mock = Mock::new(MODERN_HTTP).on("tools/call", |request| request.say(&"x".repeat(100_000)));
+    let mut pipe = Pipe::open(Legacy, Mode::Bridge, &mock).await;
+    let answer = pipe.call("mock__echo").await;
+    let uri = answer.result()["content"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find_map(|block| block.get("uri"))
+        .unwrap();
+    let page = pipe
+        .request(
+            "tools/call",
+            json!({"name": "trunkline__read_output", "arguments": {"uri": uri}}),
+        )
+        .await;
+    assert!(page.text().starts_with("xxxx"), "{page:?}");
+}
+
+#[tokio::test]
+async fn a_bridge_with_a_wrong_key_says_so() {
+    let remote = Gateway::before([&Mock::new(MODERN_HTTP)])
+        .users(&["author"])
+        .await;
+    let mut pipe = Pipe::spawn(
+        Modern,
+        bridge(&remote, "wrong"),
+        remote.setup.clone(),
+        Some(remote),
+    );
+    let answer = pipe.call("mock__echo").await;
+    assert!(answer.failed(), "{answer:?}");
+    assert_contains(&answer.raw, "401");
+}
+
+#[tokio::test]
+async fn it_never_reads_a_configuration_that_lies_in_the_working_folder() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let setup = Gateway::before([]).file(
+        "trunkline.yaml",
+        &json!({"mcpServers": {"mock": mock.entry()}}).to_string(),
+    );
+    let output = Command::from(trunkline(&setup.path("")))
+        .arg("stdio")
+        .stdin(Stdio::null())
+        .kill_on_drop(true)
+        .output();
+    assert_eq!(
+        promptly("the exit", output).await.unwrap().status.code(),
+        Some(2)
+    );
+    assert_eq!(mock.connections(), 0);
+}

@@ -1,0 +1,273 @@
+//! Tasks of both eras, with ids bound to their user and server.
+
+use crate::harness::*;
+
+const TASK_ID: &str = "servers-own-id";
+
+fn extension() -> Value {
+    json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})
+}
+
+fn task(era: Era, status: &str) -> Value {
+    let time = "2026-01-01T00:00:00Z";
+    let common =
+        json!({"taskId": TASK_ID, "status": status, "createdAt": time, "lastUpdatedAt": time});
+    match era {
+        Legacy => merged(common, json!({"ttl": 60_000, "pollInterval": 10})),
+        Modern => merged(common, json!({"ttlMs": 60_000, "pollIntervalMs": 10})),
+    }
+}
+
+/// Its `work` tool runs only as a task, which is done at the second poll and results in `text`.
+fn worker(name: &str, kind: Kind, text: &str) -> Mock {
+    let (mock, era, result) = (Mock::named(name, kind), kind.era, text_result(text));
+    let (polls, outcome) = (mock.clone(), result.clone());
+    mock.on("tasks/get", move |request| {
+        assert_eq!(request["params"]["taskId"], TASK_ID);
+        request.reply(match (polls.received("tasks/get").len(), era) {
+            (1, _) => task(era, "working"),
+            (_, Legacy) => task(era, "completed"),
+            (_, Modern) => merged(task(era, "completed"), json!({"result": outcome})),
+        });
+    });
+    mock.on("tasks/cancel", move |request| {
+        request.reply(if era == Legacy {
+            task(era, "cancelled")
+        } else {
+            json!({})
+        })
+    });
+    if era == Modern {
+        return mock.describes(json!({"capabilities": extension()})).on("tasks/update", |request| request.reply(json!({}))).on("tools/call", |request| {
+            match request.client_capabilities()["extensions"].get("io.modelcontextprotocol/tasks") {
+                Some(_) => request.reply(merged(task(Modern, "working"), json!({"resultType": "task"}))),
+                None => request.fail_with(json!({"code": -32021, "message": "Needs tasks", "data": {"requiredCapabilities": extension()}})),
+            }
+        });
+    }
+    let related = json!({"_meta": {"io.modelcontextprotocol/related-task": {"taskId": TASK_ID}}});
+    mock.describes(
+        json!({"capabilities": {"tasks": {"cancel": {}, "requests": {"tools": {"call": {}}}}}}),
+    )
+    .list(
+        "tools",
+        json!([merged(
+            tool("work"),
+            json!({"execution": {"taskSupport": "required"}})
+        )]),
+    )
+    .on("tasks/result", move |request| {
+        request.reply(merged(result.clone(), related.clone()))
+    })
+    .on("tools/call", |request| {
+        match request["params"].get("task") {
+            Some(_) => request.reply(json!({"task": task(Legacy, "working")})),
+            None => request.fail(-32601, "This tool runs only as a task"),
+        }
+    })
+}
+
+/// Starts a task in the client's era's way, and returns the parameters that name it.
+async fn create(client: &Client, tool: &str) -> Value {
+    let id = if client.era == Modern {
+        let answer = client.call(tool, json!({})).await;
+        assert_eq!(answer.result()["resultType"], "task");
+        answer["result"]["taskId"].clone()
+    } else {
+        let answer = client
+            .request("tools/call", json!({"name": tool, "task": {"ttl": 60_000}}))
+            .await;
+        answer.result()["task"]["taskId"].clone()
+    };
+    assert_lacks(string(&id), TASK_ID);
+    json!({"taskId": id})
+}
+
+/// Polls a task to its end, and returns its result.
+async fn outcome(client: &Client, task: &Value) -> Value {
+    let done = eventually("the task to complete", async || {
+        let polled = client.request("tasks/get", task.clone()).await;
+        assert_eq!(polled.result()["taskId"], task["taskId"]);
+        (polled["result"]["status"] == "completed").then_some(polled)
+    })
+    .await;
+    if client.era == Modern {
+        return done["result"]["result"].clone();
+    }
+    let result = client.request("tasks/result", task.clone()).await;
+    assert_lacks(&result.raw, TASK_ID);
+    result.result().clone()
+}
+
+#[tokio::test]
+async fn a_task_passes_within_its_era_and_equal_ids_lead_each_to_its_server() {
+    each(STANDARD, async |kind| {
+        let mocks = [
+            worker("one", kind, "from one"),
+            worker("two", kind, "from two"),
+        ];
+        let gateway = Gateway::before(&mocks).await;
+        let client = gateway.client(kind.era).capabilities(extension()).await;
+        let capabilities = &client.describe().await["capabilities"];
+        let declared = if kind.era == Modern {
+            &capabilities["extensions"]["io.modelcontextprotocol/tasks"]
+        } else {
+            &capabilities["tasks"]["requests"]["tools"]["call"]
+        };
+        assert!(declared.is_object(), "{capabilities}");
+
+        let tasks = [
+            create(&client, "one__work").await,
+            create(&client, "two__work").await,
+        ];
+        assert_eq!(
+            outcome(&client, &tasks[1]).await["content"][0]["text"],
+            "from two"
+        );
+        assert_eq!(
+            outcome(&client, &tasks[0]).await["content"][0]["text"],
+            "from one"
+        );
+
+        let cancelled = client.request("tasks/cancel", tasks[1].clone()).await;
+        assert_lacks(&cancelled.result().to_string(), TASK_ID);
+        assert_eq!(
+            mocks[1].latest("tasks/cancel").await["params"]["taskId"],
+            TASK_ID
+        );
+        assert!(mocks[0].received("tasks/cancel").is_empty());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_task_id_is_of_no_use_altered_or_to_another_user() {
+    each(EITHER_ERA, async |kind| {
+        let mock = worker("mock", kind, "done").settings(json!({"isolation": "shared"}));
+        let gateway = Gateway::before([&mock])
+            .users(&["author", "reviewer"])
+            .await;
+        let client = async |user| {
+            gateway
+                .client(kind.era)
+                .user(user)
+                .capabilities(extension())
+                .await
+        };
+        let task = create(&client("author").await, "mock__work").await;
+        let id = string(&task["taskId"]);
+        let third = if kind.era == Modern {
+            "tasks/update"
+        } else {
+            "tasks/result"
+        };
+        for (user, id) in [
+            ("reviewer", id),
+            ("author", &altered(id)),
+            ("author", TASK_ID),
+        ] {
+            for method in ["tasks/get", "tasks/cancel", third] {
+                client(user)
+                    .await
+                    .request(method, json!({"taskId": id, "inputResponses": {}}))
+                    .await
+                    .error(-32602);
+            }
+        }
+        assert!(
+            !mock
+                .methods()
+                .iter()
+                .any(|method| method.starts_with("tasks/"))
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_tasks_questions_are_shown_and_answered_through_update() {
+    let mock = worker("mock", MODERN_HTTP, "done").on("tasks/get", |request| {
+        request.reply(merged(
+            task(Modern, "input_required"),
+            json!({"inputRequests": {"sure": form("Sure?")}}),
+        ));
+    });
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway
+        .client(Modern)
+        .capabilities(merged(extension(), json!({"elicitation": {}})));
+    let task = create(&client, "mock__work").await;
+    let polled = client.request("tasks/get", task.clone()).await;
+    assert_contains(
+        string(&polled.result()["inputRequests"]["sure"]["params"]["message"]),
+        "Sure?",
+    );
+    client
+        .request(
+            "tasks/update",
+            merged(task, json!({"inputResponses": {"sure": accept("yes")}})),
+        )
+        .await
+        .result();
+    let update = mock.latest("tasks/update").await;
+    assert_eq!(update["params"]["taskId"], TASK_ID);
+    assert_eq!(
+        update["params"]["inputResponses"],
+        json!({"sure": accept("yes")})
+    );
+}
+
+#[tokio::test]
+async fn for_any_other_client_a_required_task_is_run_to_its_end() {
+    each(pairs(STANDARD), async |(era, kind)| {
+        let gateway = Gateway::before([&worker("mock", kind, "done")]).await;
+        let client = gateway.client(era).await;
+        assert_ne!(
+            client.listed_tool("mock__work").await["execution"]["taskSupport"],
+            "required"
+        );
+        let answer = client.call("mock__work", json!({})).await;
+        assert_eq!(answer.text(), "done");
+        assert_lacks(&answer.raw, TASK_ID);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn cancelling_such_a_call_cancels_its_task() {
+    each(EITHER_ERA, async |kind| {
+        let mock = worker("mock", kind, "done")
+            .holds("tasks/result")
+            .on("tasks/get", move |request| {
+                request.reply(task(kind.era, "working"))
+            });
+        let gateway = Gateway::before([&mock]).await;
+        let call = gateway.client(Modern).start("mock__work", json!({}));
+        until("a poll", async || {
+            mock.methods()
+                .iter()
+                .any(|method| method.starts_with("tasks/"))
+        })
+        .await;
+        call.cancel().await;
+        assert_eq!(
+            mock.latest("tasks/cancel").await["params"]["taskId"],
+            TASK_ID
+        );
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_tasks_result_is_capped_like_any_other() {
+    each(EITHER_ERA, async |kind| {
+        let gateway = Gateway::before([&worker("mock", kind, &"x".repeat(100_000))]).await;
+        let client = gateway.client(kind.era).capabilities(extension()).await;
+        let result = outcome(&client, &create(&client, "mock__work").await)
+            .await
+            .to_string();
+        assert!(result.len() <= 32_768);
+        assert_contains(&result, "trunkline://output/");
+    })
+    .await;
+}
