@@ -23,6 +23,8 @@ pub struct Events {
     unread: Bytes,
     collector: Collector,
     has_ended: bool,
+    /// If so, a message past the limit fails at once: nothing after it is worth reading on for.
+    pub is_for_one_request: bool,
 }
 
 impl Events {
@@ -38,6 +40,7 @@ impl Events {
             unread: Bytes::new(),
             collector: entry.services.spool.collector(),
             has_ended: false,
+            is_for_one_request: false,
         }
     }
 
@@ -50,7 +53,12 @@ impl Events {
                 self.decoder.next(&mut self.unread)
             };
             match token {
-                Some(Token::Data(data)) => self.collector.push(data).await,
+                Some(Token::Data(data)) => {
+                    self.collector.push(data).await;
+                    if self.is_for_one_request && self.collector.has_failed() {
+                        return Ok(Some((Kind::Message, self.collector.finish().await)));
+                    }
+                }
                 Some(Token::End(_)) if self.collector.is_empty() => {}
                 Some(Token::End(kind)) => {
                     let frame = self.collector.finish().await;

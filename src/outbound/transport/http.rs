@@ -256,6 +256,7 @@ pub async fn refused(
 /// Delivers a response's messages until one of them settles the request.
 async fn follow(connection: &Arc<Connection>, id: u64, events: &mut Events) -> Result<(), Fault> {
     let mut stray = String::new();
+    events.is_for_one_request = true;
     loop {
         let frame = match events.next_message().await {
             Ok(Some((_, frame))) => frame,
