@@ -9,6 +9,37 @@ use std::sync::Arc;
 /// The name of an authenticated person or service.
 pub type User = Arc<str>;
 
+/// All that a credential says of its user.
+#[derive(Debug)]
+pub struct Identity {
+    /// Distinct across all keys and issuers, and lasting: what a user owns is filed under it.
+    pub user: User,
+    /// What rules, the audit and people call the user.
+    pub name: String,
+    pub groups: Vec<String>,
+    /// A token's claims. Empty for a key.
+    pub claims: serde_json::Map<String, serde_json::Value>,
+    /// When the credential ends, in seconds since the Unix epoch.
+    pub expires: Option<u64>,
+    /// The user's class under the policy, once it has been needed.
+    pub class: std::sync::OnceLock<usize>,
+}
+
+impl Identity {
+    /// The user of a key, or the one user of a gateway without `auth`.
+    pub fn named(name: &str, groups: Vec<String>) -> Arc<Identity> {
+        let (claims, class) = Default::default();
+        Arc::new(Identity {
+            user: name.into(),
+            name: name.to_owned(),
+            groups,
+            claims,
+            expires: None,
+            class,
+        })
+    }
+}
+
 /// The one user of a gateway that has no `auth`.
 pub const LOCAL: &str = "local";
 

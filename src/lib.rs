@@ -8,6 +8,7 @@ pub mod config;
 mod gateway;
 mod identity;
 mod inbound;
+mod net;
 mod notices;
 mod outbound;
 mod output;

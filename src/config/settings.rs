@@ -133,6 +133,34 @@ pub struct Auth {
     pub keys: Vec<ApiKey>,
 }
 
+/// An issuer of JWTs whose users are let in.
+#[derive(Clone, Debug)]
+pub struct IssuerConfig {
+    /// Compared with `iss` exactly as it is written.
+    pub issuer: String,
+    /// `aud` must have one of these.
+    pub audiences: Vec<String>,
+    pub keys: IssuerKeys,
+    /// The certificates of `caFile`, trusted besides the system's.
+    pub extra_roots: Vec<rustls::pki_types::CertificateDer<'static>>,
+    pub user_claim: String,
+    pub groups_claim: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum IssuerKeys {
+    /// From the `jwks_uri` of the issuer's metadata.
+    Discovered,
+    Url(Url),
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub struct TlsConfig {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+}
+
 #[derive(Debug)]
 pub struct ApiKey {
     pub user: String,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use http::{HeaderName, HeaderValue};
 
 use crate::catalog::EndpointId;
-use crate::identity::Principal;
+use crate::identity::{Identity, Principal};
 use crate::notices::Channel;
 use crate::protocol::{Era, Method, Object};
 
 #[derive(Clone)]
 pub struct Caller {
     pub who: Principal,
+    pub identity: Arc<Identity>,
     pub endpoint: EndpointId,
     pub era: Era,
 }

@@ -1,16 +1,18 @@
 //! API keys, of which only hashes are kept.
 
+use std::sync::Arc;
+
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Serialize;
 
-use super::User;
+use super::Identity;
 use crate::config::Auth;
 
 pub struct Keys {
     /// Sorted by hash.
-    keys: Vec<([u8; 32], User)>,
+    keys: Vec<([u8; 32], Arc<Identity>)>,
 }
 
 impl Keys {
@@ -18,15 +20,15 @@ impl Keys {
         let entries = auth
             .keys
             .iter()
-            .map(|key| (key.sha256, key.user.as_str().into()));
+            .map(|key| (key.sha256, Identity::named(&key.user, key.groups.clone())));
         let mut keys: Vec<_> = entries.collect();
-        keys.sort();
+        keys.sort_by_key(|(hash, _)| *hash);
         Keys { keys }
     }
 
     /// The search sees only a hash's first bytes, which say nothing of a key; the comparison
     /// that decides takes constant time.
-    pub fn user(&self, key: &[u8]) -> Option<&User> {
+    pub fn user(&self, key: &[u8]) -> Option<&Arc<Identity>> {
         let hash = digest(&SHA256, key);
         let hash = hash.as_ref();
         let first = self

@@ -12,7 +12,7 @@ use super::legacy::{self, Session, Sessions, Streams};
 use super::modern::{self, Parking};
 use crate::catalog::EndpointId;
 use crate::gateway::{Caller, Gateway};
-use crate::identity::{Principal, SessionId, User};
+use crate::identity::{Identity, Principal, SessionId};
 use crate::protocol::{
     Envelope, Era, Invalid, Message, Method, Object, Raw, Revision, RpcError, headers, meta, strict,
 };
@@ -32,7 +32,7 @@ pub struct Edge {
 
 /// What a transport knows of a message's sender.
 pub struct Peer<'a> {
-    pub user: User,
+    pub identity: Arc<Identity>,
     pub endpoint: EndpointId,
     /// `None` on stdio.
     pub headers: Option<&'a HeaderMap>,
@@ -66,9 +66,10 @@ impl Peer<'_> {
             .map(|session| session.id);
         Caller {
             who: Principal {
-                user: self.user.clone(),
+                user: self.identity.user.clone(),
                 session,
             },
+            identity: self.identity.clone(),
             endpoint: self.endpoint,
             era,
         }

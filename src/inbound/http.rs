@@ -24,7 +24,7 @@ use tokio_util::task::TaskTracker;
 use super::edge::{Edge, Peer, Presented};
 use super::legacy;
 use crate::catalog::{EndpointId, Layout};
-use crate::identity::{Keys, LOCAL, User};
+use crate::identity::{Identity, Keys, LOCAL};
 use crate::protocol::{Era, Raw, headers};
 use respond::{empty, refusal};
 
@@ -33,7 +33,7 @@ pub struct Front {
     guard: Guard,
     /// `None` when there is no `auth`.
     keys: Option<Keys>,
-    local: User,
+    local: Arc<Identity>,
     /// Holds the calls that go on after their client has gone.
     running: TaskTracker,
 }
@@ -49,7 +49,7 @@ impl Front {
             edge,
             guard,
             keys,
-            local: LOCAL.into(),
+            local: Identity::named(LOCAL, Vec::new()),
             running,
         })
     }
@@ -86,17 +86,18 @@ impl Front {
             .strip_prefix("/mcp")
             .filter(|rest| rest.is_empty() || rest.starts_with('/'));
         let name = name.ok_or_else(not_found)?.trim_matches('/');
-        let user = self.authenticate(&head.headers)?;
+        let identity = self.authenticate(&head.headers)?;
         let endpoint = self.endpoint(name).ok_or_else(not_found)?;
         let session = head
             .headers
             .get(headers::SESSION_ID)
             .filter(|token| !token.is_empty())
             .map_or(Presented::Nothing, |token| {
-                let opened =
-                    self.edge
-                        .sessions
-                        .open(&self.edge.gateway.sealer, &user, token.as_bytes());
+                let opened = self.edge.sessions.open(
+                    &self.edge.gateway.sealer,
+                    &identity.user,
+                    token.as_bytes(),
+                );
                 opened.map_or(Presented::Invalid, Presented::Valid)
             });
         let can_stream = head.headers.get_all(ACCEPT).iter().any(|accept| {
@@ -106,7 +107,7 @@ impl Front {
                 || accept.contains("text/*")
         });
         Ok(Peer {
-            user,
+            identity,
             endpoint,
             headers: Some(&head.headers),
             session,
@@ -115,7 +116,7 @@ impl Front {
         })
     }
 
-    fn authenticate(&self, headers: &HeaderMap) -> Result<User, Box<Response<Body>>> {
+    fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Box<Response<Body>>> {
         let Some(keys) = &self.keys else {
             return Ok(self.local.clone());
         };

@@ -79,7 +79,7 @@ fn initialize(edge: &Arc<Edge>, peer: &Peer, request: Request) -> Answer {
         capabilities: declared.without(ClientCapabilities::TASKS),
     };
     let peer = Peer {
-        user: peer.user.clone(),
+        identity: peer.identity.clone(),
         session: Presented::Valid(session),
         ..*peer
     };

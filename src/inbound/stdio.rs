@@ -14,7 +14,7 @@ use tokio_util::task::TaskTracker;
 use super::edge::{Edge, MAX_MESSAGE, Peer, Presented};
 use super::frames::{Answer, Frame, Frames, Reply};
 use crate::catalog::EndpointId;
-use crate::identity::{LOCAL, SessionId};
+use crate::identity::{Identity, LOCAL, SessionId};
 use crate::protocol::{Era, Raw, RpcError};
 
 const MAX_RUNNING: usize = 4096;
@@ -42,7 +42,7 @@ pub async fn serve(edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTracker)
 
     let connection = Some(SessionId::random());
     let mut peer = Peer {
-        user: LOCAL.into(),
+        identity: Identity::named(LOCAL, Vec::new()),
         endpoint,
         headers: None,
         session: Presented::Nothing,

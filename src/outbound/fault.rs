@@ -80,13 +80,3 @@ impl Fault {
         }
     }
 }
-
-/// An error and its sources in one line, since the outermost alone often says only "client error".
-pub(super) fn explain(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<_> = std::iter::successors(Some(error), |error| error.source())
-        .map(ToString::to_string)
-        .filter(|part| !part.starts_with("client error"))
-        .collect();
-    parts.dedup();
-    parts.join(": ")
-}

@@ -1,7 +1,6 @@
 //! The ways to reach a server, behind one `Wire` that takes messages. What arrives goes to
 //! `Connection::receive`.
 
-mod connector;
 mod environment;
 mod events;
 mod http;

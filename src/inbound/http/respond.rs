@@ -51,7 +51,8 @@ pub async fn answer(front: &Front, peer: &Peer<'_>, answer: Answer) -> Response<
             }
         }
     };
-    let token = session.map(|session| session.seal(&front.edge.gateway.sealer, &peer.user));
+    let token =
+        session.map(|session| session.seal(&front.edge.gateway.sealer, &peer.identity.user));
     if let Some(Ok(token)) = token.map(HeaderValue::try_from) {
         response.headers_mut().insert(headers::SESSION_ID, token);
     }

@@ -8,22 +8,16 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::client::legacy::{self, Client};
-use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tower::BoxError;
 use url::{Position, Url};
 
-use super::connector::{Connector, Route};
 use crate::config::{RemoteConfig, RemoteKind};
+use crate::net::{Connector, Route, explain, pooled};
 use crate::outbound::entry::Entry;
 use crate::outbound::expiry::Refusal;
-use crate::outbound::fault::{Delivery, Fault, Kind, explain};
+use crate::outbound::fault::{Delivery, Fault, Kind};
 use crate::protocol::{Envelope, Message, headers};
 
-/// Servers close an idle connection after as little as two seconds, or five where they do their
-/// own TLS. A request that crosses that close cannot be told from one that ran, so we close first.
-const IDLE_PLAIN: Duration = Duration::from_millis(1500);
-const IDLE_TLS: Duration = Duration::from_secs(4);
-const MAX_IDLE_CONNECTIONS: usize = 256;
 const MAX_REDIRECTS: usize = 3;
 const MAX_REFUSAL: usize = 64 * 1024;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -89,12 +83,7 @@ impl Remote {
                 .or_insert(url[Position::BeforeHost..Position::AfterPort].parse()?);
         }
         let connector = route.connector(&uri, &config.extra_roots, !is_websocket)?;
-        let client = Client::builder(TokioExecutor::new())
-            .timer(TokioTimer::new())
-            .pool_timer(TokioTimer::new())
-            .pool_idle_timeout(if is_tls { IDLE_TLS } else { IDLE_PLAIN })
-            .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
-            .build(connector.clone());
+        let client = pooled(connector.clone(), is_tls);
         Ok(Remote {
             client,
             connector,

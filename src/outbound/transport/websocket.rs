@@ -13,9 +13,9 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tower::ServiceExt;
 
-use super::connector::Socket;
 use super::queue::{self, Outbox};
 use super::remote::{Remote, unreachable};
+use crate::net::Socket;
 use crate::outbound::connection::Connection;
 use crate::outbound::expiry::Refusal;
 use crate::outbound::fault::Fault;

@@ -149,13 +149,9 @@ impl Route {
                 Ok(Socket::new(tunnel.oneshot(to).await?, false))
             }
         };
-        through.await.map_err(|error| {
-            format!(
-                "the proxy failed: {}",
-                crate::outbound::fault::explain(&*error)
-            )
-            .into()
-        })
+        through
+            .await
+            .map_err(|error| format!("the proxy failed: {}", super::explain(&*error)).into())
     }
 }
 

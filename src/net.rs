@@ -1,0 +1,17 @@
+//! Reaching other hosts: sockets for the outbound side, and whole requests for everything else.
+
+mod client;
+mod connector;
+
+pub use client::{Client, pooled};
+pub use connector::{Connector, Route, Socket};
+
+/// An error and its sources in one line, since the outermost alone often says only "client error".
+pub fn explain(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut parts: Vec<_> = std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .filter(|part| !part.starts_with("client error"))
+        .collect();
+    parts.dedup();
+    parts.join(": ")
+}

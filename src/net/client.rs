@@ -1,0 +1,88 @@
+//! A pooled HTTP client for one URL, whose answers are small enough to read whole.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::header::PROXY_AUTHORIZATION;
+use http::{HeaderMap, Method, Request, Response, Uri};
+use http_body_util::{BodyExt, Full, Limited};
+use hyper_util::client::legacy;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use tower::BoxError;
+use url::{Position, Url};
+
+use super::{Connector, Route, explain};
+
+/// Servers close an idle connection after as little as two seconds, or five where they do their
+/// own TLS. A request that crosses that close cannot be told from one that ran, so we close first.
+const IDLE_PLAIN: Duration = Duration::from_millis(1500);
+const IDLE_TLS: Duration = Duration::from_secs(4);
+const MAX_IDLE_CONNECTIONS: usize = 256;
+
+pub fn pooled(connector: Connector, is_tls: bool) -> legacy::Client<Connector, Full<Bytes>> {
+    legacy::Client::builder(TokioExecutor::new())
+        .timer(TokioTimer::new())
+        .pool_timer(TokioTimer::new())
+        .pool_idle_timeout(if is_tls { IDLE_TLS } else { IDLE_PLAIN })
+        .pool_max_idle_per_host(MAX_IDLE_CONNECTIONS)
+        .build(connector)
+}
+
+/// It follows no redirect.
+pub struct Client {
+    client: legacy::Client<Connector, Full<Bytes>>,
+    uri: Uri,
+    headers: HeaderMap,
+}
+
+impl Client {
+    /// For an `https` URL, the first one made blocks while it reads the system's roots.
+    pub fn new(
+        url: &Url,
+        mut headers: HeaderMap,
+        extra_roots: &[CertificateDer<'static>],
+    ) -> Result<Client, BoxError> {
+        let (uri, is_tls) = (
+            url[..Position::AfterQuery].parse()?,
+            url.scheme() == "https",
+        );
+        let route = Route::to(url, &uri, is_tls);
+        headers.extend(
+            route
+                .authorization()
+                .map(|credentials| (PROXY_AUTHORIZATION, credentials)),
+        );
+        Ok(Client {
+            client: pooled(route.connector(&uri, extra_roots, true)?, is_tls),
+            uri,
+            headers,
+        })
+    }
+
+    /// The response with up to `limit` bytes of body, or a clause that says why there is none.
+    pub async fn send(
+        &self,
+        method: Method,
+        body: Bytes,
+        limit: usize,
+        timeout: Duration,
+    ) -> Result<Response<Bytes>, String> {
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = self.uri.clone();
+        *request.headers_mut() = self.headers.clone();
+        let exchange = async {
+            let (head, body) = self.client.request(request).await?.into_parts();
+            let body = Limited::new(body, limit).collect().await?.to_bytes();
+            Ok::<_, BoxError>(Response::from_parts(head, body))
+        };
+        match tokio::time::timeout(timeout, exchange).await {
+            Ok(answered) => answered.map_err(|error| explain(&*error)),
+            Err(_) => Err(format!(
+                "no answer came within {}",
+                humantime::format_duration(timeout)
+            )),
+        }
+    }
+}
