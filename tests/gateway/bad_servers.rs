@@ -33,7 +33,7 @@ async fn noise_between_messages_is_skipped() {
 #[tokio::test]
 async fn an_http_answer_that_is_no_answer_fails_its_call_alone() {
     type Body = fn(&Request) -> Vec<u8>;
-    let rows: [(&str, u16, &str, Body); 9] = [
+    let rows: [(&str, u16, &str, Body); 8] = [
         ("a page", 200, "text/html", |_| {
             b"<html>Sign in</html>".into()
         }),
@@ -48,15 +48,6 @@ async fn an_http_answer_that_is_no_answer_fails_its_call_alone() {
                 .bytes()
                 .map(|byte| if byte == b'?' { 0xff } else { byte })
                 .collect()
-        }),
-        ("too deep", 200, "application/json", |request| {
-            request
-                .envelope(&format!(
-                    r#"{{"a":{}{}}}"#,
-                    "[".repeat(5000),
-                    "]".repeat(5000)
-                ))
-                .into()
         }),
         ("an empty stream", 200, "text/event-stream", |_| {
             b": hello\n\n".into()
@@ -87,6 +78,25 @@ async fn an_http_answer_that_is_no_answer_fails_its_call_alone() {
         held.say("unharmed");
         assert_eq!(bystander.finish().await.text(), "unharmed");
         assert_eq!(mock.calls().len(), rows.len() + 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_extremely_deep_result_harms_no_other_call() {
+    each([LEGACY_STDIO, MODERN_HTTP], async |kind| {
+        let mock = Mock::new(kind);
+        let gateway = Gateway::before([&mock]).await;
+        let client = gateway.client(Legacy).revision("2024-11-05").await;
+        let (bystander, held) = client.work(&mock).await;
+        let (call, request) = client.work(&mock).await;
+        let deep = "[".repeat(200_000) + &"]".repeat(200_000);
+        request.reply_raw(&format!(
+            r#"{{"content":[],"structuredContent":{{"a":{deep}}}}}"#
+        ));
+        call.finish().await;
+        held.say("unharmed");
+        assert_eq!(bystander.finish().await.text(), "unharmed");
     })
     .await;
 }

@@ -152,6 +152,8 @@ async fn subscriptions_work_in_every_pair_and_survive_a_reconnect() {
         assert_eq!(stream.until(UPDATED).await["params"]["uri"], NOTES);
 
         first.end();
+        // An update may have been missed in the gap, so the gateway announces one itself.
+        assert_eq!(stream.until(UPDATED).await["params"]["uri"], NOTES);
         mock.subscriber(NOTES).await.update(NOTES);
         assert_eq!(stream.until(UPDATED).await["params"]["uri"], NOTES);
     })

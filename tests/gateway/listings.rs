@@ -136,6 +136,22 @@ async fn a_malformed_tool_is_withheld_alone_with_a_cause() {
 }
 
 #[tokio::test]
+async fn a_definition_that_would_break_a_clients_parser_is_withheld() {
+    let cut =
+        r#"{"name":"cut","description":"half a face \ud83d","inputSchema":{"type":"object"}}"#;
+    let page = format!(r#"{{"tools":[{cut},{}]}}"#, tool("echo"));
+    let mock = Mock::new(LEGACY_STDIO).on("tools/list", move |request| request.reply_raw(&page));
+    let gateway = Gateway::before([&mock]).await;
+    assert_eq!(gateway.client(Legacy).tools().await, ["mock__echo"]);
+    assert!(
+        !gateway
+            .cause("withheld", &[("name", "cut")])
+            .await
+            .is_empty()
+    );
+}
+
+#[tokio::test]
 async fn the_order_does_not_depend_on_which_server_was_quicker() {
     let mut orders = Vec::new();
     for first in [0, 1] {

@@ -104,9 +104,7 @@ async fn a_name_beyond_ascii_travels_in_base64_on_both_sides() {
     let (uri, encoded) = ("file:///é", "=?base64?ZmlsZTovLy/DqQ==?=");
     let mock = Mock::new(MODERN_HTTP).list("resources", json!([resource(uri)]));
     let gateway = Gateway::before([&mock]).await;
-    let client = gateway.client(Modern);
-    let post = client.post(&client.message("resources/read", json!({"uri": uri})));
-    post.header("mcp-name", encoded).answer().await.result();
+    gateway.client(Modern).read(uri).await.result();
     assert_eq!(
         mock.latest("resources/read").await.header("mcp-name"),
         Some(encoded)

@@ -125,18 +125,15 @@ async fn colliding_names_are_both_withheld() {
     for name in ["echo", "three__b"] {
         client.call(name, json!({})).await.error(-32602);
     }
-    for (server, name) in [
-        ("one", "echo"),
-        ("two", "echo"),
-        ("three", "a"),
-        ("three", "b"),
+    for (server, claimants) in [
+        ("one", ["one", "two"]),
+        ("two", ["one", "two"]),
+        ("three", ["`a`", "`b`"]),
     ] {
-        assert!(
-            !gateway
-                .cause("withheld", &[("server", server), ("name", name)])
-                .await
-                .is_empty()
-        );
+        let cause = gateway.cause("withheld", &[("server", server)]).await;
+        claimants
+            .iter()
+            .for_each(|claimant| assert_contains(&cause, claimant));
     }
 }
 

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn metrics_count_calls_by_outcome_and_hold_no_text_that_a_client_chose() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = Mock::new(MODERN_STDIO);
     let gateway = Gateway::before([&mock]).users(&["author"]).await;
     let client = gateway.client(Modern).user("author");
     client.reaches(&mock).await;
@@ -17,7 +17,7 @@ async fn metrics_count_calls_by_outcome_and_hold_no_text_that_a_client_chose() {
     request.fail(-32603, "Broken");
     call.finish().await;
     let (call, request) = client.work(&mock).await;
-    request.put_question(&form("Sure?"));
+    request.require(form("Sure?"));
     call.finish().await;
 
     client.call("mock__chosen", json!({})).await;

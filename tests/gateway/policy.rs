@@ -54,10 +54,9 @@ async fn hide_beats_deny_beats_allow_beats_the_default_in_any_order() {
             .call("mock__a_denied", json!({}))
             .await
             .failure("Denied by policy");
-        client
-            .call("mock__unnamed", json!({}))
-            .await
-            .failure("Denied by policy");
+        // A denial with a rule keeps its tool listed, so that the model learns the reason.
+        assert_eq!(client.tools().await, ["mock__a_allowed", "mock__a_denied"]);
+        client.call("mock__unnamed", json!({})).await.error(-32602);
         client.call("mock__a_dh", json!({})).await.error(-32602);
         assert_eq!(mock.calls().len(), 1);
     })

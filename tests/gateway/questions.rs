@@ -55,7 +55,7 @@ async fn converse(call: Call, mut request: Request, rounds: &[&[Value]]) -> Mess
 /// Has the server put a question that must not be delivered, and checks that nobody hangs.
 async fn assert_refused(call: Call, mut request: Request, question: Value) {
     if request.is_modern() {
-        request.reply(json!({"resultType": "input_required", "inputRequests": {"only": question}}));
+        request.require(question);
         let result = call.finish().await;
         assert!(result.failed() && result.before.is_empty(), "{result:?}");
     } else {
@@ -229,9 +229,7 @@ async fn a_legacy_clients_error_reaches_the_server_or_ends_the_call() {
         let id = match kind.era {
             Legacy => Some(request.put_question(&form("any"))),
             Modern => {
-                request.reply(
-                    json!({"resultType": "input_required", "inputRequests": {"only": form("any")}}),
-                );
+                request.require(form("any"));
                 None
             }
         };
@@ -350,23 +348,27 @@ async fn a_server_can_take_its_question_back_from_a_legacy_client() {
 }
 
 #[tokio::test]
-async fn a_server_that_only_ever_asks_for_a_retry_is_not_followed_for_ever() {
-    let mock = Mock::new(MODERN_HTTP).on("tools/call", |request| {
-        let round = request["params"]["requestState"]
-            .as_str()
-            .map_or(0, str::len);
-        match request["params"]["arguments"]["rounds"].as_u64() {
-            Some(rounds) if rounds == round as u64 => request.say("done"),
-            _ => request.reply(
-                json!({"resultType": "input_required", "requestState": "x".repeat(round + 1)}),
-            ),
-        }
-    });
+async fn a_round_with_no_questions_is_repeated_for_a_legacy_client() {
+    let mock =
+        Mock::new(MODERN_HTTP).on(
+            "tools/call",
+            |request| match request["params"]["requestState"].as_str() {
+                Some(state) => request.say(state),
+                None => {
+                    request.reply(json!({"resultType": "input_required", "requestState": "later"}))
+                }
+            },
+        );
     let gateway = Gateway::before([&mock]).await;
     let client = gateway.client(Legacy).await;
-    assert_eq!(
-        client.call("mock__echo", json!({"rounds": 2})).await.text(),
-        "done"
-    );
-    assert!(client.call("mock__echo", json!({})).await.failed());
+    assert_eq!(client.call("mock__echo", json!({})).await.text(), "later");
+}
+
+#[tokio::test]
+async fn a_server_that_never_stops_asking_is_not_followed_for_ever() {
+    let mock = Mock::new(MODERN_HTTP).on("tools/call", |request| request.require(form("again")));
+    let gateway = Gateway::before([&mock]).await;
+    let call = gateway.client(Legacy).await.start("mock__echo", json!({}));
+    let result = promptly("the rounds to end", call.finish_answering(answer)).await;
+    assert!(result.failed(), "{result:?}");
 }

@@ -153,7 +153,7 @@ async fn a_parked_call_is_cancelled_when_it_expires() {
     parked.cancelled().await;
     assert!(client.post(&retry).answer().await.failed());
     assert_eq!(mock.calls().len(), 1);
-    assert_lacks(&mock.transcript(), "accept\",");
+    assert_lacks(&mock.transcript(), &accept("yes").to_string());
 }
 
 #[tokio::test]

@@ -152,12 +152,12 @@ async fn view_of(client: &Client, tool: &str) -> String {
 }
 
 #[tokio::test]
-async fn an_apps_view_is_read_whole_even_when_only_its_tool_names_it() {
+async fn an_apps_view_keeps_its_address_and_is_never_spilled() {
     each(pairs(EITHER_ERA), async |(era, kind)| {
         let uri = "ui://chart/view.html";
         let contents = json!([{"uri": uri, "mimeType": "text/html;profile=mcp-app", "text": "<p>".repeat(50_000), "_meta": {"ui": {"prefersBorder": true}}}]);
         let result = json!({"contents": contents});
-        let mock = app("mock", kind, uri).on("resources/read", move |request| request.reply(result.clone()));
+        let mock = app("mock", kind, uri).list("resources", json!([resource(uri)])).on("resources/read", move |request| request.reply(result.clone()));
         let gateway = Gateway::before([&mock, &Mock::named("other", MODERN_HTTP)]).await;
         let extension = json!({"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}});
         let client = gateway.client(era).capabilities(json!({"extensions": extension})).await;
@@ -169,6 +169,20 @@ async fn an_apps_view_is_read_whole_even_when_only_its_tool_names_it() {
         assert_eq!(request.client_capabilities()["extensions"]["io.modelcontextprotocol/ui"], extension["io.modelcontextprotocol/ui"]);
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_view_that_only_its_tool_names_can_be_read() {
+    let uri = "ui://chart/view.html";
+    let mocks = [
+        app("mock", MODERN_HTTP, uri),
+        Mock::named("other", MODERN_HTTP),
+    ];
+    let gateway = Gateway::before(&mocks).await;
+    let client = gateway.client(Modern);
+    let view = view_of(&client, "mock__chart").await;
+    assert!(view.starts_with("ui://"), "{view}");
+    assert_eq!(text_of(&client, &view).await, format!("mock has {uri}"));
 }
 
 #[tokio::test]

@@ -219,7 +219,8 @@ async fn a_tasks_questions_are_shown_and_answered_through_update() {
 
 #[tokio::test]
 async fn for_any_other_client_a_required_task_is_run_to_its_end() {
-    each(pairs(STANDARD), async |(era, kind)| {
+    let rows = pairs(STANDARD).filter(|(era, kind)| (*era, kind.era) != (Modern, Modern));
+    each(rows, async |(era, kind)| {
         let gateway = Gateway::before([&worker("mock", kind, "done")]).await;
         let client = gateway.client(era).await;
         assert_ne!(
@@ -234,7 +235,15 @@ async fn for_any_other_client_a_required_task_is_run_to_its_end() {
 }
 
 #[tokio::test]
-async fn cancelling_such_a_call_cancels_its_task() {
+async fn a_modern_client_without_the_extension_hears_that_a_modern_server_needs_it() {
+    let gateway = Gateway::before([&worker("mock", MODERN_HTTP, "done")]).await;
+    let answer = gateway.client(Modern).call("mock__work", json!({})).await;
+    answer.error(-32021);
+    assert_eq!(answer["error"]["data"]["requiredCapabilities"], extension());
+}
+
+#[tokio::test]
+async fn cancelling_a_call_cancels_the_task_that_was_run_for_it() {
     each(EITHER_ERA, async |kind| {
         let mock = worker("mock", kind, "done")
             .holds("tasks/result")
@@ -242,7 +251,7 @@ async fn cancelling_such_a_call_cancels_its_task() {
                 request.reply(task(kind.era, "working"))
             });
         let gateway = Gateway::before([&mock]).await;
-        let call = gateway.client(Modern).start("mock__work", json!({}));
+        let call = gateway.client(Legacy).await.start("mock__work", json!({}));
         until("a poll", async || {
             mock.methods()
                 .iter()

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::LocalBoxFuture;
 
 use super::*;
@@ -102,7 +103,8 @@ impl Client {
                 .iter()
                 .find_map(|key| params[key].as_str())
             {
-                request = request.header("mcp-name", name);
+                let encoded = format!("=?base64?{}?=", BASE64_STANDARD.encode(name));
+                request = request.header("mcp-name", if name.is_ascii() { name } else { &encoded });
             }
         }
         request

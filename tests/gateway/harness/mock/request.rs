@@ -148,6 +148,11 @@ impl Request {
         results
     }
 
+    /// Ends a modern request with one question under the key `only`, and awaits no retry.
+    pub fn require(&self, question: Value) {
+        self.reply(json!({"resultType": "input_required", "inputRequests": {"only": question}}));
+    }
+
     /// Sends a legacy server's request without waiting, and returns its id.
     pub fn put_question(&self, question: &Value) -> Value {
         let id = json!(self.new_id());
