@@ -53,7 +53,8 @@ def cases():
 def test_scenario(run, scenario):
     faults = report_of(run).faults(scenario)
     excused = INAPPLICABLE.get(run, {}).get(scenario, {"checks": []})["checks"]
-    assert {check: why for check, why in faults.items() if check not in excused} == {}
+    unexpected = [f"{check}: {why}" for check, why in faults.items() if check not in excused]
+    assert not unexpected, "\n".join(unexpected)
     assert sorted(faults) == sorted(excused), "inapplicable.yaml lists a check that passes"
 
 

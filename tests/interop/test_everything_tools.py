@@ -2,10 +2,11 @@
 
 import base64
 import gzip
+from functools import partial
 
 import pytest
 
-from harness.client import EVERY_CLIENT, connected, text_of
+from harness.client import EVERY_CLIENT, SdkError, connected, text_of
 from harness.gateway import EVERY_CLIENT_FEATURE, serving
 from harness.paths import npm_program
 
@@ -19,6 +20,8 @@ PLAIN_TOOLS = {
     "get-sum": ({"a": 2, "b": 40}, "42"),
     "get-tiny-image": ({}, "image"),
 }
+# The server's two `*-async` tools are absent: it lists them only to a client that runs tasks for it,
+# which the gateway does not offer.
 TOOLS_WITH_THEIR_OWN_TEST = {
     "get-resource-links",
     "get-roots-list",
@@ -85,6 +88,18 @@ def test_a_url_is_shown(client):
     url = "http://127.0.0.1/consent"
     assert "User completed" in text_of(client.call("everything__trigger-url-elicitation", url=url))
     assert [question["url"] for question in client.events["url"]] == [url]
+
+
+def test_a_url_that_must_be_visited_first_is_asked_for_in_the_clients_own_way(client, client_name):
+    call = partial(
+        client.call, "everything__trigger-url-elicitation", url="http://127.0.0.1/", errorPath=True
+    )
+    if client_name.endswith("legacy"):
+        with pytest.raises(SdkError, match="requires browser-based authorization"):
+            call()
+    assert "User completed" in text_of(call())
+    # The modern era has no such error: the first URL is a question too.
+    assert len(client.events["url"]) == (1 if client_name.endswith("legacy") else 2)
 
 
 def test_the_clients_model_is_sampled(client):

@@ -16,6 +16,6 @@ def review(code: str) -> str:
     return f"Review {code}"
 
 
-def note(title: str) -> str:
-    """A note for every title."""
-    return f"A note on {title}"
+def note() -> str:
+    """A fixed note."""
+    return "A note on canals"

@@ -19,7 +19,7 @@ else:
 server.tool()(features.add)
 server.tool()(features.fail)
 server.prompt()(features.review)
-server.resource("note://{title}")(features.note)
+server.resource("note://canals")(features.note)
 
 
 async def over_websocket(scope: Scope, receive: Receive, send: Send) -> None:

@@ -14,7 +14,7 @@ server = MCPServer("python")
 server.tool()(features.add)
 server.tool()(features.fail)
 server.prompt()(features.review)
-server.resource("note://{title}")(features.note)
+server.resource("note://canals")(features.note)
 
 match transport:
     case "stdio":

@@ -89,7 +89,12 @@ function legacy(): FetchLikeMcpHandler {
     async fetch(request) {
       const id = request.headers.get("mcp-session-id");
       const transport = id === null ? await open() : sessions.get(id);
-      return transport?.handleRequest(request) ?? new Response("Unknown session", { status: 404 });
+      if (!transport) return new Response("Unknown session", { status: 404 });
+      if (request.method !== "POST") return transport.handleRequest(request);
+      // This SDK reads the modern `inputResponses` in either era, which a legacy server would not.
+      const parsedBody = JSON.parse(await request.text());
+      delete parsedBody.params?.inputResponses;
+      return transport.handleRequest(request, { parsedBody });
     },
   };
 }

@@ -80,6 +80,12 @@ const everyKindOfEnum: Fields = {
   titledMulti: { type: "array", items: { anyOf: titled } },
 };
 
+/** Asks in one round, or on a legacy connection in turn, since requests sent together race each other. */
+function askSeveral(questions: InputRequests): ToolCallback {
+  const inTurn = Object.entries(questions).map(([key, question]) => ({ [key]: question }));
+  return (context) => (context.mcpReq.envelope ? askInRounds(questions) : askInRounds(...inTurn))(context);
+}
+
 /** Prefers a form, and settles for sampling where the client cannot show one. */
 const askWhatTheClientCan: ToolCallback = async (context) => {
   const envelope: Record<string, unknown> | undefined = context.mcpReq.envelope;
@@ -104,7 +110,7 @@ export function addQuestionTools(server: McpServer): void {
     test_input_required_result_capabilities: askWhatTheClientCan,
     test_input_required_result_request_state: askInRounds({ confirm: askConfirmation }),
     test_input_required_result_tampered_state: askInRounds({ confirm: askConfirmation }),
-    test_input_required_result_multiple_inputs: askInRounds({
+    test_input_required_result_multiple_inputs: askSeveral({
       user_name: askName,
       greeting: askModel,
       client_roots: inputRequired.listRoots(),

@@ -32,11 +32,6 @@ async function inBackground(
 
 export function addTaskTools(server: McpServer): void {
   server.registerTool(
-    "greet",
-    { description: "Never makes a task", inputSchema: z.object({ name: z.string() }) },
-    ({ name }) => say(`Hello, ${name}!`),
-  );
-  server.registerTool(
     "slow_compute",
     { description: "Waits, as a task if the client has them", inputSchema: z.object({ seconds: z.number() }) },
     ({ seconds }, context) => {

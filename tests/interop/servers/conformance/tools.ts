@@ -7,6 +7,7 @@ import {
   type ServerNotifier,
   type ToolCallback,
 } from "@modelcontextprotocol/server";
+import { z } from "zod";
 import { embedded, greyPixel, say, silence, text } from "./content.ts";
 
 const STEP_MS = 50;
@@ -50,6 +51,8 @@ const logThrice: ToolCallback = async ({ mcpReq }) => {
 
 export function addTools(server: McpServer): void {
   addPlainTools(server, {
+    // The header scenarios call the first listed tool with no arguments; this one is first when sorted too.
+    accept_any_call: () => say("Accepted"),
     test_simple_text: () => say("Plain text"),
     test_image_content: () => ({ content: [greyPixel] }),
     test_audio_content: () => ({ content: [silence] }),
@@ -72,6 +75,11 @@ export function addTools(server: McpServer): void {
       return say("Answered after the stream was closed");
     },
   });
+  server.registerTool(
+    "greet",
+    { description: "Never makes a task", inputSchema: z.object({ name: z.string() }) },
+    ({ name }) => say(`Hello, ${name}!`),
+  );
   server.registerTool(
     "json_schema_2020_12_tool",
     { description: "Has a rich input schema", inputSchema: richSchema },
