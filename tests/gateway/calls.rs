@@ -213,3 +213,23 @@ async fn answers_in_any_order_find_their_calls() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_server_of_2025_03_26_may_answer_in_a_batch() {
+    each([LEGACY_STDIO, LEGACY_HTTP], async |kind| {
+        let mock = Mock::new(kind).revision("2025-03-26");
+        let gateway = Gateway::before([&mock]).await;
+        let (call, request) = gateway.client(Legacy).await.work(&mock).await;
+        let log = notification(
+            "notifications/message",
+            json!({"level": "error", "data": "news"}),
+        );
+        request.answer_with(format!(
+            "[{log},{}]",
+            request.envelope(&text_result("done").to_string())
+        ));
+        let answer = call.finish().await;
+        assert_eq!((answer.text(), answer.before.len()), ("done", 1));
+    })
+    .await;
+}

@@ -242,3 +242,31 @@ async fn a_client_that_does_not_read_never_blocks_the_server() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn what_a_users_own_process_says_between_calls_reaches_that_user_alone() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock])
+        .users(&["author", "reviewer"])
+        .await;
+    let mut listening = Vec::new();
+    for user in ["author", "reviewer"] {
+        let client = gateway.client(Legacy).user(user).await;
+        client.reaches(&mock).await;
+        listening.push((user, client.watch(&[]).await, mock.last_used()));
+    }
+    let complete = "notifications/elicitation/complete";
+    for (user, mut stream, instance) in listening {
+        instance
+            .send(notification(LOG, json!({"level": "error", "data": user})))
+            .await;
+        assert_eq!(stream.until(LOG).await["params"]["data"], user);
+        instance
+            .send(notification(complete, json!({"elicitationId": user})))
+            .await;
+        assert_eq!(
+            stream.until(complete).await["params"]["elicitationId"],
+            user
+        );
+    }
+}

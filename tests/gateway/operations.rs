@@ -176,3 +176,19 @@ async fn sigterm_lets_running_calls_finish_and_then_ends_everything() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_second_signal_cuts_the_drain_short_and_tells_the_callers() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let mut gateway = Gateway::before([&mock]).await;
+    let (call, request) = gateway.client(Modern).work(&mock).await;
+    gateway.terminate();
+    until("the drain to begin", async || {
+        gateway.admin("/readyz").await.status == 503
+    })
+    .await;
+    gateway.terminate();
+    call.finish().await.failure("Outcome unknown");
+    gateway.exit().await;
+    request.instance.gone().await;
+}

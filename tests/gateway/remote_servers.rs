@@ -356,3 +356,22 @@ async fn a_redirect_elsewhere_or_in_a_circle_fails_the_server() {
     gateway.state("pointing", "failed").await;
     assert_eq!(elsewhere.connections(), 0);
 }
+
+/// Common servers close a connection that was idle for five seconds. A call that is sent on it at
+/// that moment would be of unknown outcome.
+#[tokio::test]
+async fn a_connection_is_not_reused_once_its_server_may_be_closing_it() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = Gateway::before([&mock]).await;
+    mock.announce("tools").await;
+    until("the refresh", async || {
+        mock.received("tools/list").len() > 1
+    })
+    .await;
+    let client = gateway.client(Modern);
+    client.reaches(&mock).await;
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    let before = mock.connections();
+    client.reaches(&mock).await;
+    assert_eq!(mock.connections(), before + 1);
+}

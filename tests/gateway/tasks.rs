@@ -280,3 +280,66 @@ async fn a_tasks_result_is_capped_like_any_other() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_listen_stream_hears_of_a_task_under_the_clients_id() {
+    let mock = worker("mock", MODERN_HTTP, "done");
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern).capabilities(extension());
+    let id = create(&client, "mock__work").await["taskId"].take();
+    let listen = client.message(
+        "subscriptions/listen",
+        json!({"notifications": {"taskIds": [id]}}),
+    );
+    let mut stream = client.post(&listen).send().await;
+    stream
+        .until("notifications/subscriptions/acknowledged")
+        .await;
+
+    let servers = eventually("the server's listen request", async || {
+        let listens = mock.received("subscriptions/listen");
+        listens
+            .into_iter()
+            .find(|listen| listen["params"]["notifications"]["taskIds"] == json!([TASK_ID]))
+    })
+    .await;
+    let extra = json!({"result": text_result("done"), "_meta": {SUBSCRIPTION_KEY: servers["id"]}});
+    servers.send(notification(
+        "notifications/tasks",
+        merged(task(Modern, "completed"), extra),
+    ));
+    let notice = stream.until("notifications/tasks").await;
+    assert_eq!(notice["params"]["taskId"], id);
+    assert_eq!(notice["params"]["_meta"][SUBSCRIPTION_KEY], listen["id"]);
+}
+
+#[tokio::test]
+async fn tasks_are_listed_only_from_a_users_own_instance() {
+    each(
+        [("user", 1), ("shared", 0)],
+        async |(isolation, own_count)| {
+            let mock = worker("mock", LEGACY_STDIO, "done")
+                .describes(json!({"capabilities": {"tasks": {"list": {}}}}))
+                .settings(json!({"isolation": isolation}))
+                .on("tasks/list", |request| {
+                    request.reply(json!({"tasks": [task(Legacy, "working")]}))
+                });
+            let gateway = Gateway::before([&mock])
+                .users(&["author", "reviewer"])
+                .await;
+            let author = gateway.client(Legacy).user("author").await;
+            create(&author, "mock__work").await;
+            let own = column(&author.list("tasks").await, "taskId");
+            assert_eq!(own.len(), own_count);
+            for id in own {
+                author
+                    .request("tasks/get", json!({"taskId": id}))
+                    .await
+                    .result();
+            }
+            let reviewer = gateway.client(Legacy).user("reviewer").await;
+            assert_eq!(reviewer.list("tasks").await, json!([]));
+        },
+    )
+    .await;
+}
