@@ -191,14 +191,7 @@ async fn a_slow_call_turns_into_a_stream_and_silent_streams_get_keep_alives() {
     let keep_alive = async |stream: &mut Reply| {
         assert!(stream.is_stream());
         assert_eq!(stream.headers["x-accel-buffering"], "no");
-        // The first comment only opens the stream.
-        for _ in 0..2 {
-            while !promptly("a keep-alive", stream.line())
-                .await
-                .unwrap()
-                .starts_with(':')
-            {}
-        }
+        stream.keep_alive().await;
     };
     let mut running = Vec::new();
     for era in ERAS {

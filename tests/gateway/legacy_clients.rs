@@ -135,6 +135,10 @@ async fn a_second_get_stream_ends_the_first() {
     assert!(first.next().await.is_none());
     mock.tools(&["other"]).announce("tools").await;
     second.until("notifications/tools/list_changed").await;
+    assert!(
+        !second.was_kept_alive(),
+        "the notice waited for a keep-alive"
+    );
 }
 
 #[tokio::test]

@@ -83,6 +83,7 @@ impl HttpRequest {
             headers: head.headers,
             body,
             unread: Vec::new(),
+            comments: 0,
             _connection: connection,
         }
     }
@@ -97,6 +98,7 @@ pub struct Reply {
     pub headers: HeaderMap,
     body: Incoming,
     unread: Vec<u8>,
+    comments: usize,
     _connection: AbortOnDropHandle<hyper::Result<()>>,
 }
 
@@ -142,8 +144,20 @@ impl Reply {
         }
     }
 
-    /// The next line of a stream, comments included.
-    pub async fn line(&mut self) -> Option<String> {
+    /// Reads on until the stream has had a comment besides the one that opens it.
+    pub async fn keep_alive(&mut self) {
+        while !self.was_kept_alive() {
+            promptly("a keep-alive", self.line())
+                .await
+                .expect("an open stream");
+        }
+    }
+
+    pub fn was_kept_alive(&self) -> bool {
+        self.comments > 1
+    }
+
+    async fn line(&mut self) -> Option<String> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.unread) {
                 let rest = self.unread.split_off(end + 1);
@@ -153,6 +167,7 @@ impl Reply {
                     !line.contains('\r'),
                     "a bare CR ends a line too: {line:.500}"
                 );
+                self.comments += usize::from(line.starts_with(':'));
                 return Some(line.to_owned());
             }
             self.read().await?;
