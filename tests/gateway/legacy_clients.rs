@@ -131,14 +131,13 @@ async fn a_second_get_stream_ends_the_first() {
     let gateway = Gateway::before([&mock]).await;
     let client = gateway.client(Legacy).await;
     let mut first = client.watch(&[]).await;
+    let opened = std::time::Instant::now();
     let mut second = client.watch(&[]).await;
     assert!(first.next().await.is_none());
     mock.tools(&["other"]).announce("tools").await;
     second.until("notifications/tools/list_changed").await;
-    assert!(
-        !second.was_kept_alive(),
-        "the notice waited for a keep-alive"
-    );
+    // A stream that missed its wake-up would deliver only when its keep-alive is due, after 15 s.
+    assert!(opened.elapsed().as_secs() < 14);
 }
 
 #[tokio::test]

@@ -146,15 +146,11 @@ impl Reply {
 
     /// Reads on until the stream has had a comment besides the one that opens it.
     pub async fn keep_alive(&mut self) {
-        while !self.was_kept_alive() {
+        while self.comments < 2 {
             promptly("a keep-alive", self.line())
                 .await
                 .expect("an open stream");
         }
-    }
-
-    pub fn was_kept_alive(&self) -> bool {
-        self.comments > 1
     }
 
     async fn line(&mut self) -> Option<String> {
