@@ -5,5 +5,5 @@ mod channel;
 mod hub;
 mod mailbox;
 
-pub use channel::{Channel, Event, Question, Wants};
+pub use channel::{Channel, Event, Question, Sequel, Wants};
 pub use hub::{Audience, Hub, Listener, Notice, Registration};

@@ -11,6 +11,7 @@ pub mod meta;
 mod method;
 pub mod mirror;
 mod object;
+pub mod question;
 mod raw;
 mod result;
 mod revision;

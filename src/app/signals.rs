@@ -1,5 +1,7 @@
 //! The signals that ask the gateway to stop.
 
+use std::io::{IsTerminal, stderr};
+
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::{StartError, because};
@@ -8,7 +10,7 @@ pub struct Signals {
     terminate: Signal,
     interrupt: Signal,
     /// The terminal has closed. Left to its default, this would orphan the servers' children.
-    hangup: Signal,
+    hangup: Option<Signal>,
 }
 
 impl Signals {
@@ -17,7 +19,11 @@ impl Signals {
         Ok(Signals {
             terminate: of(SignalKind::terminate())?,
             interrupt: of(SignalKind::interrupt())?,
-            hangup: of(SignalKind::hangup())?,
+            // Under `nohup` there is no terminal, and the signal must stay ignored.
+            hangup: stderr()
+                .is_terminal()
+                .then(|| of(SignalKind::hangup()))
+                .transpose()?,
         })
     }
 
@@ -25,7 +31,7 @@ impl Signals {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}
-            _ = self.hangup.recv() => {}
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => {}
         }
     }
 }

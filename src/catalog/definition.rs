@@ -1,11 +1,12 @@
 //! Checking one listed item. Some clients drop a whole server for one malformed tool, so nothing
 //! of a shape that they reject is passed on.
 
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::List;
 use crate::protocol::mirror::{self, Mirror};
-use crate::protocol::{Object, Raw};
+use crate::protocol::{Object, Raw, content};
 
 /// A tool, prompt, resource or template.
 #[derive(Debug, PartialEq)]
@@ -27,21 +28,17 @@ pub struct Tool {
 type Shape = (&'static str, fn(&Value) -> bool, &'static str);
 
 /// Optional members, by JSON pointer.
-const SHAPES: [Shape; 21] = [
+const SHAPES: &[Shape] = &[
     ("/name", Value::is_string, "a string"),
     ("/title", Value::is_string, "a string"),
     ("/description", Value::is_string, "a string"),
     ("/mimeType", Value::is_string, "a string"),
     ("/size", Value::is_number, "a number"),
     ("/_meta", Value::is_object, "an object"),
-    (
-        "/icons",
-        |icons| all(icons, |icon| icon["src"].is_string()),
-        "a list of icons",
-    ),
+    ("/icons", |icons| all(icons, is_icon), "a list of icons"),
     (
         "/arguments",
-        |list| all(list, |one| one["name"].is_string()),
+        |list| all(list, is_argument),
         "a list of named arguments",
     ),
     ("/annotations", Value::is_object, "an object"),
@@ -59,6 +56,31 @@ const SHAPES: [Shape; 21] = [
     ),
     ("/annotations/openWorldHint", Value::is_boolean, "a boolean"),
     ("/execution", Value::is_object, "an object"),
+    (
+        "/execution/taskSupport",
+        |said| is_one_of(said, &["forbidden", "optional", "required"]),
+        "forbidden, optional or required",
+    ),
+    (
+        "/annotations/audience",
+        |roles| all(roles, |role| is_one_of(role, &["user", "assistant"])),
+        "a list of roles",
+    ),
+    (
+        "/annotations/priority",
+        |priority| {
+            priority
+                .as_f64()
+                .is_some_and(|priority| (0.0..=1.0).contains(&priority))
+        },
+        "between 0 and 1",
+    ),
+    ("/annotations/lastModified", Value::is_string, "a string"),
+    (
+        "/outputSchema/required",
+        |names| all(names, Value::is_string),
+        "a list of names",
+    ),
     ("/inputSchema", Value::is_object, "an object"),
     ("/inputSchema/type", |kind| kind == "object", "\"object\""),
     (
@@ -83,6 +105,55 @@ fn all(list: &Value, test: fn(&Value) -> bool) -> bool {
     list.as_array().is_some_and(|items| items.iter().all(test))
 }
 
+fn is_one_of(value: &Value, words: &[&str]) -> bool {
+    value.as_str().is_some_and(|word| words.contains(&word))
+}
+
+fn if_present(value: &Value, test: impl Fn(&Value) -> bool) -> bool {
+    value.is_null() || test(value)
+}
+
+fn is_icon(icon: &Value) -> bool {
+    icon["src"].is_string()
+        && if_present(&icon["mimeType"], Value::is_string)
+        && if_present(&icon["sizes"], |sizes| all(sizes, Value::is_string))
+        && if_present(&icon["theme"], |theme| is_one_of(theme, &["light", "dark"]))
+}
+
+fn is_argument(argument: &Value) -> bool {
+    argument["name"].is_string()
+        && ["title", "description"]
+            .iter()
+            .all(|text| if_present(&argument[text], Value::is_string))
+        && if_present(&argument["required"], Value::is_boolean)
+}
+
+/// Whether a validator could compile a part of `root`. The TypeScript SDK compiles every output
+/// schema when it lists, and fails the whole list for one that it cannot.
+fn compiles(part: &Value, root: &Value) -> bool {
+    const TYPES: [&str; 7] = [
+        "object", "array", "string", "number", "integer", "boolean", "null",
+    ];
+    let member = |(keyword, value): (&String, &Value)| match (keyword.as_str(), value) {
+        ("$ref", Value::String(target)) => target.strip_prefix('#').is_some_and(|fragment| {
+            let pointer = percent_decode_str(fragment).decode_utf8_lossy();
+            root.pointer(&pointer).is_some() || !pointer.starts_with('/')
+        }),
+        ("type", Value::String(_)) => is_one_of(value, &TYPES),
+        // Python's named groups and inline flags are no ECMAScript.
+        ("pattern", Value::String(pattern)) => !["(?P", "(?i)", "(?s)", "(?m)", "(?x)"]
+            .iter()
+            .any(|form| pattern.contains(form)),
+        ("const" | "default" | "enum" | "examples", _) => true,
+        _ => compiles(value, root),
+    };
+    match part {
+        Value::Object(members) => members.iter().all(member),
+        Value::Array(items) => items.iter().all(|item| compiles(item, root)),
+        _ => true,
+    }
+}
+
 fn are_schemas(map: &Value) -> bool {
     map.as_object()
         .is_some_and(|map| map.values().all(|one| one.is_object() || one.is_boolean()))
@@ -99,7 +170,7 @@ impl Item {
         let tree: Value = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
-        for (pointer, fits, expected) in SHAPES {
+        for (pointer, fits, expected) in SHAPES.iter().copied() {
             let path = &pointer[1..];
             match tree.pointer(pointer) {
                 // An absent member is often sent as null, which the TypeScript SDK rejects.
@@ -117,6 +188,15 @@ impl Item {
                 }
                 _ => {}
             }
+        }
+        for name in ["icons", "arguments"] {
+            content::replace_items(&mut definition, name, "null", |mut one| {
+                one.replace_values(|value| value.is("null").then_some(Raw::NULL));
+                Some(one.to_raw())
+            });
+        }
+        if !compiles(&tree["outputSchema"], &tree["outputSchema"]) {
+            definition.remove("outputSchema");
         }
         if definition.get("name").is_none() {
             definition.set("name", Raw::of(&key));
@@ -158,6 +238,14 @@ mod tests {
     fn what_clients_would_reject_has_a_cause() {
         for (json, cause) in [
             ("7", "not an object"),
+            (
+                r#"{"name":"a","inputSchema":{},"icons":[{"src":"s","sizes":"1x1"}]}"#,
+                "`icons` is not",
+            ),
+            (
+                r#"{"name":"a","inputSchema":{},"execution":{"taskSupport":"never"}}"#,
+                "`execution.taskSupport` is not",
+            ),
             (r#"{"inputSchema":{}}"#, "no `name`"),
             (r#"{"name":"a"}"#, "no `inputSchema`"),
             (
@@ -185,6 +273,9 @@ mod tests {
     fn what_can_only_mean_one_thing_is_mended() {
         let given = r#"{"name":"a","title":null,"inputSchema":{"required":null},"x":1.10}"#;
         let mended = r#"{"name":"a","inputSchema":{"type":"object"},"x":1.10}"#;
+        assert_eq!(check(given).unwrap(), mended);
+        let given = r##"{"name":"a","icons":[{"src":"s","theme":null}],"inputSchema":{},"outputSchema":{"$ref":"#/no"}}"##;
+        let mended = r#"{"name":"a","icons":[{"src":"s"}],"inputSchema":{"type":"object"}}"#;
         assert_eq!(check(given).unwrap(), mended);
     }
 }

@@ -95,17 +95,20 @@ impl View {
 
 /// The legacy revisions allow only objects as the schemas of properties.
 fn spell_out_boolean_schemas(tool: &mut Object, schema: &'static str) {
+    let spelled_out = |property: &Raw| match property.json()? {
+        "true" => Some(Raw::EMPTY_OBJECT),
+        "false" => Some(Raw::literal(r#"{"not":{}}"#)),
+        _ => None,
+    };
     let properties = tool
         .object(schema)
         .and_then(|schema| schema.object("properties"));
-    for (name, property) in properties.iter().flat_map(Object::iter) {
-        let spelled_out = match property.json() {
-            Some("true") => Raw::EMPTY_OBJECT,
-            Some("false") => Raw::literal(r#"{"not":{}}"#),
-            _ => continue,
-        };
+    if let Some(mut properties) =
+        properties.filter(|all| all.iter().any(|(_, one)| !one.is_object()))
+    {
+        properties.replace_values(spelled_out);
         tool.edit(schema, |schema| {
-            schema.edit("properties", |all| all.set(name.clone(), spelled_out))
+            schema.set("properties", properties.to_raw())
         });
     }
 }

@@ -1,7 +1,7 @@
 //! One endpoint's tables over one set of listings: every name and URI, and where it leads.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use super::definition::Item;
@@ -304,18 +304,23 @@ impl View {
             let meta = item.definition.object("_meta");
             meta.is_some_and(|meta| meta.get("ui").or(meta.get("ui/resourceUri")).is_some())
         };
+        let with_apps: HashSet<_> = self
+            .visible(List::Tools)
+            .filter(|(_, item)| is_for_app(item))
+            .map(|(server, _)| server)
+            .collect();
         let mut owners: HashMap<&str, Vec<ServerId>> = HashMap::new();
         for (server, item) in self
             .visible(List::Tools)
-            .filter(|(_, item)| is_for_app(item))
+            .filter(|(server, _)| with_apps.contains(server))
         {
             owners.entry(&item.key).or_default().push(server);
         }
         for (name, servers) in owners {
-            if let [server] = servers[..] {
-                let route = || Ok(self.new_route(List::Tools, server, name));
-                names.entry(name.to_owned()).or_insert_with(route);
-            }
+            names.entry(name.to_owned()).or_insert_with(|| match servers[..] {
+                [server] => Ok(self.new_route(List::Tools, server, name)),
+                _ => Err("several servers with Apps have a tool of this name; use the prefixed one, or /mcp/<server>".into()),
+            });
         }
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Call, Failure, Gateway};
+use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::List;
 use crate::protocol::{Era, Method, Object, Raw, RpcError, ServerCapabilities};
 
@@ -25,8 +25,28 @@ impl Gateway {
         })
     }
 
+    /// A bridge with no listing has no tool through which a failure could show, so it fails here.
+    async fn until_listed(&self, caller: &Caller) -> Result<(), Failure> {
+        match self.servers.first() {
+            Some(remote)
+                if self.output.is_none()
+                    && self.services.catalog.baseline(remote.id()).is_none() =>
+            {
+                let woken = remote.wake(&caller.who).await;
+                woken.map_err(|fault| Failure::Unanswered {
+                    server: remote.name().clone(),
+                    fault,
+                })
+            }
+            _ => {
+                self.after_startup(caller.endpoint).await;
+                Ok(())
+            }
+        }
+    }
+
     async fn introduce(&self, Call { caller, .. }: &Call) -> Result<Object, Failure> {
-        self.after_startup(caller.endpoint).await;
+        self.until_listed(caller).await?;
         let view = self.services.catalog.view(caller.endpoint, &caller.who);
         let mut result = Object::new();
         result.set(
@@ -50,7 +70,7 @@ impl Gateway {
         {
             return Err(RpcError::invalid_params("Invalid cursor: every list is one page").into());
         }
-        self.after_startup(caller.endpoint).await;
+        self.until_listed(caller).await?;
         let view = self.services.catalog.view(caller.endpoint, &caller.who);
         let mut result = Object::new().with(list.member(), view.list(list, caller.era).clone());
         if caller.era == Era::Modern {

@@ -7,7 +7,7 @@ use super::send::Sent;
 use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::{ServerId, View};
 use crate::outbound::{Fault, Server};
-use crate::output::Cap;
+use crate::output::{Cap, is_spill_uri};
 use crate::protocol::{ClientCapabilities, Method, Object, Raw, ResultType, content};
 use crate::spool;
 
@@ -49,13 +49,24 @@ impl Gateway {
                         .tool
                         .as_ref()
                         .is_some_and(|tool| tool.has_output_schema);
-                    result = Box::pin(self.spill(caller, server, result, has_output_schema)).await;
+                    result = Box::pin(self.spill(
+                        caller,
+                        server,
+                        &target.view,
+                        result,
+                        has_output_schema,
+                    ))
+                    .await;
                 }
             }
-            (_, Method::GetPrompt) => qualify_links(&target.view, server.id(), &mut result),
+            (_, Method::GetPrompt) => {
+                Box::pin(load(&mut result, "messages")).await;
+                qualify_links(&target.view, server.id(), &mut result);
+            }
             (_, Method::ReadResource)
                 if target.asked_as.string().as_deref() != Some(&target.route.original) =>
             {
+                Box::pin(load(&mut result, "contents")).await;
                 content::replace_items(&mut result, "contents", "\"uri\"", |part| {
                     let uri = target.view.qualify(server.id(), &part.string("uri")?);
                     Some(part.with("uri", Raw::of(&uri)).to_raw())
@@ -84,14 +95,15 @@ impl Gateway {
             .unwrap_or(self.max_output_bytes)
     }
 
-    fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
-        result.size() > self.max_bytes(server)
+    pub(super) fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
+        self.output.is_some() && result.size() > self.max_bytes(server)
     }
 
     async fn spill(
         &self,
         caller: &Caller,
         server: &Server,
+        view: &View,
         result: Object,
         has_output_schema: bool,
     ) -> Object {
@@ -102,11 +114,17 @@ impl Gateway {
             max_bytes: self.max_bytes(server),
             has_output_schema,
         };
-        let capped = output.cap(&caller.who.user, result, cap).await;
+        let was_spooled = result
+            .get("content")
+            .is_some_and(|content| content.bytes().is_none());
+        let mut capped = output.cap(&caller.who.user, result, cap).await;
         self.services
             .metrics
             .spilled_bytes
             .inc_by(capped.spilled_bytes);
+        if was_spooled {
+            qualify_links_but(view, server.id(), &mut capped.result, is_spill_uri);
+        }
         capped.result
     }
 
@@ -146,7 +164,7 @@ impl Gateway {
         {
             qualify_links(view, server.id(), &mut result);
             if self.is_over_cap(server, &result) {
-                result = self.spill(caller, server, result, false).await;
+                result = self.spill(caller, server, view, result, false).await;
             }
             let mut loaded = Object::new();
             for (key, value) in result.iter() {
@@ -163,14 +181,23 @@ impl Gateway {
 
 /// Makes each link lead back to the server that gave it. A client fetches web links by itself.
 fn qualify_links(view: &View, server: ServerId, result: &mut Object) {
+    qualify_links_but(view, server, result, |_| false);
+}
+
+fn qualify_links_but(
+    view: &View,
+    server: ServerId,
+    result: &mut Object,
+    is_ours: fn(&str) -> bool,
+) {
     if view.endpoint().only_server().is_some() {
         return;
     }
     content::replace_blocks(result, "\"resource_link\"", |mut link| {
-        let is_web = link
-            .string("uri")
-            .is_some_and(|uri| uri.starts_with("https://") || uri.starts_with("http://"));
-        (!is_web && view.respell_member(server, &mut link, "uri")).then(|| link.to_raw())
+        let stays = link.string("uri").is_some_and(|uri| {
+            uri.starts_with("https://") || uri.starts_with("http://") || is_ours(&uri)
+        });
+        (!stays && view.respell_member(server, &mut link, "uri")).then(|| link.to_raw())
     });
 }
 
@@ -178,14 +205,19 @@ async fn tell_of_lost_state(server: &str, result: &mut Object) {
     result.edit("_meta", |meta| {
         meta.set("trunkline/stateLost", Raw::literal("true"))
     });
-    if let Some(content) = result.get("content")
-        && let Ok(content) = spool::load(content, MAX_LOADED).await
+    load(result, "content").await;
+    let note = format!(
+        "Note: the server `{server}` was restarted or reconnected before this call, so any state that it held \
+         from earlier calls was lost."
+    );
+    content::append_text(result, &note);
+}
+
+/// Brings a member into memory to be edited. One too large for that goes on as it is.
+async fn load(result: &mut Object, name: &'static str) {
+    if let Some(member) = result.get(name)
+        && let Ok(member) = spool::load(member, MAX_LOADED).await
     {
-        result.set("content", content);
-        let note = format!(
-            "Note: the server `{server}` was restarted or reconnected before this call, so any state that it held \
-             from earlier calls was lost."
-        );
-        content::append_text(result, &note);
+        result.set(name, member);
     }
 }

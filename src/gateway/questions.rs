@@ -76,7 +76,7 @@ pub async fn ask(dialogue: &Dialogue<'_>, questions: Vec<Asked>) -> Result<Objec
                 dialogue
                     .call
                     .channel
-                    .ask(dialogue.server.name().clone(), method, params);
+                    .ask(dialogue.server.name().clone(), method, params, false);
             async {
                 match answered.await {
                     Ok(Ok(answer)) => Ok((key, answer)),

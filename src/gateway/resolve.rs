@@ -7,7 +7,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use super::record::Record;
 use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::{List, Route, Unrouted, View};
-use crate::outbound::State;
+use crate::outbound::Server;
 use crate::output::is_spill_uri;
 use crate::policy::Decision;
 use crate::protocol::{Method, Object, Raw, RpcError, strict};
@@ -111,7 +111,7 @@ impl Gateway {
         }
     }
 
-    /// A name that is not listed may yet be, by a server that is starting or has failed.
+    /// A name that is not listed may yet be, once the caller's instance of its server is up.
     async fn look_further(
         &self,
         caller: &Caller,
@@ -120,9 +120,19 @@ impl Gateway {
         record: &mut Record<'_>,
     ) -> Result<Target, Failure> {
         let (layout, text) = (self.layout(), name.string().unwrap_or_default());
+        let fits = |server: &&Arc<Server>| {
+            layout
+                .guess_original(caller.endpoint, server.id(), &text)
+                .is_some()
+        };
+        // With no prefix a server fits every name, and is asked only about those that fit no other.
+        let fits_a_prefix = self
+            .servers_at(caller.endpoint)
+            .filter(fits)
+            .any(|server| !server.config().prefix.is_empty());
         let could_have_it = self.servers_at(caller.endpoint).filter(|server| {
             let guess = layout.guess_original(caller.endpoint, server.id(), &text);
-            server.state() != State::Connected
+            !(fits_a_prefix && server.config().prefix.is_empty())
                 && guess.is_some_and(|guess| {
                     layout.decide(
                         caller.endpoint,

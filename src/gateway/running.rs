@@ -15,7 +15,7 @@ use crate::protocol::{Method, Object, RpcError};
 pub struct Running {
     gateway: Arc<Gateway>,
     pub caller: Caller,
-    channel: Arc<Channel>,
+    pub channel: Arc<Channel>,
     stage: Stage,
 }
 

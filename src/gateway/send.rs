@@ -7,7 +7,7 @@ use super::{Call, Failure, Gateway, questions, tasks};
 use crate::outbound::{Fault, Request, Server};
 use crate::output::Output;
 use crate::protocol::{
-    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code,
+    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code, content,
 };
 
 const NO_COMPLETIONS: Raw = Raw::literal(r#"{"values":[]}"#);
@@ -43,6 +43,7 @@ impl Gateway {
         if !offered.legacy_tasks || call.caller.era == Era::Modern {
             call.params.remove("task");
         }
+        self.open_related_task(call, server.id());
         let needs_task = target
             .route
             .tool
@@ -65,7 +66,21 @@ impl Gateway {
         };
         let result = match outcome {
             Ok(result) if ResultType::of(&result) == ResultType::Complete => result,
-            other => Box::pin(dialogue.carry_on(other)).await?,
+            other => match Box::pin(dialogue.carry_on(other)).await {
+                // As a result it can be spilled, where an error would reach the model whole.
+                Err(Failure::Server(error))
+                    if dialogue.call.method == Method::CallTool
+                        && self.is_over_cap(server, error.members()) =>
+                {
+                    let data = error
+                        .data()
+                        .and_then(Raw::json)
+                        .map(|data| format!("\n{data}"))
+                        .unwrap_or_default();
+                    content::tool_error(&format!("The server answered with {error}{data}"))
+                }
+                carried_on => carried_on?,
+            },
         };
         Ok(Sent {
             result,

@@ -1,6 +1,6 @@
 //! Task ids as clients see them: sealed, so that each leads to its server for its user alone.
 
-use super::{Caller, Gateway};
+use super::{Call, Caller, Gateway};
 use crate::catalog::ServerId;
 use crate::protocol::{Object, Raw, meta};
 use crate::state::{Binding, Purpose};
@@ -17,7 +17,8 @@ impl Gateway {
     /// Seals the `taskId` of a task, or of something that refers to one.
     pub(super) fn present_task_id(&self, caller: &Caller, server: &str, task: &mut Object) {
         if let Some(id) = task.string("taskId") {
-            let payload = serde_json::to_vec(&(server, id)).unwrap_or_default();
+            let payload = serde_json::to_vec(&(server, id, self.task_epoch(caller, server)))
+                .unwrap_or_default();
             task.set(
                 "taskId",
                 Raw::of(&self.sealer.seal_stable(binding(caller), &payload)),
@@ -37,9 +38,32 @@ impl Gateway {
         }
     }
 
+    /// Turns the task that a request says it relates to back into its server's, or drops the claim.
+    pub(super) fn open_related_task(&self, call: &mut Call, server: ServerId) {
+        let claimed = call
+            .meta
+            .remove(meta::RELATED_TASK)
+            .and_then(|task| task.object()?.remove("taskId"));
+        if let Some((_, id)) = claimed
+            .and_then(|id| self.open_task_id(&call.caller, &id))
+            .filter(|(of, _)| *of == server)
+        {
+            call.meta.set(
+                meta::RELATED_TASK,
+                Object::new().with("taskId", Raw::of(&id)).to_raw(),
+            );
+        }
+    }
+
+    fn task_epoch(&self, caller: &Caller, server: &str) -> Option<u64> {
+        Some(self.servers[self.layout().server_named(caller.endpoint, server)?].task_epoch())
+    }
+
     pub(super) fn open_task_id(&self, caller: &Caller, id: &Raw) -> Option<(ServerId, String)> {
         let payload = self.sealer.open(binding(caller), id.string()?.as_bytes())?;
-        let (server, original): (String, String) = serde_json::from_slice(&payload).ok()?;
+        let (server, original, epoch): (String, String, u64) =
+            serde_json::from_slice(&payload).ok()?;
+        (self.task_epoch(caller, &server) == Some(epoch)).then_some(())?;
         Some((
             self.layout().server_named(caller.endpoint, &server)?,
             original,

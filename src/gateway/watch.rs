@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
@@ -75,17 +76,49 @@ impl Watch {
             .subscribe(&caller.who, original, listener)
             .await
             .map_err(unanswered)?;
-        subscription
-            .answer()
-            .await
-            .map_err(unanswered)?
-            .map_err(Failure::Server)?;
-        let mut subscriptions = self.subscriptions.lock();
-        if subscriptions.len() >= Watch::MAX_SUBSCRIPTIONS && !subscriptions.contains_key(&topic) {
-            return Err(Watch::too_many().into());
+        let answer = subscription.answer();
+        {
+            // In place before the answer, on whose heels the first update may come.
+            let mut subscriptions = self.subscriptions.lock();
+            if subscriptions.len() >= Watch::MAX_SUBSCRIPTIONS
+                && !subscriptions.contains_key(&topic)
+            {
+                return Err(Watch::too_many().into());
+            }
+            subscriptions.insert(topic.clone(), (server.id(), subscription));
         }
-        subscriptions.insert(topic, (server.id(), subscription));
-        Ok(())
+        let answer = answer
+            .await
+            .map_err(unanswered)
+            .and_then(|outcome| outcome.map_err(Failure::Server));
+        answer.map(drop).inspect_err(|_| self.unsubscribe(&topic))
+    }
+
+    /// Tells of the lists that changed after `since`, when nobody was here to collect that.
+    pub fn catch_up(&self, since: SystemTime) {
+        self.gateway
+            .services
+            .hub
+            .catch_up(&self.registration.listener, since);
+    }
+
+    /// Says that a subscribed resource may have changed unheard.
+    pub fn assume_updated(&self, topic: &Topic) {
+        if let Some((
+            server,
+            Subscription {
+                topic: Topic::Resource(uri),
+                ..
+            },
+        )) = self.subscriptions.lock().get(topic)
+        {
+            let params = Object::new().with("uri", Raw::of(uri));
+            self.registration.listener.post(Notice {
+                server: *server,
+                method: Method::ResourceUpdated,
+                params,
+            });
+        }
     }
 
     async fn resolve(&self, topic: &Topic) -> Result<(Target, Topic), Failure> {

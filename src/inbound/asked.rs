@@ -3,12 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
 use crate::identity::Principal;
+use crate::protocol::question::{self, Spread};
 use crate::protocol::{Outcome, Raw};
+
+/// Bounds a question that has outlived the call that carried it.
+const LONGEST_OPEN: Duration = Duration::from_secs(3600);
 
 #[derive(Default)]
 pub struct Asked(Mutex<HashMap<u64, Open>>);
@@ -16,6 +22,8 @@ pub struct Asked(Mutex<HashMap<u64, Open>>);
 struct Open {
     of: Principal,
     answer: oneshot::Sender<Outcome>,
+    spreads: Vec<Spread>,
+    since: Instant,
 }
 
 /// Fails its question if it is dropped before the question was written to the client.
@@ -31,12 +39,26 @@ pub enum Fate {
 }
 
 impl Asked {
-    pub fn open(self: &Arc<Self>, of: Principal, answer: oneshot::Sender<Outcome>) -> Ticket {
+    /// `fit` is given the question's id.
+    pub fn open(
+        self: &Arc<Self>,
+        of: Principal,
+        answer: oneshot::Sender<Outcome>,
+        fit: impl FnOnce(u64) -> Vec<Spread>,
+    ) -> Ticket {
         let mut open = self.0.lock();
         // Random, so that an answer from before a restart fits nothing; 31 bits suit every client.
         let mut ids = std::iter::repeat_with(|| fastrand::u64(1..1 << 31));
         let id = ids.find(|id| !open.contains_key(id)).unwrap_or_default();
-        open.insert(id, Open { of, answer });
+        open.insert(
+            id,
+            Open {
+                of,
+                answer,
+                spreads: fit(id),
+                since: Instant::now(),
+            },
+        );
         Ticket {
             asked: Some(self.clone()),
             id,
@@ -44,13 +66,19 @@ impl Asked {
     }
 
     /// An answer counts only from the user and session that were asked.
-    pub fn answer(&self, from: &Principal, id: &Raw, outcome: Outcome) {
+    pub fn answer(&self, from: &Principal, id: &Raw, mut outcome: Outcome) {
         let mut open = self.0.lock();
         let id = id
             .parse::<u64>()
             .filter(|id| open.get(id).is_some_and(|question| question.of == *from));
-        if let Some(question) = id.and_then(|id| open.remove(&id)) {
-            let _ = question.answer.send(outcome);
+        if let Some(Open {
+            answer, spreads, ..
+        }) = id.and_then(|id| open.remove(&id))
+        {
+            outcome
+                .iter_mut()
+                .for_each(|result| question::restore(&spreads, result));
+            let _ = answer.send(outcome);
         }
     }
 
@@ -63,6 +91,12 @@ impl Asked {
             open.remove(&id);
             Fate::Withdrawn
         })
+    }
+
+    pub fn sweep(&self) {
+        self.0
+            .lock()
+            .retain(|_, open| !open.answer.is_closed() && open.since.elapsed() < LONGEST_OPEN);
     }
 
     pub fn close_all(&self) {

@@ -39,6 +39,14 @@ impl Cancellable {
         frames.inspect(move |_| _ = &registered).boxed()
     }
 
+    pub fn cancel_all(&self, session: SessionId) {
+        let (first, (_, running)) = (key(session, &Raw::literal(""), 0), &*self.0.lock());
+        running
+            .range(&first..)
+            .take_while(|(key, _)| key.0 == first.0)
+            .for_each(|(_, request)| request.abort());
+    }
+
     /// Cancels nothing where the id could mean either of two requests.
     pub fn cancel(&self, session: SessionId, id: &Raw) {
         let (_, running) = &*self.0.lock();

@@ -116,6 +116,7 @@ impl Edge {
     /// Lets go of what has expired. Call it now and then.
     pub fn sweep(&self) {
         self.streams.sweep();
+        self.asked.sweep();
         self.sessions.sweep();
     }
 

@@ -177,7 +177,7 @@ impl Front {
     async fn session_method(&self, method: &Method, peer: Peer<'_>) -> Response<Body> {
         match (method, peer.session) {
             (&Method::GET, Presented::Valid(session)) => {
-                respond::event_stream(self.edge.open_stream(&peer.caller(Era::Legacy), session.id))
+                respond::event_stream(self.edge.open_stream(&peer.caller(Era::Legacy), session))
             }
             (&Method::DELETE, Presented::Valid(session)) => {
                 self.edge.end_session(&peer, session).await;

@@ -18,7 +18,7 @@ use super::edge::{Edge, Peer, Presented, end_hop};
 use super::frames::{Answer, Exchange, Frame, Reply};
 use crate::gateway::{Call, Caller, Failure};
 use crate::identity::SessionId;
-use crate::notices::{Channel, Wants};
+use crate::notices::{Channel, Sequel, Wants};
 use crate::protocol::{
     ClientCapabilities, Era, Level, Method, Object, Raw, Request, Revision, RpcError,
 };
@@ -75,6 +75,7 @@ fn initialize(edge: &Arc<Edge>, peer: &Peer, request: Request) -> Answer {
         ClientCapabilities::read(&request.params.object("capabilities").unwrap_or_default());
     let session = Session {
         id: SessionId::random(),
+        opened: std::time::SystemTime::now(),
         revision: asked_for.unwrap_or(Revision::LAST_LEGACY),
         capabilities: declared.without(ClientCapabilities::TASKS),
     };
@@ -123,6 +124,12 @@ fn call(
         mirrored: None,
         channel: Channel::new(wants),
     };
+    if let (Some(_), Some(_), Some(token)) = (call.params.get("task"), session, &progress_token) {
+        let _ = call.channel.sequel.set(Sequel {
+            session: call.caller.who.clone(),
+            progress_token: token.clone(),
+        });
+    }
     let running = edge.gateway.begin(call);
     let exchange = LegacyExchange::new(
         edge.asked.clone(),
@@ -151,11 +158,20 @@ fn change_session(
         id, method, params, ..
     }: Request,
 ) -> Answer {
-    let (edge, caller) = (edge.clone(), peer.caller(Era::Legacy));
+    let (edge, caller, session) = (edge.clone(), peer.caller(Era::Legacy), peer.session());
     let reply = async move {
         let changed = match method {
             Method::SetLevel => set_level(&edge, &caller, &params).await,
-            _ => change_subscription(&edge, &caller, &params, method == Method::Subscribe).await,
+            _ => {
+                change_subscription(
+                    &edge,
+                    &caller,
+                    session,
+                    &params,
+                    method == Method::Subscribe,
+                )
+                .await
+            }
         };
         let (status, outcome) = match changed {
             Ok(()) => (StatusCode::OK, Ok(Object::new())),
@@ -199,13 +215,13 @@ async fn set_level(edge: &Edge, caller: &Caller, params: &Object) -> Result<(), 
 async fn change_subscription(
     edge: &Arc<Edge>,
     caller: &Caller,
+    session: Option<Session>,
     params: &Object,
     is_wanted: bool,
 ) -> Result<(), Failure> {
     let uri = params
         .string("uri")
         .ok_or_else(|| RpcError::invalid_params("Invalid params: `uri` must be a string"))?;
-    let session = caller.who.session;
     let session = session.ok_or_else(|| {
         RpcError::invalid_request("Subscriptions need the session that `initialize` opens")
     })?;
@@ -213,14 +229,16 @@ async fn change_subscription(
     if is_wanted {
         edge.watch_of(caller, session).subscribe(topic).await?;
         edge.sessions
-            .change(session, |state| _ = state.subscriptions.insert(uri.into()))
+            .change(session.id, |state| {
+                _ = state.subscriptions.insert(uri.into())
+            })
             .await;
     } else {
         edge.sessions
-            .change(session, |state| _ = state.subscriptions.remove(&*uri))
+            .change(session.id, |state| _ = state.subscriptions.remove(&*uri))
             .await;
         edge.streams
-            .existing(session)
+            .existing(session.id)
             .inspect(|watch| watch.unsubscribe(&topic));
     }
     Ok(())
@@ -230,6 +248,7 @@ impl Edge {
     pub(super) async fn end_session(&self, peer: &Peer<'_>, session: Session) {
         self.sessions.end(session.id).await;
         self.streams.end(session.id);
+        self.cancellable.cancel_all(session.id);
         self.gateway.end_session(&peer.caller(Era::Legacy).who);
     }
 }

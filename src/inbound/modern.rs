@@ -125,13 +125,15 @@ fn call(
                     .map(|(name, value)| (name.clone(), value.clone()))
                     .collect()
             });
+            let channel = Channel::new(wants);
+            channel.set_attended(method.has_rounds());
             Parked::new(edge.gateway.begin(Call {
                 caller,
                 method,
                 params,
                 meta,
                 mirrored,
-                channel: Channel::new(wants),
+                channel,
             }))
         }
     };

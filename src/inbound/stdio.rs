@@ -3,6 +3,7 @@
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
@@ -13,6 +14,7 @@ use tokio_util::task::TaskTracker;
 
 use super::edge::{Edge, MAX_MESSAGE, Peer, Presented};
 use super::frames::{Answer, Frame, Frames, Reply};
+use super::legacy::Session;
 use crate::catalog::EndpointId;
 use crate::identity::{LOCAL, SessionId};
 use crate::protocol::{Era, Raw, RpcError};
@@ -75,8 +77,16 @@ pub async fn serve(edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTracker)
                     peer.session = Presented::Valid(session);
                     // Notifications follow the answer to `initialize`, and start from when it was made.
                     let (edge, caller) = (edge.clone(), peer.caller(Era::Legacy));
-                    let later = stream::once(async move { edge.open_stream(&caller, session.id) })
-                        .flatten();
+                    let later = stream::once(async move {
+                        edge.open_stream(
+                            &caller,
+                            Session {
+                                opened: SystemTime::now(),
+                                ..session
+                            },
+                        )
+                    })
+                    .flatten();
                     send(exchange.frames.chain(later).boxed()).await;
                 }
                 None => send(exchange.frames).await,

@@ -1,18 +1,28 @@
 //! A call's channel: what its server says to its client before the result.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
 use super::mailbox::{Mailbox, Worth};
-use crate::protocol::{ClientCapabilities, Level, Method, Object, Outcome};
+use crate::identity::Principal;
+use crate::protocol::{ClientCapabilities, Level, Method, Object, Outcome, Raw};
 
 pub struct Channel {
     pub wants: Wants,
     events: Mailbox<Event>,
     has_heard: AtomicBool,
+    is_unattended: AtomicBool,
+    pub sequel: OnceLock<Sequel>,
+}
+
+/// Where a task's progress goes once its call has ended: a session, under the client's token.
+#[derive(Clone)]
+pub struct Sequel {
+    pub session: Principal,
+    pub progress_token: Raw,
 }
 
 /// What the client of a call asked for and is able to answer.
@@ -35,16 +45,21 @@ pub struct Question {
     pub server: Arc<str>,
     pub method: Method,
     pub params: Object,
+    /// Whether it could belong to another of its user's calls than the one that carries it.
+    pub may_be_anothers: bool,
     /// Closes when the server withdraws the question.
     pub answer: oneshot::Sender<Outcome>,
 }
 
 impl Channel {
     pub fn new(wants: Wants) -> Arc<Channel> {
+        let (events, has_heard, is_unattended, sequel) = Default::default();
         Arc::new(Channel {
             wants,
-            events: Mailbox::default(),
-            has_heard: AtomicBool::new(false),
+            events,
+            has_heard,
+            is_unattended,
+            sequel,
         })
     }
 
@@ -61,6 +76,7 @@ impl Channel {
         server: Arc<str>,
         method: Method,
         params: Object,
+        may_be_anothers: bool,
     ) -> oneshot::Receiver<Outcome> {
         self.has_heard.store(true, Ordering::Relaxed);
         let (answer, answered) = oneshot::channel();
@@ -69,11 +85,21 @@ impl Channel {
             server,
             method,
             params,
+            may_be_anothers,
             answer,
         };
         self.events
             .post(Event::Question(question), bytes, Worth::Essential);
         answered
+    }
+
+    /// Whether a question put now would be shown at once, which it is not while the call is parked.
+    pub fn is_attended(&self) -> bool {
+        !self.is_unattended.load(Ordering::Relaxed)
+    }
+
+    pub fn set_attended(&self, is_attended: bool) {
+        self.is_unattended.store(!is_attended, Ordering::Relaxed);
     }
 
     /// Whether the server has said anything, which shows that it began to run the call.

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntCounter;
@@ -11,6 +12,12 @@ use super::mailbox::{Mailbox, Worth};
 use crate::catalog::ServerId;
 use crate::identity::{Principal, User};
 use crate::protocol::{Level, Method, Object};
+
+const LIST_CHANGES: [Method; 3] = [
+    Method::ToolsChanged,
+    Method::PromptsChanged,
+    Method::ResourcesChanged,
+];
 
 #[derive(Clone, PartialEq)]
 pub struct Notice {
@@ -37,6 +44,10 @@ pub struct Listener {
 }
 
 impl Listener {
+    pub fn user(&self) -> &User {
+        &self.who.user
+    }
+
     pub fn post(&self, notice: Notice) {
         let worth = if notice.method == Method::Log {
             Worth::Chatter
@@ -71,6 +82,8 @@ impl Listener {
 pub struct Hub {
     /// By user, then by address.
     listeners: RwLock<HashMap<User, HashMap<usize, Arc<Listener>>>>,
+    /// When each list last changed, for a user or for all.
+    changed: Mutex<HashMap<(Option<User>, Method), SystemTime>>,
     dropped: IntCounter,
 }
 
@@ -82,8 +95,15 @@ pub struct Registration {
 
 impl Hub {
     pub fn new(dropped: IntCounter) -> Arc<Hub> {
+        // The configuration may be another than when a session that is still alive began.
+        let changed = Mutex::new(
+            LIST_CHANGES
+                .map(|method| ((None, method), SystemTime::now()))
+                .into(),
+        );
         Arc::new(Hub {
             listeners: RwLock::default(),
+            changed,
             dropped,
         })
     }
@@ -113,7 +133,33 @@ impl Hub {
         }
     }
 
+    pub fn catch_up(&self, listener: &Listener, since: SystemTime) {
+        let changed = self.changed.lock();
+        for method in LIST_CHANGES {
+            let times =
+                [None, Some(listener.user().clone())].map(|user| changed.get(&(user, method)));
+            if let Some(&server) = listener.servers.first()
+                && times.into_iter().flatten().any(|at| *at > since)
+            {
+                listener.post(Notice {
+                    server,
+                    method,
+                    params: Object::new(),
+                });
+            }
+        }
+    }
+
     pub fn broadcast(&self, audience: Audience, notice: &Notice) {
+        if LIST_CHANGES.contains(&notice.method) {
+            let user = match audience {
+                Audience::Everyone => None,
+                Audience::Only(owner) => Some(owner.user.clone()),
+            };
+            self.changed
+                .lock()
+                .insert((user, notice.method), SystemTime::now());
+        }
         let offer = |listener: &Arc<Listener>| {
             if listener.takes(notice) {
                 listener.post(notice.clone());

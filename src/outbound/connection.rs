@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dialect::Request;
 use super::entry::Entry;
-use super::fault::{Delivery, Fault};
+use super::fault::{Delivery, Fault, Kind};
 use super::inbox::Inbox;
 use super::switchboard::{Answer, Switchboard};
 use super::transport::{Outgoing, Wire};
@@ -116,7 +116,14 @@ impl Connection {
         };
         let answer = tokio::time::timeout(timeout, exchange).await;
         match &answer {
-            Ok(Ok(_)) => pending.id = None,
+            Ok(Ok(outcome)) => {
+                pending.id = None;
+                if let Ok(result) = outcome
+                    && !self.is_stateless()
+                {
+                    self.inbox.tasks.observe(id, request, result);
+                }
+            }
             Ok(Err(fault)) if fault.delivery != Delivery::MaybeRan => {
                 pending.id = None;
                 self.board.abandon(id);
@@ -125,12 +132,12 @@ impl Connection {
         }
         answer.unwrap_or_else(|_| {
             let waited = format_duration(timeout);
-            Err(match pending.give_up() {
-                Delivery::NotSent => {
-                    Fault::not_sent(format!("it read none of its input for {waited}"))
-                }
-                _ => Fault::maybe_ran(format!("it timed out, with no answer within {waited}")),
-            })
+            let delivery = pending.give_up();
+            let cause = match delivery {
+                Delivery::NotSent => format!("it read none of its input for {waited}"),
+                _ => format!("it timed out, with no answer within {waited}"),
+            };
+            Err(Fault::new(delivery, Kind::TimedOut, cause))
         })
     }
 

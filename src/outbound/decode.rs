@@ -27,8 +27,10 @@ pub struct Garbage {
 
 impl Garbage {
     /// As opposed to a banner or a stray log line.
-    pub fn was_meant_as_message(&self) -> bool {
-        self.edges.trim_ascii_start().starts_with(b"{")
+    pub fn was_meant_as_answer(&self, is_on_own_stream: bool) -> bool {
+        let has = |word: &[u8]| memchr::memmem::find(&self.edges, word).is_some();
+        let is_object = self.edges.trim_ascii_start().starts_with(b"{");
+        has(b"\"jsonrpc\"") || is_object && (is_on_own_stream || has(b"\"result\""))
     }
 
     /// The numbers that follow an `"id"`. Request ids start at a large random number, so that a
@@ -52,10 +54,25 @@ pub async fn decode(frame: Frame) -> Decoded {
     match frame {
         Ok(Collected::Memory(bytes)) => match Envelope::batch(&bytes, MAX_BATCH) {
             Some(Ok(messages)) => Decoded::Batch(messages),
-            _ => in_memory(&bytes),
+            _ => after_stray_output(&bytes),
         },
         Ok(Collected::Spooled(whole)) => Box::pin(spooled(&whole)).await,
         Err(Unreadable { cause, edges }) => Decoded::Garbage(Garbage { cause, edges }),
+    }
+}
+
+/// Something printed without a line break, or a byte-order mark, ends up in front of a message.
+fn after_stray_output(bytes: &Bytes) -> Decoded {
+    let whole = in_memory(bytes);
+    let start = || memchr::memmem::find(bytes, b"{\"").filter(|start| *start > 0);
+    match matches!(whole, Decoded::Garbage(_))
+        .then(start)
+        .flatten()
+        .map(|start| in_memory(&bytes.slice(start..)))
+    {
+        // A log line may quote a request, but only an answer has no other explanation.
+        Some(answer @ Decoded::One(Message::Response { .. })) => answer,
+        _ => whole,
     }
 }
 

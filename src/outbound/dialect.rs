@@ -1,5 +1,6 @@
 //! The two ways to say a request: what each era adds to it, and what is taken off its answer.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -59,8 +60,13 @@ impl<'a> Request<'a> {
                 meta.set(meta::LOG_LEVEL, Raw::of(&level));
             }
         }
+        let mut params = Cow::Borrowed(self.params);
+        // Answers reach a legacy server only as replies to its own questions.
+        if era == Era::Legacy && params.get("inputResponses").is_some() {
+            params.to_mut().remove("inputResponses");
+        }
         // Nothing from a client is ever spooled.
-        write::request(id, self.method, self.params, &meta)
+        write::request(id, self.method, &params, &meta)
             .into_bytes()
             .unwrap_or_default()
     }

@@ -16,7 +16,8 @@ const UNINITIALISED: [&str; 9] = [
     "before initiali",
     "session initiali",
 ];
-const LOST: [&str; 23] = [
+/// What a server says of a session that it did not find when the request came.
+const UNKNOWN: [&str; 20] = [
     "not found",
     "notfound",
     "not find",
@@ -29,9 +30,6 @@ const LOST: [&str; 23] = [
     "not recogni",
     "missing",
     "required",
-    "terminated",
-    "closed",
-    "ended",
     "stale",
     "not exist",
     "n t exist",
@@ -41,14 +39,27 @@ const LOST: [&str; 23] = [
     "no active",
     "no transport",
 ];
+/// What it may as well say of one that ended while the request ran.
+const ENDED: [&str; 4] = ["terminated", "closed", "ended", "timed out"];
 
-pub fn speaks_of_lost_session(text: &str) -> bool {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Wording {
+    Unrelated,
+    SessionEnded,
+    SessionUnknown,
+}
+
+pub fn wording(text: &str) -> Wording {
     let words = text
         .to_ascii_lowercase()
         .replace(|c: char| !c.is_ascii_alphanumeric(), " ");
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
-    says(&UNINITIALISED)
-        || words.contains("session") && (says(&LOST) || words.contains("timed out"))
+    match words.contains("session") {
+        _ if says(&UNINITIALISED) => Wording::SessionUnknown,
+        true if says(&UNKNOWN) => Wording::SessionUnknown,
+        true if says(&ENDED) => Wording::SessionEnded,
+        _ => Wording::Unrelated,
+    }
 }
 
 /// An HTTP response that is no success.
@@ -73,17 +84,22 @@ impl Refusal {
             answers_request,
             had_session,
         } = self;
+        let says_unknown = wording(&words) == Wording::SessionUnknown;
+        let own_error =
+            error.filter(|error| answers_request || error.code() == code::UNSUPPORTED_VERSION);
         let kind = match status {
-            S::NOT_FOUND | S::GONE if had_session => Kind::Expired,
-            S::UNAUTHORIZED if had_session && speaks_of_lost_session(&words) => Kind::Expired,
+            S::NOT_FOUND | S::GONE if had_session && (says_unknown || !answers_request) => {
+                Kind::Expired
+            }
+            S::UNAUTHORIZED if had_session && says_unknown => Kind::Expired,
             S::UNAUTHORIZED => Kind::Unauthorized,
-            _ => match error {
-                Some(error) if answers_request || error.code() == code::UNSUPPORTED_VERSION => {
-                    return Ok(error);
-                }
-                _ if status.is_client_error() && speaks_of_lost_session(&words) => Kind::Expired,
-                _ => Kind::Status(status),
-            },
+            S::BAD_REQUEST if says_unknown && !answers_request => Kind::Expired,
+            // The link tests the session before it believes any of the rest.
+            _ => Kind::Status(status),
+        };
+        let said = match own_error {
+            Some(error) if kind == Kind::Status(status) && !had_session => return Ok(error),
+            said => said.filter(|_| kind == Kind::Status(status)).map(Box::new),
         };
         let delivery = if status.is_server_error() {
             Delivery::MaybeRan
@@ -91,11 +107,10 @@ impl Refusal {
             Delivery::Rejected
         };
         let cause = format!("it answered HTTP {status}: {words}");
-        Err(Fault::new(
-            delivery,
-            kind,
-            cause.trim_end_matches([':', ' ']),
-        ))
+        Err(Fault {
+            said,
+            ..Fault::new(delivery, kind, cause.trim_end_matches([':', ' ']))
+        })
     }
 }
 
@@ -117,7 +132,7 @@ mod tests {
             "Mcp-Session-Id header is required",
             "No transport found for sessionId",
         ] {
-            assert!(speaks_of_lost_session(text), "{text}");
+            assert_eq!(wording(text), Wording::SessionUnknown, "{text}");
         }
         for text in [
             "Request timed out",
@@ -125,7 +140,8 @@ mod tests {
             "Invalid params",
             "session saved",
         ] {
-            assert!(!speaks_of_lost_session(text), "{text}");
+            assert_eq!(wording(text), Wording::Unrelated, "{text}");
         }
+        assert_eq!(wording("Session terminated"), Wording::SessionEnded);
     }
 }

@@ -2,12 +2,16 @@
 
 use http::StatusCode;
 
+use crate::protocol::RpcError;
+
 #[derive(Clone, Debug)]
 pub struct Fault {
     pub delivery: Delivery,
     pub(super) kind: Kind,
     /// A clause for people, with secrets masked.
     pub cause: String,
+    /// The server's own error in a refusal, which is its answer if the session turns out to live.
+    pub(super) said: Option<Box<RpcError>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +32,7 @@ pub(super) enum Kind {
     /// The process exited, or the socket that carried the session closed.
     Closed,
     Unauthorized,
+    TimedOut,
     /// Any other HTTP status than success.
     Status(StatusCode),
     Other,
@@ -39,6 +44,7 @@ impl Fault {
             delivery,
             kind,
             cause: cause.into(),
+            said: None,
         }
     }
 
@@ -60,7 +66,7 @@ impl Fault {
 
     /// Whether the link that gave this fault is of no further use as it is.
     pub(super) fn breaks_link(&self) -> bool {
-        !matches!(self.kind, Kind::Status(_) | Kind::Other)
+        !matches!(self.kind, Kind::TimedOut | Kind::Status(_) | Kind::Other)
     }
 
     /// Whether sending the request once more, on a new link, is both safe and worth it.
@@ -76,7 +82,7 @@ impl Fault {
             Kind::Unreachable => "unreachable",
             Kind::Closed => "closed",
             Kind::Unauthorized => "unauthorized",
-            Kind::Status(_) | Kind::Other => "error",
+            Kind::TimedOut | Kind::Status(_) | Kind::Other => "error",
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Where an instance's connections leave what belongs to no call. It outlasts reconnects.
 
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 use super::entry::Entry;
+use super::held_tasks::HeldTasks;
 use super::topics::Topics;
 use super::transport::Tail;
 use crate::catalog::List;
@@ -18,12 +18,24 @@ pub struct Inbox {
     /// Unset while the instance is shared, or has yet to go to a user.
     pub owner: OnceLock<Principal>,
     pub topics: Topics,
-    /// Whether the server asked for roots when no client was there to answer.
-    pub awaits_roots: AtomicBool,
+    pub tasks: HeldTasks,
+    pub roots: watch::Sender<Roots>,
     /// The end of what the latest process wrote on stderr.
     pub stderr: Mutex<Arc<Tail>>,
     stale: Mutex<Stale>,
     went_stale: Notify,
+}
+
+/// Where a legacy server stands with its user's roots.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Roots {
+    #[default]
+    Settled,
+    /// It asked when no client could answer, or they have changed since.
+    Wanted,
+    /// It has been told to ask again.
+    Offered,
+    Asked,
 }
 
 /// Flags by list.
@@ -36,12 +48,13 @@ pub struct Stale {
 
 impl Inbox {
     pub fn new(entry: Arc<Entry>) -> Arc<Inbox> {
-        let (owner, topics, awaits_roots, stderr, stale, went_stale) = Default::default();
+        let (owner, topics, tasks, roots, stderr, stale, went_stale) = Default::default();
         Arc::new(Inbox {
             entry,
             owner,
             topics,
-            awaits_roots,
+            tasks,
+            roots,
             stderr,
             stale,
             went_stale,

@@ -1,20 +1,13 @@
 //! Finding the owner of each message from a server. Where that is not certain, nobody gets it.
 
-use std::future::ready;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-
-use tokio_util::sync::CancellationToken;
 
 use super::connection::Connection;
 use super::decode::{self, Decoded, Frame, Garbage};
 use super::fault::Fault;
 use super::topics::Topic;
-use crate::notices::{Audience, Channel, Notice};
-use crate::protocol::{
-    ClientCapabilities, Era, Level, Message, Method, Object, Outcome, Raw, Request, RpcError, code,
-    meta, write,
-};
+use crate::notices::{Audience, Channel, Notice, Sequel};
+use crate::protocol::{Era, Level, Message, Method, Object, Outcome, Raw, code, meta};
 
 /// The request on whose HTTP response a message arrived, if it did.
 pub type Stream = Option<u64>;
@@ -59,14 +52,28 @@ impl Connection {
                 false
             }
             (None, None) => {
-                let said = outcome
-                    .err()
+                let error = outcome.err();
+                let said = error
+                    .as_ref()
                     .map(|error| self.entry().quote(&error.to_string()));
-                tracing::warn!(
-                    server = &*self.entry().name,
-                    said,
-                    "an answer belongs to no request"
-                );
+                // Other errors without an id may be about a notification.
+                let could_not_read = error.is_some_and(|error| error.code() == code::PARSE_ERROR);
+                match self.board.only_request().filter(|_| could_not_read) {
+                    Some(id) => {
+                        _ = self.board.answer(
+                            id,
+                            Err(Fault::maybe_ran(format!(
+                                "it answered with {}",
+                                said.unwrap_or_default()
+                            ))),
+                        )
+                    }
+                    None => tracing::warn!(
+                        server = &*self.entry().name,
+                        said,
+                        "an answer belongs to no request"
+                    ),
+                }
                 false
             }
         }
@@ -74,7 +81,7 @@ impl Connection {
 
     fn on_garbage(&self, garbage: &Garbage, stream: Stream) -> bool {
         let entry = self.entry();
-        if garbage.was_meant_as_message() {
+        if garbage.was_meant_as_answer(stream.is_some()) {
             let cause = format!(
                 "its answer could not be read ({})",
                 entry.quote(&garbage.cause)
@@ -90,70 +97,17 @@ impl Connection {
             text,
             "skipped output that is no message"
         );
+        self.inbox.stderr.lock().keep_from_stdout(&garbage.edges);
         false
-    }
-
-    fn on_request(self: &Arc<Self>, request: Request, stream: Stream) {
-        let asked = match ClientCapabilities::needed_for(request.method, &request.params) {
-            _ if request.method == Method::Ping => Err(Ok(Object::new())),
-            Some(needed) => self.client_to_ask(needed, stream).map_err(Err),
-            None => Err(Err(request.method_not_found())),
-        };
-        let Request {
-            id, method, params, ..
-        } = request;
-        let answered = match asked {
-            Ok(channel) => channel.ask(self.entry().name.clone(), method, params),
-            Err(outcome) => return self.send_later(ready(Some(write::response(&id, &outcome)))),
-        };
-        let (key, withdrawn) = (
-            id.bytes().cloned().unwrap_or_default(),
-            CancellationToken::new(),
-        );
-        self.questions.lock().insert(key.clone(), withdrawn.clone());
-        let connection = Arc::downgrade(self);
-        let forget = scopeguard::guard(key, move |key| {
-            connection
-                .upgrade()
-                .and_then(|connection| connection.questions.lock().remove(&key));
-        });
-        self.send_later(async move {
-            let _forget = forget;
-            let answer = withdrawn.run_until_cancelled(answered).await?;
-            let outcome =
-                answer.unwrap_or_else(|_| Err(RpcError::internal("The client gave no answer.")));
-            Some(write::response(&id, &outcome))
-        });
-    }
-
-    fn client_to_ask(
-        &self,
-        needed: ClientCapabilities,
-        stream: Stream,
-    ) -> Result<Arc<Channel>, RpcError> {
-        let refuse = |why: String| RpcError::new(code::METHOD_NOT_FOUND, why);
-        let feature = needed.name();
-        if !self.entry().features.has(needed) {
-            return Err(refuse(format!(
-                "This server's `clientFeatures` in the gateway do not include {feature}."
-            )));
-        }
-        let can_answer = |channel: &Channel| channel.wants.capabilities.has(needed);
-        if let Some(channel) = self.channel_for(stream, can_answer) {
-            return Ok(channel);
-        }
-        if needed == ClientCapabilities::ROOTS {
-            self.inbox.awaits_roots.store(true, Ordering::Relaxed);
-        }
-        Err(refuse(match (stream, self.inbox.owner.get()) {
-            (None, None) => "The gateway cannot tell whose call raised this request.".to_owned(),
-            _ => format!("No calling client supports {feature}."),
-        }))
     }
 
     /// The call that a message belongs to: that of its stream, or on a user's own instance, where
     /// every call is theirs, the newest that `fits`.
-    fn channel_for(&self, stream: Stream, fits: impl Fn(&Channel) -> bool) -> Option<Arc<Channel>> {
+    pub(super) fn channel_for(
+        &self,
+        stream: Stream,
+        fits: impl Fn(&Arc<Channel>) -> bool,
+    ) -> Option<Arc<Channel>> {
         match stream {
             Some(request) => self.board.channel(request).filter(|channel| fits(channel)),
             None => self.inbox.owner.get().and_then(|_| self.board.newest(fits)),
@@ -178,8 +132,13 @@ impl Connection {
                     .for_each(|topic| self.inbox.topics.post(topic, &notice(params.clone())));
             }
             Method::Cancelled => return self.on_cancelled(&params),
-            Method::Progress => of_request(params.get(meta::PROGRESS_TOKEN))
-                .filter(|channel| channel.wants.progress),
+            Method::Progress => {
+                let token = params.get(meta::PROGRESS_TOKEN);
+                match (of_request(token), token.and_then(our_id)) {
+                    (None, Some(request)) => return self.on_task_progress(request, params),
+                    (channel, _) => channel.filter(|channel| channel.wants.progress),
+                }
+            }
             Method::Acknowledged => of_request(
                 params
                     .object("_meta")
@@ -189,20 +148,59 @@ impl Connection {
             Method::Log => self.channel_for(stream, |channel| {
                 Level::admits(channel.wants.log_level, &params)
             }),
-            Method::ElicitationComplete | Method::TaskStatus => {
-                stream.and_then(|id| self.board.channel(id))
-            }
+            Method::ElicitationComplete => stream.and_then(|id| self.board.channel(id)),
+            // A task outlasts the stream of the request that made it.
+            Method::TaskStatus => return self.tell_owner(&notice(params)),
             _ => return,
         };
-        let services = &self.entry().services;
-        if let Some(channel) = channel {
-            if !channel.notify(method, params) {
-                services.metrics.dropped_messages.inc();
+        match channel {
+            Some(channel) => self.tell_call(&channel, method, params),
+            None if stream.is_none() && method != Method::Progress => {
+                self.tell_owner(&notice(params))
             }
-        } else if let (None, Some(owner)) = (stream, self.inbox.owner.get()) {
-            services
+            None => {}
+        }
+    }
+
+    fn on_task_progress(&self, request: u64, params: Object) {
+        match self.inbox.tasks.audience(request) {
+            Some((
+                _,
+                Some(Sequel {
+                    session,
+                    progress_token,
+                }),
+            )) => {
+                let params = params.with(meta::PROGRESS_TOKEN, progress_token);
+                let notice = Notice {
+                    server: self.entry().id,
+                    method: Method::Progress,
+                    params,
+                };
+                self.entry()
+                    .services
+                    .hub
+                    .broadcast(Audience::Only(&session), &notice);
+            }
+            Some((Some(channel), None)) if channel.wants.progress => {
+                self.tell_call(&channel, Method::Progress, params)
+            }
+            _ => {}
+        }
+    }
+
+    fn tell_call(&self, channel: &Channel, method: Method, params: Object) {
+        if !channel.notify(method, params) {
+            self.entry().services.metrics.dropped_messages.inc();
+        }
+    }
+
+    fn tell_owner(&self, notice: &Notice) {
+        if let Some(owner) = self.inbox.owner.get() {
+            self.entry()
+                .services
                 .hub
-                .broadcast(Audience::Only(owner), &notice(params));
+                .broadcast(Audience::Only(owner), notice);
         }
     }
 

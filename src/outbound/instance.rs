@@ -84,7 +84,7 @@ impl Instance {
 
     pub fn idle_since(&self) -> Option<Instant> {
         let usage = self.usage.lock();
-        (usage.leases == 0).then_some(usage.last)
+        (usage.leases == 0 && self.inbox.tasks.count() == 0).then_some(usage.last)
     }
 
     pub fn current_link(&self) -> Option<Arc<Link>> {
@@ -141,7 +141,7 @@ impl Instance {
                 .channel
                 .filter(|channel| link.needs_preparing(channel.wants))
             {
-                Box::pin(link.prepare(channel.wants)).await;
+                Box::pin(link.prepare(channel)).await;
             }
             // Looked up here, since a retry must mirror parameters as the new listing says.
             let has_mirrors = request.method == Method::CallTool && link.connection.is_stateless();
@@ -150,14 +150,21 @@ impl Instance {
                     .tool(&request.params.string("name")?)
                     .cloned()
             });
-            match link
+            let answer = link
                 .request(
                     request,
                     tool.flatten().as_deref(),
                     self.entry().config.timeout,
                 )
-                .await
+                .await;
+            if answer
+                .as_ref()
+                .err()
+                .is_none_or(|fault| fault.delivery == Delivery::MaybeRan)
             {
+                link.has_served.store(true, Ordering::Relaxed);
+            }
+            match answer {
                 Err(fault) if may_retry && fault.allows_retry() => may_retry = false,
                 answer => return answer,
             }

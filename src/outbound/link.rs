@@ -1,34 +1,46 @@
 //! A connection after its handshake, and the judgement of what its failures mean.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::Duration;
 
-use http::StatusCode;
 use parking_lot::Mutex;
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::dialect::Request;
-use super::expiry::speaks_of_lost_session;
-use super::fault::{Delivery, Fault, Kind};
+use super::expiry::Wording;
+use super::fault::{Fault, Kind};
 use super::handshake::Greeted;
+use super::inbox::Roots;
+use super::judge::{is_silence, probe, suspicion};
 use super::listen;
 use super::switchboard::Answer;
-use crate::catalog::{Description, List, Tool};
-use crate::notices::Wants;
-use crate::protocol::{
-    ClientCapabilities, Era, Level, Method, Object, Raw, ServerCapabilities, code,
-};
+use crate::catalog::{Description, Tool};
+use crate::notices::{Channel, Wants};
+use crate::protocol::{ClientCapabilities, Era, Level, Method, Object, Raw};
 
 const ERRAND_TIMEOUT: Duration = Duration::from_secs(5);
+/// After this many silences in a row, the server is tested and, if it fails that too, replaced.
+const SILENCES_BEFORE_PROBE: u32 = 3;
+/// How long a server that was told of new roots has to ask for them, and its client to answer.
+const ROOTS_ASKED_WITHIN: Duration = Duration::from_millis(500);
+const ROOTS_ANSWERED_WITHIN: Duration = Duration::from_secs(30);
+/// Servers apply roots in the background, and do not say when they have.
+const ROOTS_APPLIED_WITHIN: Duration = Duration::from_millis(100);
 
 pub struct Link {
     pub connection: Arc<Connection>,
     pub description: Description,
     /// Set once the stream for notifications is open, or known not to exist.
     pub is_listening: CancellationToken,
+    /// Tells this link from those before and after it.
+    pub nonce: u64,
+    /// Whether the server has run, or may have run, a request of a user's.
+    pub has_served: AtomicBool,
+    silences: AtomicU32,
     log_level: Mutex<Option<Level>>,
     _listener: AbortOnDropHandle<()>,
 }
@@ -46,6 +58,9 @@ impl Link {
             connection,
             description,
             is_listening,
+            nonce: fastrand::u64(..),
+            has_served: AtomicBool::new(false),
+            silences: AtomicU32::new(0),
             log_level: Mutex::new(None),
             _listener,
         })
@@ -58,31 +73,62 @@ impl Link {
         tool: Option<&Tool>,
         timeout: Duration,
     ) -> Answer {
-        let connection = &self.connection;
-        let mut answer = connection.call(request, tool, timeout).await;
+        let answer = self.connection.call(request, tool, timeout).await;
         if matches!(answer, Ok(Ok(_))) {
+            self.silences.store(0, Ordering::Relaxed);
             return answer;
         }
-        answer = answer.and_then(|outcome| request.understand(outcome, connection.era()));
+        let mask = &self.connection.entry().services.mask;
+        match Box::pin(self.judge(request, answer)).await {
+            // A server may well echo the credential that it refuses.
+            Ok(outcome) => Ok(outcome.map_err(|error| error.rewritten(|json| mask.apply(json)))),
+            Err(fault) => {
+                let fault = Fault {
+                    cause: mask.apply(&fault.cause),
+                    ..fault
+                };
+                if fault.breaks_link() {
+                    self.connection.report(&fault);
+                }
+                Err(fault)
+            }
+        }
+    }
+
+    async fn judge(&self, request: Request<'_>, answer: Answer) -> Answer {
+        let (connection, capabilities) = (&self.connection, self.description.capabilities);
+        let answer = answer.and_then(|outcome| request.understand(outcome, connection.era()));
+        let suspicion = suspicion(&answer);
         if connection.era() == Era::Legacy
-            && may_mean_expiry(&answer)
-            && let Err(probed) = Box::pin(probe(connection, self.description.capabilities)).await
+            && suspicion > Wording::Unrelated
+            && let Err(probed) = probe(connection, capabilities).await
             && probed.kind == Kind::Expired
         {
             connection.report(&probed);
-            // Progress or a question shows that the error came from a call that was running.
-            if !request.channel.is_some_and(|channel| channel.has_heard()) {
+            // That the session is gone now does not show that it was gone when the request came.
+            let has_begun = request.channel.is_some_and(|channel| channel.has_heard());
+            if suspicion == Wording::SessionUnknown && !has_begun {
                 return Err(probed);
             }
         }
-        answer.map_err(|fault| {
-            let cause = connection.entry().services.mask.apply(&fault.cause);
-            let fault = Fault { cause, ..fault };
-            if fault.breaks_link() {
-                connection.report(&fault);
-            }
-            fault
-        })
+        if !is_silence(&answer) {
+            self.silences.store(0, Ordering::Relaxed);
+        } else if (self.silences.fetch_add(1, Ordering::Relaxed) + 1)
+            .is_multiple_of(SILENCES_BEFORE_PROBE)
+        {
+            let connection = connection.clone();
+            tokio::spawn(async move {
+                let _ = probe(&connection, capabilities)
+                    .await
+                    .map_err(|fault| fault.breaks_link().then(|| connection.report(&fault)));
+            });
+        }
+        match answer {
+            Err(Fault {
+                said: Some(error), ..
+            }) => Ok(Err(*error)),
+            answer => answer,
+        }
     }
 
     /// Whether `prepare` has anything to do.
@@ -92,7 +138,8 @@ impl Link {
     }
 
     /// Brings a legacy session up to what a client wants of it, which a modern request carries itself.
-    pub async fn prepare(&self, wants: Wants) {
+    pub async fn prepare(&self, channel: &Arc<Channel>) {
+        let wants = channel.wants;
         if let Some(level) = self.level_to_set(wants) {
             let params = Object::new().with("level", Raw::of(&level));
             // A server that cannot set its level still runs the call, and the gateway filters.
@@ -106,17 +153,40 @@ impl Link {
             *self.log_level.lock() = Some(level);
         }
         if self.can_offer_roots(wants) {
-            self.connection
-                .inbox
-                .awaits_roots
-                .store(false, Ordering::Relaxed);
-            let params = Object::new();
-            let _ = tokio::time::timeout(
-                ERRAND_TIMEOUT,
-                self.connection.notify(Method::RootsChanged, &params),
-            )
-            .await;
+            self.offer_roots(channel).await;
         }
+    }
+
+    /// Has the server ask for the client's roots before the call, which might otherwise be over first.
+    async fn offer_roots(&self, channel: &Arc<Channel>) -> Option<()> {
+        let (connection, roots) = (&self.connection, &self.connection.inbox.roots);
+        let (place, _) = connection.board.open(Some(channel.clone()), true).ok()?;
+        let _vacate = scopeguard::guard((), |()| _ = connection.board.abandon(place));
+        roots.send_replace(Roots::Offered);
+        let mut roots = roots.subscribe();
+        timeout(
+            ERRAND_TIMEOUT,
+            connection.notify(Method::RootsChanged, &Object::new()),
+        )
+        .await
+        .ok()?
+        .ok()?;
+        timeout(
+            ROOTS_ASKED_WITHIN,
+            roots.wait_for(|roots| *roots != Roots::Offered),
+        )
+        .await
+        .ok()?
+        .ok()?;
+        timeout(
+            ROOTS_ANSWERED_WITHIN,
+            roots.wait_for(|roots| *roots != Roots::Asked),
+        )
+        .await
+        .ok()?
+        .ok()?;
+        tokio::time::sleep(ROOTS_APPLIED_WITHIN).await;
+        Some(())
     }
 
     /// The session's level only ever gets more verbose, since several clients share it.
@@ -134,56 +204,13 @@ impl Link {
         let inbox = &self.connection.inbox;
         (wants.capabilities & inbox.entry.features).has(ClientCapabilities::ROOTS)
             && inbox.owner.get().is_some()
-            && inbox.awaits_roots.load(Ordering::Relaxed)
+            && *inbox.roots.borrow() == Roots::Wanted
     }
 
     /// Whether the server may be keeping something for the user that ends with this link.
     pub fn holds_state(&self) -> bool {
         let connection = &self.connection;
-        connection.is_touched.load(Ordering::Relaxed)
+        self.has_served.load(Ordering::Relaxed)
             && connection.wire.http().is_none_or(|http| http.has_session())
     }
-}
-
-fn may_mean_expiry(answer: &Answer) -> bool {
-    match answer {
-        Ok(Ok(_)) => false,
-        Ok(Err(error)) => {
-            error.code() == code::UNSUPPORTED_VERSION || speaks_of_lost_session(&error.message())
-        }
-        Err(Fault {
-            kind: Kind::Status(status),
-            cause,
-            ..
-        }) => is_baffled(*status) || speaks_of_lost_session(cause),
-        Err(_) => false,
-    }
-}
-
-/// The statuses with which servers meet a session that they do not know, in words of their own.
-fn is_baffled(status: StatusCode) -> bool {
-    matches!(status.as_u16(), 400 | 409 | 412 | 422)
-}
-
-/// Tests a legacy session with a harmless request. A ping would not do, since servers answer
-/// those before `initialize` too.
-pub async fn probe(
-    connection: &Arc<Connection>,
-    capabilities: ServerCapabilities,
-) -> Result<(), Fault> {
-    let offered = List::ALL
-        .into_iter()
-        .find(|list| list.is_offered(capabilities));
-    let params = Object::new();
-    let request = Request::own(offered.map_or(Method::Ping, List::method), &params);
-    let answer = connection.call(request, None, ERRAND_TIMEOUT).await;
-    let is_expired = may_mean_expiry(&answer);
-    let cause = match answer {
-        Ok(Err(error)) if is_expired => connection
-            .entry()
-            .quote(&format!("it answered with {error}")),
-        Err(fault) if is_expired => fault.cause,
-        other => return other.map(drop),
-    };
-    Err(Fault::new(Delivery::Rejected, Kind::Expired, cause))
 }

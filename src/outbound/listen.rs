@@ -11,7 +11,7 @@ use super::backoff;
 use super::connection::Connection;
 use super::dialect::Request;
 use super::fault::{Delivery, Kind};
-use super::link::probe;
+use super::judge::probe;
 use super::switchboard::Answer;
 use super::transport::{Http, Position};
 use crate::catalog::List;
@@ -124,7 +124,15 @@ async fn get_stream(
                 }
                 position.advance(&events);
             }
-            Err(fault) if fault.delivery == Delivery::Rejected && !has_worked => return,
+            Err(fault)
+                if fault.delivery == Delivery::Rejected && !has_worked && !may_pass(fault.kind) =>
+            {
+                return tracing::debug!(
+                    server = &*connection.entry().name,
+                    cause = fault.cause,
+                    "no stream for notifications"
+                );
+            }
             Err(fault) => {
                 is_open.cancel();
                 if fault.delivery == Delivery::Rejected {
@@ -141,6 +149,10 @@ async fn get_stream(
         }
         pace.rest(opened, position.retry).await;
     }
+}
+
+fn may_pass(kind: Kind) -> bool {
+    matches!(kind, Kind::Status(status) if matches!(status.as_u16(), 408 | 409 | 425 | 429))
 }
 
 /// Changes may have gone unheard while the stream was down.

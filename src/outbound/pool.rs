@@ -18,6 +18,8 @@ pub struct Pool {
     pub owned: HashMap<Owner, Arc<Instance>>,
     /// The instance that discovered the listing, until a user takes it.
     pub spare: Option<Arc<Instance>>,
+    /// When a spare was last started.
+    pub rediscovered: Option<tokio::time::Instant>,
     bereft: HashSet<Principal>,
 }
 
@@ -26,8 +28,9 @@ impl Pool {
         self.owned.len() + usize::from(self.spare.is_some())
     }
 
-    /// Ends the longest idle instance if the pool is full.
-    pub fn make_room(&mut self, cap: usize) -> Result<(), Fault> {
+    /// Ends an idle instance if the pool is full: the longest idle of the newcomer's own user, so
+    /// that many sessions cost others nothing, or else of all.
+    pub fn make_room(&mut self, cap: usize, newcomer: &Owner) -> Result<(), Fault> {
         if self.len() < cap {
             return Ok(());
         }
@@ -35,13 +38,15 @@ impl Pool {
             .owned
             .values()
             .filter_map(|instance| Some((instance.idle_since()?, instance)));
-        let longest_idle = self
-            .spare
-            .as_ref()
-            .or(idle.min_by_key(|(since, _)| *since).map(|(_, one)| one));
+        let is_anothers = |one: &Instance| {
+            one.inbox.owner.get().map(|of| &of.user) != newcomer.as_ref().map(|of| &of.user)
+        };
+        let longest_idle = self.spare.as_ref().or(idle
+            .min_by_key(|(since, one)| (is_anothers(one), *since))
+            .map(|(_, one)| one));
         let full = || {
             Fault::not_sent(format!(
-                "all its instances are busy, at its maxInstances of {cap}; try again later"
+                "all its instances are busy with calls, tasks or subscriptions, at its maxInstances of {cap}; try again later"
             ))
         };
         self.remove(&longest_idle.cloned().ok_or_else(full)?);

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::backoff;
-use super::fault::Fault;
+use super::fault::{Fault, Kind};
 use super::instance::Instance;
 use super::link::Link;
 use super::lists::fetch;
@@ -46,6 +46,14 @@ impl Instance {
         while let Ok(Some((list, fetched))) = timeout(patience, fetches.next()).await {
             match fetched {
                 Ok(fetched) => fetched.put_in(list, &mut discovered),
+                Err(mut fault) if fault.kind == Kind::Closed => {
+                    let asked = missing
+                        .iter()
+                        .filter(|list| list.is_offered(link.description.capabilities));
+                    let asked: Vec<_> = asked.map(|list| list.method().as_str()).collect();
+                    fault.cause = format!("on being sent {}, {}", asked.join(", "), fault.cause);
+                    return Err(fault);
+                }
                 Err(fault) if list == List::Tools || fault.breaks_link() => return Err(fault),
                 Err(_) => continue,
             }
@@ -64,7 +72,11 @@ impl Instance {
         Ok(())
     }
 
-    pub(super) async fn keep_fresh(&self, link: &Link) -> std::convert::Infallible {
+    pub(super) async fn keep_fresh(
+        &self,
+        link: &Link,
+        on_change: impl Fn(),
+    ) -> std::convert::Infallible {
         let (mut failures, mut unchanged) = (0, 0);
         loop {
             let known = self.listing();
@@ -108,6 +120,9 @@ impl Instance {
                 }
             }
             let has_changed = self.publish(link, discovered, stale.announced).await;
+            if has_changed {
+                on_change();
+            }
             failures = if has_failed { failures + 1 } else { 0 };
             unchanged = if has_changed { 0 } else { unchanged + 1 };
             sleep(SPACING).await;

@@ -1,27 +1,34 @@
 //! A configured server: the way in for every request, which finds the caller's instance.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::dialect::Request;
 use super::entry::{Entry, Services};
 use super::fault::Fault;
+use super::inbox::Roots;
 use super::instance::{Instance, Lease};
 use super::link::Link;
 use super::pool::{Owner, Pool};
 use super::status::{State, Status};
 use super::supervisor::supervise;
 use super::transport::Dialer;
-use crate::catalog::ServerId;
+use crate::catalog::{List, ServerId};
 use crate::config::{Isolation, ServerConfig};
 use crate::identity::Principal;
-use crate::notices::Wants;
-use crate::protocol::{ClientCapabilities, Era, Method, Outcome};
+use crate::notices::{Channel, Wants};
+use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
 
 const DISABLED: &str = "it is disabled, in the configuration or by --only";
+
+/// A stuck server would otherwise pile up the requests of clients that time out and try again.
+const MAX_BYTES_IN_FLIGHT: u64 = 128 << 20;
+/// How often a process may be started only to read the baseline again.
+const REDISCOVERY_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Server {
     pub(super) entry: Arc<Entry>,
@@ -30,6 +37,7 @@ pub struct Server {
     /// Whether it keeps nothing between requests, which makes isolation moot.
     pub(super) is_stateless: AtomicBool,
     pub(super) live_links: AtomicUsize,
+    bytes_in_flight: AtomicU64,
     pool: Mutex<Pool>,
 }
 
@@ -49,6 +57,7 @@ impl Server {
             status: Status::new(),
             is_stateless: AtomicBool::new(false),
             live_links: AtomicUsize::new(0),
+            bytes_in_flight: AtomicU64::new(0),
             pool: Mutex::default(),
         });
         if server.config().disabled {
@@ -58,9 +67,7 @@ impl Server {
                 .status
                 .set(&server.entry, State::Pending, "it is starting");
             super::publish::restore(&server.entry).await;
-            let spare = Instance::new(server.entry.clone());
-            server.with_pool(|pool| pool.spare = Some(spare.clone()));
-            server.supervise(spare);
+            server.renew_baseline();
         }
         server
     }
@@ -95,10 +102,26 @@ impl Server {
         who: &Principal,
         request: Request<'_>,
     ) -> Result<Reply, Fault> {
+        let bytes = request.params.size() + request.meta.size();
+        let before = self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);
+        let _in_flight = scopeguard::guard((), |()| {
+            _ = self.bytes_in_flight.fetch_sub(bytes, Ordering::Relaxed)
+        });
+        // Small requests are bounded by their number, and stay welcome.
+        if before + bytes > MAX_BYTES_IN_FLIGHT && bytes > MAX_BYTES_IN_FLIGHT >> 12 {
+            return Err(Fault::not_sent(format!(
+                "{} MiB of requests are already waiting for it",
+                MAX_BYTES_IN_FLIGHT >> 20
+            )));
+        }
         let (lease, mut link) = self.reach(who).await?;
         let outcome = lease.request(&mut link, request).await?;
-        let can_tell = request.method == Method::CallTool
-            && outcome.is_ok()
+        let is_final = |result: &Object| {
+            ResultType::of(result) == ResultType::Complete && result.get("task").is_none()
+        };
+        let can_tell = lease.lost_state.load(Ordering::Relaxed)
+            && matches!(request.method, Method::CallTool | Method::TaskResult)
+            && outcome.as_ref().is_ok_and(is_final)
             && lease.inbox.owner.get().is_some();
         let lost_state = can_tell && lease.lost_state.swap(false, Ordering::Relaxed);
         Ok(Reply {
@@ -108,9 +131,9 @@ impl Server {
         })
     }
 
-    /// Waits until the caller's instance is up, and gives its era.
-    pub async fn wake(self: &Arc<Self>, who: &Principal) -> Result<Era, Fault> {
-        Ok(self.reach(who).await?.1.connection.era())
+    /// Waits until the caller's instance is up.
+    pub async fn wake(self: &Arc<Self>, who: &Principal) -> Result<(), Fault> {
+        self.reach(who).await.map(drop)
     }
 
     /// Whether the caller has an instance running that no other user shares.
@@ -124,18 +147,30 @@ impl Server {
             .own_link(who)
             .filter(|link| link.needs_preparing(wants))
         {
-            link.prepare(wants).await;
+            link.prepare(&Channel::new(wants)).await;
         }
     }
 
     /// The server is told at the client's next call, on which it can then ask.
     pub fn roots_changed(&self, who: &Principal) {
-        self.own_link(who).inspect(|link| {
-            link.connection
-                .inbox
-                .awaits_roots
-                .store(true, Ordering::Relaxed)
-        });
+        self.own_link(who)
+            .map(|link| link.connection.inbox.roots.send_replace(Roots::Wanted));
+    }
+
+    /// What a task's id is good for. A shared process or session may give the ids of an earlier
+    /// one to other users' tasks, so there it is good for one link only.
+    pub fn task_epoch(&self) -> u64 {
+        if self.config().isolation != Isolation::Shared || self.is_stateless.load(Ordering::Relaxed)
+        {
+            return 0;
+        }
+        let link = self
+            .pool
+            .lock()
+            .owned
+            .get(&None)
+            .and_then(|instance| instance.current_link());
+        link.map_or_else(|| fastrand::u64(..), |link| link.nonce)
     }
 
     pub fn end_session(&self, who: &Principal) {
@@ -214,7 +249,7 @@ impl Server {
                     spare
                 }
                 None => {
-                    pool.make_room(self.config().max_instances)?;
+                    pool.make_room(self.config().max_instances, owner)?;
                     let instance = Instance::new(self.entry.clone());
                     owner
                         .iter()
@@ -250,10 +285,56 @@ impl Server {
         outcome
     }
 
-    pub(super) fn on_ready(&self, instance: &Arc<Instance>) {
+    /// Has the baseline read again, which takes an instance that no user has touched.
+    pub(super) fn renew_baseline(self: &Arc<Self>) {
+        self.with_pool(|pool| {
+            let is_too_soon = self.entry.is_personal
+                && pool
+                    .rediscovered
+                    .is_some_and(|at| at.elapsed() < REDISCOVERY_PAUSE);
+            if let Some(spare) = &pool.spare {
+                List::ALL
+                    .into_iter()
+                    .for_each(|list| spare.inbox.mark_stale(list));
+                spare.wanted.notify_one();
+            } else if !pool.owned.contains_key(&None)
+                && pool.len() < self.config().max_instances
+                && !is_too_soon
+            {
+                let spare = Instance::new(self.entry.clone());
+                (pool.spare, pool.rediscovered) = (Some(spare.clone()), Some(Instant::now()));
+                self.supervise(spare);
+            }
+        });
+    }
+
+    /// Whether the listing of a user's instance has come to differ from the baseline, which may
+    /// mean that the server has changed for everyone.
+    pub(super) fn has_left_baseline(&self, instance: &Instance) -> bool {
+        let baseline = self.entry.services.catalog.baseline(self.id());
+        let differs = |own| baseline.is_none_or(|baseline| !Arc::ptr_eq(&own, &baseline));
+        instance.inbox.owner.get().is_some() && instance.listing().is_some_and(differs)
+    }
+
+    /// Whether anyone is shown the baseline while another has an instance.
+    pub(super) fn has_several_owners(&self) -> bool {
+        self.entry.services.has_users || self.config().isolation == Isolation::Session
+    }
+
+    pub(super) fn on_ready(self: &Arc<Self>, instance: &Arc<Instance>) {
+        if self.entry.services.catalog.baseline(self.id()).is_none() {
+            self.renew_baseline();
+        }
         // No user can take over a process that was started with nobody's folder.
         if self.entry.is_personal && instance.inbox.owner.get().is_none() {
             self.with_pool(|pool| pool.remove(instance));
+        }
+    }
+
+    pub(super) fn on_ended(self: &Arc<Self>, instance: &Instance) {
+        let is_unwatched = !self.entry.is_process() && self.pool.lock().len() == 0;
+        if is_unwatched || self.has_left_baseline(instance) {
+            self.renew_baseline();
         }
     }
 

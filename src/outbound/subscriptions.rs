@@ -57,16 +57,18 @@ impl Server {
 
 impl Subscription {
     /// What the server said to being asked for the topic.
-    pub async fn answer(&self) -> Answer {
+    pub fn answer(&self) -> impl Future<Output = Answer> + use<> {
         let mut answer = self.standing.answer.subscribe();
-        let answer = timeout(PATIENCE, async {
-            answer.wait_for(Option::is_some).await.ok()?.clone()
-        })
-        .await;
-        answer
-            .ok()
-            .flatten()
-            .unwrap_or_else(|| Err(Fault::not_sent("it did not confirm the subscription")))
+        async move {
+            let answer = timeout(PATIENCE, async {
+                answer.wait_for(Option::is_some).await.ok()?.clone()
+            })
+            .await;
+            answer
+                .ok()
+                .flatten()
+                .unwrap_or_else(|| Err(Fault::not_sent("it did not confirm the subscription")))
+        }
     }
 }
 

@@ -13,7 +13,8 @@ use super::backoff;
 use super::fault::{Fault, Kind};
 use super::handshake::greet;
 use super::instance::{Instance, Phase, not_started};
-use super::link::{Link, probe};
+use super::judge::probe;
+use super::link::Link;
 use super::server::Server;
 use super::status::State;
 
@@ -38,6 +39,9 @@ pub async fn supervise(server: Arc<Server>, instance: Arc<Instance>) {
         () = instance.stop.cancelled() => {}
     }
     let is_shutdown = server.entry.services.stop.is_cancelled();
+    if !is_shutdown {
+        server.on_ended(&instance);
+    }
     let fault = Fault::not_sent(if is_shutdown {
         "the gateway is shutting down"
     } else {
@@ -54,7 +58,7 @@ pub async fn supervise(server: Arc<Server>, instance: Arc<Instance>) {
 }
 
 struct Life<'a> {
-    server: &'a Server,
+    server: &'a Arc<Server>,
     instance: &'a Arc<Instance>,
     /// The last link, if its session may have outlived the trouble.
     doubted: Option<Arc<Link>>,
@@ -156,9 +160,14 @@ impl Life<'_> {
             &format!("it speaks {}", connection.revision().as_str()),
         );
         server.on_ready(self.instance);
+        let on_change = || {
+            if server.has_several_owners() && server.has_left_baseline(self.instance) {
+                server.renew_baseline();
+            }
+        };
         tokio::select! {
             fault = connection.until_troubled() => fault,
-            never = self.instance.keep_fresh(link) => match never {},
+            never = self.instance.keep_fresh(link, on_change) => match never {},
         }
     }
 

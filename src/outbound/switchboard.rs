@@ -101,7 +101,7 @@ impl Switchboard {
         self.0.lock().waiting.get(&id)?.channel.clone()
     }
 
-    pub fn newest(&self, fits: impl Fn(&Channel) -> bool) -> Option<Arc<Channel>> {
+    pub fn newest(&self, fits: impl Fn(&Arc<Channel>) -> bool) -> Option<Arc<Channel>> {
         let lines = self.0.lock();
         let sent = lines
             .waiting
@@ -111,6 +111,25 @@ impl Switchboard {
         sent.filter_map(|waiting| waiting.channel.as_ref())
             .find(|channel| fits(channel))
             .cloned()
+    }
+
+    /// How many clients' calls are waiting.
+    pub fn calls(&self) -> usize {
+        self.0
+            .lock()
+            .waiting
+            .values()
+            .filter(|waiting| waiting.channel.is_some())
+            .count()
+    }
+
+    /// The request that has been sent, if there is just one.
+    pub fn only_request(&self) -> Option<u64> {
+        let lines = self.0.lock();
+        let mut sent = lines.waiting.iter().filter(|(_, waiting)| waiting.is_sent);
+        sent.next()
+            .filter(|_| sent.next().is_none())
+            .map(|(id, _)| *id)
     }
 
     /// Fails every waiting request, and all later ones.

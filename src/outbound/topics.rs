@@ -11,7 +11,8 @@ use super::switchboard::Answer;
 use crate::notices::{Listener, Notice};
 use crate::protocol::{Method, Object};
 
-const MAX_TOPICS: usize = 1024;
+const MAX_TOPICS: usize = 4096;
+const MAX_TOPICS_PER_USER: usize = 512;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Topic {
@@ -65,9 +66,16 @@ impl Topics {
     ) -> Result<(Arc<Standing>, bool), Fault> {
         let mut topics = self.0.lock();
         let is_new = !topics.contains_key(topic);
-        if is_new && topics.len() >= MAX_TOPICS {
+        let of_user = topics.values().filter(|topic| {
+            topic
+                .listeners
+                .iter()
+                .any(|other| other.user() == listener.user())
+        });
+        if is_new && (topics.len() >= MAX_TOPICS || of_user.count() >= MAX_TOPICS_PER_USER) {
+            let limits = format!("{MAX_TOPICS}, or {MAX_TOPICS_PER_USER} for one user");
             return Err(Fault::not_sent(format!(
-                "it already has {MAX_TOPICS} subscriptions"
+                "it is at its limit of subscriptions: {limits}"
             )));
         }
         let subscribers = topics.entry(topic.clone()).or_insert_with(|| Subscribers {

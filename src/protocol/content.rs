@@ -127,46 +127,6 @@ fn audio_as_resource(audio: &Object) -> Option<Raw> {
     Some(block.with("resource", resource.to_raw()).to_raw())
 }
 
-/// Fits a question to a legacy `revision`. `id` names a URL elicitation that has no name yet.
-pub fn fit_question(method: Method, params: &mut Object, revision: Revision, id: u64) {
-    if method != Method::Elicit {
-        return;
-    }
-    if params.string("mode").as_deref() == Some("url") {
-        if params.present("elicitationId").is_none() {
-            params.set("elicitationId", Raw::of(&id.to_string()));
-        }
-    } else if revision < Revision::V2025_11_25 {
-        params.remove("mode");
-        params.edit("requestedSchema", |schema| {
-            schema.edit("properties", fit_titled_choices)
-        });
-    }
-}
-
-/// Choices with titles are `oneOf` since 2025-11-25, and were `enum` with `enumNames` before.
-fn fit_titled_choices(fields: &mut Object) {
-    let fitted = |field: &Raw| {
-        let mut field = field.object()?;
-        let choices = field.remove("oneOf")?.items()?;
-        let column = |name| {
-            let cells = choices.iter().map(|choice| choice.object()?.remove(name));
-            cells.collect::<Option<Vec<_>>>().map(Raw::array)
-        };
-        Some(
-            field
-                .with("enum", column("const")?)
-                .with("enumNames", column("title")?)
-                .to_raw(),
-        )
-    };
-    for (name, field) in fields.clone().iter() {
-        if let Some(field) = fitted(field) {
-            fields.set(name.clone(), field);
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -83,6 +83,15 @@ impl RpcError {
         self
     }
 
+    /// The error with its JSON text changed. Where the change breaks that, the code and the message are kept.
+    pub fn rewritten(self, change: impl Fn(&str) -> String) -> RpcError {
+        let changed = change(self.members.to_raw().json().unwrap_or_default());
+        match Object::parse(&changed.into()) {
+            Some(members) => RpcError { members, ..self },
+            None => RpcError::new(self.code, change(&self.message())),
+        }
+    }
+
     pub fn code(&self) -> i64 {
         self.code
     }

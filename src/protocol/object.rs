@@ -120,7 +120,15 @@ impl Object {
     }
 
     pub fn remove(&mut self, name: &str) -> Option<Raw> {
-        let named = |(key, _): &mut (Key, Raw)| key.0 == name.as_bytes();
+        self.remove_spelled(name.as_bytes())
+    }
+
+    pub fn remove_key(&mut self, key: &Key) -> Option<Raw> {
+        self.remove_spelled(&key.0)
+    }
+
+    fn remove_spelled(&mut self, name: &[u8]) -> Option<Raw> {
+        let named = |(key, _): &mut (Key, Raw)| key.0 == name;
         self.members
             .extract_if(.., named)
             .last()
@@ -134,6 +142,17 @@ impl Object {
             change(&mut inner);
             self.set(name, inner.to_raw());
         }
+    }
+
+    /// Replaces the values for which `replace` gives another, and drops those that become `null`.
+    pub fn replace_values(&mut self, mut replace: impl FnMut(&Raw) -> Option<Raw>) {
+        self.members.retain_mut(|(_, value)| match replace(value) {
+            Some(new) => {
+                *value = new;
+                !value.is("null")
+            }
+            None => true,
+        });
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Key, Raw)> {

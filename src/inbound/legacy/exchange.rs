@@ -11,7 +11,9 @@ use crate::gateway::{Failure, Running, Step};
 use crate::inbound::asked::{Asked, Fate};
 use crate::inbound::frames::{Frame, Reply};
 use crate::notices::Question;
-use crate::protocol::{Era, Method, Object, Raw, ResultType, Revision, content, meta, write};
+use crate::protocol::{
+    Era, Method, Object, Raw, ResultType, Revision, content, meta, question, write,
+};
 
 pub struct LegacyExchange {
     asked: Arc<Asked>,
@@ -20,7 +22,10 @@ pub struct LegacyExchange {
     method: Method,
     revision: Revision,
     progress_token: Option<Raw>,
-    open_questions: Vec<u64>,
+    /// Each with whether it may be another call's, and so is to outlive this one.
+    open_questions: Vec<(u64, bool)>,
+    /// The highest progress sent, and whether a question has been asked since.
+    progress: (f64, bool),
     is_done: bool,
     /// Held back until the questions that are still open have been withdrawn.
     reply: Option<Reply>,
@@ -44,6 +49,7 @@ impl LegacyExchange {
             revision,
             progress_token,
             open_questions,
+            progress: (f64::MIN, false),
             is_done: false,
             reply: None,
         }
@@ -55,12 +61,16 @@ impl LegacyExchange {
             method,
             mut params,
             answer,
+            may_be_anothers,
             ..
         }: Question,
     ) -> Frame {
-        let ticket = self.asked.open(self.running.caller.who.clone(), answer);
-        self.open_questions.push(ticket.id);
-        content::fit_question(method, &mut params, self.revision, ticket.id);
+        let fit = |id| question::fit(method, &mut params, self.revision, id);
+        let ticket = self
+            .asked
+            .open(self.running.caller.who.clone(), answer, fit);
+        self.open_questions.push((ticket.id, may_be_anothers));
+        self.progress.1 = true;
         Frame::Question(
             write::request(ticket.id, method, &params, &Object::new()),
             ticket,
@@ -70,9 +80,10 @@ impl LegacyExchange {
     /// A question that the client need no longer answer.
     fn next_withdrawn(&mut self, cx: &mut Context) -> Option<u64> {
         let mut withdrawn = None;
-        self.open_questions.retain(|&id| {
+        self.open_questions.retain(|&(id, may_be_anothers)| {
             let fate = match self.is_done {
                 _ if withdrawn.is_some() => return true,
+                true if may_be_anothers => return false,
                 true if self.asked.close(id) => Poll::Ready(Fate::Withdrawn),
                 _ => self.asked.poll_fate(id, cx),
             };
@@ -80,6 +91,20 @@ impl LegacyExchange {
             fate.is_pending()
         });
         withdrawn
+    }
+
+    /// A modern server counts afresh in each round, but one request's progress must rise.
+    fn advances(&mut self, params: &Object) -> bool {
+        let (highest, is_new_round) = self.progress;
+        let progress = params
+            .get("progress")
+            .and_then(Raw::parse)
+            .unwrap_or(f64::MIN);
+        let advances = progress > highest || !is_new_round;
+        if advances {
+            self.progress = (progress, false);
+        }
+        advances
     }
 
     fn reply_to(&self, outcome: Result<Object, Failure>) -> Reply {
@@ -122,6 +147,7 @@ impl Stream for LegacyExchange {
                 return Poll::Ready(self.reply.take().map(Frame::Reply));
             }
             match ready!(self.running.poll_step(cx)) {
+                Step::Notification(Method::Progress, params) if !self.advances(&params) => {}
                 Step::Notification(method, mut params) => {
                     if let (Method::Progress, Some(token)) = (method, &self.progress_token) {
                         params.set(meta::PROGRESS_TOKEN, token.clone());
@@ -141,7 +167,11 @@ impl Stream for LegacyExchange {
 
 impl Drop for LegacyExchange {
     fn drop(&mut self) {
-        for id in &self.open_questions {
+        for (id, _) in self
+            .open_questions
+            .iter()
+            .filter(|(_, may_be_anothers)| !may_be_anothers)
+        {
             self.asked.close(*id);
         }
     }

@@ -2,7 +2,7 @@
 //! only one that has changed something takes any memory.
 
 use std::collections::{BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub struct Session {
     pub id: SessionId,
     pub revision: Revision,
     pub capabilities: ClientCapabilities,
+    /// When its id was handed out. A list that changed later may be stale at the client.
+    pub opened: SystemTime,
 }
 
 fn binding(user: &str) -> Binding<'_> {
@@ -32,8 +34,13 @@ fn binding(user: &str) -> Binding<'_> {
 
 impl Session {
     pub fn seal(self, sealer: &Sealer, user: &str) -> String {
+        let opened = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_micros() as u64;
         let payload = [
             &self.id.0[..],
+            &opened.to_be_bytes(),
             &self.capabilities.0.to_be_bytes(),
             self.revision.as_str().as_bytes(),
         ];
@@ -43,9 +50,11 @@ impl Session {
     fn open(sealer: &Sealer, user: &str, token: &[u8]) -> Option<Session> {
         let payload = sealer.open(binding(user), token)?;
         let (id, rest) = payload.split_first_chunk()?;
+        let (opened, rest) = rest.split_first_chunk()?;
         let (capabilities, revision) = rest.split_first_chunk()?;
         Some(Session {
             id: SessionId(*id),
+            opened: UNIX_EPOCH + Duration::from_micros(u64::from_be_bytes(*opened)),
             revision: Revision::legacy(revision)?,
             capabilities: ClientCapabilities(u16::from_be_bytes(*capabilities)),
         })

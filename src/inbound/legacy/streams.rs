@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::DEFAULT_LEVEL;
+use super::{DEFAULT_LEVEL, Session};
 use crate::gateway::{Caller, Watch};
 use crate::identity::SessionId;
 use crate::inbound::edge::Edge;
@@ -23,7 +23,8 @@ use crate::protocol::{Method, write};
 const LINGER: Duration = Duration::from_secs(60);
 const RESTORE_PAUSE: Duration = Duration::from_secs(10);
 
-const HEARD: [Method; 6] = [
+const HEARD: [Method; 7] = [
+    Method::Progress,
     Method::ToolsChanged,
     Method::PromptsChanged,
     Method::ResourcesChanged,
@@ -86,10 +87,16 @@ impl Streams {
 }
 
 impl Edge {
-    pub(super) fn watch_of(self: &Arc<Self>, caller: &Caller, session: SessionId) -> Arc<Watch> {
+    pub(super) fn watch_of(self: &Arc<Self>, caller: &Caller, session: Session) -> Arc<Watch> {
+        let Session {
+            id: session,
+            opened,
+            ..
+        } = session;
         let mut all = self.streams.0.lock();
         let watched = all.entry(session).or_insert_with(|| {
             let watch = Arc::new(self.gateway.watch(caller.clone(), HEARD.to_vec()));
+            watch.catch_up(opened);
             let state = self.sessions.state(session);
             watch.set_log_level(state.log_level.or(Some(DEFAULT_LEVEL)));
             if !state.subscriptions.is_empty() {
@@ -115,7 +122,13 @@ impl Edge {
                 .into_iter()
                 .map(Topic::Resource);
             let missing = stored.filter(|topic| !watch.has(topic));
-            if join_all(missing.map(|topic| watch.subscribe(topic)))
+            let restore = async |topic: Topic| {
+                watch
+                    .subscribe(topic.clone())
+                    .await
+                    .map(|()| watch.assume_updated(&topic))
+            };
+            if join_all(missing.map(restore))
                 .await
                 .iter()
                 .all(Result::is_ok)
@@ -130,18 +143,24 @@ impl Edge {
     pub(in crate::inbound) fn open_stream(
         self: &Arc<Self>,
         caller: &Caller,
-        session: SessionId,
+        session: Session,
     ) -> Frames {
         let (watch, open) = (
             self.watch_of(caller, session),
             self.gateway.draining.child_token(),
         );
+        let session = session.id;
         self.streams.attach(session, open.clone());
         let attached = scopeguard::guard((self.clone(), open), move |(edge, open)| {
             edge.streams.detach(session, &open)
         });
         let frames = stream::unfold((watch, attached), async |(watch, attached)| {
-            let (method, params) = attached.1.run_until_cancelled(watch.next()).await?;
+            // A stream that has been replaced must not touch the mailbox again, which has one reader.
+            let (method, params) = tokio::select! {
+                biased;
+                () = attached.1.cancelled() => return None,
+                notification = watch.next() => notification,
+            };
             Some((
                 Frame::Notification(write::notification(method, &params)),
                 (watch, attached),

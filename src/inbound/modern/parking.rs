@@ -65,6 +65,7 @@ impl Parking {
                 None => return Err(Box::new(call)),
             }
         }
+        call.running.channel.set_attended(false);
         let (id, parking) = (u128::from_ne_bytes(random()), self.clone());
         let expiry = tokio::spawn(async move {
             tokio::time::sleep(LIFETIME).await;
@@ -85,6 +86,7 @@ impl Parking {
         let mut call = self
             .take(user, id)
             .ok_or_else(|| RpcError::invalid_params(gone))?;
+        call.running.channel.set_attended(true);
         for (key, question) in call
             .questions
             .extract_if(.., |(key, _)| answers.get(key).is_some())

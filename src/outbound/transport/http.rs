@@ -8,6 +8,7 @@ use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderValue, Method, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::events::Events;
 use super::remote::{Remote, Target, refusal};
@@ -32,6 +33,8 @@ pub struct Http {
     /// The configured one, with the session, the revision and any redirect applied.
     target: RwLock<Target>,
     services: Arc<Services>,
+    /// Makes shutdown wait until the session's DELETE is under way.
+    _cleanup: TaskTrackerToken,
 }
 
 /// Where an event stream stopped.
@@ -59,6 +62,7 @@ impl Http {
             Wire::Http(Http {
                 remote,
                 target,
+                _cleanup: services.cleanup.token(),
                 services,
             }),
         )

@@ -15,8 +15,9 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub struct Process {
     child: Child,
-    /// `None` once the group is known to be gone, after which its id may be someone else's.
-    group: Option<Pid>,
+    /// Its own, and those that its descendants have made. Emptied once they are gone, after which
+    /// their ids may be someone else's.
+    groups: Vec<Pid>,
 }
 
 impl Process {
@@ -33,7 +34,10 @@ impl Process {
         let mut child = command.spawn()?;
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        let process = Process { child, group };
+        let process = Process {
+            child,
+            groups: group.into_iter().collect(),
+        };
         match pipes {
             (Some(stdin), Some(stdout), Some(stderr)) => Ok((process, stdin, stdout, stderr)),
             _ => Err(io::Error::other("its pipes could not be opened")),
@@ -44,32 +48,83 @@ impl Process {
         self.child.wait().await
     }
 
-    /// Ends the whole group, gently at first. The caller has closed the child's input.
-    pub async fn end(mut self) {
+    /// Ends it and its descendants, gently at first.
+    pub async fn end(mut self, input: ChildStdin) {
+        // Looked for while it still lives, since orphans cannot be traced to it.
+        if let Some(child) = self.child.id() {
+            self.groups.extend(
+                tokio::task::spawn_blocking(move || groups_below(child))
+                    .await
+                    .unwrap_or_default(),
+            );
+        }
+        drop(input);
         let _ = timeout(AFTER_EOF, self.child.wait()).await;
-        let Some(group) = self.group else {
-            return;
-        };
-        let _ = kill_process_group(group, Signal::TERM);
+        self.signal(Signal::TERM);
         let all_gone = async {
             let _ = self.child.wait().await;
-            while test_kill_process_group(group).is_ok() {
+            while self
+                .groups
+                .iter()
+                .any(|group| test_kill_process_group(*group).is_ok())
+            {
                 sleep(POLL).await;
             }
         };
         if timeout(AFTER_TERM, all_gone).await.is_err() {
-            let _ = kill_process_group(group, Signal::KILL);
+            self.signal(Signal::KILL);
             let _ = timeout(AFTER_TERM, self.child.wait()).await;
         }
-        self.group = None;
+        self.groups.clear();
+    }
+
+    fn signal(&mut self, signal: Signal) {
+        self.groups
+            .retain(|group| kill_process_group(*group, signal).is_ok());
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.group
-            .map(|group| kill_process_group(group, Signal::KILL));
+        self.signal(Signal::KILL);
     }
+}
+
+/// The groups that descendants of `root` lead, as a detached browser does. Empty without `/proc`.
+fn groups_below(root: u32) -> Vec<Pid> {
+    let read = |entry: std::fs::DirEntry| {
+        let stat = std::fs::read_to_string(entry.path().join("stat")).ok()?;
+        let mut after_name = stat
+            .rsplit_once(") ")?
+            .1
+            .split(' ')
+            .skip(1)
+            .map(|field| field.parse::<u32>().ok());
+        Some((
+            entry.file_name().to_str()?.parse::<u32>().ok()?,
+            after_name.next()??,
+            after_name.next()??,
+        ))
+    };
+    let mut others: Vec<_> = std::fs::read_dir("/proc")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(read)
+        .collect();
+    let (mut parents, mut groups) = (vec![root], Vec::new());
+    while let Some(ancestor) = parents.pop() {
+        for (process, _, group) in others.extract_if(.., |(_, parent, _)| *parent == ancestor) {
+            parents.push(process);
+            groups.extend(
+                i32::try_from(group)
+                    .ok()
+                    .filter(|_| group == process)
+                    .and_then(Pid::from_raw),
+            );
+        }
+    }
+    groups
 }
 
 /// Has the kernel kill the child if the gateway is killed. The signal follows the spawning

@@ -144,7 +144,13 @@ impl Remote {
                     "it redirects with HTTP {status} to {}; use that URL",
                     location.path()
                 );
-                return Err(Fault::new(Delivery::Rejected, Kind::Status(status), cause));
+                // This is how a server says that it has processed a POST.
+                let delivery = if status == StatusCode::SEE_OTHER {
+                    Delivery::MaybeRan
+                } else {
+                    Delivery::Rejected
+                };
+                return Err(Fault::new(delivery, Kind::Status(status), cause));
             }
             moved = Some(location);
         }

@@ -12,6 +12,8 @@ use crate::telemetry::Mask;
 
 const KEPT_LINES: usize = 10;
 const MAX_LINE: u64 = 8 * 1024;
+/// Of a longer line only the ends are known, and those could hold half a secret.
+const MAX_STRAY: usize = 500;
 
 #[derive(Default)]
 pub struct Tail(Mutex<VecDeque<Vec<u8>>>);
@@ -41,6 +43,13 @@ impl Tail {
                 self.keep(line);
             }
             tokio::task::consume_budget().await;
+        }
+    }
+
+    /// Output on stdout that is no message often says why there is none.
+    pub fn keep_from_stdout(&self, line: &[u8]) {
+        if line.len() < MAX_STRAY && !line.trim_ascii().is_empty() {
+            self.keep([b"(on stdout) ", line].concat());
         }
     }
 

@@ -57,7 +57,7 @@ async fn run(
     outbox: Outbox,
     inbox: Arc<Inbox>,
 ) {
-    let (stdin, stdout, stderr) = pipes;
+    let (mut stdin, stdout, stderr) = pipes;
     let (connection, hung_up) = (outbox.connection.clone(), outbox.hung_up.clone());
     let tail = Arc::new(Tail::default());
     *inbox.stderr.lock() = tail.clone();
@@ -67,7 +67,7 @@ async fn run(
     let has_ended = tokio::select! {
         biased;
         () = &mut reading => true,
-        () = write(stdin, outbox) => !hung_up.is_cancelled(),
+        () = write(&mut stdin, outbox) => !hung_up.is_cancelled(),
         _ = process.exited() => true,
         () = hung_up.cancelled() => false,
         () = inbox.entry.services.stop.cancelled() => false,
@@ -90,7 +90,7 @@ async fn run(
     if let Some(connection) = connection.upgrade() {
         close(&connection, cause);
     }
-    process.end().await;
+    process.end(stdin).await;
     draining.abort();
 }
 
@@ -143,7 +143,7 @@ async fn read(mut stdout: ChildStdout, connection: &Weak<Connection>, inbox: &In
 }
 
 /// Writes all that is waiting in one go, which under load saves most of the system calls.
-async fn write(mut stdin: ChildStdin, mut outbox: Outbox) {
+async fn write(stdin: &mut ChildStdin, mut outbox: Outbox) {
     let (mut lines, mut ids) = (Vec::new(), Vec::new());
     while let Some(first) = outbox.next().await {
         let mut next = Some(first);

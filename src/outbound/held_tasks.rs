@@ -1,0 +1,88 @@
+//! The tasks that an instance is running. They keep it from counting as idle, and their progress
+//! goes on after the request that made them has its answer.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::dialect::Request;
+use crate::notices::{Channel, Sequel};
+use crate::protocol::{Method, Object, Raw, ResultType};
+
+const MAX_HELD: usize = 4096;
+const WITHOUT_TTL: Duration = Duration::from_secs(3600);
+const LONGEST: Duration = Duration::from_secs(24 * 3600);
+
+#[derive(Default)]
+pub struct HeldTasks(Mutex<HashMap<String, Held>>);
+
+struct Held {
+    until: Instant,
+    /// The request that made it, whose id is its progress token.
+    request: u64,
+    channel: Weak<Channel>,
+    sequel: Option<Sequel>,
+}
+
+impl HeldTasks {
+    /// Notes a task that a result creates, or shows to have ended.
+    pub fn observe(&self, id: u64, request: Request, result: &Object) {
+        match request.method {
+            Method::CallTool if ResultType::of(result) == ResultType::Task => {
+                self.hold(id, request, result)
+            }
+            Method::CallTool if request.params.get("task").is_some() => {
+                self.hold(id, request, &result.object("task").unwrap_or_default());
+            }
+            Method::GetTask
+                if matches!(
+                    result.string("status").as_deref(),
+                    Some("working" | "input_required")
+                ) => {}
+            Method::GetTask | Method::TaskResult | Method::CancelTask => {
+                self.0
+                    .lock()
+                    .remove(&*request.params.string("taskId").unwrap_or_default());
+            }
+            _ => {}
+        }
+    }
+
+    fn hold(&self, id: u64, request: Request, task: &Object) {
+        let ttl = task.get("ttlMs").or(task.get("ttl")).and_then(Raw::parse);
+        let until = Instant::now() + ttl.map_or(WITHOUT_TTL, Duration::from_millis).min(LONGEST);
+        let (channel, sequel) = (
+            request.channel.map(Arc::downgrade).unwrap_or_default(),
+            request
+                .channel
+                .and_then(|channel| channel.sequel.get().cloned()),
+        );
+        if let Some(name) = task.string("taskId").filter(|_| self.count() < MAX_HELD) {
+            self.0.lock().insert(
+                name.into(),
+                Held {
+                    until,
+                    request: id,
+                    channel,
+                    sequel,
+                },
+            );
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        let (mut held, now) = (self.0.lock(), Instant::now());
+        held.retain(|_, task| task.until > now);
+        held.len()
+    }
+
+    /// Where progress for the request that made a task goes: to its call while that runs, and then on.
+    pub fn audience(&self, request: u64) -> Option<(Option<Arc<Channel>>, Option<Sequel>)> {
+        let held = self.0.lock();
+        let task = held.values().find(|task| task.request == request)?;
+        Some((task.channel.upgrade(), task.sequel.clone()))
+    }
+}
