@@ -6,7 +6,7 @@ use crate::harness::*;
 
 #[tokio::test]
 async fn metrics_count_calls_by_outcome_and_hold_no_text_that_a_client_chose() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = Mock::new(MODERN_STDIO);
     let gateway = Gateway::before([&mock]).users(&["author"]).await;
     let client = gateway.client(Modern).user("author");
     client.reaches(&mock).await;
@@ -17,7 +17,7 @@ async fn metrics_count_calls_by_outcome_and_hold_no_text_that_a_client_chose() {
     request.fail(-32603, "Broken");
     call.finish().await;
     let (call, request) = client.work(&mock).await;
-    request.put_question(&form("Sure?"));
+    request.require(form("Sure?"));
     call.finish().await;
 
     client.call("mock__chosen", json!({})).await;
@@ -175,4 +175,20 @@ async fn sigterm_lets_running_calls_finish_and_then_ends_everything() {
         request.instance.gone().await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_second_signal_cuts_the_drain_short_and_tells_the_callers() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let mut gateway = Gateway::before([&mock]).await;
+    let (call, request) = gateway.client(Modern).work(&mock).await;
+    gateway.terminate();
+    until("the drain to begin", async || {
+        gateway.admin("/readyz").await.status == 503
+    })
+    .await;
+    gateway.terminate();
+    call.finish().await.failure("Outcome unknown");
+    gateway.exit().await;
+    request.instance.gone().await;
 }

@@ -219,7 +219,8 @@ async fn a_tasks_questions_are_shown_and_answered_through_update() {
 
 #[tokio::test]
 async fn for_any_other_client_a_required_task_is_run_to_its_end() {
-    each(pairs(STANDARD), async |(era, kind)| {
+    let rows = pairs(STANDARD).filter(|(era, kind)| (*era, kind.era) != (Modern, Modern));
+    each(rows, async |(era, kind)| {
         let gateway = Gateway::before([&worker("mock", kind, "done")]).await;
         let client = gateway.client(era).await;
         assert_ne!(
@@ -234,7 +235,15 @@ async fn for_any_other_client_a_required_task_is_run_to_its_end() {
 }
 
 #[tokio::test]
-async fn cancelling_such_a_call_cancels_its_task() {
+async fn a_modern_client_without_the_extension_hears_that_a_modern_server_needs_it() {
+    let gateway = Gateway::before([&worker("mock", MODERN_HTTP, "done")]).await;
+    let answer = gateway.client(Modern).call("mock__work", json!({})).await;
+    answer.error(-32021);
+    assert_eq!(answer["error"]["data"]["requiredCapabilities"], extension());
+}
+
+#[tokio::test]
+async fn cancelling_a_call_cancels_the_task_that_was_run_for_it() {
     each(EITHER_ERA, async |kind| {
         let mock = worker("mock", kind, "done")
             .holds("tasks/result")
@@ -242,7 +251,7 @@ async fn cancelling_such_a_call_cancels_its_task() {
                 request.reply(task(kind.era, "working"))
             });
         let gateway = Gateway::before([&mock]).await;
-        let call = gateway.client(Modern).start("mock__work", json!({}));
+        let call = gateway.client(Legacy).await.start("mock__work", json!({}));
         until("a poll", async || {
             mock.methods()
                 .iter()
@@ -269,5 +278,68 @@ async fn a_tasks_result_is_capped_like_any_other() {
         assert!(result.len() <= 32_768);
         assert_contains(&result, "trunkline://output/");
     })
+    .await;
+}
+
+#[tokio::test]
+async fn a_listen_stream_hears_of_a_task_under_the_clients_id() {
+    let mock = worker("mock", MODERN_HTTP, "done");
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern).capabilities(extension());
+    let id = create(&client, "mock__work").await["taskId"].take();
+    let listen = client.message(
+        "subscriptions/listen",
+        json!({"notifications": {"taskIds": [id]}}),
+    );
+    let mut stream = client.post(&listen).send().await;
+    stream
+        .until("notifications/subscriptions/acknowledged")
+        .await;
+
+    let servers = eventually("the server's listen request", async || {
+        let listens = mock.received("subscriptions/listen");
+        listens
+            .into_iter()
+            .find(|listen| listen["params"]["notifications"]["taskIds"] == json!([TASK_ID]))
+    })
+    .await;
+    let extra = json!({"result": text_result("done"), "_meta": {SUBSCRIPTION_KEY: servers["id"]}});
+    servers.send(notification(
+        "notifications/tasks",
+        merged(task(Modern, "completed"), extra),
+    ));
+    let notice = stream.until("notifications/tasks").await;
+    assert_eq!(notice["params"]["taskId"], id);
+    assert_eq!(notice["params"]["_meta"][SUBSCRIPTION_KEY], listen["id"]);
+}
+
+#[tokio::test]
+async fn tasks_are_listed_only_from_a_users_own_instance() {
+    each(
+        [("user", 1), ("shared", 0)],
+        async |(isolation, own_count)| {
+            let mock = worker("mock", LEGACY_STDIO, "done")
+                .describes(json!({"capabilities": {"tasks": {"list": {}}}}))
+                .settings(json!({"isolation": isolation}))
+                .on("tasks/list", |request| {
+                    request.reply(json!({"tasks": [task(Legacy, "working")]}))
+                });
+            let gateway = Gateway::before([&mock])
+                .users(&["author", "reviewer"])
+                .await;
+            let author = gateway.client(Legacy).user("author").await;
+            create(&author, "mock__work").await;
+            let own = column(&author.list("tasks").await, "taskId");
+            assert_eq!(own.len(), own_count);
+            for id in own {
+                author
+                    .request("tasks/get", json!({"taskId": id}))
+                    .await
+                    .result();
+            }
+            let reviewer = gateway.client(Legacy).user("reviewer").await;
+            assert_eq!(reviewer.list("tasks").await, json!([]));
+        },
+    )
     .await;
 }
