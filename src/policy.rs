@@ -1,7 +1,9 @@
 //! The rules, and the one decision that serves both listing and calling. No I/O.
 
+mod limits;
 mod pattern;
 
+pub use limits::{Exceeded, LimitConfig, Limits, Per, Permit, Rate};
 pub use pattern::{Pattern, Target};
 
 #[derive(Clone, Debug, Default)]

@@ -3,7 +3,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 
-use url::{Position, Url};
+use url::{Host, Position, Url};
 
 pub fn socket(text: &str) -> Result<SocketAddr, &'static str> {
     let address = match text.strip_prefix("localhost:") {
@@ -37,13 +37,31 @@ pub fn public_url(text: &str) -> Result<Url, String> {
     Ok(url)
 }
 
+/// A URL that signing keys come from. Whoever can change them on the way can sign in as anyone.
+pub fn protected_url(text: &str) -> Result<Url, String> {
+    let url = url(text, &["https", "http"])?;
+    let is_loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
+        None => false,
+    };
+    if url.scheme() == "http" && !is_loopback {
+        return Err("must start with `https://`, unless its host is loopback".into());
+    }
+    if has_credentials(&url) {
+        return Err("cannot have credentials".into());
+    }
+    Ok(url)
+}
+
 /// A host name, with or without a port, as a `Host` header has it.
 pub fn host(text: &str) -> Result<String, &'static str> {
     let complaint = "must hold names such as `mcp.example.com` or `mcp.example.com:8443`, \
                      with no scheme, path or wildcard";
     // This scheme has no default port, so a port of 80 or 443 is kept.
     let url = bare_origin(&format!("host://{text}")).ok_or(complaint)?;
-    let name = url::Host::parse(url.host_str().unwrap_or_default()).map_err(|_| complaint)?;
+    let name = Host::parse(url.host_str().unwrap_or_default()).map_err(|_| complaint)?;
     Ok(format!(
         "{name}{}",
         &url[Position::AfterHost..Position::AfterPort]

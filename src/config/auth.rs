@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use aws_lc_rs::digest::{SHA256, digest};
 use hex::FromHex;
 
+use super::issuers;
 use super::mistake::suggestion;
 use super::reader::Field;
 use super::section::Section;
@@ -18,18 +19,22 @@ pub fn read(field: Field) -> Option<Auth> {
     if field.written().is_some() {
         let text = field.text().filter(|text| text != "none")?;
         let hint = suggestion(&text, ["none"]);
-        return field.reject(format!("must be `none` or a map with `keys`{hint}"));
+        return field.reject(format!(
+            "must be `none` or a map with `keys` or `jwt`{hint}"
+        ));
     }
     let mut auth = Section::of(field)?;
-    let refused = auth.refuse(&["jwt", "login"]);
-    let has_keys = auth.get("keys").is_some_and(|keys| !keys.is_empty());
+    let refused = auth.refuse(&["login"]);
+    let ways = [auth.get("keys"), auth.get("jwt")];
+    let has_way = ways.into_iter().flatten().any(|list| !list.is_empty());
+    let issuers = auth.get("jwt").map(issuers::read).unwrap_or_default();
     let mut seen = HashSet::new();
     let keys = auth.list("keys", |entry| api_key(entry, &mut seen));
     let misspelled = auth.finish();
-    if !(has_keys || refused || misspelled) {
-        field.report_key("`auth` has no way to sign in; add `keys`, or set `auth: none`");
+    if !(has_way || refused || misspelled) {
+        field.report_key("`auth` has no way to sign in; add `keys` or `jwt`, or set `auth: none`");
     }
-    Some(Auth { keys })
+    Some(Auth { keys, issuers })
 }
 
 fn api_key(field: Field, seen: &mut HashSet<[u8; 32]>) -> Option<ApiKey> {
@@ -41,7 +46,7 @@ fn api_key(field: Field, seen: &mut HashSet<[u8; 32]>) -> Option<ApiKey> {
     if user.is_none() && !misspelled {
         field.report_key("a key needs a `user`");
     }
-    let user = user.and_then(name);
+    let user = user.and_then(user_name);
     let sha256 = match (key, hash) {
         (Some(key), None) => hash_of(key)?,
         (None, Some(hash)) => {
@@ -58,6 +63,30 @@ fn api_key(field: Field, seen: &mut HashSet<[u8; 32]>) -> Option<ApiKey> {
         groups,
         sha256,
     })
+}
+
+fn user_name(field: Field) -> Option<String> {
+    match name(field)? {
+        name if name.contains("://") => {
+            field.reject("cannot have `://`, which marks an issuer's users")
+        }
+        name => Some(name),
+    }
+}
+
+/// A list of users or groups. It would match nobody if it were empty, or without `auth`.
+pub fn people(
+    field: Field,
+    has_auth: bool,
+    read: impl FnMut(Field) -> Option<String>,
+) -> Vec<String> {
+    if !has_auth && field.reader.sees_everything() {
+        field.report_key(format!(
+            "`{}` needs `auth`; without it, every caller is the one user `local`",
+            field.name
+        ));
+    }
+    field.one_or_more(read)
 }
 
 fn hash_of(field: Field) -> Option<[u8; 32]> {

@@ -4,6 +4,7 @@ mod json;
 mod toml;
 mod yaml;
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -23,6 +24,7 @@ pub struct Document {
     /// `None` when the file could not be read or parsed.
     pub root: Option<Node>,
     pub mistakes: Vec<Mistake>,
+    line_ends: OnceCell<Vec<usize>>,
 }
 
 #[derive(Clone)]
@@ -58,12 +60,25 @@ impl Document {
             text: String::new(),
             root: None,
             mistakes: Vec::new(),
+            line_ends: OnceCell::new(),
         };
         match document.parse(file) {
             Ok(root) => document.root = Some(root),
             Err(mistake) => document.mistakes.push(mistake),
         }
         document
+    }
+
+    /// `name:line`. Clients see it, so the folder is left out.
+    pub fn cite(&self, offset: usize) -> String {
+        let find = || memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
+        let line = self
+            .line_ends
+            .get_or_init(find)
+            .partition_point(|&end| end < offset)
+            + 1;
+        let name = self.path.file_name().unwrap_or_default();
+        format!("{}:{line}", name.display())
     }
 
     fn parse(&mut self, file: usize) -> Result<Node, Mistake> {

@@ -9,9 +9,9 @@ use secrecy::SecretString;
 use super::mistake::Place;
 use super::reader::{Field, Reader};
 use super::section::Section;
-use super::settings::{Config, OutputConfig};
-use super::values::{count, duration, output_cap, size};
-use super::{Sources, address, auth, rules, server};
+use super::settings::{AuditConfig, AuditSink, Config, OutputConfig, TlsConfig};
+use super::values::{count, duration, flag, name, output_cap, size};
+use super::{Sources, address, auth, hooks, limits, rules, server};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 
@@ -21,7 +21,7 @@ const MIN_NAME_LENGTH: u32 = 16;
 const MIN_SECRET_LENGTH: usize = 32;
 
 pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> Config {
-    top.refuse(&["tls", "state", "include", "serverPolicy", "audit"]);
+    top.refuse(&["state", "include", "serverPolicy"]);
     // Room for YAML anchors, as in Compose files.
     top.skip(|key| key.starts_with("x-"));
 
@@ -34,18 +34,28 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
     let servers = server::read_all(reader, top.named("mcpServers"), &sources.only);
     let max_name_length = top.read("maxNameLength", count(MIN_NAME_LENGTH));
     let secrets = top.get("secret").map(|field| field.one_or_more(secret));
+    let auth = auth.and_then(auth::read);
+    let mut admin = top.section("admin");
+    let admin_groups = admin.get("groups").filter(|list| !list.is_empty());
+    let admin_groups = admin_groups.map(|list| auth::people(list, auth.is_some(), name));
+    let mut policy = top.section("policy");
     let config = Config {
         listen,
         public_url: top.read("publicUrl", |field| field.parse(address::public_url)),
         allowed_hosts: top.list("allowedHosts", |field| field.parse(address::host)),
         allowed_origins: top.list("allowedOrigins", |field| field.parse(address::origin)),
-        admin_listen: admin_listen(top.section("admin"), listen),
+        tls: top.read("tls", tls),
+        admin_listen: admin_listen(admin, listen),
+        admin_groups: admin_groups.unwrap_or_default(),
         data_dir: data_dir(reader, top.get("dataDir")).unwrap_or_default(),
         secrets: secrets.unwrap_or_default(),
         max_name_length: max_name_length.unwrap_or(55),
         profiles: rules::profiles(top.named("profiles"), &servers),
-        policy: rules::policy(top.section("policy"), &servers),
-        auth: auth.and_then(auth::read),
+        hooks: hooks::read(policy.gathered("hooks"), &servers),
+        limits: limits::read(policy.gathered("limits"), &servers),
+        policy: rules::policy(policy, &servers),
+        auth,
+        audit: audit(top.layers("audit")),
         output: output(top.section("output")),
         servers,
         sensitive: Vec::new(),
@@ -75,7 +85,6 @@ fn listen(reader: &Reader, field: Option<Field>, sources: &Sources, has_auth: bo
 }
 
 fn admin_listen(mut admin: Section, main: SocketAddr) -> Option<SocketAddr> {
-    admin.refuse(&["groups"]);
     let field = admin.get("listen");
     admin.finish();
     field?.parse(|text| match address::socket(text)? {
@@ -84,6 +93,29 @@ fn admin_listen(mut admin: Section, main: SocketAddr) -> Option<SocketAddr> {
         }
         address => Ok(address),
     })
+}
+
+fn tls(field: Field) -> Option<TlsConfig> {
+    let mut section = Section::of(field)?;
+    let [cert, key] = ["cert", "key"].map(|key| section.read(key, Field::existing_file));
+    section.finish_with(field, "`tls`", &["cert", "key"]);
+    Some(TlsConfig {
+        cert: cert?,
+        key: key?,
+    })
+}
+
+fn audit(layers: Vec<Field>) -> Option<AuditConfig> {
+    let is_wanted = !layers.is_empty();
+    let mut section = Section::new(layers);
+    let to = section.read("to", |field| match &*field.text()? {
+        "stdout" => Some(AuditSink::Stdout),
+        path => field.resolve(path).map(AuditSink::File),
+    });
+    let arguments = section.read("arguments", flag).unwrap_or(false);
+    section.finish();
+    let to = to.unwrap_or(AuditSink::Stdout);
+    is_wanted.then_some(AuditConfig { to, arguments })
 }
 
 fn data_dir(reader: &Reader, field: Option<Field>) -> Option<PathBuf> {

@@ -84,6 +84,15 @@ impl<'a> Field<'a> {
         self.node.place
     }
 
+    /// `what (file:line)`, by which messages point at this value.
+    pub fn label(self, what: impl Display) -> String {
+        let place = match self.place() {
+            Place::File { file, offset } => self.reader.documents[file].cite(offset.unwrap_or(0)),
+            Place::Named(name) => name.to_owned(),
+        };
+        format!("{what} ({place})")
+    }
+
     pub fn folder(self) -> &'a Path {
         self.folder
     }
@@ -185,6 +194,15 @@ impl<'a> Field<'a> {
             (Err(_), _) => self.folder.join(path),
         };
         Some(path.components().collect())
+    }
+
+    /// The path of a file that is read later, and so has to be there.
+    pub fn existing_file(self) -> Option<PathBuf> {
+        let path = self.path()?;
+        if !self.dormant && !path.is_file() {
+            return self.reject("names no existing file");
+        }
+        Some(path)
     }
 
     /// The text of the file that the value names.

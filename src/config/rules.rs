@@ -1,14 +1,14 @@
-//! `policy` and `profiles`, and the check that each of their patterns can match something.
+//! `policy` and `profiles`.
 
-use super::mistake::{quoted, suggestion};
+use super::mistake::quoted;
+use super::patterns::{self, pattern};
 use super::reader::Field;
 use super::section::{NOT_SUPPORTED, Section};
 use super::server::check_endpoint_name;
-use super::settings::{Profile, RESERVED_NAME, ServerConfig};
+use super::settings::{Profile, ServerConfig};
 use super::values::{choice, flag};
-use crate::policy::{Effect, Pattern, Policy, Rule, Target};
+use crate::policy::{Effect, Policy, Rule};
 
-const MAX_PATTERN_BYTES: usize = 512;
 const MAX_REASON_BYTES: usize = 2048;
 
 const EFFECTS: [(&str, Effect); 3] = [
@@ -18,7 +18,6 @@ const EFFECTS: [(&str, Effect); 3] = [
 ];
 
 pub fn policy(mut section: Section, servers: &[ServerConfig]) -> Policy {
-    section.refuse(&["hooks", "limits"]);
     // Every file counts, so that a later one cannot lift a denial.
     let defaults = section.layers("default").into_iter();
     let defaults: Vec<_> = defaults.filter_map(denies).collect();
@@ -89,10 +88,7 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
         ));
     }
     let mut section = Section::of(field)?;
-    let include = match section.get("include") {
-        Some(list) => list.one_or_more(|item| pattern(item, servers)),
-        None => vec![Pattern::new("*")],
-    };
+    let include = patterns::or_everything(section.get("include"), servers);
     section.read("tools", |tools| match &*tools.text()? {
         "search" => tools.reject(format!("of `search` {NOT_SUPPORTED}")),
         _ => choice(&[("list", ())])(tools),
@@ -105,61 +101,4 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
     section.finish();
     let name = field.name.to_owned();
     Some(Profile { name, include })
-}
-
-/// A pattern that can match nothing is refused: as a denial, it would protect nothing.
-fn pattern(field: Field, servers: &[ServerConfig]) -> Option<Pattern> {
-    let text = field.text()?;
-    if text.is_empty() || text.len() > MAX_PATTERN_BYTES {
-        return field.reject(format!("needs patterns of 1 to {MAX_PATTERN_BYTES} bytes"));
-    }
-    let pattern = Pattern::new(&text);
-    match flaw(&pattern, &text, servers).filter(|_| field.reader.sees_everything()) {
-        Some(flaw) => field.reject(format!("has {}, which {flaw}", quoted(field.written()?))),
-        None => Some(pattern),
-    }
-}
-
-fn flaw(pattern: &Pattern, text: &str, servers: &[ServerConfig]) -> Option<String> {
-    let unprefixed = text.strip_prefix("mcp__").unwrap_or(text);
-    let head = unprefixed.split("__").next().unwrap_or_default();
-    // Trying the server that the pattern names first keeps long lists of rules quick.
-    let named = servers.iter().filter(|server| server.name == head);
-    let reached = named.chain(servers).filter(|s| pattern.reaches(&s.name));
-    let mut renamed = None;
-    for server in reached {
-        renamed = Some(original_name(pattern, text, server)?);
-    }
-    if let Some(original) = renamed {
-        let original = quoted(&original);
-        return Some(format!(
-            "only fits a `rename`; use the original name, {original}"
-        ));
-    }
-    if let Some(server) = servers.iter().find(|s| pattern.reaches(&s.prefix)) {
-        let name = quoted(&server.name);
-        return Some(format!(
-            "only fits a `prefix`; use the server's name, {name}"
-        ));
-    }
-    if text == "*" {
-        return None;
-    }
-    if head == RESERVED_NAME {
-        return Some("names the gateway's own tools; those are always offered".into());
-    }
-    let hint = suggestion(head, servers.iter().map(|server| server.name.as_str()));
-    Some(format!("matches no configured server{hint}"))
-}
-
-/// The original name of the tool of `server` that the pattern spells out by its new name.
-fn original_name(pattern: &Pattern, text: &str, server: &ServerConfig) -> Option<String> {
-    let matches = |tool: &str| pattern.matches(Target::tool(&server.name, tool));
-    if server.rename.iter().any(|(original, _)| matches(original)) {
-        return None;
-    }
-    let mut renames = server.rename.iter();
-    let (original, _) =
-        renames.find(|(_, new)| matches(new) && text.ends_with(&format!("__{new}")))?;
-    Some(format!("{}__{original}", server.name))
 }

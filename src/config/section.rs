@@ -86,6 +86,14 @@ impl<'a> Section<'a> {
         self.get(key).map_or_else(Vec::new, |map| map.map(read))
     }
 
+    /// The items of the key's lists in all files, for what adds up.
+    pub fn gathered(&mut self, key: &'static str) -> Vec<Field<'a>> {
+        self.layers(key)
+            .into_iter()
+            .flat_map(Field::items)
+            .collect()
+    }
+
     pub fn section(&mut self, key: &'static str) -> Section<'a> {
         Section::new(self.layers(key))
     }
@@ -122,6 +130,19 @@ impl<'a> Section<'a> {
         let refused = self.fields.extract_if(.., |f| keys.contains(&f.name));
         let report = |f: &Field| f.report_key(format!("{} {NOT_SUPPORTED}", quoted(f.name)));
         refused.inspect(report).count() > 0
+    }
+
+    /// Like [`Section::finish`], and reports at `owner` each of the `required` keys that is missing.
+    pub fn finish_with(mut self, owner: Field, kind: &str, required: &[&'static str]) {
+        let missing: Vec<_> = required
+            .iter()
+            .filter(|key| self.get(key).is_none())
+            .collect();
+        if !self.finish() {
+            for key in missing {
+                owner.report_key(format!("{kind} needs `{key}`"));
+            }
+        }
     }
 
     /// Reports the keys that nobody asked for. Returns whether there was one, in which case a

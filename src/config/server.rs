@@ -2,7 +2,7 @@
 
 mod env_file;
 mod process;
-mod remote;
+pub mod remote;
 
 use std::time::Duration;
 
@@ -118,6 +118,9 @@ fn defaults(name: &str, transport: TransportConfig) -> ServerConfig {
         },
         max_output_bytes: None,
         disabled: false,
+        pin: false,
+        blocked: None,
+        approval: None,
         transport,
     }
 }
@@ -127,7 +130,7 @@ fn read(field: Field, left_out: bool, replaces: bool) -> ServerConfig {
     let entry = Section::of(field);
     let is_map = entry.is_some();
     let mut entry = entry.unwrap_or_else(|| Section::new([]));
-    entry.refuse(&["auth", "pin", "oauth", "headersHelper"]);
+    entry.refuse(&["auth", "oauth", "headersHelper"]);
     entry.skip(|key| CLIENT_HINTS.contains(&key));
     if left_out {
         entry.make_dormant();
@@ -161,6 +164,7 @@ fn common_settings(entry: &mut Section, mut server: ServerConfig) -> ServerConfi
     entry.set(&mut server.prefix, "prefix", prefix);
     entry.set(&mut server.timeout, "timeout", duration);
     entry.set(&mut server.startup_timeout, "startupTimeout", duration);
+    entry.set(&mut server.pin, "pin", flag);
     server.rename = entry.map("rename", rename);
     let mut output = entry.section("output");
     server.max_output_bytes = output.read("maxBytes", output_cap);

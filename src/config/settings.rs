@@ -3,12 +3,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
 use secrecy::SecretString;
 use url::Url;
 
+pub use crate::policy::LimitConfig;
 use crate::policy::{Pattern, Policy};
 
 /// The server name that the gateway's own tools go by.
@@ -26,8 +28,11 @@ pub struct Config {
     pub allowed_hosts: Vec<String>,
     /// Origins as browsers serialise them: `https://app.example.com`.
     pub allowed_origins: Vec<String>,
+    pub tls: Option<TlsConfig>,
     /// `None` when the default address applies.
     pub admin_listen: Option<SocketAddr>,
+    /// Users of these groups may use the admin API.
+    pub admin_groups: Vec<String>,
     pub data_dir: PathBuf,
     /// Newest first. Empty when the secret is the one generated in `data_dir`.
     pub secrets: Vec<SecretString>,
@@ -38,6 +43,9 @@ pub struct Config {
     /// `None` when every caller is the one user `local`.
     pub auth: Option<Auth>,
     pub policy: Policy,
+    pub hooks: Vec<HookConfig>,
+    pub limits: Vec<LimitConfig>,
+    pub audit: Option<AuditConfig>,
     pub output: OutputConfig,
     /// Values that no log line or error may show, should a server echo them.
     pub sensitive: Vec<SecretString>,
@@ -60,6 +68,21 @@ pub struct ServerConfig {
     /// This server's own `output.maxBytes`.
     pub max_output_bytes: Option<u64>,
     pub disabled: bool,
+    /// Whether new and changed tools are held until they are approved.
+    pub pin: bool,
+    /// Why `serverPolicy` forbids the server, as a clause. Its transport may then be incomplete.
+    pub blocked: Option<String>,
+    /// Set if the server may only start once a person has approved its entry.
+    pub approval: Option<EntryApproval>,
+}
+
+/// What a person approves of a server from an `include` without `trust`.
+#[derive(Clone, Debug)]
+pub struct EntryApproval {
+    /// Of the entry as written and as expanded, with the files that it names.
+    pub digest: [u8; 32],
+    /// Lines that say what it would run, contact and read. They hold no secret.
+    pub summary: String,
 }
 
 #[derive(Clone, Debug)]
@@ -131,6 +154,7 @@ pub struct Profile {
 #[derive(Debug)]
 pub struct Auth {
     pub keys: Vec<ApiKey>,
+    pub issuers: Vec<IssuerConfig>,
 }
 
 /// An issuer of JWTs whose users are let in.
@@ -166,6 +190,39 @@ pub struct ApiKey {
     pub user: String,
     pub groups: Vec<String>,
     pub sha256: [u8; 32],
+}
+
+#[derive(Clone, Debug)]
+pub struct HookConfig {
+    pub on: HookPoint,
+    pub patterns: Vec<Pattern>,
+    /// Has no user name or password: those have become an `Authorization` header.
+    pub url: Url,
+    pub headers: HeaderMap,
+    /// The certificates of `caFile`, trusted besides the system's.
+    pub extra_roots: Vec<rustls::pki_types::CertificateDer<'static>>,
+    pub timeout: Duration,
+    /// `hook (file:line)`. The URL is left out, since it may hold a secret.
+    pub label: Arc<str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookPoint {
+    Call,
+    Result,
+    Question,
+}
+
+#[derive(Clone, Debug)]
+pub struct AuditConfig {
+    pub to: AuditSink,
+    pub arguments: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AuditSink {
+    Stdout,
+    File(PathBuf),
 }
 
 #[derive(Clone, Debug)]

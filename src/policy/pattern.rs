@@ -51,13 +51,17 @@ impl Pattern {
     }
 
     pub fn matches(&self, target: Target) -> bool {
-        let full_name = target.tool.map(|tool| format!("{}__{tool}", target.server));
-        self.spellings.iter().any(|spelling| {
-            spelling.server.matches(target.server)
-                || full_name
-                    .as_ref()
-                    .is_some_and(|name| spelling.tool.matches(name))
-        })
+        let spellings = || self.spellings.iter();
+        spellings().any(|spelling| spelling.server.matches(target.server))
+            || target.tool.is_some_and(|tool| {
+                let full_name = format!("{}__{tool}", target.server);
+                spellings().any(|spelling| spelling.tool.matches(&full_name))
+            })
+    }
+
+    /// Whether the pattern could match one tool of `server` and not another.
+    pub fn singles_out_tools_of(&self, server: &str) -> bool {
+        self.reaches(server) && !self.matches(Target::server(server))
     }
 
     /// Whether the pattern covers `server` or could match one of its tools, whatever they are.

@@ -152,7 +152,7 @@ fn header_value(reader: &Reader, name: &str, text: &str) -> Result<HeaderValue, 
     Ok(value)
 }
 
-fn certificates(field: Field) -> Option<Vec<CertificateDer<'static>>> {
+pub fn certificates(field: Field) -> Option<Vec<CertificateDer<'static>>> {
     let pem = field.file_text()?;
     let parsed: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     let usable = |der: &CertificateDer| RootCertStore::empty().add(der.clone()).is_ok();

@@ -195,11 +195,11 @@ mcpServers:
 #[test]
 fn what_is_replaced_is_still_checked() {
     let first = "
-auth: { jwt: [], keys: [{ user: a, key: '${UNSET}' }] }
-mcpServers: { s: { command: x, pin: true } }
+auth: { login: {}, keys: [{ user: a, key: '${UNSET}' }] }
+mcpServers: { s: { command: x, oauth: {} } }
 profiles: { p: { tools: search } }";
     let second = "{ auth: none, mcpServers: { s: { command: x } }, profiles: { p: {} } }";
-    let mistakes = ["`jwt` is not", "`pin` is not", "`search` is not"];
+    let mistakes = ["`login` is not", "`oauth` is not", "`search` is not"];
     check(yaml(first).then("b.yaml", second), Fails(&mistakes));
 }
 

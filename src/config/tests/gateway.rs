@@ -73,24 +73,16 @@ fn bad_settings() {
 
 #[test]
 fn what_is_not_built_is_refused() {
-    let rule = |key| format!("policy: {{ rules: [{{ deny: '*', {key}: x }}] }}");
     let entry = |key| format!("mcpServers: {{ s: {{ command: x, {key}: x }} }}");
-    let top = ["tls", "state", "include", "serverPolicy", "audit"].map(|key| format!("{key}: x"));
-    let rules = ["when", "users", "groups", "approvers"].map(rule);
-    let entries = ["auth", "pin", "oauth", "headersHelper"].map(entry);
+    let top = ["state"].map(|key| format!("{key}: x"));
+    let entries = ["auth", "oauth", "headersHelper"].map(entry);
     let others = [
-        "admin: { groups: [a] }",
-        "auth: { jwt: [] }",
         "auth: { login: {} }",
         "output: { store: a }",
-        "policy: { default: ask }",
-        "policy: { hooks: [] }",
-        "policy: { limits: [] }",
-        "policy: { rules: [ask: a] }",
         "profiles: { p: { tools: search } }",
         "profiles: { p: { resourceTools: true } }",
     ];
-    let built = top.iter().chain(&rules).chain(&entries);
+    let built = top.iter().chain(&entries);
     for text in built.map(String::as_str).chain(others) {
         check(yaml(text), Fails(&["is not supported by this version\n"]));
     }

@@ -1,0 +1,70 @@
+//! `auth.jwt`: the issuers whose tokens are accepted.
+
+use super::address;
+use super::reader::Field;
+use super::section::Section;
+use super::server::remote::certificates;
+use super::settings::{IssuerConfig, IssuerKeys};
+use super::values::name;
+
+pub fn read(list: Field) -> Vec<IssuerConfig> {
+    let mut issuers: Vec<IssuerConfig> = Vec::new();
+    for field in list.items() {
+        match issuer(field) {
+            Some(new) if issuers.iter().any(|old| old.issuer == new.issuer) => {
+                field.report_key("this issuer is given twice; `audience` takes a list");
+            }
+            new => issuers.extend(new),
+        }
+    }
+    issuers
+}
+
+fn issuer(field: Field) -> Option<IssuerConfig> {
+    let mut entry = Section::of(field)?;
+    let keys = match (entry.get("jwksUrl"), entry.get("jwksFile")) {
+        (None, None) => Some(IssuerKeys::Discovered),
+        (Some(url), None) => url.parse(address::protected_url).map(IssuerKeys::Url),
+        (None, Some(file)) => file.existing_file().map(IssuerKeys::File),
+        (Some(_), Some(file)) => file.reject("cannot be given together with `jwksUrl`"),
+    };
+    if let Some(IssuerKeys::Url(url)) = &keys {
+        field.reader.sensitive().consider_url(url);
+    }
+    let is_contacted = matches!(keys, Some(IssuerKeys::Discovered));
+    let issuer = entry.read("issuer", |field| {
+        field.parse(|text| identifier(text, is_contacted))
+    });
+    let audiences = entry.get("audience").map(|list| list.one_or_more(audience));
+    let extra_roots = entry.read("caFile", certificates).unwrap_or_default();
+    let user_claim = entry.read("userClaim", name);
+    let groups_claim = entry.read("groupsClaim", name);
+    entry.finish_with(field, "an issuer", &["issuer", "audience"]);
+    Some(IssuerConfig {
+        issuer: issuer?,
+        audiences: audiences?,
+        keys: keys?,
+        extra_roots,
+        user_claim: user_claim.unwrap_or_else(|| "sub".into()),
+        groups_claim: groups_claim.unwrap_or_else(|| "groups".into()),
+    })
+}
+
+/// With `://` and no `#`, so that `<issuer>#<subject>` is nobody else's name.
+fn identifier(text: &str, is_contacted: bool) -> Result<String, String> {
+    address::public_url(text)?;
+    if is_contacted {
+        address::protected_url(text)?;
+    }
+    if !text.contains("://") || text.contains(char::is_whitespace) {
+        return Err("must be a URL, spelled exactly as the tokens' `iss`".into());
+    }
+    Ok(text.to_owned())
+}
+
+fn audience(field: Field) -> Option<String> {
+    field.parse(|text| match text.trim() {
+        "" => Err("is empty"),
+        _ => Ok(text.to_owned()),
+    })
+}

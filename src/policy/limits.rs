@@ -1,0 +1,247 @@
+//! Rate and concurrency limits. The time is passed in.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::{Pattern, Target};
+use crate::identity::User;
+
+/// Keeps one user's flood from taking all that a server can do.
+const CONCURRENT_BY_DEFAULT: usize = 512;
+
+/// Calls this close together, as a part of `every`, are remembered as one group. That bounds a
+/// counter's memory whatever its rate.
+const GROUPS: u32 = 256;
+
+#[derive(Clone, Debug)]
+pub struct LimitConfig {
+    pub patterns: Vec<Pattern>,
+    pub per: Per,
+    pub rate: Option<Rate>,
+    pub concurrent: Option<usize>,
+    pub label: Arc<str>,
+}
+
+/// What has a count of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Per {
+    pub user: bool,
+    pub server: bool,
+    pub tool: bool,
+}
+
+/// No stretch of time as long as `every` has more than `calls`.
+#[derive(Clone, Copy, Debug)]
+pub struct Rate {
+    pub calls: usize,
+    pub every: Duration,
+}
+
+#[derive(Debug)]
+pub struct Exceeded {
+    pub rule: Arc<str>,
+    /// `None` when a running call has to end first.
+    pub retry_after: Option<Duration>,
+    /// Such as "600 calls every 1m for each user".
+    pub what: String,
+}
+
+pub struct Limits {
+    limits: Vec<LimitConfig>,
+    /// Counters are filed under a keyed hash, so a long name costs no memory.
+    hasher: RandomState,
+    counters: Counters,
+}
+
+type Counters = Arc<Mutex<HashMap<u64, Counter>>>;
+
+/// A call's place among the running ones, until it is dropped.
+#[must_use]
+pub struct Permit(Option<(Counters, Vec<u64>)>);
+
+impl Limits {
+    pub fn new(configured: &[LimitConfig], has_users: bool) -> Limits {
+        let built_in = has_users.then(|| LimitConfig {
+            patterns: vec![Pattern::new("*")],
+            per: Per {
+                user: true,
+                server: true,
+                tool: false,
+            },
+            rate: None,
+            concurrent: Some(CONCURRENT_BY_DEFAULT),
+            label: "limit (built in)".into(),
+        });
+        Limits {
+            limits: configured.iter().cloned().chain(built_in).collect(),
+            hasher: RandomState::new(),
+            counters: Counters::default(),
+        }
+    }
+
+    /// Counts a call against every limit that covers it, or against none if one is exceeded.
+    pub fn admit(&self, user: &User, target: Target, now: Instant) -> Result<Permit, Exceeded> {
+        let covering = self
+            .limits
+            .iter()
+            .enumerate()
+            .filter(|(_, limit)| limit.covers(target));
+        let keyed = covering.map(|(index, limit)| {
+            let Per { server, tool, .. } = limit.per;
+            let user = limit.per.user.then_some(user);
+            let server = (server || tool).then_some(target.server);
+            let tool = target.tool.filter(|_| tool);
+            (self.hasher.hash_one((index, user, server, tool)), limit)
+        });
+        let keyed: Vec<_> = keyed.collect();
+        if keyed.is_empty() {
+            return Ok(Permit(None));
+        }
+
+        let mut counters = self.counters.lock();
+        let refusals = keyed
+            .iter()
+            .filter_map(|(key, limit)| counters.get_mut(key)?.refusal(limit, now));
+        // The longest wait is the one after which a retry can succeed.
+        if let Some(exceeded) = refusals.max_by_key(|exceeded| exceeded.retry_after) {
+            return Err(exceeded);
+        }
+        let mut held = Vec::new();
+        for (key, limit) in keyed {
+            let counter = counters.entry(key).or_default();
+            if let Some(rate) = limit.rate {
+                counter.record(rate, now);
+            }
+            if limit.concurrent.is_some() {
+                counter.running += 1;
+                held.push(key);
+            }
+        }
+        let holds = !held.is_empty();
+        Ok(Permit(holds.then(|| (self.counters.clone(), held))))
+    }
+
+    /// Forgets the counters that no longer hold anyone back.
+    pub fn sweep(&self, now: Instant) {
+        let mut counters = self.counters.lock();
+        counters.retain(|_, counter| {
+            counter.expire(now);
+            !counter.is_idle()
+        });
+        counters.shrink_to_fit();
+    }
+
+    /// Whether a limit tells one tool of `server` from another, so that a name which the server
+    /// does not list might be a way around it.
+    pub fn singles_out_tools_of(&self, server: &str) -> bool {
+        self.limits.iter().any(|limit| {
+            let mut patterns = limit.patterns.iter();
+            patterns.any(|p| p.singles_out_tools_of(server) || limit.per.tool && p.reaches(server))
+        })
+    }
+}
+
+impl LimitConfig {
+    fn covers(&self, target: Target) -> bool {
+        self.patterns.iter().any(|pattern| pattern.matches(target))
+    }
+
+    fn exceeded(&self, most: usize, span: &str, retry_after: Option<Duration>) -> Exceeded {
+        let calls = if most == 1 { "call" } else { "calls" };
+        Exceeded {
+            rule: self.label.clone(),
+            retry_after,
+            what: format!("{most} {calls} {span} for each {}", self.per),
+        }
+    }
+}
+
+impl fmt::Display for Per {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let parts = [
+            (self.user, "user"),
+            (self.server, "server"),
+            (self.tool, "tool"),
+        ];
+        let named = parts
+            .into_iter()
+            .filter_map(|(is_set, word)| is_set.then_some(word));
+        f.write_str(&named.collect::<Vec<_>>().join(" and "))
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let Some((counters, held)) = &self.0 else {
+            return;
+        };
+        let mut counters = counters.lock();
+        for key in held {
+            if let Entry::Occupied(mut counter) = counters.entry(*key) {
+                counter.get_mut().running -= 1;
+                if counter.get().is_idle() {
+                    counter.remove();
+                }
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Counter {
+    running: usize,
+    /// The calls that still count, oldest first, and their sum.
+    groups: VecDeque<Group>,
+    recent: usize,
+}
+
+struct Group {
+    began: Instant,
+    expires: Instant,
+    calls: usize,
+}
+
+impl Counter {
+    fn refusal(&mut self, limit: &LimitConfig, now: Instant) -> Option<Exceeded> {
+        self.expire(now);
+        if let Some(rate) = limit.rate.filter(|rate| self.recent >= rate.calls) {
+            let span = format!("every {}", humantime::format_duration(rate.every));
+            let wait = self.groups.front().map(|oldest| oldest.expires - now);
+            return Some(limit.exceeded(rate.calls, &span, wait));
+        }
+        let most = limit.concurrent.filter(|&most| self.running >= most)?;
+        Some(limit.exceeded(most, "at a time", None))
+    }
+
+    fn record(&mut self, rate: Rate, now: Instant) {
+        let expires = now + rate.every;
+        self.recent += 1;
+        match self.groups.back_mut() {
+            Some(newest) if now - newest.began <= rate.every / GROUPS => {
+                newest.calls += 1;
+                newest.expires = newest.expires.max(expires);
+            }
+            _ => self.groups.push_back(Group {
+                began: now,
+                expires,
+                calls: 1,
+            }),
+        }
+    }
+
+    fn expire(&mut self, now: Instant) {
+        while let Some(oldest) = self.groups.pop_front_if(|oldest| oldest.expires <= now) {
+            self.recent -= oldest.calls;
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running == 0 && self.groups.is_empty()
+    }
+}
