@@ -53,7 +53,7 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         profiles: rules::profiles(top.named("profiles"), &servers),
         hooks: hooks::read(policy.gathered("hooks"), &servers),
         limits: limits::read(policy.gathered("limits"), &servers),
-        policy: rules::policy(policy, &servers),
+        policy: rules::policy(policy, &servers, auth.as_ref()),
         auth,
         audit: audit(top.layers("audit")),
         output: output(top.section("output")),

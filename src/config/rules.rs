@@ -1,65 +1,118 @@
 //! `policy` and `profiles`.
 
+use std::sync::Arc;
+
+use super::auth::people;
 use super::mistake::quoted;
 use super::patterns::{self, pattern};
 use super::reader::Field;
 use super::section::{NOT_SUPPORTED, Section};
 use super::server::check_endpoint_name;
-use super::settings::{Profile, ServerConfig};
-use super::values::{choice, flag};
-use crate::policy::{Effect, Policy, Rule};
+use super::settings::{Auth, Profile, ServerConfig};
+use super::values::{choice, flag, name};
+use crate::policy::{Condition, Effect, Policy, Rule};
 
 const MAX_REASON_BYTES: usize = 2048;
 
-const EFFECTS: [(&str, Effect); 3] = [
+const EFFECTS: [(&str, Effect); 4] = [
     ("allow", Effect::Allow),
+    ("ask", Effect::Ask),
     ("deny", Effect::Deny),
     ("hide", Effect::Hide),
 ];
 
-pub fn policy(mut section: Section, servers: &[ServerConfig]) -> Policy {
-    // Every file counts, so that a later one cannot lift a denial.
+pub fn policy(mut section: Section, servers: &[ServerConfig], auth: Option<&Auth>) -> Policy {
+    // The strictest of all files counts, so that a later one cannot lift a denial.
     let defaults = section.layers("default").into_iter();
-    let defaults: Vec<_> = defaults.filter_map(denies).collect();
-    let lists = section.layers("rules").into_iter();
-    let rules = lists.flat_map(|list| list.list(|entry| rules(entry, servers)));
-    let policy = Policy {
-        deny_by_default: defaults.contains(&true),
-        rules: rules.flatten().collect(),
-    };
+    let defaults: Vec<_> = defaults.map(choice(&EFFECTS[..3])).collect();
+    // After a mistake in the default, no `allow` is blamed for it.
+    let default = defaults
+        .into_iter()
+        .map(|default| default.unwrap_or(Effect::Deny))
+        .min()
+        .unwrap_or_default();
+    let entries = section.gathered("rules").into_iter();
+    let rules = entries.filter_map(|entry| rules(entry, default, servers, auth));
+    let rules = rules.flatten().collect();
     section.finish();
-    policy
-}
-
-fn denies(default: Field) -> Option<bool> {
-    if default.text()? == "ask" {
-        return default.reject(format!("of `ask` {NOT_SUPPORTED}"));
-    }
-    choice(&[("allow", false), ("deny", true)])(default)
+    Policy { default, rules }
 }
 
 /// One rule for each pattern of the entry.
-fn rules(field: Field, servers: &[ServerConfig]) -> Option<Vec<Rule>> {
+fn rules(
+    field: Field,
+    default: Effect,
+    servers: &[ServerConfig],
+    auth: Option<&Auth>,
+) -> Option<Vec<Rule>> {
     let mut entry = Section::of(field)?;
-    let asks = entry.refuse(&["ask"]);
-    entry.refuse(&["when", "users", "groups", "approvers"]);
-    let reason = entry.read("reason", reason);
     let effects = EFFECTS.map(|(key, effect)| entry.get(key).zip(Some(effect)));
+    let [users, groups, when, approvers] =
+        ["users", "groups", "when", "approvers"].map(|key| entry.get(key));
+    let reason = entry.read("reason", reason).map(Arc::from);
     let misspelled = entry.finish();
-    let count = effects.iter().flatten().count();
-    if count > 1 || (count == 0 && !asks && !misspelled) {
-        field.report_key("a rule needs exactly one of `allow`, `deny` and `hide`");
+    match effects.into_iter().flatten().collect::<Vec<_>>()[..] {
+        [(_, effect)] => {
+            if let Some(list) = approvers.filter(|_| effect != Effect::Ask) {
+                list.report_key("`approvers` is only for `ask`");
+            }
+            let is_idle = effect == Effect::Allow
+                && default == Effect::Allow
+                && field.reader.sees_everything();
+            if let Some(limit) = users.or(groups).or(when).filter(|_| is_idle) {
+                limit.report_key(format!(
+                    "an `allow` with `{}` restricts nothing while the default allows everyone; \
+                     set `default: deny`, or use `deny`",
+                    limit.name
+                ));
+            }
+        }
+        [] if misspelled => {}
+        _ => field.report_key("a rule needs exactly one of `allow`, `ask`, `deny` and `hide`"),
     }
+    let users = users.map(|list| Arc::from(people(list, auth.is_some(), |item| user(item, auth))));
+    let [groups, approvers] =
+        [groups, approvers].map(|list| Some(Arc::from(people(list?, auth.is_some(), name))));
+    let when = when.and_then(condition).map(Arc::new);
     let rules = effects.into_iter().flatten().flat_map(|(list, effect)| {
         list.one_or_more(|item| {
+            let pattern = pattern(item, servers)?;
+            let label = item.label(format!("{} {pattern}", list.name));
             Some(Rule {
-                effect,
-                pattern: pattern(item, servers)?,
                 reason: reason.clone(),
+                users: users.clone().unwrap_or_default(),
+                groups: groups.clone().unwrap_or_default(),
+                when: when.clone(),
+                approvers: approvers.clone(),
+                ..Rule::new(effect, pattern, &label)
             })
         })
     });
     Some(rules.collect())
+}
+
+fn condition(field: Field) -> Option<Condition> {
+    field.parse(|text| Condition::compile(text, field.written().unwrap_or_default()))
+}
+
+/// An entry that can be nobody's name is refused: in a denial, it would hold nobody back.
+fn user(field: Field, auth: Option<&Auth>) -> Option<String> {
+    let text = field.text()?;
+    let (keys, issuers) = auth.map_or((&[][..], &[][..]), |auth| (&auth.keys, &auth.issuers));
+    let is_qualified = issuers.iter().any(|known| {
+        text.split_once('#')
+            .is_some_and(|(issuer, subject)| issuer == known.issuer && !subject.is_empty())
+    });
+    if is_qualified || keys.iter().any(|key| key.user == text) {
+        return Some(text);
+    }
+    if issuers.len() > 1 {
+        return field.reject(format!(
+            "has {}, which is no key's user; with several issuers, write `<issuer>#<subject>`",
+            quoted(field.written()?)
+        ));
+    }
+    name(field)
 }
 
 fn reason(field: Field) -> Option<String> {

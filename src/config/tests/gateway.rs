@@ -9,7 +9,7 @@ fn defaults() {
         "admin_listen: None",
         r#"/trunkline", secrets: [], max_name_length: 55"#,
         "auth: None",
-        "deny_by_default: false",
+        "default: Allow",
         "max_bytes: 32768, max_binary_bytes: 4194304, keep_for: 86400s, quota_per_user: 1073741824",
     ];
     check(Case::default(), Gives(&parts));

@@ -30,7 +30,7 @@ fn rules_add_up_and_a_default_of_deny_stays() {
         "policy: { default: allow, rules: [allow: files] }",
     );
     let listed = r#"rules ["Hide files", "Allow files"]"#;
-    check(case, Gives(&["deny_by_default: true", listed]));
+    check(case, Gives(&["default: Deny", listed]));
 }
 
 #[test]
@@ -75,7 +75,10 @@ fn bad_rules() {
     ];
     check_each(rules, &rows);
     let case = yaml("policy: { default: Deny }");
-    check(case, Fails(&["`allow`, `deny`; did you mean `deny`?"]));
+    check(
+        case,
+        Fails(&["`allow`, `ask`, `deny`; did you mean `deny`?"]),
+    );
 }
 
 #[test]

@@ -1,0 +1,168 @@
+//! A call's arguments, read so that no server can read them differently.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt;
+
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use super::condition::Failure;
+use crate::protocol::Raw;
+
+const MAX_BYTES: u64 = 4 << 20;
+const MAX_VALUES: usize = 100_000;
+const MAX_DEPTH: usize = 64;
+
+/// An object in which no two keys differ only in case, at any depth.
+pub struct Arguments(pub Value);
+
+/// A key that a condition looks up.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyRead {
+    /// The keys that lead to its object. `None` if that could be any.
+    pub within: Option<Vec<String>>,
+    pub name: String,
+}
+
+impl Arguments {
+    pub fn none() -> Arguments {
+        Arguments(Map::new().into())
+    }
+
+    pub fn read(raw: Option<&Raw>) -> Result<Arguments, Failure> {
+        let Some(raw) = raw.filter(|raw| !raw.is("null")) else {
+            return Ok(Arguments::none());
+        };
+        let json = raw
+            .json()
+            .filter(|_| raw.size() <= MAX_BYTES)
+            .ok_or(Failure::TooLarge)?;
+        let (values, failure) = Default::default();
+        let reader = Reader {
+            depth: 0,
+            values: &values,
+            failure: &failure,
+        };
+        let why = match reader.deserialize(&mut serde_json::Deserializer::from_str(json)) {
+            Ok(object @ Value::Object(_)) => return Ok(Arguments(object)),
+            Ok(_) => "the arguments are not an object",
+            Err(_) => "the arguments have a number out of range or text that is not Unicode",
+        };
+        Err(failure
+            .take()
+            .unwrap_or_else(|| Failure::Ambiguous(why.into())))
+    }
+
+    /// Refuses a key that a condition would miss, but that a server which ignores case would take.
+    pub fn check_spelling(&self, reads: &[KeyRead]) -> Result<(), Failure> {
+        for KeyRead { within, name } in reads {
+            let start = within
+                .iter()
+                .flatten()
+                .try_fold(&self.0, |value, key| value.get(key));
+            let folded = fold(name);
+            let is_variant = |key: &str| key != name && fold(key) == folded;
+            if start.is_some_and(|start| has_key(start, within.is_none(), &is_variant)) {
+                return Err(Failure::Ambiguous(format!(
+                    "the key `{name}` is spelled in another case"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn has_key(value: &Value, at_any_depth: bool, fits: &impl Fn(&str) -> bool) -> bool {
+    let below = |value| at_any_depth && has_key(value, true, fits);
+    match value {
+        Value::Object(members) => members.iter().any(|(key, value)| fits(key) || below(value)),
+        Value::Array(items) => items.iter().any(below),
+        _ => false,
+    }
+}
+
+/// Both ways, so that the long s and the Kelvin sign meet their ASCII letters as they do in Go.
+fn fold(key: &str) -> String {
+    key.to_lowercase().to_uppercase()
+}
+
+#[derive(Clone, Copy)]
+struct Reader<'a> {
+    depth: usize,
+    values: &'a Cell<usize>,
+    failure: &'a Cell<Option<Failure>>,
+}
+
+impl Reader<'_> {
+    fn fail<T, E: Error>(self, failure: Failure) -> Result<T, E> {
+        self.failure.set(Some(failure));
+        Err(E::custom("refused"))
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Value, D::Error> {
+        self.values.set(self.values.get() + 1);
+        if self.depth > MAX_DEPTH || self.values.get() > MAX_VALUES {
+            return self.fail(Failure::TooLarge);
+        }
+        json.deserialize_any(Reader {
+            depth: self.depth + 1,
+            ..self
+        })
+    }
+}
+
+impl<'de> Visitor<'de> for Reader<'_> {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect()
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Value, A::Error> {
+        let (mut members, mut seen) = (Map::new(), HashSet::new());
+        while let Some(key) = object.next_key::<String>()? {
+            if !seen.insert(fold(&key)) {
+                let why = format!(
+                    "the key `{:.60}` is repeated, in the same or another case",
+                    key.escape_debug().to_string()
+                );
+                return self.fail(Failure::Ambiguous(why));
+            }
+            members.insert(key, object.next_value_seed(self)?);
+        }
+        Ok(members.into())
+    }
+}

@@ -1,0 +1,43 @@
+//! Which users the rules cannot tell apart, so that they can share rulings and listings.
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+use super::{Policy, Subject};
+use crate::identity::Identity;
+
+/// Users of one class get the same ruling for every subject.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Class([u8; 32]);
+
+impl Policy {
+    pub fn class(&self, user: &Identity) -> Class {
+        let mut digest = Context::new(&SHA256);
+        for rule in &self.rules {
+            let (is_for, reads) = (rule.is_for(user), rule.reads());
+            digest.update(&[is_for.into()]);
+            let Some(when) = rule.when.as_ref().filter(|_| is_for && reads.user) else {
+                continue;
+            };
+            let seen = if reads.server || reads.tool || reads.uri {
+                when.parts_read_of(user)
+            } else {
+                // Such a condition only tells a resource, which has no arguments, from the rest.
+                let subject = |uri| Subject {
+                    server: "",
+                    tool: None,
+                    annotations: None,
+                    uri,
+                };
+                format!(
+                    "{:?}",
+                    [None, Some("")].map(|uri| rule.verdict(user, subject(uri)))
+                )
+            };
+            digest.update(&seen.len().to_le_bytes());
+            digest.update(seen.as_bytes());
+        }
+        let mut class = [0; 32];
+        class.copy_from_slice(digest.finish().as_ref());
+        Class(class)
+    }
+}

@@ -1,0 +1,233 @@
+//! A rule's `when`: a CEL expression, compiled once and evaluated within bounds.
+
+mod library;
+mod survey;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::Duration;
+
+use cel::{Context, Deadline, ExecutionError, IdedExpr, Value};
+use serde_json::json;
+
+use self::library::{ENVIRONMENT, PATH_WITHIN, to_cel};
+pub use self::survey::Reads;
+use self::survey::Survey;
+use super::Subject;
+use super::arguments::Arguments;
+use crate::identity::Identity;
+use crate::protocol::Raw;
+
+const MAX_BYTES: usize = 4096;
+const MAX_DEPTH: u16 = 32;
+
+/// For loops whose steps are few but slow. Their number has a bound of its own.
+const MAX_TIME: Duration = Duration::from_secs(1);
+
+pub struct Condition {
+    /// Before variables were expanded, since their values may be secret.
+    written: String,
+    has_escapes: bool,
+    expression: IdedExpr,
+    survey: Survey,
+}
+
+/// The variables' values. One that is `None` is not known yet, which matters only if the outcome
+/// depends on it: CEL's `false && x` is false, in either order, even if `x` is an error.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Facts<'a> {
+    pub user: Option<&'a Identity>,
+    pub server: Option<&'a str>,
+    pub tool: Option<(&'a str, Option<&'a Raw>)>,
+    pub uri: Option<&'a str>,
+    pub args: Option<&'a Arguments>,
+}
+
+/// Why a condition is neither true nor false. It never holds a value that the condition saw.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Failure {
+    Unbound,
+    Missing(Option<String>),
+    Path(String),
+    Ambiguous(String),
+    Spelling,
+    TooLarge,
+    TooCostly,
+    NotBoolean,
+    WrongType,
+}
+
+impl<'a> Facts<'a> {
+    pub fn of(user: &'a Identity, subject: Subject<'a>) -> Facts<'a> {
+        Facts {
+            user: Some(user),
+            server: Some(subject.server),
+            tool: Some((subject.tool.unwrap_or_default(), subject.annotations)),
+            uri: Some(subject.uri.unwrap_or_default()),
+            args: None,
+        }
+    }
+}
+
+impl Condition {
+    /// The error is a complaint about `source`, which is `written` with its variables expanded.
+    pub fn compile(source: &str, written: &str) -> Result<Condition, String> {
+        if source.len() > MAX_BYTES {
+            return Err(format!("is longer than {MAX_BYTES} bytes"));
+        }
+        let parse = || {
+            ENVIRONMENT
+                .parser()
+                .max_recursion_depth(MAX_DEPTH)
+                .parse(source)
+        };
+        let parsed = catch_unwind(AssertUnwindSafe(parse)).map_err(|_| "is not valid CEL")?;
+        let compiled = parsed
+            .map_err(|errors| match errors.errors.first() {
+                Some(error) => format!(
+                    "is not valid CEL at its column {}: {:.200}",
+                    error.pos.1, error.msg
+                ),
+                None => "is not valid CEL".to_owned(),
+            })
+            .and_then(|mut expression| Ok((Survey::of(&mut expression)?, expression)));
+        let (survey, expression) = compiled.map_err(|complaint| match source == written {
+            true => complaint,
+            false => "is not a valid condition once its variables are expanded".to_owned(),
+        })?;
+        let condition = Condition {
+            written: written.split_whitespace().collect::<Vec<_>>().join(" "),
+            has_escapes: source.contains('%'),
+            expression,
+            survey,
+        };
+        match condition.evaluate(Facts::default()) {
+            Err(Failure::NotBoolean) => Err("must be true or false".into()),
+            _ => Ok(condition),
+        }
+    }
+
+    pub(super) fn reads(&self) -> Reads {
+        self.survey.reads
+    }
+
+    pub(super) fn has_escapes(&self) -> bool {
+        self.has_escapes
+    }
+
+    /// The arguments that it reads by name.
+    pub(super) fn argument_names(&self) -> impl Iterator<Item = &str> {
+        let keys = self.survey.keys.iter();
+        let outermost = keys.filter(|key| key.within.as_ref().is_some_and(Vec::is_empty));
+        outermost
+            .map(|key| key.name.as_str())
+            .filter(|name| self.written.contains(name))
+    }
+
+    /// Everything about `user` that the outcome can depend on.
+    pub(super) fn parts_read_of(&self, user: &Identity) -> String {
+        let user = user_value(user);
+        let parts = self.survey.user_paths.iter().map(|path| {
+            let (mut value, mut depth) = (&user, 0);
+            for key in path {
+                match value.get(key) {
+                    Some(member) => (value, depth) = (member, depth + 1),
+                    None if value.is_object() => return json!([depth]),
+                    None => break,
+                }
+            }
+            json!([depth, value])
+        });
+        serde_json::Value::from_iter(parts).to_string()
+    }
+
+    pub(super) fn evaluate(&self, facts: Facts) -> Result<bool, Failure> {
+        let reads = self.reads();
+        let deadline;
+        let mut context = Context::with_env(ENVIRONMENT.clone());
+        if let Some(user) = facts.user.filter(|_| reads.user) {
+            context.add_variable_from_value("user", to_cel(&user_value(user)));
+        }
+        if let Some(server) = facts.server.filter(|_| reads.server) {
+            context.add_variable_from_value("server", server);
+        }
+        if let Some((name, annotations)) = facts.tool.filter(|_| reads.tool) {
+            // Unreadable annotations are as good as none: the server could have left them out.
+            let Arguments(annotations) =
+                Arguments::read(annotations).unwrap_or_else(|_| Arguments::none());
+            context.add_variable_from_value(
+                "tool",
+                to_cel(&json!({"name": name, "annotations": annotations})),
+            );
+        }
+        if let Some(uri) = facts.uri.filter(|_| reads.uri) {
+            context.add_variable_from_value("uri", uri);
+        }
+        if let Some(args) = facts.args.filter(|_| reads.args) {
+            args.check_spelling(&self.survey.keys)?;
+            context.add_variable_from_value("args", to_cel(&args.0));
+            deadline = Deadline::after(MAX_TIME);
+            context.set_interrupt(&deadline);
+        }
+        match catch_unwind(AssertUnwindSafe(|| context.resolve(&self.expression))) {
+            Ok(Ok(Value::Bool(holds))) => Ok(holds),
+            Ok(Ok(_)) => Err(Failure::NotBoolean),
+            Ok(Err(error)) => Err(self.failure(error)),
+            Err(_) => Err(Failure::WrongType),
+        }
+    }
+
+    fn failure(&self, error: ExecutionError) -> Failure {
+        match error {
+            ExecutionError::UndeclaredReference(_) => Failure::Unbound,
+            // A key that the condition does not spell out came from a value.
+            ExecutionError::NoSuchKey(key) => {
+                Failure::Missing(self.written.contains(&*key).then(|| key.to_string()))
+            }
+            ExecutionError::FunctionError { function, message } if function == PATH_WITHIN => {
+                Failure::Path(message)
+            }
+            ExecutionError::Interrupted | ExecutionError::IterationBudgetExceeded { .. } => {
+                Failure::TooCostly
+            }
+            _ => Failure::WrongType,
+        }
+    }
+}
+
+fn user_value(user: &Identity) -> serde_json::Value {
+    json!({"name": user.name, "groups": user.groups, "claims": user.claims})
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+impl fmt::Debug for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.written.fmt(f)
+    }
+}
+
+impl Failure {
+    pub fn sentence(&self) -> String {
+        format!("The rule's condition could not be evaluated: {self}.")
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Failure::Missing(Some(key)) => return write!(f, "`{key}` is missing"),
+            Failure::Missing(None) | Failure::Unbound => "something that it reads is missing",
+            Failure::Path(why) | Failure::Ambiguous(why) => why,
+            Failure::Spelling => "it depends on how the URI is spelled",
+            Failure::TooLarge => "the arguments are too large to check",
+            Failure::TooCostly => "it takes too many steps",
+            Failure::NotBoolean => "its value is neither true nor false",
+            Failure::WrongType => "a value has the wrong type or is out of range",
+        })
+    }
+}

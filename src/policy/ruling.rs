@@ -1,0 +1,249 @@
+//! From the verdicts of the matching rules to one judgement.
+
+use std::sync::Arc;
+
+use super::arguments::Arguments;
+use super::condition::Failure;
+use super::rule::{Effect, Rule, Subject, Verdict};
+use crate::identity::Identity;
+use crate::protocol::Raw;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Judgement {
+    pub effect: Effect,
+    /// The deciding rule's label. `None` when the default decides.
+    pub rule: Option<Arc<str>>,
+    /// Never holds the value of an argument or a claim.
+    pub reason: Option<Arc<str>>,
+    /// The groups of each `ask` rule that has approvers. An approver must be in one of each.
+    pub approvers: Vec<Arc<[String]>>,
+}
+
+/// All that is settled about a subject before the arguments are known.
+#[derive(Clone, Debug)]
+pub struct Ruling(State);
+
+#[derive(Clone, Debug)]
+enum State {
+    Settled(Judgement),
+    Open(Arc<Open>),
+}
+
+#[derive(Debug)]
+struct Open {
+    default: Effect,
+    findings: Vec<(Rule, Verdict)>,
+    server: String,
+    tool: Option<String>,
+    annotations: Option<Raw>,
+}
+
+type Finding<'a> = (&'a Rule, Verdict);
+
+impl Ruling {
+    pub fn allow() -> Ruling {
+        Ruling(State::Settled(Judgement::default()))
+    }
+
+    pub fn hide(label: &str) -> Ruling {
+        Ruling(State::Settled(Judgement {
+            effect: Effect::Hide,
+            rule: Some(label.into()),
+            ..Judgement::default()
+        }))
+    }
+
+    pub(super) fn new(default: Effect, mut findings: Vec<Finding>, subject: Subject) -> Ruling {
+        let is_listed = is_listed(default, &findings);
+        let holding = findings
+            .iter()
+            .filter(|(_, verdict)| *verdict == Verdict::Holds);
+        let certain = holding.map(|(rule, _)| rule.effect).min();
+        // A rule that cannot change the outcome need not cost a call anything.
+        let matters = |effect: Effect| match effect {
+            Effect::Allow => certain.is_none() && default != Effect::Allow,
+            Effect::Ask => certain.is_none_or(|certain| effect <= certain),
+            _ => certain.is_none_or(|certain| effect < certain),
+        };
+        findings.retain(|(rule, verdict)| match verdict {
+            Verdict::AwaitsArguments => is_listed && matters(rule.effect),
+            verdict => may_hold(verdict),
+        });
+        if findings
+            .iter()
+            .all(|(_, verdict)| *verdict != Verdict::AwaitsArguments)
+        {
+            return Ruling(State::Settled(judge(default, &findings, is_listed)));
+        }
+        Ruling(State::Open(Arc::new(Open {
+            default,
+            findings: findings
+                .into_iter()
+                .map(|(rule, verdict)| (rule.clone(), verdict))
+                .collect(),
+            server: subject.server.to_owned(),
+            tool: subject.tool.map(str::to_owned),
+            annotations: subject.annotations.cloned(),
+        })))
+    }
+
+    pub fn is_listed(&self) -> bool {
+        !matches!(&self.0, State::Settled(judgement) if judgement.effect == Effect::Hide)
+    }
+
+    /// `user` is of the class that the ruling was made for.
+    pub fn decide(&self, user: &Identity, args: Option<&Raw>) -> Judgement {
+        match &self.0 {
+            State::Settled(judgement) => judgement.clone(),
+            State::Open(open) => open.decide(user, args),
+        }
+    }
+}
+
+impl Open {
+    fn decide(&self, user: &Identity, args: Option<&Raw>) -> Judgement {
+        let subject = Subject {
+            server: &self.server,
+            tool: self.tool.as_deref(),
+            annotations: self.annotations.as_ref(),
+            uri: None,
+        };
+        let args = Arguments::read(args);
+        let findings = self.findings.iter().map(|(rule, verdict)| match verdict {
+            Verdict::AwaitsArguments => (rule, rule.verdict_on(user, subject, &args)),
+            settled => (rule, settled.clone()),
+        });
+        judge(self.default, &findings.collect::<Vec<_>>(), true)
+    }
+}
+
+fn may_hold(verdict: &Verdict) -> bool {
+    matches!(verdict, Verdict::Holds | Verdict::Unknown(_))
+}
+
+fn is_listed(default: Effect, findings: &[Finding]) -> bool {
+    let hides = |(rule, verdict): &Finding| rule.effect == Effect::Hide && may_hold(verdict);
+    let lists = |(rule, verdict): &Finding| {
+        rule.effect != Effect::Hide
+            && rule.can_list()
+            && matches!(verdict, Verdict::Holds | Verdict::AwaitsArguments)
+    };
+    !findings.iter().any(hides) && (default > Effect::Deny || findings.iter().any(lists))
+}
+
+/// A condition that cannot be evaluated counts as whichever of true and false is stricter.
+fn judge(default: Effect, findings: &[Finding], is_listed: bool) -> Judgement {
+    let applying = |effect| {
+        speaker(findings, |rule, verdict| {
+            rule.effect == effect && may_hold(verdict)
+        })
+    };
+    if let Some(hide) = applying(Effect::Hide) {
+        return by(hide, Effect::Hide);
+    }
+    if !is_listed {
+        return Judgement {
+            effect: Effect::Hide,
+            ..Judgement::default()
+        };
+    }
+    // Not even a person can approve arguments that the server may read otherwise.
+    let ambiguous = || {
+        speaker(findings, |_, verdict| {
+            matches!(verdict, Verdict::Unknown(Failure::Ambiguous(_)))
+        })
+    };
+    if let Some(denial) = applying(Effect::Deny).or_else(ambiguous) {
+        return by(denial, Effect::Deny);
+    }
+    let admitting = speaker(findings, |_, verdict| *verdict == Verdict::Holds);
+    if admitting.is_none() && default <= Effect::Deny {
+        return not_admitted(findings);
+    }
+    if let Some(ask) = applying(Effect::Ask) {
+        let applying = findings.iter().filter(|(_, verdict)| may_hold(verdict));
+        let mut approvers: Vec<_> = applying
+            .filter_map(|(rule, _)| rule.approvers.clone())
+            .collect();
+        approvers.sort();
+        return Judgement {
+            approvers,
+            ..by(ask, Effect::Ask)
+        };
+    }
+    match admitting {
+        Some(allow) => by(allow, Effect::Allow),
+        None => Judgement {
+            effect: default,
+            ..Judgement::default()
+        },
+    }
+}
+
+/// Which of several rules speaks, whatever their order: a certain one, and one with a reason.
+fn speaker<'a>(
+    findings: &'a [Finding],
+    fits: impl Fn(&Rule, &Verdict) -> bool,
+) -> Option<&'a Finding<'a>> {
+    let fitting = findings
+        .iter()
+        .filter(|(rule, verdict)| fits(rule, verdict));
+    fitting.min_by_key(|(rule, verdict)| {
+        (
+            *verdict != Verdict::Holds,
+            rule.reason.is_none(),
+            &rule.reason,
+            &rule.label,
+        )
+    })
+}
+
+fn by((rule, verdict): &Finding, effect: Effect) -> Judgement {
+    let reason = match (verdict, &rule.reason) {
+        (Verdict::Unknown(failure), own) => Some(adding(failure.sentence(), own)),
+        (_, own) => own.clone(),
+    };
+    Judgement {
+        effect,
+        rule: Some(rule.label.clone()),
+        reason,
+        approvers: Vec::new(),
+    }
+}
+
+/// A default of deny, for a tool that other arguments would get through.
+fn not_admitted(findings: &[Finding]) -> Judgement {
+    let is_about_arguments = |rule: &Rule| rule.effect > Effect::Deny && rule.reads().args;
+    let nearest = speaker(findings, |rule, _| is_about_arguments(rule));
+    let reason = nearest.map(|(rule, verdict)| {
+        let conditions = findings.iter().filter(|(rule, _)| is_about_arguments(rule));
+        let conditions = conditions.filter_map(|(rule, _)| rule.when.as_ref());
+        let mut names: Vec<_> = conditions
+            .flat_map(|when| when.argument_names())
+            .map(|name| format!("`{name}`"))
+            .collect();
+        names.sort();
+        names.dedup();
+        let mut text = "No rule allows these arguments".to_owned();
+        if !names.is_empty() {
+            text += &format!("; the rules look at {}", names.join(", "));
+        }
+        text.push('.');
+        if let Verdict::Unknown(failure) = verdict {
+            text += &format!(" {}", failure.sentence());
+        }
+        adding(text, &rule.reason)
+    });
+    Judgement {
+        effect: Effect::Deny,
+        reason,
+        ..Judgement::default()
+    }
+}
+
+fn adding(text: String, reason: &Option<Arc<str>>) -> Arc<str> {
+    match reason {
+        Some(reason) => format!("{text} {reason}").into(),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,83 @@
+//! The spellings of a URI that a server may take it for.
+
+use url::{Position, Url};
+
+use super::resolve_dots;
+
+/// The normal form, and what a server makes of the URI that decodes it and treats it as a path.
+/// With `keep_escapes`, for a condition that spells some out, only needless ones are decoded.
+pub fn other_spellings(uri: &str, keep_escapes: bool) -> Vec<String> {
+    let is_unreserved = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte);
+    // Decoded, these three would change what the rest of the URI means.
+    let is_plain = |byte: u8| !b"%?#".contains(&byte);
+    let normal = normalise(&decode(uri, is_unreserved));
+    let normal = decode(&normal, |byte| {
+        is_unreserved(byte) || !keep_escapes && is_plain(byte)
+    });
+    let decoded = decode(&normal, is_plain);
+    let loose = if keep_escapes && !decoded.contains("..") {
+        &normal
+    } else {
+        &decoded
+    };
+    let mut spellings = vec![as_path(loose), normal];
+    spellings.dedup();
+    spellings.retain(|spelling| spelling != uri);
+    spellings
+}
+
+/// Lower-case scheme and host, with no dot segments, default port, user or fragment.
+fn normalise(uri: &str) -> String {
+    let Ok(url) = Url::parse(uri) else {
+        return uri.to_owned();
+    };
+    if !url.has_host() {
+        return url[..Position::AfterQuery].to_owned();
+    }
+    let host = url
+        .host_str()
+        .unwrap_or_default()
+        .trim_end_matches('.')
+        .to_lowercase();
+    format!(
+        "{}://{host}{}",
+        url.scheme(),
+        &url[Position::AfterHost..Position::AfterQuery]
+    )
+}
+
+fn as_path(uri: &str) -> String {
+    let (before, query) = uri.split_at(uri.find('?').unwrap_or(uri.len()));
+    let before = before.replace('\\', "/");
+    let authority = before.find("://").map_or(0, |at| at + 3);
+    let Some(slash) = before[authority..].find('/') else {
+        return uri.to_owned();
+    };
+    let (origin, path) = before.split_at(authority + slash);
+    let resolved = resolve_dots(path);
+    let end = if path.ends_with('/') && resolved != "/" {
+        "/"
+    } else {
+        ""
+    };
+    format!("{origin}{resolved}{end}{query}")
+}
+
+/// Decodes the bytes that `wanted` picks, and writes the other escapes in upper case.
+fn decode(text: &str, wanted: impl Fn(u8) -> bool) -> String {
+    let mut pieces = text.split('%');
+    let mut bytes = Vec::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let mut byte = [0];
+        let digits = piece
+            .get(..2)
+            .filter(|digits| hex::decode_to_slice(digits, &mut byte).is_ok());
+        match digits {
+            Some(_) if wanted(byte[0]) => bytes.push(byte[0]),
+            Some(digits) => bytes.extend(format!("%{}", digits.to_ascii_uppercase()).bytes()),
+            None => bytes.push(b'%'),
+        }
+        bytes.extend(piece[digits.map_or(0, str::len)..].bytes());
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
