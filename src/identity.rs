@@ -1,10 +1,22 @@
-//! Who is calling: users, the sessions of their clients, and API keys.
+//! Who is calling: users, the sessions of their clients, API keys and JWTs.
 
+mod authenticator;
+mod claims;
+mod fetch;
+mod issuer;
+mod key_set;
 mod keys;
+mod tokens;
 
-pub use keys::{Keys, NewKey};
+pub use authenticator::{Authenticator, Refusal, bearer};
+pub use issuer::REFETCH_PAUSE;
+pub use keys::NewKey;
 
+use std::future::pending;
 use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use futures_util::FutureExt;
 
 /// The name of an authenticated person or service.
 pub type User = Arc<str>;
@@ -37,6 +49,15 @@ impl Identity {
             expires: None,
             class,
         })
+    }
+
+    /// Completes when the credential ends, which a key never does.
+    pub fn expiry(&self) -> impl Future<Output = ()> + Unpin + use<> {
+        let Some(expires) = self.expires.map(Duration::from_secs) else {
+            return pending().right_future();
+        };
+        let left = expires.saturating_sub(UNIX_EPOCH.elapsed().unwrap_or_default());
+        Box::pin(tokio::time::sleep(left)).left_future()
     }
 }
 

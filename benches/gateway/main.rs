@@ -11,6 +11,7 @@ mod payload;
 mod process;
 mod report;
 mod rows;
+mod token;
 mod trunkline;
 mod work;
 

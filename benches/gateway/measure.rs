@@ -69,7 +69,7 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
         },
     };
 
-    let setup = (row.setup)();
+    let setup = (row.setup)(folder)?;
     let (process, address) = trunkline::start(
         &plan.gateway,
         row,

@@ -1,10 +1,12 @@
 //! The rows of the table, as data.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
-use crate::Result;
 use crate::era::Era::{self, Legacy, Modern};
 use crate::work::Work;
+use crate::{Result, token};
 
 pub struct Row {
     /// What filters match.
@@ -16,7 +18,8 @@ pub struct Row {
     pub transport: Transport,
     pub servers: usize,
     pub connections: usize,
-    pub setup: fn() -> Setup,
+    /// It is given the gateway's folder.
+    pub setup: fn(&Path) -> Result<Setup>,
     /// Whether the gateway is to answer with a preview and a link in place of the result.
     pub spills: bool,
     pub yardstick: Yardstick,
@@ -49,21 +52,40 @@ pub struct Setup {
 }
 
 impl Setup {
-    fn of(settings: Value) -> Self {
-        Self {
+    fn of(settings: Value) -> Result<Self> {
+        Ok(Self {
             settings,
             bearer_token: None,
-        }
+        })
     }
 
-    fn api_key() -> Self {
+    fn api_key(_: &Path) -> Result<Self> {
         let key: String = std::iter::repeat_with(fastrand::alphanumeric)
             .take(43)
             .collect();
-        Self {
+        Ok(Self {
             settings: json!({ "auth": { "keys": [{ "user": "load", "key": key }] } }),
             bearer_token: Some(key),
-        }
+        })
+    }
+
+    /// Every call has the same token, and is let through only by the rule's condition.
+    fn jwt_and_rule(folder: &Path) -> Result<Self> {
+        let (issuer, audience) = ("https://idp.example.com", "trunkline");
+        let expires = jsonwebtoken::get_current_timestamp() + 24 * 3600;
+        let (token, keys) = token::signed(&json!({
+            "iss": issuer, "aud": audience, "exp": expires, "sub": "load", "groups": ["staff"],
+        }))?;
+        std::fs::write(folder.join("keys.json"), keys.to_string())?;
+        let trusted = json!({ "issuer": issuer, "audience": audience, "jwksFile": "keys.json" });
+        let rule = json!({ "allow": "*", "groups": ["staff"], "when": "args.tag != 'refused'" });
+        Ok(Self {
+            settings: json!({
+                "auth": { "jwt": [trusted] },
+                "policy": { "default": "deny", "rules": [rule] },
+            }),
+            bearer_token: Some(token),
+        })
     }
 }
 
@@ -77,7 +99,7 @@ pub const SMALL_CALL: Row = Row {
     transport: Transport::Http,
     servers: 2,
     connections: 32,
-    setup: || Setup::of(json!({})),
+    setup: |_| Setup::of(json!({})),
     spills: false,
     yardstick: Yardstick::SameWork,
     target: None,
@@ -133,6 +155,14 @@ const ROWS: &[Row] = &[
         ..SMALL_CALL
     },
     Row {
+        name: "jwt",
+        title: "RS256 JWT and a CEL rule",
+        setup: Setup::jwt_and_rule,
+        yardstick: Yardstick::SmallCall,
+        target: Some(1.7),
+        ..SMALL_CALL
+    },
+    Row {
         name: "text",
         title: "24 KB text result",
         work: Work::TextResult,
@@ -158,7 +188,7 @@ const ROWS: &[Row] = &[
         title: "1 MB text result, cap raised",
         work: Work::HugeResult,
         connections: 8,
-        setup: || Setup::of(json!({ "output": { "maxBytes": 2 << 20 } })),
+        setup: |_| Setup::of(json!({ "output": { "maxBytes": 2 << 20 } })),
         target: Some(2.2),
         ..SMALL_CALL
     },
@@ -197,7 +227,7 @@ const ROWS: &[Row] = &[
         work: Work::HugeResult,
         connections: 8,
         // Many rounds would reach the default quota, and measure something else from there on.
-        setup: || Setup::of(json!({ "output": { "quotaPerUser": "64GiB" } })),
+        setup: |_| Setup::of(json!({ "output": { "quotaPerUser": "64GiB" } })),
         spills: true,
         ..SMALL_CALL
     },

@@ -4,7 +4,8 @@ use std::future::ready;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use futures_util::future::OptionFuture;
+use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -12,8 +13,8 @@ use tokio_util::task::TaskTracker;
 use super::{App, Signals, StartError, because};
 use crate::admin;
 use crate::config::Config;
-use crate::identity::Keys;
-use crate::inbound::http::{Front, Guard, listen};
+use crate::identity::Authenticator;
+use crate::inbound::http::{Front, Guard, Resource, listen, scheme, tls};
 
 const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9787);
 const BACKLOG: u32 = 4096;
@@ -23,6 +24,12 @@ const WANTED_DESCRIPTORS: u64 = 65_536;
 pub async fn serve(config: Config) -> Result<(), StartError> {
     let mut signals = Signals::new()?;
     raise_descriptor_limit();
+    let tls = OptionFuture::from(config.tls.as_ref().map(tls::acceptor)).await;
+    let tls = tls.transpose().map_err(because("cannot serve TLS"))?;
+    let authenticator = OptionFuture::from(config.auth.as_ref().map(Authenticator::start)).await;
+    let authenticator = authenticator
+        .transpose()
+        .map_err(because("cannot verify tokens"))?;
     let (main, address) = bind(config.listen)?;
     let admin = match bind(config.admin_listen.unwrap_or(DEFAULT_ADMIN)) {
         // A second gateway on one machine should not fail over a port that nobody asked for.
@@ -37,8 +44,10 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     };
     let app = App::start(&config, true).await?;
     let gateway = app.edge.gateway.clone();
+    let resource = Resource::new(&config);
     announce(
         &config,
+        &resource,
         address,
         admin.as_ref().map(|(_, address)| *address),
     );
@@ -46,17 +55,19 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
     let front = Front::new(
         app.edge.clone(),
         Guard::new(&config, address),
-        config.auth.as_ref().map(Keys::new),
+        resource,
+        authenticator.clone(),
         app.running.clone(),
     );
     let serve = move |request| front.clone().serve(request);
     app.running.spawn(listen(
         main,
+        tls.clone(),
         serve,
         gateway.draining.clone(),
         app.running.clone(),
     ));
-    if let Some((admin, _)) = admin {
+    if let Some((admin, address)) = admin {
         let serve = move |request: http::Request<_>| {
             ready(admin::serve(
                 &gateway,
@@ -67,6 +78,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         // It answers to the very end, so that draining shows as unready rather than dead.
         tokio::spawn(listen(
             admin,
+            tls.filter(|_| is_beyond_loopback(address)),
             serve,
             CancellationToken::new(),
             TaskTracker::new(),
@@ -92,13 +104,18 @@ fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
     bind().map_err(because(format!("cannot listen on {address}")))
 }
 
+/// On loopback the admin listener stays plain, since a certificate seldom names that address.
+fn is_beyond_loopback(address: SocketAddr) -> bool {
+    !address.ip().to_canonical().is_loopback()
+}
+
 fn raise_descriptor_limit() {
-    let limit = getrlimit(Resource::Nofile);
+    let limit = getrlimit(Nofile);
     let wanted = limit.maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
     if limit.current.is_some_and(|current| current < wanted) {
         // Where this is refused, running out is reported when it happens.
         let _ = setrlimit(
-            Resource::Nofile,
+            Nofile,
             Rlimit {
                 current: Some(wanted),
                 ..limit
@@ -107,25 +124,28 @@ fn raise_descriptor_limit() {
     }
 }
 
-fn announce(config: &Config, mut address: SocketAddr, admin: Option<SocketAddr>) {
+fn announce(
+    config: &Config,
+    resource: &Resource,
+    mut address: SocketAddr,
+    admin: Option<SocketAddr>,
+) {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let url = format!("http://{address}/mcp");
-    tracing::info!(
-        url,
-        admin = admin.map(|admin| format!("http://{admin}")),
-        "listening"
-    );
+    let has_tls = config.tls.is_some();
+    let url = format!("{}://{address}/mcp", scheme(has_tls));
+    let admin_url = |admin| format!("{}://{admin}", scheme(has_tls && is_beyond_loopback(admin)));
+    tracing::info!(url, admin = admin.map(admin_url), "listening");
 
-    let public = config.public_url.as_ref().map(|public| {
-        public
-            .as_str()
-            .trim_end_matches('/')
-            .trim_end_matches("/mcp")
-    });
-    let url = public.map_or(url, |public| format!("{public}/mcp"));
-    let credential = if config.auth.is_some() {
+    let url = resource
+        .public_base()
+        .map_or(url, |base| format!("{base}/mcp"));
+    let credential = if config
+        .auth
+        .as_ref()
+        .is_some_and(|auth| !auth.keys.is_empty())
+    {
         " --header \"Authorization: Bearer $TRUNKLINE_KEY\""
     } else {
         ""

@@ -10,9 +10,17 @@ use serde::Serialize;
 use super::Identity;
 use crate::config::Auth;
 
+pub type Hash = [u8; 32];
+
+pub fn hash(credential: &[u8]) -> Hash {
+    let mut hash = Hash::default();
+    hash.copy_from_slice(digest(&SHA256, credential).as_ref());
+    hash
+}
+
 pub struct Keys {
     /// Sorted by hash.
-    keys: Vec<([u8; 32], Arc<Identity>)>,
+    keys: Vec<(Hash, Arc<Identity>)>,
 }
 
 impl Keys {
@@ -28,9 +36,7 @@ impl Keys {
 
     /// The search sees only a hash's first bytes, which say nothing of a key; the comparison
     /// that decides takes constant time.
-    pub fn user(&self, key: &[u8]) -> Option<&Arc<Identity>> {
-        let hash = digest(&SHA256, key);
-        let hash = hash.as_ref();
+    pub fn user(&self, hash: &Hash) -> Option<&Arc<Identity>> {
         let first = self
             .keys
             .partition_point(|(known, _)| known[..2] < hash[..2]);
@@ -54,7 +60,7 @@ impl NewKey {
             "tl_{}",
             BASE64_URL_SAFE_NO_PAD.encode(crate::state::random::<32>())
         );
-        let sha256 = hex::encode(digest(&SHA256, key.as_bytes()));
+        let sha256 = hex::encode(hash(key.as_bytes()));
         NewKey { user, key, sha256 }
     }
 }

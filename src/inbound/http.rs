@@ -5,18 +5,22 @@ mod body;
 mod guard;
 mod listener;
 mod read;
+mod resource;
 mod respond;
+pub mod tls;
 
 pub use body::Body;
 pub use guard::Guard;
 pub use listener::listen;
+pub use resource::Resource;
 pub use respond::with_content_type;
 
 use std::sync::Arc;
 
-use http::header::{ACCEPT, ALLOW, AUTHORIZATION, WWW_AUTHENTICATE};
+use futures_util::StreamExt;
+use http::header::{ACCEPT, ALLOW};
 use http::request::Parts;
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use tokio_util::task::TaskTracker;
@@ -24,15 +28,16 @@ use tokio_util::task::TaskTracker;
 use super::edge::{Edge, Peer, Presented};
 use super::legacy;
 use crate::catalog::{EndpointId, Layout};
-use crate::identity::{Identity, Keys, LOCAL};
+use crate::identity::{Authenticator, Identity, LOCAL, Refusal, bearer};
 use crate::protocol::{Era, Raw, headers};
 use respond::{empty, refusal};
 
 pub struct Front {
     edge: Arc<Edge>,
     guard: Guard,
+    resource: Resource,
     /// `None` when there is no `auth`.
-    keys: Option<Keys>,
+    authenticator: Option<Arc<Authenticator>>,
     local: Arc<Identity>,
     /// Holds the calls that go on after their client has gone.
     running: TaskTracker,
@@ -42,13 +47,15 @@ impl Front {
     pub fn new(
         edge: Arc<Edge>,
         guard: Guard,
-        keys: Option<Keys>,
+        resource: Resource,
+        authenticator: Option<Arc<Authenticator>>,
         running: TaskTracker,
     ) -> Arc<Front> {
         Arc::new(Front {
             edge,
             guard,
-            keys,
+            resource,
+            authenticator,
             local: Identity::named(LOCAL, Vec::new()),
             running,
         })
@@ -57,13 +64,21 @@ impl Front {
     pub async fn serve(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let mut body = read::Unread::new(body);
-        let origin = match self.guard.admit(&head) {
+        if let Err(why) = self.guard.admit_host(&head) {
+            return refusal(StatusCode::FORBIDDEN, why);
+        } else if self.resource.serves(&head) {
+            return self.resource.well_known(&head);
+        }
+        let origin = match self.guard.admit_origin(&head) {
             Ok(origin) => origin,
             Err(why) => return refusal(StatusCode::FORBIDDEN, why),
         };
-        let mut response = match self.peer(&head) {
-            _ if head.method == Method::OPTIONS && origin.is_some() => guard::preflight(&head),
-            Err(refused) => *refused,
+        let peer = match origin {
+            Some(_) if head.method == Method::OPTIONS => Err(Box::new(guard::preflight(&head))),
+            _ => self.peer(&head).await,
+        };
+        let mut response = match peer {
+            Err(answered) => *answered,
             Ok(peer) if head.method == Method::POST => self.post(&head, peer, &mut body).await,
             Ok(peer) => Box::pin(self.session_method(&head.method, peer)).await,
         };
@@ -73,20 +88,22 @@ impl Front {
         response
     }
 
-    fn peer<'a>(&self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<Body>>> {
+    async fn peer<'a>(&self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<Body>>> {
         let not_found = || {
             refusal(
                 StatusCode::NOT_FOUND,
                 "Not found: the endpoints are /mcp, /mcp/<server> and /mcp/<profile>",
             )
         };
-        let name = head
-            .uri
-            .path()
-            .strip_prefix("/mcp")
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        let name = name.ok_or_else(not_found)?.trim_matches('/');
-        let identity = self.authenticate(&head.headers)?;
+        let name = endpoint_name(head.uri.path()).ok_or_else(not_found)?;
+        let identity = match (&self.authenticator, bearer(&head.headers)) {
+            (None, _) => self.local.clone(),
+            (Some(_), None) => return Err(self.challenge(head, None)),
+            (Some(authenticator), Some(bearer)) => {
+                let identified = authenticator.identify(bearer).await;
+                identified.map_err(|refused| self.challenge(head, Some(refused)))?
+            }
+        };
         let endpoint = self.endpoint(name).ok_or_else(not_found)?;
         let session = head
             .headers
@@ -116,34 +133,12 @@ impl Front {
         })
     }
 
-    fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Box<Response<Body>>> {
-        let Some(keys) = &self.keys else {
-            return Ok(self.local.clone());
-        };
-        let credential = headers
-            .get(AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked(7));
-        let key = credential
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "))
-            .map(|(_, key)| key.trim_ascii());
-        key.and_then(|key| keys.user(key)).cloned().ok_or_else(|| {
-            self.edge.gateway.services.metrics.auth_failures.inc();
-            let (challenge, why) = match key {
-                Some(_) => (
-                    r#"Bearer error="invalid_token""#,
-                    "Unauthorized: the API key is not known",
-                ),
-                None => (
-                    "Bearer",
-                    "Unauthorized: send an API key as `Authorization: Bearer <key>`",
-                ),
-            };
-            let mut response = refusal(StatusCode::UNAUTHORIZED, why);
-            response
-                .headers_mut()
-                .insert(WWW_AUTHENTICATE, HeaderValue::from_static(challenge));
-            Box::new(response)
-        })
+    fn challenge(&self, head: &Parts, refused: Option<Refusal>) -> Box<Response<Body>> {
+        self.edge.gateway.services.metrics.auth_failures.inc();
+        if let Some(refused) = refused {
+            tracing::debug!(cause = refused.to_string(), "a credential was refused");
+        }
+        Box::new(self.resource.challenge(head, refused))
     }
 
     fn endpoint(&self, name: &str) -> Option<EndpointId> {
@@ -178,7 +173,8 @@ impl Front {
     async fn session_method(&self, method: &Method, peer: Peer<'_>) -> Response<Body> {
         match (method, peer.session) {
             (&Method::GET, Presented::Valid(session)) => {
-                respond::event_stream(self.edge.open_stream(&peer.caller(Era::Legacy), session))
+                let frames = self.edge.open_stream(&peer.caller(Era::Legacy), session);
+                respond::event_stream(frames.take_until(peer.identity.expiry()))
             }
             (&Method::DELETE, Presented::Valid(session)) => {
                 self.edge.end_session(&peer, session).await;
@@ -199,4 +195,14 @@ impl Front {
             }
         }
     }
+}
+
+pub fn scheme(is_tls: bool) -> &'static str {
+    if is_tls { "https" } else { "http" }
+}
+
+/// What follows `/mcp` in an endpoint's path, which is nothing for the merged one.
+fn endpoint_name(path: &str) -> Option<&str> {
+    let rest = path.strip_prefix("/mcp")?;
+    (rest.is_empty() || rest.starts_with('/')).then(|| rest.trim_matches('/'))
 }

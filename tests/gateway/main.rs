@@ -14,6 +14,7 @@ mod era_detection;
 mod expiry;
 mod fidelity;
 mod http_edge;
+mod identity;
 mod isolation;
 mod large_output;
 mod legacy_clients;

@@ -33,14 +33,15 @@ impl Guard {
             .into_iter()
             .chain([address])
             .collect();
-        let port = if bound.port() == 80 {
+        let scheme = super::scheme(config.tls.is_some());
+        let port = if matches!((scheme, bound.port()), ("http", 80) | ("https", 443)) {
             String::new()
         } else {
             format!(":{}", bound.port())
         };
         let mut origins: Vec<_> = own
             .iter()
-            .map(|host| format!("http://{host}{port}"))
+            .map(|host| format!("{scheme}://{host}{port}"))
             .collect();
         origins.extend(config.allowed_origins.iter().cloned());
         let mut hosts = [own, config.allowed_hosts.clone()].concat();
@@ -55,28 +56,21 @@ impl Guard {
         }
     }
 
-    /// Gives the request's origin if it has one, or why the request is forbidden.
-    pub(super) fn admit<'a>(
-        &self,
-        head: &'a Parts,
-    ) -> Result<Option<&'a HeaderValue>, &'static str> {
-        let in_headers = head
-            .headers
-            .get_all(HOST)
-            .iter()
-            .map(|host| host.to_str().unwrap_or_default());
-        let mut named = head
-            .uri
-            .authority()
-            .map(|authority| authority.as_str())
-            .into_iter()
-            .chain(in_headers)
-            .peekable();
+    pub(super) fn admit_host(&self, head: &Parts) -> Result<(), &'static str> {
+        let mut named = hosts(head).peekable();
         if named.peek().is_none() || !named.all(|host| self.is_own(host)) {
             return Err(
                 "Forbidden: this Host is not the gateway's; see `publicUrl` and `allowedHosts`",
             );
         }
+        Ok(())
+    }
+
+    /// Gives the request's origin if it has one, or why the request is forbidden.
+    pub(super) fn admit_origin<'a>(
+        &self,
+        head: &'a Parts,
+    ) -> Result<Option<&'a HeaderValue>, &'static str> {
         match head.headers.get(ORIGIN) {
             Some(origin)
                 if !self
@@ -99,6 +93,14 @@ impl Guard {
             allowed.eq_ignore_ascii_case(host) || allowed.eq_ignore_ascii_case(authority)
         }) || self.allows_addresses && host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     }
+}
+
+/// Each host that a request names, in its target and in its headers.
+pub fn hosts(head: &Parts) -> impl Iterator<Item = &str> {
+    let in_target = head.uri.authority().map(|authority| authority.as_str());
+    let in_headers = head.headers.get_all(HOST).iter();
+    let in_headers = in_headers.map(|host| host.to_str().unwrap_or_default());
+    in_target.into_iter().chain(in_headers)
 }
 
 pub fn preflight(head: &Parts) -> Response<Body> {

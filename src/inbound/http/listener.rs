@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -27,11 +29,13 @@ const TICK: Duration = Duration::from_secs(5);
 /// that are merely idle, under the feet of clients and load balancers.
 const HEAD_TICKS: u32 = 2;
 const IDLE_TICKS: u32 = 15 * 60 / 5;
+const HANDSHAKE: Duration = Duration::from_secs(10);
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
 
 /// Serves until `draining` is set. The connections, in `running`, then finish their requests.
 pub async fn listen<H, F>(
     listener: TcpListener,
+    tls: Option<TlsAcceptor>,
     handle: H,
     draining: CancellationToken,
     running: TaskTracker,
@@ -50,13 +54,22 @@ pub async fn listen<H, F>(
     while let Some((permit, accepted)) = draining.run_until_cancelled(accept()).await {
         match accepted {
             Ok((socket, _)) => {
-                let serving = serve(
-                    socket,
-                    builder.clone(),
-                    handle.clone(),
-                    draining.child_token(),
-                );
-                running.spawn(async { (serving.await, drop(permit)) });
+                let _ = socket.set_nodelay(true);
+                let (builder, handle) = (builder.clone(), handle.clone());
+                let draining = draining.child_token();
+                // Two kinds of task, so that a plain connection has no room for TLS.
+                match tls.clone() {
+                    None => running.spawn(async move {
+                        serve(socket, builder, handle, draining).await;
+                        drop(permit);
+                    }),
+                    Some(tls) => running.spawn(async move {
+                        if let Some(socket) = Box::pin(secure(socket, tls, &draining)).await {
+                            serve(socket, builder, handle, draining).await;
+                        }
+                        drop(permit);
+                    }),
+                };
             }
             Err(error) => {
                 tracing::warn!(
@@ -69,8 +82,22 @@ pub async fn listen<H, F>(
     }
 }
 
-async fn serve<H, F>(
+async fn secure(
     socket: TcpStream,
+    tls: TlsAcceptor,
+    draining: &CancellationToken,
+) -> Option<Box<TlsStream<TcpStream>>> {
+    let handshake = tokio::time::timeout(HANDSHAKE, tls.accept(socket));
+    let secured = draining.run_until_cancelled(handshake).await?;
+    secured
+        .unwrap_or_else(|elapsed| Err(elapsed.into()))
+        .inspect_err(|error| tracing::debug!(cause = error.to_string(), "a TLS handshake failed"))
+        .map(Box::new)
+        .ok()
+}
+
+async fn serve<H, F>(
+    socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     builder: Arc<Builder<TokioExecutor>>,
     handle: H,
     draining: CancellationToken,
@@ -78,7 +105,6 @@ async fn serve<H, F>(
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Response<Body>> + Send + 'static,
 {
-    let _ = socket.set_nodelay(true);
     let activity = Arc::new(Mutex::new(Activity {
         awaits_head: true,
         ..Activity::default()
@@ -171,12 +197,12 @@ impl Drop for InFlight {
     }
 }
 
-struct Watched {
-    socket: TcpStream,
+struct Watched<S> {
+    socket: S,
     activity: Arc<Mutex<Activity>>,
 }
 
-impl AsyncRead for Watched {
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context,
@@ -191,7 +217,7 @@ impl AsyncRead for Watched {
     }
 }
 
-impl AsyncWrite for Watched {
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context,

@@ -38,6 +38,8 @@ pub struct Streams(Mutex<HashMap<SessionId, Watched>>);
 
 struct Watched {
     watch: Arc<Watch>,
+    /// Those of the credential under which `watch` decides.
+    groups: Vec<String>,
     /// Ends the stream that is open, if one is.
     stream: Option<CancellationToken>,
     last_used: Instant,
@@ -93,6 +95,11 @@ impl Edge {
             opened,
             ..
         } = session;
+        let groups = &caller.identity.groups;
+        let is_outdated = |watched: &Watched| watched.groups != *groups;
+        if self.streams.0.lock().get(&session).is_some_and(is_outdated) {
+            self.streams.end(session);
+        }
         let mut all = self.streams.0.lock();
         let watched = all.entry(session).or_insert_with(|| {
             let watch = Arc::new(self.gateway.watch(caller.clone(), HEARD.to_vec()));
@@ -104,6 +111,7 @@ impl Edge {
             }
             Watched {
                 watch,
+                groups: groups.clone(),
                 stream: None,
                 last_used: Instant::now(),
             }

@@ -80,7 +80,7 @@ pub fn listen(
             .unwrap_or_default()
             .into(),
     );
-    let draining = edge.gateway.draining.clone();
+    let (draining, expiry) = (edge.gateway.draining.clone(), peer.identity.expiry());
 
     let acknowledged = async move {
         tokio::join!(
@@ -92,17 +92,15 @@ pub fn listen(
             Method::Acknowledged,
             Object::new().with("notifications", Raw::of(&filter)),
         );
-        let rest = stream::unfold(Some((watch, id, draining)), async |open| {
-            let (watch, id, draining) = open?;
-            Some(match draining.run_until_cancelled(watch.next()).await {
-                Some((method, params)) => (
-                    notification(&id, method, params),
-                    Some((watch, id, draining)),
-                ),
-                None => (closing(&id), None),
-            })
+        let changes = stream::unfold((watch, id.clone(), draining), async |open| {
+            let (watch, id, draining) = &open;
+            let (method, params) = draining.run_until_cancelled(watch.next()).await?;
+            Some((notification(id, method, params), open))
         });
-        stream::iter([first]).chain(rest)
+        let last = stream::iter([id]).map(|id| closing(&id));
+        stream::iter([first])
+            .chain(changes.take_until(expiry))
+            .chain(last)
     };
     Ok(stream::once(Box::pin(acknowledged)).flatten())
 }

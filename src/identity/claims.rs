@@ -1,0 +1,145 @@
+//! The user whom a verified token's claims describe.
+
+use serde_json::{Map, Value};
+
+use super::{Identity, Refusal};
+use crate::config::IssuerConfig;
+use crate::state::now;
+
+pub type Claims = Map<String, Value>;
+
+pub const EXPIRED: Refusal = Refusal::Invalid("the token has expired");
+
+/// `is_free` says whether a bare subject could be the name of nobody else.
+pub fn identity(
+    config: &IssuerConfig,
+    claims: Claims,
+    is_free: impl Fn(&str) -> bool,
+) -> Result<Identity, Refusal> {
+    let expires = claims.get("exp").and_then(Value::as_f64);
+    let expires = expires.map(|exp| exp as u64).filter(|exp| *exp > now());
+    let expires = expires.ok_or(EXPIRED)?;
+    let subject = subject(&claims, &config.user_claim)?;
+    let user = format!("{}#{subject}", config.issuer);
+    // An issuer has `://`, which neither a bare name nor a key's user may have.
+    let name = match is_free(&subject) && !subject.contains("://") {
+        true => subject,
+        false => user.clone(),
+    };
+    Ok(Identity {
+        user: user.into(),
+        name,
+        groups: groups(&claims, &config.groups_claim)?,
+        claims,
+        expires: Some(expires),
+        class: Default::default(),
+    })
+}
+
+fn subject(claims: &Claims, claim: &str) -> Result<String, Refusal> {
+    // Some issuers let anyone enter another person's address.
+    let is_unverified = |verified: &Value| *verified == false || *verified == "false";
+    if claim == "email" && claims.get("email_verified").is_some_and(is_unverified) {
+        return Err(Refusal::Invalid("the token's email is not verified"));
+    }
+    let subject = find(claims, claim).and_then(text);
+    subject
+        .filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))
+        .ok_or(Refusal::Invalid("the token names no user; see `userClaim`"))
+}
+
+/// Groups that cannot be read are not taken for none, since a rule may deny by group.
+fn groups(claims: &Claims, claim: &str) -> Result<Vec<String>, Refusal> {
+    let groups = match find(claims, claim) {
+        None | Some(Value::Null) => &[],
+        Some(Value::Array(groups)) => &groups[..],
+        Some(group) => std::slice::from_ref(group),
+    };
+    let names: Option<_> = groups.iter().map(text).collect();
+    names.ok_or(Refusal::Invalid(
+        "the token's groups are not names; see `groupsClaim`",
+    ))
+}
+
+/// The claim of exactly this name, which may be a URL, or else the one at this dotted path.
+fn find<'a>(claims: &'a Claims, name: &str) -> Option<&'a Value> {
+    claims.get(name).or_else(|| {
+        let (first, rest) = name.split_once('.')?;
+        find(claims.get(first)?.as_object()?, rest)
+    })
+}
+
+/// Other numbers are rounded when they are read, so two of them could become one name.
+fn text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(number) if !number.is_f64() => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::IssuerKeys;
+
+    pub fn config(keys: IssuerKeys) -> IssuerConfig {
+        IssuerConfig {
+            issuer: "https://idp.example".into(),
+            audiences: vec!["gateway".into()],
+            keys,
+            extra_roots: Vec::new(),
+            user_claim: "sub".into(),
+            groups_claim: "realm.roles".into(),
+        }
+    }
+
+    #[test]
+    fn a_name_is_bare_only_where_nobody_else_could_have_it() {
+        for (subject, name) in [
+            (json!("author"), "author"),
+            (json!(7), "7"),
+            (json!("taken"), "https://idp.example#taken"),
+            (json!("https://b#c"), "https://idp.example#https://b#c"),
+        ] {
+            let claims = json!({"sub": subject, "exp": now() + 60});
+            let claims = claims.as_object().unwrap().clone();
+            let user = identity(&config(IssuerKeys::Discovered), claims, |name| {
+                name != "taken"
+            });
+            let user = user.unwrap();
+            assert_eq!(user.name, name);
+            assert!(user.user.starts_with("https://idp.example#"));
+        }
+    }
+
+    #[test]
+    fn groups_are_a_list_or_one_name_under_the_exact_claim_or_its_path() {
+        for (claims, expected) in [
+            (json!({}), Some(vec![])),
+            (json!({"realm.roles": "a b"}), Some(vec!["a b"])),
+            (json!({"realm": {"roles": ["a", 2]}}), Some(vec!["a", "2"])),
+            (
+                json!({"realm.roles": [], "realm": {"roles": "a"}}),
+                Some(vec![]),
+            ),
+            (json!({"realm": {"roles": ["a", {"name": "b"}]}}), None),
+        ] {
+            let groups = groups(claims.as_object().unwrap(), "realm.roles").ok();
+            assert_eq!(json!(groups), json!(expected), "{claims}");
+        }
+    }
+
+    #[test]
+    fn an_email_that_is_marked_unverified_names_nobody() {
+        for verified in [true, false] {
+            let claims = json!({"email": "author@example.com", "email_verified": verified});
+            assert_eq!(
+                subject(claims.as_object().unwrap(), "email").is_ok(),
+                verified
+            );
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Following an issuer's keys: when they are fetched, and how long they outlast an outage.
+
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
+
+use super::fetch;
+use super::key_set::KeySet;
+use crate::config::{IssuerConfig, IssuerKeys};
+
+/// The least time between two fetches that tokens bring about.
+pub const REFETCH_PAUSE: Duration = Duration::from_secs(5);
+const REFRESH_EVERY: Duration = Duration::from_secs(300);
+const RETRY_EVERY: Duration = Duration::from_secs(30);
+const READ_FILE_EVERY: Duration = Duration::from_secs(2);
+/// A key that was withdrawn during an outage is trusted for this long at most.
+const MAX_AGE: Duration = Duration::from_secs(3600);
+
+pub struct Issuer {
+    pub config: IssuerConfig,
+    held: Mutex<Held>,
+    /// Locked for the length of a fetch.
+    fetches: Arc<tokio::sync::Mutex<Fetches>>,
+}
+
+#[derive(Default)]
+struct Held {
+    keys: Arc<KeySet>,
+    fetched: Option<Instant>,
+    /// Why the last fetch failed, if it did.
+    failure: Option<String>,
+}
+
+/// When the last fetch ended, and the last that a token brought about.
+#[derive(Default)]
+struct Fetches {
+    any: Option<Instant>,
+    for_token: Option<Instant>,
+}
+
+impl Issuer {
+    /// Fails only for a file, which unlike a host is expected to be there from the start.
+    pub async fn start(config: IssuerConfig) -> io::Result<Arc<Issuer>> {
+        let (held, fetches) = Default::default();
+        let issuer = Arc::new(Issuer {
+            config,
+            held,
+            fetches,
+        });
+        if issuer.has_file() {
+            let name = &issuer.config.issuer;
+            let unusable = |cause| io::Error::other(format!("`jwksFile` of {name}: {cause}"));
+            issuer.fetch().await.map_err(unusable)?;
+        }
+        tokio::spawn(follow(Arc::downgrade(&issuer)));
+        Ok(issuer)
+    }
+
+    pub fn keys(&self) -> Arc<KeySet> {
+        self.held.lock().keys.clone()
+    }
+
+    pub fn is_reachable(&self) -> bool {
+        self.held.lock().failure.is_none()
+    }
+
+    /// For a token whose key is not known: joins the fetch that is under way, or makes one
+    /// unless another token has just done so.
+    pub async fn refetch(self: &Arc<Self>) {
+        let asked = Instant::now();
+        let mut fetches = self.fetches.clone().lock_owned().await;
+        let is_too_soon = |last: Instant| last.elapsed() < REFETCH_PAUSE;
+        if fetches.any > Some(asked) || fetches.for_token.is_some_and(is_too_soon) {
+            return;
+        }
+        let issuer = self.clone();
+        // A task of its own, or a client that hangs up would cut it short and escape the pause.
+        let fetch = tokio::spawn(async move {
+            issuer.refresh(&mut fetches).await;
+            fetches.for_token = fetches.any;
+        });
+        let _ = fetch.await;
+    }
+
+    async fn refresh(&self, fetches: &mut Fetches) {
+        if let Err(cause) = self.fetch().await {
+            let (issuer, mut held) = (&self.config.issuer, self.held.lock());
+            if held.failure.as_ref() != Some(&cause) {
+                tracing::warn!(issuer, cause, "an issuer's keys could not be fetched");
+            }
+            held.failure = Some(cause);
+            if held.fetched.take_if(|at| at.elapsed() >= MAX_AGE).is_some() {
+                tracing::error!(issuer, "an issuer's keys are too old to be trusted");
+                held.keys = Arc::default();
+            }
+        }
+        fetches.any = Some(Instant::now());
+    }
+
+    async fn fetch(&self) -> Result<(), String> {
+        let document = fetch::key_set(&self.config).await?;
+        let keys = Arc::new(self.keys().updated(&document)?);
+        let (issuer, usable, mut held) = (&self.config.issuer, keys.count(), self.held.lock());
+        if held.fetched.is_none() || held.failure.is_some() || held.keys.count() != usable {
+            match usable {
+                0 => tracing::warn!(issuer, "an issuer has no usable key"),
+                _ => tracing::info!(issuer, usable, "an issuer's keys were fetched"),
+            }
+        }
+        *held = Held {
+            keys,
+            fetched: Some(Instant::now()),
+            failure: None,
+        };
+        Ok(())
+    }
+
+    fn has_file(&self) -> bool {
+        matches!(self.config.keys, IssuerKeys::File(_))
+    }
+}
+
+async fn follow(issuer: Weak<Issuer>) {
+    while let Some(issuer) = issuer.upgrade() {
+        issuer.refresh(&mut *issuer.fetches.lock().await).await;
+        let pause = match issuer.is_reachable() {
+            _ if issuer.has_file() => READ_FILE_EVERY,
+            true => REFRESH_EVERY,
+            false => RETRY_EVERY,
+        };
+        drop(issuer);
+        sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn keys_outlast_an_outage_for_a_bounded_time_and_come_back_after_it() {
+        const SET: &str = r#"{"keys": [{"kty": "OKP", "crv": "Ed25519", "x": "AAAA"}]}"#;
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("keys.json");
+        std::fs::write(&file, SET).unwrap();
+        let config = crate::identity::claims::tests::config(IssuerKeys::File(file.clone()));
+        let issuer = Issuer::start(config).await.unwrap();
+        let state = || (issuer.keys().count(), issuer.is_reachable());
+
+        std::fs::write(&file, &SET[..20]).unwrap();
+        sleep(MAX_AGE - 2 * READ_FILE_EVERY).await;
+        assert_eq!(state(), (1, false));
+        sleep(4 * READ_FILE_EVERY).await;
+        assert_eq!(state(), (0, false));
+
+        std::fs::write(&file, SET).unwrap();
+        sleep(2 * READ_FILE_EVERY).await;
+        assert_eq!(state(), (1, true));
+    }
+}

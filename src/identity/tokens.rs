@@ -1,0 +1,161 @@
+//! Verifying JWTs, and remembering the good ones for as long as they and their keys last.
+
+use std::collections::HashSet;
+use std::io;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{AlgorithmFamily, Header, Validation, dangerous, decode, decode_header};
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
+use serde::Deserialize;
+
+use super::claims::{self, Claims, EXPIRED};
+use super::issuer::Issuer;
+use super::key_set::SigningKey;
+use super::keys::Hash;
+use super::{Identity, Refusal};
+use crate::config::{Auth, IssuerConfig};
+use crate::state::now;
+
+/// Counted in the tokens' own lengths, with which their claims grow.
+const CACHED_BYTES: u64 = 16 << 20;
+const MAX_CACHED_SECONDS: u64 = 3600;
+/// How far an issuer's clock may be ahead. It applies to `nbf` alone.
+const SKEW_SECONDS: u64 = 30;
+
+const BAD_SIGNATURE: Refusal = Refusal::Invalid("the token's signature is wrong");
+const BAD_ALGORITHM: Refusal = Refusal::Invalid("the token's algorithm is not that of its key");
+
+pub struct Tokens {
+    issuers: Vec<Arc<Issuer>>,
+    users_of_keys: HashSet<String>,
+    verified: Cache<Hash, Verified>,
+}
+
+#[derive(Clone)]
+struct Verified {
+    identity: Arc<Identity>,
+    /// Gone once the issuer has withdrawn it.
+    key: Weak<SigningKey>,
+    length: u32,
+}
+
+impl Tokens {
+    pub async fn start(auth: &Auth) -> io::Result<Tokens> {
+        let mut issuers = Vec::new();
+        for config in &auth.issuers {
+            issuers.push(Issuer::start(config.clone()).await?);
+        }
+        let verified = Cache::builder()
+            .max_capacity(CACHED_BYTES)
+            .weigher(|_, token: &Verified| token.length)
+            .eviction_policy(EvictionPolicy::lru())
+            .expire_after(WithToken);
+        Ok(Tokens {
+            issuers,
+            users_of_keys: auth.keys.iter().map(|key| key.user.clone()).collect(),
+            verified: verified.build(),
+        })
+    }
+
+    pub fn cached(&self, hash: &Hash) -> Option<Arc<Identity>> {
+        let Verified { identity, key, .. } = self.verified.get(hash)?;
+        // The cache's own clock stands still while the machine sleeps.
+        (key.strong_count() > 0 && identity.expires > Some(now())).then_some(identity)
+    }
+
+    pub async fn verify(&self, token: &[u8], hash: Hash) -> Result<Arc<Identity>, Refusal> {
+        let header = decode_header(token)
+            .map_err(|_| Refusal::Invalid("this is neither a known API key nor a signed JWT"))?;
+        if header.alg.family() == AlgorithmFamily::Hmac {
+            return Err(BAD_ALGORITHM);
+        }
+        let issuer = self.claimed_issuer(token)?;
+        let mut checked = check(issuer, &header, token)?;
+        if checked.is_none() {
+            issuer.refetch().await;
+            checked = check(issuer, &header, token)?;
+        }
+        let (key, claims) = checked.ok_or_else(|| match issuer.is_reachable() {
+            true => Refusal::Invalid("the token is not signed by a key of its issuer"),
+            false => Refusal::Unavailable,
+        })?;
+        let is_free = |name: &str| self.issuers.len() == 1 && !self.users_of_keys.contains(name);
+        let identity = Arc::new(claims::identity(&issuer.config, claims, is_free)?);
+        let verified = Verified {
+            identity: identity.clone(),
+            key,
+            length: token.len() as u32,
+        };
+        self.verified.insert(hash, verified);
+        Ok(identity)
+    }
+
+    /// The unverified `iss` only chooses whose keys to try.
+    fn claimed_issuer(&self, token: &[u8]) -> Result<&Arc<Issuer>, Refusal> {
+        #[derive(Deserialize)]
+        struct Claimed {
+            iss: String,
+        }
+        let Claimed { iss } = dangerous::insecure_decode_claims(token)
+            .map_err(|_| Refusal::Invalid("the token names no issuer"))?;
+        let known = self.issuers.iter().find(|known| known.config.issuer == iss);
+        known.ok_or(Refusal::Invalid("the token's issuer is not trusted"))
+    }
+}
+
+/// `None` when the token may be signed by a key that has not been fetched.
+fn check(
+    issuer: &Issuer,
+    header: &Header,
+    token: &[u8],
+) -> Result<Option<(Weak<SigningKey>, Claims)>, Refusal> {
+    let mut validation = validation(&issuer.config);
+    let mut refusal = None;
+    for key in issuer.keys().named(header.kid.as_deref()) {
+        validation.algorithms.clone_from(&key.algorithms);
+        match decode(token, &key.public, &validation).map_err(|error| explain(error.kind())) {
+            Ok(decoded) => return Ok(Some((Arc::downgrade(key), decoded.claims))),
+            Err(why) if why == BAD_SIGNATURE || why == BAD_ALGORITHM => refusal = Some(why),
+            Err(why) => return Err(why),
+        }
+    }
+    refusal
+        .filter(|_| header.kid.is_some())
+        .map_or(Ok(None), Err)
+}
+
+/// All but the algorithms, which each key has for itself.
+fn validation(config: &IssuerConfig) -> Validation {
+    let mut validation = Validation::default();
+    validation.set_required_spec_claims(&["iss", "aud", "exp"]);
+    validation.set_issuer(&[&config.issuer]);
+    validation.set_audience(&config.audiences);
+    validation.validate_nbf = true;
+    validation.leeway = SKEW_SECONDS;
+    validation
+}
+
+fn explain(error: &ErrorKind) -> Refusal {
+    match error {
+        ErrorKind::InvalidSignature => BAD_SIGNATURE,
+        ErrorKind::InvalidAlgorithm => BAD_ALGORITHM,
+        ErrorKind::ExpiredSignature => EXPIRED,
+        ErrorKind::ImmatureSignature => Refusal::Invalid("the token is not valid yet"),
+        ErrorKind::InvalidAudience => Refusal::Invalid("the token is for another audience"),
+        ErrorKind::MissingRequiredClaim(_) => Refusal::Invalid("the token needs `aud` and `exp`"),
+        _ => Refusal::Invalid("the token is malformed"),
+    }
+}
+
+/// Has an entry of the cache end with its token.
+struct WithToken;
+
+impl moka::Expiry<Hash, Verified> for WithToken {
+    fn expire_after_create(&self, _: &Hash, token: &Verified, _: Instant) -> Option<Duration> {
+        let left = token.identity.expires?.saturating_sub(now());
+        Some(Duration::from_secs(left.min(MAX_CACHED_SECONDS)))
+    }
+}

@@ -1,0 +1,138 @@
+//! The gateway as an OAuth protected resource: its metadata, and the challenge that points there.
+
+use bytes::Bytes;
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, ALLOW, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::request::Parts;
+use http::{HeaderValue, Method, Response, StatusCode};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde_json::json;
+
+use super::respond::{refusal, with_content_type};
+use super::{Body, endpoint_name, guard};
+use crate::config::Config;
+use crate::identity::{REFETCH_PAUSE, Refusal};
+use crate::protocol::headers::JSON;
+
+const WELL_KNOWN: &str = "/.well-known/";
+const METADATA: &str = "/.well-known/oauth-protected-resource";
+/// What a request's path may hold that would end a header's quoted string.
+const UNQUOTABLE: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
+
+pub struct Resource {
+    /// With none, there is no metadata: a client would start a sign-in that leads nowhere.
+    issuers: Vec<String>,
+    scheme: &'static str,
+    public_base: Option<String>,
+    /// The path under which a proxy serves the gateway.
+    prefix: String,
+}
+
+impl Resource {
+    pub fn new(config: &Config) -> Resource {
+        let issuers = config.auth.iter().flat_map(|auth| &auth.issuers);
+        let public = config.public_url.as_ref();
+        let prefix = public.map_or("", |url| url.path().trim_end_matches('/'));
+        let prefix = prefix.strip_suffix("/mcp").unwrap_or(prefix);
+        Resource {
+            issuers: issuers.map(|issuer| issuer.issuer.clone()).collect(),
+            scheme: super::scheme(config.tls.is_some()),
+            public_base: public.map(|url| url.origin().ascii_serialization() + prefix),
+            prefix: prefix.to_owned(),
+        }
+    }
+
+    /// What comes before `/mcp` for clients, where `publicUrl` says so.
+    pub fn public_base(&self) -> Option<&str> {
+        self.public_base.as_deref()
+    }
+
+    pub(super) fn serves(&self, head: &Parts) -> bool {
+        !self.issuers.is_empty() && head.uri.path().starts_with(WELL_KNOWN)
+    }
+
+    /// Open to every origin, since it holds nothing private and is read before signing in.
+    pub(super) fn well_known(&self, head: &Parts) -> Response<Body> {
+        let mut response = match (&head.method, self.described(head.uri.path())) {
+            (&Method::OPTIONS, _) => guard::preflight(head),
+            (_, None) => refusal(
+                StatusCode::NOT_FOUND,
+                &format!("Not found: the metadata is at {METADATA}"),
+            ),
+            (&Method::GET | &Method::HEAD, Some(path)) => {
+                let metadata = json!({
+                    "resource": self.url(head, path),
+                    "authorization_servers": self.issuers,
+                    "bearer_methods_supported": ["header"],
+                });
+                let body = Bytes::from(metadata.to_string());
+                with_content_type(StatusCode::OK, JSON, body.into())
+            }
+            _ => {
+                let why = "Method not allowed: GET the metadata";
+                let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, why);
+                let allowed = HeaderValue::from_static("GET, HEAD");
+                response.headers_mut().insert(ALLOW, allowed);
+                response
+            }
+        };
+        let anyone = HeaderValue::from_static("*");
+        let headers = response.headers_mut();
+        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, anyone);
+        response
+    }
+
+    /// The path of the resource whose metadata this is. Every name is described alike, so that a
+    /// stranger cannot learn which servers there are.
+    fn described<'a>(&self, path: &'a str) -> Option<&'a str> {
+        let path = path.strip_prefix(METADATA)?;
+        let mut spellings = path.strip_prefix(&self.prefix).into_iter().chain([path]);
+        spellings.find_map(|path| match path {
+            "" | "/" => Some(""),
+            _ => endpoint_name(path).map(|_| path),
+        })
+    }
+
+    /// The answer to a request whose credential was refused, or that had none.
+    pub(super) fn challenge(&self, head: &Parts, refused: Option<Refusal>) -> Response<Body> {
+        let mut parameters = Vec::new();
+        let why = match refused {
+            Some(why @ Refusal::Unavailable) => {
+                let why = format!("Service unavailable: {why}");
+                let mut response = refusal(StatusCode::SERVICE_UNAVAILABLE, &why);
+                let pause = REFETCH_PAUSE.as_secs().into();
+                response.headers_mut().insert(RETRY_AFTER, pause);
+                return response;
+            }
+            Some(Refusal::Invalid(why)) => {
+                parameters.push(r#"error="invalid_token""#.to_owned());
+                parameters.push(format!(r#"error_description="{why}""#));
+                why
+            }
+            None if self.issuers.is_empty() => "send an API key as `Authorization: Bearer <key>`",
+            None => "send an access token as `Authorization: Bearer <token>`",
+        };
+        if !self.issuers.is_empty() {
+            let metadata = self.url(head, &format!("{METADATA}{}", head.uri.path()));
+            parameters.push(format!(r#"resource_metadata="{metadata}""#));
+        }
+        let mut response = refusal(StatusCode::UNAUTHORIZED, &format!("Unauthorized: {why}"));
+        let challenge = format!("Bearer {}", parameters.join(", "));
+        if let Ok(challenge) = HeaderValue::from_str(challenge.trim_end()) {
+            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
+        }
+        response
+    }
+
+    /// Clients compare the resource with the URL that they were given, so without `publicUrl` it
+    /// has the host by which they came. The guard has admitted that.
+    fn url(&self, head: &Parts, path: &str) -> String {
+        let url = match &self.public_base {
+            Some(base) => format!("{base}{path}"),
+            None => {
+                let host = guard::hosts(head).next().unwrap_or_default();
+                format!("{}://{}{path}", self.scheme, host.to_ascii_lowercase())
+            }
+        };
+        utf8_percent_encode(&url, UNQUOTABLE).to_string()
+    }
+}

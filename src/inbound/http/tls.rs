@@ -1,0 +1,104 @@
+//! TLS toward clients, with a certificate that follows its files.
+
+use std::path::Path;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs::default_provider;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio_rustls::TlsAcceptor;
+
+use crate::config::TlsConfig;
+
+/// Contents are compared, since renewals swap links and folders and may keep modification times.
+const READ_EVERY: Duration = Duration::from_secs(2);
+
+/// Fails with a clause that says what is wrong with the files.
+pub async fn acceptor(files: &TlsConfig) -> Result<TlsAcceptor, String> {
+    let pair = Pair::read(files).await?;
+    let current = Arc::new(Current(Mutex::new(pair.parse(files)?)));
+    tokio::spawn(follow(files.clone(), pair, Arc::downgrade(&current)));
+    let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?
+        .with_no_client_auth()
+        .with_cert_resolver(current);
+    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}
+
+#[derive(Debug)]
+struct Current(Mutex<Arc<CertifiedKey>>);
+
+impl ResolvesServerCert for Current {
+    fn resolve(&self, _: ClientHello) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.lock().clone())
+    }
+}
+
+async fn follow(files: TlsConfig, first: Pair, current: Weak<Current>) {
+    let mut seen = Ok(first);
+    loop {
+        tokio::time::sleep(READ_EVERY).await;
+        let Some(current) = current.upgrade() else {
+            return;
+        };
+        let read = Pair::read(&files).await;
+        if read == seen {
+            continue;
+        }
+        seen = read;
+        let pair = seen.as_ref().map_err(String::clone);
+        match pair.and_then(|pair| pair.parse(&files)) {
+            Ok(renewed) => {
+                *current.0.lock() = renewed;
+                tracing::info!("the certificate was renewed");
+            }
+            Err(cause) => tracing::warn!(cause, "the last good certificate stays in use"),
+        }
+    }
+}
+
+/// The contents of the two files.
+#[derive(PartialEq)]
+struct Pair {
+    cert: Vec<u8>,
+    key: Vec<u8>,
+}
+
+impl Pair {
+    async fn read(files: &TlsConfig) -> Result<Pair, String> {
+        Ok(Pair {
+            cert: read(&files.cert).await?,
+            key: read(&files.key).await?,
+        })
+    }
+
+    /// The PEM parser's messages are left out, since they can quote a line of the key.
+    fn parse(&self, files: &TlsConfig) -> Result<Arc<CertifiedKey>, String> {
+        let (cert_file, key_file) = (files.cert.display(), files.key.display());
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&self.cert).collect();
+        let chain = chain.ok().filter(|chain| !chain.is_empty());
+        let chain =
+            chain.ok_or_else(|| format!("{cert_file} is not a chain of PEM certificates"))?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key)
+            .map_err(|_| format!("{key_file} has no unencrypted private key in PEM"))?;
+        match CertifiedKey::from_der(chain, key, &default_provider()) {
+            Ok(certified) => Ok(Arc::new(certified)),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(format!(
+                "{key_file} is not the key of the first certificate in {cert_file}"
+            )),
+            Err(error) => Err(format!("{cert_file} with {key_file}: {error}")),
+        }
+    }
+}
+
+async fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let read = tokio::fs::read(path).await;
+    read.map_err(|error| format!("{}: {error}", path.display()))
+}
