@@ -6,8 +6,10 @@
 mod address;
 mod auth;
 mod document;
+mod exposure;
 mod gateway;
 mod hooks;
+mod include;
 mod issuers;
 mod limits;
 mod mistake;
@@ -17,6 +19,7 @@ mod rules;
 mod section;
 mod sensitive;
 mod server;
+mod server_policy;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -52,7 +55,8 @@ pub fn load(sources: &Sources) -> Result<Config, Mistakes> {
 
 /// The configuration of `trunkline stdio --url`: the defaults, and one server named `remote`.
 pub fn bridge(url: &str, bearer: Option<SecretString>) -> Result<Config, Mistakes> {
-    let reader = Reader::new(&[], Environment::of_process());
+    let environment = Environment::of_process();
+    let reader = Reader::new(&[], &environment);
     let mut config = gateway::read(&reader, Section::new([]), &Sources::default());
     config.servers.extend(server::bridged(&reader, url, bearer));
     reader.finish(config)
@@ -60,10 +64,12 @@ pub fn bridge(url: &str, bearer: Option<SecretString>) -> Result<Config, Mistake
 
 fn load_in(sources: &Sources, environment: Environment) -> Result<Config, Mistakes> {
     let documents = sources.files.iter().enumerate();
-    let documents: Vec<_> = documents
+    let mut documents: Vec<_> = documents
         .map(|(file, path)| Document::open(file, path))
         .collect();
-    let reader = Reader::new(&documents, environment);
+    let included = include::open(&Reader::new(&documents, &environment), documents.len());
+    documents.extend(included);
+    let reader = Reader::new(&documents, &environment);
     let config = gateway::read(&reader, Section::new(reader.roots()), sources);
     reader.finish(config)
 }

@@ -20,6 +20,9 @@ pub struct Document {
     pub path: PathBuf,
     /// Absolute. The file's relative paths start here.
     pub folder: PathBuf,
+    /// Whether it comes from `include`, and so has only servers.
+    pub is_included: bool,
+    pub is_trusted: bool,
     pub text: String,
     /// `None` when the file could not be read or parsed.
     pub root: Option<Node>,
@@ -51,12 +54,40 @@ pub struct Entry {
     pub node: Node,
 }
 
+impl Node {
+    /// Another value at the same place.
+    pub fn with(&self, value: Value) -> Node {
+        Node {
+            place: self.place,
+            value,
+        }
+    }
+
+    /// The entries of a map. Anything else has none.
+    pub fn members(&self) -> &[Entry] {
+        match &self.value {
+            Value::Map(entries) => entries,
+            _ => &[],
+        }
+    }
+}
+
 impl Document {
     /// `file` is the file's position among all files.
     pub fn open(file: usize, path: &Path) -> Document {
+        Document::open_as(file, path, false, true)
+    }
+
+    pub fn open_included(file: usize, path: &Path, is_trusted: bool) -> Document {
+        Document::open_as(file, path, true, is_trusted)
+    }
+
+    fn open_as(file: usize, path: &Path, is_included: bool, is_trusted: bool) -> Document {
         let mut document = Document {
             path: path.to_owned(),
             folder: PathBuf::new(),
+            is_included,
+            is_trusted,
             text: String::new(),
             root: None,
             mistakes: Vec::new(),
@@ -81,10 +112,18 @@ impl Document {
         format!("{}:{line}", name.display())
     }
 
+    /// This file, or one that it names. An untrusted one must not make loading wait on a pipe.
+    pub fn read_text(&self, path: &Path) -> io::Result<String> {
+        if !self.is_trusted && !path.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        read_text(path)
+    }
+
     fn parse(&mut self, file: usize) -> Result<Node, Mistake> {
         let whole = Place::File { file, offset: None };
         let unreadable = |error| Mistake::new(whole, format!("cannot be read: {error}"));
-        self.text = read_text(&self.path).map_err(unreadable)?;
+        self.text = self.read_text(&self.path).map_err(unreadable)?;
         self.folder = std::path::absolute(&self.path).map_err(unreadable)?;
         self.folder.pop();
         let extension = self.path.extension().unwrap_or_default();
@@ -101,7 +140,7 @@ impl Document {
 }
 
 /// A text file of bounded size, without a byte-order mark and with `\n` for each line end.
-pub fn read_text(path: &Path) -> io::Result<String> {
+fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     let mut bounded = File::open(path)?.take(MAX_FILE_BYTES + 1);
     if bounded.read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {

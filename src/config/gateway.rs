@@ -9,9 +9,10 @@ use secrecy::SecretString;
 use super::mistake::Place;
 use super::reader::{Field, Reader};
 use super::section::Section;
+use super::server_policy::ServerPolicy;
 use super::settings::{AuditConfig, AuditSink, Config, OutputConfig, TlsConfig};
 use super::values::{count, duration, flag, name, output_cap, size};
-use super::{Sources, address, auth, hooks, limits, rules, server};
+use super::{Sources, address, auth, exposure, hooks, include, limits, rules, server};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 
@@ -21,7 +22,7 @@ const MIN_NAME_LENGTH: u32 = 16;
 const MIN_SECRET_LENGTH: usize = 32;
 
 pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> Config {
-    top.refuse(&["state", "include", "serverPolicy"]);
+    top.refuse(&["state"]);
     // Room for YAML anchors, as in Compose files.
     top.skip(|key| key.starts_with("x-"));
 
@@ -31,7 +32,15 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         auth::read(replaced.dormant());
     }
     let listen = listen(reader, top.get("listen"), sources, auth.is_some());
-    let servers = server::read_all(reader, top.named("mcpServers"), &sources.only);
+    let mut entries = top.named("mcpServers");
+    include::named(top.gathered("include"));
+    include::add_entries(reader, &mut entries);
+    let server_policy = ServerPolicy::read(top.section("serverPolicy"));
+    let mut servers = server::read_all(reader, &entries, &server_policy, &sources.only);
+    let paired = entries.iter().zip(&mut servers);
+    let tool_filters: Vec<_> = paired
+        .flat_map(|((entry, _), server)| include::restrict(*entry, server))
+        .collect();
     let max_name_length = top.read("maxNameLength", count(MIN_NAME_LENGTH));
     let secrets = top.get("secret").map(|field| field.one_or_more(secret));
     let auth = auth.and_then(auth::read);
@@ -39,7 +48,7 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
     let admin_groups = admin.get("groups").filter(|list| !list.is_empty());
     let admin_groups = admin_groups.map(|list| auth::people(list, auth.is_some(), name));
     let mut policy = top.section("policy");
-    let config = Config {
+    let mut config = Config {
         listen,
         public_url: top.read("publicUrl", |field| field.parse(address::public_url)),
         allowed_hosts: top.list("allowedHosts", |field| field.parse(address::host)),
@@ -61,6 +70,10 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         sensitive: Vec::new(),
     };
     top.finish();
+    config.policy.rules.extend(tool_filters);
+    if config.auth.is_some() {
+        exposure::check(reader, &entries, &config);
+    }
     config
 }
 

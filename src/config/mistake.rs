@@ -61,20 +61,21 @@ impl Mistakes {
 
 impl fmt::Display for Mistakes {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        for (index, line) in self.lines.iter().enumerate() {
-            if index > 0 {
-                writeln!(f)?;
-            }
-            // Control and invisible characters are shown, so that none can pose as a message.
-            for c in line.chars() {
-                match c {
-                    '\\' | '"' | '\'' => write!(f, "{c}")?,
-                    _ => write!(f, "{}", c.escape_debug())?,
-                }
-            }
-        }
-        Ok(())
+        let lines: Vec<_> = self.lines.iter().map(|line| visible(line)).collect();
+        f.write_str(&lines.join("\n"))
     }
+}
+
+/// Shows control and invisible characters, so that none can pose as a message.
+pub fn visible(line: &str) -> String {
+    let mut shown = String::new();
+    for c in line.chars() {
+        match c {
+            '\\' | '"' | '\'' => shown.push(c),
+            _ => shown.extend(c.escape_debug()),
+        }
+    }
+    shown
 }
 
 impl std::error::Error for Mistakes {}

@@ -1,26 +1,27 @@
 //! Walks the files' trees. Whatever cannot be read is noted as a mistake and comes back as `None`
 //! or empty, so that reading goes on and one run finds every mistake.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::HashSet;
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
+mod field;
 
-use super::document::{Document, Node, Value, read_text};
-use super::mistake::{Mistake, Mistakes, Place, quoted, quoted_stray};
+use std::cell::{RefCell, RefMut};
+use std::path::PathBuf;
+
+pub use self::field::Field;
+use super::document::Document;
+use super::mistake::{Mistake, Mistakes, Place};
 use super::sensitive::Sensitive;
-use super::settings::{Config, USER_DIR};
-use super::variables::{self, Environment, Problem};
+use super::settings::Config;
+use super::variables::Environment;
 
 pub struct Reader<'a> {
     documents: &'a [Document],
-    environment: Environment,
+    environment: &'a Environment,
     mistakes: RefCell<Vec<Mistake>>,
     sensitive: RefCell<Sensitive>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(documents: &'a [Document], environment: Environment) -> Self {
+    pub fn new(documents: &'a [Document], environment: &'a Environment) -> Self {
         let mistakes = documents.iter().flat_map(|file| file.mistakes.clone());
         Reader {
             documents,
@@ -30,17 +31,31 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The top level of each `-c` file.
     pub fn roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.documents.iter().filter_map(|document| {
-            document.root.as_ref().map(|node| Field {
-                reader: self,
-                folder: &document.folder,
-                name: "",
-                key_place: node.place,
-                node,
-                dormant: false,
-            })
-        })
+        self.all_roots().filter(|root| !root.is_included())
+    }
+
+    /// The map of servers of each included file.
+    pub fn included_roots(&self) -> impl Iterator<Item = Field<'_>> {
+        self.all_roots().filter(|root| root.is_included())
+    }
+
+    /// The absolute path of every file.
+    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
+        self.documents
+            .iter()
+            .filter_map(|file| std::path::absolute(&file.path).ok())
+    }
+
+    pub fn environment(&self) -> &Environment {
+        self.environment
+    }
+
+    fn all_roots(&self) -> impl Iterator<Item = Field<'_>> {
+        self.documents
+            .iter()
+            .filter_map(|document| Field::root(self, document))
     }
 
     /// Whether every file was parsed. If not, what seems to be missing may be in the broken one.
@@ -64,207 +79,5 @@ impl<'a> Reader<'a> {
         }
         config.sensitive = self.sensitive.into_inner().longest_first();
         Ok(config)
-    }
-}
-
-/// One value in a file, with the key that it is under.
-#[derive(Clone, Copy)]
-pub struct Field<'a> {
-    pub reader: &'a Reader<'a>,
-    folder: &'a Path,
-    /// The key; for an item of a list, the list's key.
-    pub name: &'a str,
-    key_place: Place,
-    node: &'a Node,
-    dormant: bool,
-}
-
-impl<'a> Field<'a> {
-    pub fn place(self) -> Place {
-        self.node.place
-    }
-
-    /// `what (file:line)`, by which messages point at this value.
-    pub fn label(self, what: impl Display) -> String {
-        let place = match self.place() {
-            Place::File { file, offset } => self.reader.documents[file].cite(offset.unwrap_or(0)),
-            Place::Named(name) => name.to_owned(),
-        };
-        format!("{what} ({place})")
-    }
-
-    pub fn folder(self) -> &'a Path {
-        self.folder
-    }
-
-    /// The same value as part of something that is disabled or replaced: it is still checked, but
-    /// its variables and files need not exist.
-    pub fn dormant(self) -> Self {
-        Field {
-            dormant: true,
-            ..self
-        }
-    }
-
-    /// Notes a mistake at the key.
-    pub fn report_key(self, cause: impl Into<String>) {
-        self.reader.report(self.key_place, cause);
-    }
-
-    /// Notes a mistake at the value. `complaint` goes on from the name: "must be a list".
-    pub fn reject<T>(self, complaint: impl Display) -> Option<T> {
-        let subject = match self.name {
-            "" => "the configuration".to_owned(),
-            name => quoted_stray(name),
-        };
-        // A value that is left out has no place of its own.
-        let place = match self.node.value {
-            Value::Null => self.key_place,
-            _ => self.node.place,
-        };
-        self.reader.report(place, format!("{subject} {complaint}"));
-        None
-    }
-
-    /// The text as it was written, if the value is text.
-    pub fn written(self) -> Option<&'a str> {
-        match &self.node.value {
-            Value::Scalar(text) => Some(text),
-            _ => None,
-        }
-    }
-
-    pub fn is_empty(self) -> bool {
-        match &self.node.value {
-            Value::Null => true,
-            Value::Scalar(_) => false,
-            Value::List(items) => items.is_empty(),
-            Value::Map(entries) => entries.is_empty(),
-        }
-    }
-
-    /// The text, with variables expanded.
-    pub fn text(self) -> Option<String> {
-        let text = self.personal_text()?;
-        if text.contains(USER_DIR) {
-            return self.reject("cannot use `${userDir}`, which is for `args`, `env` and `cwd`");
-        }
-        Some(text)
-    }
-
-    /// Like [`Field::text`], where `${userDir}` may be used.
-    pub fn personal_text(self) -> Option<String> {
-        let written = match &self.node.value {
-            Value::Scalar(text) if text.contains('\0') => return self.reject("has a NUL"),
-            Value::Scalar(text) => text,
-            Value::Null => return self.reject("has no value"),
-            Value::List(_) => return self.reject("must be a single value, not a list"),
-            Value::Map(_) => return self.reject("must be a single value, not a map"),
-        };
-        let used = |name: &str, value: &str| self.reader.sensitive().consider(name, value);
-        let expanded = variables::expand(written, &self.reader.environment, used);
-        let report = |problems: Vec<Problem>| {
-            for problem in problems {
-                if !self.dormant || matches!(problem, Problem::Malformed) {
-                    self.reject::<()>(problem);
-                }
-            }
-        };
-        expanded.map_err(report).ok()
-    }
-
-    /// The text as `parse` understands it. Its error is a complaint for [`Field::reject`].
-    pub fn parse<T, E: Display>(self, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
-        parse(&self.text()?).map_or_else(|complaint| self.reject(complaint), Some)
-    }
-
-    pub fn path(self) -> Option<PathBuf> {
-        self.resolve(&self.text()?)
-    }
-
-    /// Makes `path` absolute: `~` is the home folder, and a relative path starts at this file.
-    pub fn resolve(self, path: &str) -> Option<PathBuf> {
-        if path.is_empty() {
-            return self.reject("is empty");
-        }
-        let home = self.reader.environment.get("HOME");
-        let path = match (Path::new(path).strip_prefix("~"), home) {
-            (Ok(rest), Some(home)) => self.folder.join(home).join(rest),
-            (Ok(_), None) => return self.reject("starts with `~`, but `HOME` is not set"),
-            (Err(_), _) => self.folder.join(path),
-        };
-        Some(path.components().collect())
-    }
-
-    /// The path of a file that is read later, and so has to be there.
-    pub fn existing_file(self) -> Option<PathBuf> {
-        let path = self.path()?;
-        if !self.dormant && !path.is_file() {
-            return self.reject("names no existing file");
-        }
-        Some(path)
-    }
-
-    /// The text of the file that the value names.
-    pub fn file_text(self) -> Option<String> {
-        let path = self.path().filter(|_| !self.dormant)?;
-        read_text(&path).map_or_else(|e| self.reject(format!("cannot be read: {e}")), Some)
-    }
-
-    /// The items of a list.
-    pub fn items(self) -> Vec<Field<'a>> {
-        let item = |node: &'a Node| Field {
-            node,
-            key_place: node.place,
-            ..self
-        };
-        match &self.node.value {
-            Value::List(items) => items.iter().map(item).collect(),
-            Value::Null => Vec::new(),
-            _ => self.reject("must be a list").unwrap_or_default(),
-        }
-    }
-
-    /// The items of a list that `read` accepts.
-    pub fn list<T>(self, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
-        self.items().into_iter().filter_map(read).collect()
-    }
-
-    /// One value, or a list of at least one.
-    pub fn one_or_more<T>(self, mut read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
-        match self.node.value {
-            _ if self.is_empty() => self.reject("is empty").unwrap_or_default(),
-            Value::List(_) => self.list(read),
-            _ => read(self).into_iter().collect(),
-        }
-    }
-
-    /// The entries of a map, duplicates included. `None` if the value is no map.
-    pub fn entries(self) -> Option<Vec<Field<'a>>> {
-        let entries = match &self.node.value {
-            Value::Map(entries) => entries,
-            Value::Null => return Some(Vec::new()),
-            _ => return self.reject("must be a map of names to values"),
-        };
-        let mut seen = HashSet::new();
-        let fields = entries.iter().map(|entry| {
-            if !seen.insert(&entry.key) {
-                let cause = format!("{} is given twice", quoted(&entry.key));
-                self.reader.report(entry.place, cause);
-            }
-            Field {
-                name: &entry.key,
-                key_place: entry.place,
-                node: &entry.node,
-                ..self
-            }
-        });
-        Some(fields.collect())
-    }
-
-    /// The entries of a map that `read` accepts.
-    pub fn map<T>(self, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
-        let entries = self.entries().into_iter().flatten();
-        entries.filter_map(read).collect()
     }
 }

@@ -113,6 +113,10 @@ impl<'a> Section<'a> {
         named
     }
 
+    pub fn into_fields(self) -> Vec<Field<'a>> {
+        self.fields
+    }
+
     /// Marks what is read from here on as [`Field::dormant`].
     pub fn make_dormant(&mut self) {
         for field in &mut self.fields {

@@ -8,9 +8,11 @@ use std::time::Duration;
 
 use secrecy::SecretString;
 
+use super::include::TOOL_FILTERS;
 use super::mistake::{Place, quoted, suggestion};
 use super::reader::{Field, Reader};
 use super::section::Section;
+use super::server_policy::ServerPolicy;
 use super::settings::*;
 use super::values::{choice, count, duration, flag, output_cap, usable_name};
 
@@ -42,9 +44,13 @@ const ISOLATIONS: &[(&str, Isolation)] = &[
 /// Keys of a `.mcp.json` that only steer a client's own display and prompts.
 const CLIENT_HINTS: &[&str] = &["alwaysLoad", "alwaysAllow", "autoApprove"];
 
+/// A server's entry, and those of earlier files that it replaces.
+pub type Entry<'a> = (Field<'a>, Vec<Field<'a>>);
+
 pub fn read_all(
     reader: &Reader,
-    named: Vec<(Field, Vec<Field>)>,
+    named: &[Entry],
+    policy: &ServerPolicy,
     only: &[String],
 ) -> Vec<ServerConfig> {
     let names = || named.iter().map(|(field, _)| field.name);
@@ -58,10 +64,20 @@ pub fn read_all(
     let servers = named.iter().map(|(field, replaced)| {
         check_endpoint_name(*field, "server");
         for (position, earlier) in replaced.iter().enumerate() {
-            read(*earlier, true, position > 0);
+            read(earlier.dormant(), position > 0);
         }
         let left_out = !only.is_empty() && !only.iter().any(|name| name == field.name);
-        read(*field, left_out, !replaced.is_empty())
+        let blocked = policy.blocks(*field);
+        let is_idle = left_out || blocked.is_some();
+        let server = read(
+            if is_idle { field.dormant() } else { *field },
+            !replaced.is_empty(),
+        );
+        ServerConfig {
+            disabled: server.disabled || left_out,
+            blocked,
+            ..server
+        }
     });
     servers.collect()
 }
@@ -126,15 +142,13 @@ fn defaults(name: &str, transport: TransportConfig) -> ServerConfig {
 }
 
 /// Gives a server even after a mistake, so that the rules which name it are not blamed too.
-fn read(field: Field, left_out: bool, replaces: bool) -> ServerConfig {
+fn read(field: Field, replaces: bool) -> ServerConfig {
     let entry = Section::of(field);
     let is_map = entry.is_some();
     let mut entry = entry.unwrap_or_else(|| Section::new([]));
     entry.refuse(&["auth", "oauth", "headersHelper"]);
     entry.skip(|key| CLIENT_HINTS.contains(&key));
-    if left_out {
-        entry.make_dormant();
-    }
+    entry.skip(|key| field.is_included() && TOOL_FILTERS.iter().any(|(filter, _)| *filter == key));
     let switched_off = entry.read("disabled", flag) == Some(true);
     if switched_off {
         entry.make_dormant();
@@ -143,7 +157,7 @@ fn read(field: Field, left_out: bool, replaces: bool) -> ServerConfig {
     let isolation = entry.read("isolation", choice(ISOLATIONS));
     let default = defaults(field.name, transport(field, &mut entry, isolation));
     let server = ServerConfig {
-        disabled: left_out || switched_off,
+        disabled: switched_off,
         isolation: isolation.unwrap_or(default.isolation),
         ..common_settings(&mut entry, default)
     };

@@ -58,12 +58,12 @@ impl fmt::Display for Problem {
 }
 
 /// Expands `text`, telling `used` each variable's name and value. A value is never expanded in
-/// its turn, but a default is.
+/// its turn, but a default is. An unset variable leaves its name in the text.
 pub fn expand(
     text: &str,
     environment: &Environment,
     used: impl Fn(&str, &str),
-) -> Result<String, Vec<Problem>> {
+) -> (String, Vec<Problem>) {
     let mut expanded = String::new();
     let mut problems = Vec::new();
     // A default that applies goes before the rest of its text, so the next piece is the last.
@@ -94,6 +94,7 @@ pub fn expand(
             }
             (Some(None), _) => problems.push(Problem::NotText { name: name.into() }),
             (None, None) => {
+                expanded.push_str(name);
                 let names = environment.0.keys().filter_map(|name| name.to_str());
                 problems.push(Problem::Unset {
                     name: name.into(),
@@ -102,11 +103,18 @@ pub fn expand(
             }
         }
     }
-    if problems.is_empty() {
-        Ok(expanded)
-    } else {
-        Err(problems)
-    }
+    (expanded, problems)
+}
+
+/// The variables that `text` may read, in defaults too.
+pub fn names(text: &str) -> impl Iterator<Item = &str> {
+    let starts = text
+        .match_indices("${")
+        .filter(|&(at, _)| !text[..at].ends_with('$'));
+    let references = starts.filter_map(|(at, _)| Reference::parse(&text[at + 2..]));
+    references
+        .filter(|(reference, _)| !reference.is_user_dir)
+        .map(|(reference, _)| reference.name)
 }
 
 struct Reference<'a> {

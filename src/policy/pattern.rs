@@ -29,6 +29,15 @@ pub struct Pattern {
     text: String,
     /// As written, and without Claude Code's `mcp__`: a server may itself be named `mcp`.
     spellings: Vec<Spelling>,
+    named: Option<Named>,
+}
+
+/// Some tools of one server by their exact names, or with `inverted` all its others.
+#[derive(Clone, Debug)]
+struct Named {
+    server: String,
+    tools: Vec<String>,
+    inverted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -47,10 +56,29 @@ impl Pattern {
         Pattern {
             text: text.to_owned(),
             spellings: unprefixed.into_iter().chain([text]).map(spelling).collect(),
+            named: None,
+        }
+    }
+
+    /// With no globs, so that names from another client's file cannot reach a second server.
+    pub fn tools_named(server: &str, tools: Vec<String>, inverted: bool) -> Pattern {
+        let but = if inverted { "all but " } else { "" };
+        Pattern {
+            text: format!("{server}: {but}{}", tools.join(", ")),
+            spellings: Vec::new(),
+            named: Some(Named {
+                server: server.to_owned(),
+                tools,
+                inverted,
+            }),
         }
     }
 
     pub fn matches(&self, target: Target) -> bool {
+        if let Some(named) = &self.named {
+            let is_picked = |tool| named.tools.iter().any(|name| name == tool) != named.inverted;
+            return named.server == target.server && target.tool.is_some_and(is_picked);
+        }
         let spellings = || self.spellings.iter();
         spellings().any(|spelling| spelling.server.matches(target.server))
             || target.tool.is_some_and(|tool| {
@@ -68,6 +96,10 @@ impl Pattern {
     pub fn reaches(&self, server: &str) -> bool {
         let start = format!("{server}__");
         self.matches(Target::server(server))
+            || self
+                .named
+                .as_ref()
+                .is_some_and(|named| named.server == server)
             || self.spellings.iter().any(|spelling| {
                 let glob = spelling.tool.pattern();
                 let mut heads = glob

@@ -1,0 +1,110 @@
+//! Refuses a process whose arguments would hand the gateway's own secrets to its users.
+
+use std::path::{Component, Path, PathBuf};
+
+use url::Url;
+
+use super::mistake::quoted;
+use super::reader::{Field, Reader};
+use super::server::Entry;
+use super::settings::{Config, ProcessConfig, TransportConfig, USER_DIR};
+
+/// `entries` are those of `config.servers`.
+pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
+    let env_files = entries.iter().filter_map(|(entry, _)| {
+        let field = entry.member("envFile")?;
+        field.resolve(&field.best_text()?)
+    });
+    let private = std::iter::once((config.data_dir.clone(), "the data folder"))
+        .chain(reader.files().map(|file| (file, "a configuration file")))
+        .chain(env_files.map(|file| (file, "an `envFile`")))
+        .chain(
+            config
+                .tls
+                .iter()
+                .map(|tls| (tls.key.clone(), "the TLS key")),
+        );
+    // A link to a secret gives it away too, to a server that follows links.
+    let private = private.flat_map(|(path, what)| {
+        let link = path
+            .parent()
+            .zip(path.file_name())
+            .map(|(folder, name)| real(folder).join(name));
+        link.into_iter()
+            .chain([real(&path)])
+            .map(move |path| (path, what))
+    });
+    let private: Vec<_> = private.collect();
+
+    for ((entry, _), server) in entries.iter().zip(&config.servers) {
+        let TransportConfig::Process(process) = &server.transport else {
+            continue;
+        };
+        let starts = !server.disabled && server.blocked.is_none();
+        for arg in entry
+            .member("args")
+            .filter(|_| starts)
+            .into_iter()
+            .flat_map(Field::items)
+        {
+            let named = paths_in(arg, process, &config.data_dir);
+            let mut exposed = private
+                .iter()
+                .filter(|(path, _)| named.iter().any(|named| path.starts_with(named)));
+            if let Some((_, what)) = exposed.next() {
+                arg.report_key(format!(
+                    "this argument of the server {} would let its users reach {what}; \
+                     name a folder that does not hold it, or use `${{userDir}}`",
+                    quoted(&server.name)
+                ));
+            }
+        }
+    }
+}
+
+/// What the argument could name: `PATH`, `--flag=PATH`, a list of these, `PATH:target` or a `file:` URI.
+fn paths_in(arg: Field, process: &ProcessConfig, data_dir: &Path) -> Vec<PathBuf> {
+    let user_dir = data_dir.join("users/user/server");
+    let fill = |text: &str| text.replace(USER_DIR, &user_dir.to_string_lossy());
+    let (text, cwd) = (
+        fill(&arg.best_text().unwrap_or_default()),
+        fill(&process.cwd.to_string_lossy()),
+    );
+    let home = arg.reader.environment().get("HOME").map(Path::new);
+    let items = text.split(',').chain([&*text]);
+    let values = items.flat_map(|item| [item, item.split_once('=').map_or("", |(_, value)| value)]);
+    let values = values.flat_map(|value| {
+        [
+            value,
+            value.split_once(':').map_or("", |(source, _)| source),
+        ]
+    });
+    let path = |value: &str| {
+        let of_uri = Url::parse(value)
+            .ok()
+            .filter(|url| url.scheme() == "file")
+            .and_then(|url| url.to_file_path().ok());
+        let at_home = Path::new(value)
+            .strip_prefix("~")
+            .ok()
+            .zip(home)
+            .map(|(rest, home)| home.join(rest));
+        real(&Path::new(&cwd).join(of_uri.or(at_home).unwrap_or_else(|| value.into())))
+    };
+    values.filter(|value| !value.is_empty()).map(path).collect()
+}
+
+/// Follows links as far as the path exists. The data folder may not yet.
+fn real(path: &Path) -> PathBuf {
+    let mut real = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(real.pop()),
+            other => real.push(other),
+        }
+        if real.is_symlink() {
+            real = real.canonicalize().unwrap_or(real);
+        }
+    }
+    real
+}

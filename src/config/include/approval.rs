@@ -1,0 +1,159 @@
+//! What a person is shown of an untrusted server, and the digest that their approval is tied to.
+//!
+//! The summary is made from the entry as written, so no variable and no file can get into it.
+//! A secret in the entry itself is hidden only where it stands: if it were hidden wherever it
+//! occurs, an entry could hide its own command by calling it a token.
+
+use std::collections::BTreeSet;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use secrecy::ExposeSecret;
+use serde_json::{Value as Json, json};
+
+use crate::config::document::{Node, Value};
+use crate::config::mistake::visible;
+use crate::config::reader::Field;
+use crate::config::sensitive::Sensitive;
+use crate::config::settings::{EntryApproval, ServerConfig, TransportConfig};
+use crate::config::variables;
+
+const HIDDEN: &str = "[hidden]";
+
+pub fn of(entry: Field, server: &ServerConfig) -> EntryApproval {
+    let whole = json!([
+        server.name,
+        to_json(entry.node()),
+        expanded(&server.transport)
+    ]);
+    let mut approval = EntryApproval {
+        digest: [0; 32],
+        summary: summary(entry),
+    };
+    approval
+        .digest
+        .copy_from_slice(digest(&SHA256, whole.to_string().as_bytes()).as_ref());
+    approval
+}
+
+fn to_json(node: &Node) -> Json {
+    match &node.value {
+        Value::Null => Json::Null,
+        Value::Scalar(text) => (**text).into(),
+        Value::List(items) => items.iter().map(to_json).collect(),
+        Value::Map(entries) => entries
+            .iter()
+            .map(|entry| (&*entry.key, to_json(&entry.node)))
+            .collect(),
+    }
+}
+
+fn expanded(transport: &TransportConfig) -> Json {
+    match transport {
+        TransportConfig::Process(process) => {
+            let env = process
+                .env
+                .iter()
+                .map(|(name, value)| (name, value.expose_secret()));
+            let cwd = process.cwd.as_os_str().as_encoded_bytes();
+            json!([process.command, process.args, Vec::from_iter(env), cwd])
+        }
+        TransportConfig::Remote(remote) => {
+            let headers = remote
+                .headers
+                .iter()
+                .map(|(name, value)| (name.as_str(), value.as_bytes()));
+            let roots = remote.extra_roots.iter().map(hex::encode);
+            json!([
+                remote.url.as_str(),
+                BTreeSet::from_iter(headers),
+                Vec::from_iter(roots)
+            ])
+        }
+    }
+}
+
+fn summary(entry: Field) -> String {
+    let mut lines = vec![format!("from: {}", entry.file().display())];
+    let mut read = BTreeSet::new();
+    for setting in entry.node().members() {
+        let mut value = to_json(&setting.node);
+        read.extend(variables::names(&value.to_string()).map(str::to_owned));
+        match (&*setting.key, &mut value) {
+            ("inheritEnv", Json::Array(globs)) => {
+                read.extend(globs.iter().filter_map(Json::as_str).map(str::to_owned))
+            }
+            ("url", Json::String(url)) => *url = shown_url(url),
+            ("args", Json::Array(args)) => hide_in_arguments(args),
+            ("env", Json::Object(env)) => hide_in_map(env, Sensitive::consider_literal),
+            ("headers", Json::Object(headers)) => hide_in_map(headers, Sensitive::consider),
+            _ => {}
+        }
+        lines.push(format!("{}: {value}", setting.key));
+    }
+    if !read.is_empty() {
+        lines.push(format!(
+            "reads the gateway's variables: {}",
+            Vec::from_iter(read).join(", ")
+        ));
+    }
+    Vec::from_iter(lines.iter().map(|line| visible(line))).join("\n")
+}
+
+fn hide_in_map(map: &mut serde_json::Map<String, Json>, consider: fn(&mut Sensitive, &str, &str)) {
+    for (name, value) in map {
+        if let Json::String(text) = value {
+            *text = hide(text, |secrets| consider(secrets, name, text), |_| true);
+        }
+    }
+}
+
+fn hide_in_arguments(args: &mut [Json]) {
+    let mut previous = String::new();
+    for arg in args {
+        if let Json::String(text) = arg {
+            let pair = [std::mem::replace(&mut previous, text.clone()), text.clone()];
+            // What a shell could take for a command stays in view.
+            let is_word = |secret: &str| {
+                !secret.contains(|c: char| c.is_whitespace() || ";|`$(<>".contains(c))
+            };
+            let is_flag = pair[0].starts_with('-') && !pair[0].contains('=');
+            *text = hide(
+                text,
+                |secrets| secrets.consider_arguments(&pair[usize::from(!is_flag)..]),
+                is_word,
+            );
+        }
+    }
+}
+
+/// The host is never hidden.
+fn shown_url(url: &str) -> String {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let (authority, path) = rest.split_at(rest.find(['/', '\\', '?', '#']).unwrap_or(rest.len()));
+    let path = hide(
+        path,
+        |secrets| secrets.consider_literal("", &format!("http://host{path}")),
+        |_| true,
+    );
+    match authority.rsplit_once('@') {
+        Some((_, host)) => format!("{scheme}{HIDDEN}@{host}{path}"),
+        None => format!("{scheme}{authority}{path}"),
+    }
+}
+
+fn hide(text: &str, find: impl FnOnce(&mut Sensitive), may_hide: impl Fn(&str) -> bool) -> String {
+    let mut secrets = Sensitive::default();
+    find(&mut secrets);
+    let mut shown = text.to_owned();
+    for secret in secrets.longest_first() {
+        let secret = secret.expose_secret();
+        let is_reference = secret.contains("${") && !secret.contains(":-");
+        if let Some(at) = shown
+            .rfind(secret)
+            .filter(|_| may_hide(secret) && !is_reference)
+        {
+            shown.replace_range(at..at + secret.len(), HIDDEN);
+        }
+    }
+    shown
+}
