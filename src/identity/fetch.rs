@@ -76,10 +76,16 @@ impl Metadata {
             let other = &self.issuer;
             return Err(format!("the metadata is that of the issuer `{other:.200}`"));
         }
-        let is_plain = Url::parse(issuer).is_ok_and(|issuer| issuer.scheme() == "http");
+        // The configuration allows a plain issuer only on loopback, so its keys must stay there.
+        let plain = Url::parse(issuer).ok().filter(|url| url.scheme() == "http");
+        let is_beside = |url: &Url| {
+            plain
+                .as_ref()
+                .is_some_and(|plain| plain.host() == url.host())
+        };
         Url::parse(&self.jwks_uri)
             .ok()
-            .filter(|url| url.scheme() == "https" || is_plain && url.scheme() == "http")
+            .filter(|url| url.scheme() == "https" || url.scheme() == "http" && is_beside(url))
             .ok_or_else(|| "the metadata's `jwks_uri` is not an https URL".to_owned())
     }
 }
@@ -107,6 +113,7 @@ mod tests {
             ("https://idp.example", "https://keys.example/set", true),
             ("https://idp.example", "http://idp.example/set", false),
             ("http://127.0.0.1:1", "http://127.0.0.1:1/set", true),
+            ("http://127.0.0.1:1", "http://keys.example/set", false),
             ("http://127.0.0.1:1", "file:///set", false),
         ] {
             let metadata = Metadata {

@@ -129,7 +129,8 @@ async fn while_an_issuer_is_down_known_keys_work_and_others_cannot_be_told() {
 async fn a_file_of_keys_is_needed_at_the_start_and_followed_from_there() {
     let (mock, issuer) = (Mock::new(MODERN_HTTP), Issuer::new().await);
     let setup = trusting_with(&mock, &issuer, json!({"jwksFile": "keys.json"}));
-    assert_contains(&start_up_error(&setup), "jwksFile");
+    let setup = setup.file("keys.json", "{}");
+    assert_contains(&start_up_error(&setup), "a list of `keys`");
 
     let set_of = |key: &Key| json!({"keys": [key.jwk()]}).to_string();
     let gateway = setup.file("keys.json", &set_of(&issuer.key)).await;

@@ -135,6 +135,20 @@ async fn a_renewed_certificate_is_served_and_a_broken_pair_is_not() {
     connected.reaches(&mock).await;
 }
 
+#[tokio::test]
+async fn the_admin_listener_has_tls_only_beyond_loopback() {
+    let certificate = Certificate::new();
+    let setup = secured(Gateway::before([]), &certificate);
+    let setup = setup.config(json!({"admin": {"listen": "0.0.0.0:0"}}));
+    let gateway = setup.listening().await;
+    let announced = gateway.logs("listening").remove(0);
+    let port = string(&announced["admin"]).strip_prefix("https://0.0.0.0:");
+    let admin = SocketAddr::new(gateway.address.ip(), port.unwrap().parse().unwrap());
+    let tunnel = certificate.tunnel(admin, "http/1.1").await;
+    let health = HttpRequest::new("GET", tunnel, "/healthz").answer().await;
+    assert_eq!(health.status, 200);
+}
+
 #[test]
 fn an_unusable_pair_stops_the_start_and_says_why() {
     let other_key = KeyPair::generate().unwrap().serialize_pem();
