@@ -66,3 +66,50 @@ pub fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
         .eq_ignore_ascii_case(b"bearer ")
         .then(|| credential.trim_ascii())
 }
+
+#[cfg(test)]
+mod tests {
+    use jsonwebtoken::jwk::Jwk;
+    use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header, encode};
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::{ApiKey, IssuerConfig, IssuerKeys};
+    use crate::identity::claims::tests::config;
+
+    #[tokio::test]
+    async fn a_second_issuer_or_a_keys_user_takes_away_the_bare_name() {
+        let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+        let private = EncodingKey::from_ed_der(&pair.serialize_der());
+        let public = DecodingKey::from_ed_der(pair.public_key_raw());
+        let public = Jwk::from_decoding_key(&public, None).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &json!({"keys": [public]})).unwrap();
+        let first = config(IssuerKeys::File(file.path().into()));
+        let second = IssuerConfig {
+            issuer: "https://other.example".into(),
+            ..first.clone()
+        };
+        let claims =
+            json!({"iss": first.issuer, "aud": "gateway", "sub": "author", "exp": u32::MAX});
+        let token = encode(&Header::new(Algorithm::EdDSA), &claims, &private).unwrap();
+
+        let qualified = "https://idp.example#author";
+        for (issuers, user_of_key, name) in [
+            (vec![first.clone()], "robot", "author"),
+            (vec![first.clone()], "author", qualified),
+            (vec![first, second], "robot", qualified),
+        ] {
+            let keys = vec![ApiKey {
+                user: user_of_key.into(),
+                groups: Vec::new(),
+                sha256: hash(b"key"),
+            }];
+            let authenticator = Authenticator::start(&Auth { keys, issuers }).await.unwrap();
+            let identity = authenticator.identify(token.as_bytes()).await.unwrap();
+            assert_eq!((&*identity.user, &*identity.name), (qualified, name));
+            let again = authenticator.identify(token.as_bytes()).await.unwrap();
+            assert!(Arc::ptr_eq(&identity, &again), "it was verified twice");
+        }
+    }
+}

@@ -161,3 +161,17 @@ async fn a_stream_ends_with_its_token_while_a_running_call_finishes() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_sessions_stream_does_not_keep_the_groups_of_an_earlier_token() {
+    let (mock, issuer) = (Mock::new(MODERN_HTTP), Issuer::new().await);
+    let gateway = trusting(&mock, &[&issuer]).await;
+    let member = issuer.token(json!({"groups": "staff"}));
+    let client = gateway.client(Legacy).key(&member).await;
+    let mut stream = client.watch(&[]).await;
+
+    let demoted = client.key(&issuer.token(json!({})));
+    let subscribed = demoted.request("resources/subscribe", json!({"uri": NOTES}));
+    subscribed.await.result();
+    while stream.next().await.is_some() {}
+}
