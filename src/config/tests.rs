@@ -1,5 +1,7 @@
 //! The harness of the configuration's tests: files in, settings or printed mistakes out.
 
+mod access;
+mod admission;
 mod files;
 mod gateway;
 mod rules;

@@ -1,10 +1,12 @@
 //! A rule's `when`: a CEL expression, compiled once and evaluated within bounds.
 
+mod calls;
 mod library;
 mod survey;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
 use std::time::Duration;
 
 use cel::{Context, Deadline, ExecutionError, IdedExpr, Value};
@@ -20,6 +22,7 @@ use crate::protocol::Raw;
 
 const MAX_BYTES: usize = 4096;
 const MAX_DEPTH: u16 = 32;
+const PARSER_STACK: usize = 64 << 20;
 
 /// For loops whose steps are few but slow. Their number has a bound of its own.
 const MAX_TIME: Duration = Duration::from_secs(1);
@@ -75,22 +78,8 @@ impl Condition {
         if source.len() > MAX_BYTES {
             return Err(format!("is longer than {MAX_BYTES} bytes"));
         }
-        let parse = || {
-            ENVIRONMENT
-                .parser()
-                .max_recursion_depth(MAX_DEPTH)
-                .parse(source)
-        };
-        let parsed = catch_unwind(AssertUnwindSafe(parse)).map_err(|_| "is not valid CEL")?;
-        let compiled = parsed
-            .map_err(|errors| match errors.errors.first() {
-                Some(error) => format!(
-                    "is not valid CEL at its column {}: {:.200}",
-                    error.pos.1, error.msg
-                ),
-                None => "is not valid CEL".to_owned(),
-            })
-            .and_then(|mut expression| Ok((Survey::of(&mut expression)?, expression)));
+        let compiled =
+            parse(source).and_then(|mut expression| Ok((Survey::of(&mut expression)?, expression)));
         let (survey, expression) = compiled.map_err(|complaint| match source == written {
             true => complaint,
             false => "is not a valid condition once its variables are expanded".to_owned(),
@@ -193,6 +182,30 @@ impl Condition {
             _ => Failure::WrongType,
         }
     }
+}
+
+/// On a thread of its own, since the parser's frames are large and it may panic.
+fn parse(source: &str) -> Result<IdedExpr, String> {
+    let work = || {
+        let parsed = ENVIRONMENT
+            .parser()
+            .max_recursion_depth(MAX_DEPTH)
+            .parse(source);
+        parsed.map_err(|errors| {
+            errors
+                .errors
+                .first()
+                .map(|error| format!(" at its column {}: {:.200}", error.pos.1, error.msg))
+        })
+    };
+    thread::scope(|scope| {
+        let parser = thread::Builder::new()
+            .stack_size(PARSER_STACK)
+            .spawn_scoped(scope, work);
+        let parser = parser.map_err(|error| format!("cannot be compiled: {error}"))?;
+        let parsed = parser.join().unwrap_or(Err(None));
+        parsed.map_err(|detail| format!("is not valid CEL{}", detail.unwrap_or_default()))
+    })
 }
 
 fn user_value(user: &Identity) -> serde_json::Value {

@@ -213,17 +213,37 @@ fn the_quickstart_loads() {
 #[test]
 fn the_manuals_examples_load() {
     let manual = include_str!("../../../docs/configuration.md");
-    let examples = manual.split("```yaml\n").skip(1);
-    let examples = examples.filter_map(|rest| rest.split("```").next());
-    let case = examples
-        .enumerate()
-        .fold(Case::default(), |case, (n, text)| {
-            case.then(&format!("{n}.yaml"), text)
-        });
+    let case = with_examples(Case::default(), manual);
     check(
         case,
         Gives(&[r#"running ["files", "github"]"#, "Hide files"]),
     );
+}
+
+#[test]
+fn the_policy_manuals_examples_load() {
+    let servers = "mcpServers: { files: { command: x }, github: { command: x } }\n\
+                   auth: { keys: [{ user: ci, key: '${API_TOKEN}' }] }";
+    let case = yaml(servers)
+        .beside("project/.mcp.json", "{}")
+        .beside("codex/config.toml", "");
+    let case = with_examples(case, include_str!("../../../docs/policy.md"));
+    check(
+        case,
+        Gives(&[
+            "Ask github__merge_pull_request",
+            "calls: 600",
+            "blocked: Some",
+        ]),
+    );
+}
+
+fn with_examples(case: Case, manual: &str) -> Case {
+    let examples = manual.split("```yaml\n").skip(1);
+    let examples = examples.filter_map(|rest| rest.split("```").next());
+    examples.enumerate().fold(case, |case, (n, text)| {
+        case.then(&format!("{n}.yaml"), text)
+    })
 }
 
 proptest::proptest! {

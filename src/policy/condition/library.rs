@@ -11,7 +11,7 @@ use crate::policy::path;
 
 pub const PATH_WITHIN: &str = "pathWithin";
 
-/// No condition can spell this name; `survey` puts it around what is compared with a literal.
+/// No condition can spell this name; `calls` puts it around what is compared with a literal.
 pub const OF_TYPE: &str = "@ofType";
 
 const MAX_ITERATIONS: u64 = 20_000;

@@ -1,13 +1,12 @@
 //! One walk over a parsed condition: finds its mistakes and what it reads, and makes its
 //! comparisons with literals strict about types.
 
+use cel::IdedExpr;
 use cel::common::ast::operators::{EQUALS, IN, INDEX, NOT_EQUALS, OPT_INDEX, OPT_SELECT};
-use cel::common::ast::{CallExpr, EntryExpr, Expr, LiteralValue};
-use cel::{Context, IdedExpr};
+use cel::common::ast::{CallExpr, EntryExpr, Expr};
 
-use super::library::{ENVIRONMENT, OF_TYPE, PATH_WITHIN};
+use super::calls::{check_call, is_qualified, require_types, text};
 use crate::policy::arguments::KeyRead;
-use crate::policy::path;
 
 const TYPE_NAMES: &[&str] = &[
     "bool",
@@ -21,6 +20,9 @@ const TYPE_NAMES: &[&str] = &[
     "type",
     "uint",
 ];
+
+/// Of the tree with its macros expanded. Evaluation takes stack for each level, 35 KiB if unoptimised.
+const MAX_LEVELS: usize = 28;
 
 /// Which variables a condition reads.
 #[derive(Clone, Copy, Debug, Default)]
@@ -55,6 +57,7 @@ struct Walk {
     /// Texts that could be used as keys, once a key is computed.
     texts: Vec<String>,
     computes_keys: bool,
+    levels: usize,
 }
 
 type Checked = Result<(), String>;
@@ -76,6 +79,22 @@ impl Survey {
 
 impl Walk {
     fn visit(&mut self, node: &mut IdedExpr) -> Checked {
+        let levels = match (&node.expr, self.path_of(node)) {
+            (_, Some((_, path))) => path.len(),
+            // `require_types` may add one.
+            (Expr::Call(call), _) if [EQUALS, NOT_EQUALS, IN].contains(&&*call.func_name) => 2,
+            _ => 1,
+        };
+        self.levels += levels;
+        if self.levels > MAX_LEVELS {
+            return Err("is nested too deep".into());
+        }
+        let checked = self.visit_parts(node);
+        self.levels -= levels;
+        checked
+    }
+
+    fn visit_parts(&mut self, node: &mut IdedExpr) -> Checked {
         if let Some((variable, path)) = self.path_of(node) {
             return self.read(variable, path);
         }
@@ -99,9 +118,8 @@ impl Walk {
                 self.visit(&mut entry.key).and(self.visit(&mut entry.value))
             }),
             Expr::Comprehension(each) => {
-                let is_over_args =
-                    |(variable, path): (&str, Vec<_>)| variable == "args" && path.is_empty();
-                self.computes_keys |= self.path_of(&each.iter_range).is_some_and(is_over_args);
+                // A loop over an object goes through its keys.
+                self.computes_keys |= self.is_in_args(&each.iter_range);
                 self.visit(&mut each.iter_range)?;
                 self.visit(&mut each.accu_init)?;
                 let outer = self.bound.len();
@@ -131,6 +149,10 @@ impl Walk {
         let (variable, mut path) = self.path_of(operand)?;
         path.push(key.to_owned());
         Some((variable, path))
+    }
+
+    fn is_in_args(&self, node: &IdedExpr) -> bool {
+        matches!(self.path_of(node), Some(("args", _)))
     }
 
     fn read(&mut self, variable: &str, path: Vec<String>) -> Checked {
@@ -177,30 +199,13 @@ impl Walk {
 
     fn call(&mut self, call: &mut CallExpr) -> Checked {
         check_call(call)?;
-        let is_lookup = |container: usize| {
-            let container = call.args.get(container).and_then(|node| self.path_of(node));
-            container.is_some_and(|(variable, _)| variable == "args")
-        };
-        self.computes_keys |= match call.func_name.as_str() {
-            INDEX | OPT_INDEX => {
-                is_lookup(0)
-                    && !matches!(
-                        call.args[..],
-                        [
-                            _,
-                            IdedExpr {
-                                expr: Expr::Literal(_),
-                                ..
-                            }
-                        ]
-                    )
+        self.computes_keys |= match (call.func_name.as_str(), &call.args[..]) {
+            (INDEX | OPT_INDEX, [container, key]) | (IN, [key, container]) => {
+                self.is_in_args(container) && !matches!(key.expr, Expr::Literal(_))
             }
-            IN => is_lookup(1),
             _ => false,
         };
-        // `optional.of(x)` is a function with a dot in its name.
-        let is_qualified =
-            qualified_name(call).is_some_and(|name| ENVIRONMENT.function(&name).is_some());
+        let is_qualified = is_qualified(call);
         let target = call.target.as_deref_mut().filter(|_| !is_qualified);
         target
             .into_iter()
@@ -222,106 +227,5 @@ fn lookup(node: &IdedExpr) -> Option<(&IdedExpr, &str)> {
             _ => None,
         },
         _ => None,
-    }
-}
-
-fn text(node: &IdedExpr) -> Option<&str> {
-    match &node.expr {
-        Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
-        _ => None,
-    }
-}
-
-fn qualified_name(call: &CallExpr) -> Option<String> {
-    match &call.target.as_ref()?.expr {
-        Expr::Ident(space) => Some(format!("{space}.{}", call.func_name)),
-        _ => None,
-    }
-}
-
-fn check_call(call: &CallExpr) -> Checked {
-    let name = call.func_name.as_str();
-    let is_operator = name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    if is_operator || qualified_name(call).is_some_and(|name| ENVIRONMENT.function(&name).is_some())
-    {
-        return Ok(());
-    }
-    let function = ENVIRONMENT
-        .function(name)
-        .ok_or_else(|| format!("calls the unknown function `{name}`"))?;
-    let shape = (
-        call.target.is_some(),
-        call.args.len() + call.target.iter().len(),
-    );
-    if !function
-        .overloads()
-        .any(|known| (known.is_member_function(), known.arg_types().len()) == shape)
-    {
-        return Err(format!(
-            "calls `{name}` in a form or with a number of arguments that it does not take"
-        ));
-    }
-    let Some((last, literal)) = call.args.last().and_then(|last| Some((last, text(last)?))) else {
-        return Ok(());
-    };
-    match name {
-        PATH_WITHIN if path::all_within(&[literal], literal).is_err() => Err(format!(
-            "gives `{PATH_WITHIN}` a root that is not an absolute path"
-        )),
-        "matches" => {
-            let trial = called(name, vec![last.clone(), last.clone()]);
-            let outcome = Context::with_env(ENVIRONMENT.clone()).resolve(&trial);
-            outcome
-                .map(drop)
-                .map_err(|_| "has a regular expression that is not valid".into())
-        }
-        _ => Ok(()),
-    }
-}
-
-/// `x == 'a'` and `x in ['a', 'b']` become errors, not false, when `x` is no text.
-fn require_types(call: &mut CallExpr) {
-    let kind = |node: &IdedExpr| match &node.expr {
-        Expr::Literal(LiteralValue::Null) => None,
-        Expr::Literal(literal) => Some(std::mem::discriminant(literal)),
-        _ => None,
-    };
-    let (operand, literal) = match (call.func_name.as_str(), &mut call.args[..]) {
-        (EQUALS | NOT_EQUALS, [operand, literal] | [literal, operand])
-            if kind(literal).is_some() =>
-        {
-            (operand, &*literal)
-        }
-        (
-            IN,
-            [
-                operand,
-                IdedExpr {
-                    expr: Expr::List(list),
-                    ..
-                },
-            ],
-        ) => match &list.elements[..] {
-            [first, rest @ ..]
-                if kind(first).is_some() && rest.iter().all(|item| kind(item) == kind(first)) =>
-            {
-                (operand, first)
-            }
-            _ => return,
-        },
-        _ => return,
-    };
-    *operand = called(OF_TYPE, vec![std::mem::take(operand), literal.clone()]);
-}
-
-fn called(name: &str, args: Vec<IdedExpr>) -> IdedExpr {
-    let call = CallExpr {
-        func_name: name.to_owned(),
-        target: None,
-        args,
-    };
-    IdedExpr {
-        id: 0,
-        expr: Expr::Call(call),
     }
 }

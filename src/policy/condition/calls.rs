@@ -1,0 +1,111 @@
+//! The calls in a condition: their mistakes, and strict types in comparisons with literals.
+
+use cel::common::ast::operators::{EQUALS, IN, NOT_EQUALS};
+use cel::common::ast::{CallExpr, Expr, LiteralValue};
+use cel::{Context, IdedExpr};
+
+use super::library::{ENVIRONMENT, OF_TYPE, PATH_WITHIN};
+use crate::policy::path;
+
+pub fn text(node: &IdedExpr) -> Option<&str> {
+    match &node.expr {
+        Expr::Literal(LiteralValue::String(text)) => Some(text.inner()),
+        _ => None,
+    }
+}
+
+/// Whether it calls a function with a dot in its name, as `optional.of(x)` does.
+pub fn is_qualified(call: &CallExpr) -> bool {
+    match call.target.as_ref().map(|target| &target.expr) {
+        Some(Expr::Ident(space)) => ENVIRONMENT
+            .function(&format!("{space}.{}", call.func_name))
+            .is_some(),
+        _ => false,
+    }
+}
+
+pub fn check_call(call: &CallExpr) -> Result<(), String> {
+    let name = call.func_name.as_str();
+    let is_operator = name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+    if is_operator || is_qualified(call) {
+        return Ok(());
+    }
+    let function = ENVIRONMENT
+        .function(name)
+        .ok_or_else(|| format!("calls the unknown function `{name}`"))?;
+    let shape = (
+        call.target.is_some(),
+        call.args.len() + call.target.iter().len(),
+    );
+    if !function
+        .overloads()
+        .any(|known| (known.is_member_function(), known.arg_types().len()) == shape)
+    {
+        return Err(format!(
+            "calls `{name}` in a form or with a number of arguments that it does not take"
+        ));
+    }
+    let Some((last, literal)) = call.args.last().and_then(|last| Some((last, text(last)?))) else {
+        return Ok(());
+    };
+    match name {
+        PATH_WITHIN if path::all_within(&[literal], literal).is_err() => Err(format!(
+            "gives `{PATH_WITHIN}` a root that is not an absolute path"
+        )),
+        "matches" => {
+            let trial = called(name, vec![last.clone(), last.clone()]);
+            let outcome = Context::with_env(ENVIRONMENT.clone()).resolve(&trial);
+            outcome
+                .map(drop)
+                .map_err(|_| "has a regular expression that is not valid".into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// `x == 'a'` and `x in ['a', 'b']` become errors, not false, when `x` is no text.
+pub fn require_types(call: &mut CallExpr) {
+    let kind = |node: &IdedExpr| match &node.expr {
+        Expr::Literal(LiteralValue::Null) => None,
+        Expr::Literal(literal) => Some(std::mem::discriminant(literal)),
+        _ => None,
+    };
+    let (operand, literal) = match (call.func_name.as_str(), &mut call.args[..]) {
+        (EQUALS | NOT_EQUALS, [operand, literal] | [literal, operand])
+            if kind(literal).is_some() =>
+        {
+            (operand, &*literal)
+        }
+        (
+            IN,
+            [
+                operand,
+                IdedExpr {
+                    expr: Expr::List(list),
+                    ..
+                },
+            ],
+        ) => match &list.elements[..] {
+            [first, rest @ ..]
+                if kind(first).is_some() && rest.iter().all(|item| kind(item) == kind(first)) =>
+            {
+                (operand, first)
+            }
+            _ => return,
+        },
+        _ => return,
+    };
+    *operand = called(OF_TYPE, vec![std::mem::take(operand), literal.clone()]);
+}
+
+fn called(name: &str, args: Vec<IdedExpr>) -> IdedExpr {
+    let call = CallExpr {
+        func_name: name.to_owned(),
+        target: None,
+        args,
+    };
+    IdedExpr {
+        id: 0,
+        expr: Expr::Call(call),
+    }
+}

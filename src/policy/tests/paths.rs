@@ -1,0 +1,86 @@
+//! `pathWithin`.
+
+use std::path::{Component, Path, PathBuf};
+
+use proptest::prelude::*;
+
+use super::*;
+
+fn within(path: impl Into<Value>) -> Option<bool> {
+    value(
+        "pathWithin(args.path, '/srv/docs/')",
+        &json!({"path": path.into()}).to_string(),
+    )
+    .ok()
+}
+
+#[test]
+fn a_path_is_within_by_whole_segments() {
+    for path in [
+        "/srv/docs",
+        "//srv/./docs//a/",
+        "/../srv/x/../docs/~a",
+        "file:///srv/d%6Fcs/a%20b",
+        "FILE://localhost/srv/docs",
+    ] {
+        assert_eq!(within(path), Some(true), "{path}");
+    }
+    for path in [
+        "/srv/docs2",
+        "/srv",
+        "/srv/docs/../x",
+        "file:///srv/docs/%2e%2e/x",
+        "https://host/srv/docs/a",
+    ] {
+        assert_eq!(within(path), Some(false), "{path}");
+    }
+    assert_eq!(within(vec!["/srv/docs/a", "/srv/docs/b"]), Some(true));
+    assert_eq!(within(vec!["/a", "/b"]), Some(false));
+}
+
+#[test]
+fn what_servers_read_differently_is_neither_within_nor_outside() {
+    for path in [
+        "",
+        "srv/docs/a",
+        "~/a",
+        "x://../../srv/docs",
+        "/srv/docs/a\0",
+        "/srv/docs/..\\..\\etc",
+        "/srv/docs/.. ",
+        "/srv/docs/..\"",
+        "file:///srv/docs/.\t./x",
+        "file://host/srv/docs/a",
+        "file://localhost.example/srv/docs/a",
+        "file:///srv/docs/a%00",
+        "file:///srv/docs/%252e%252e/x",
+        "file:///srv/docs/a%2Fb/../../x",
+        "file:///srv/docs//../x",
+        "file:///etc/passwd#/../../srv/docs/a",
+    ] {
+        assert_eq!(within(path), None, "{path:?}");
+    }
+    for other in [
+        json!([]),
+        json!(["/srv/docs/a", "/etc"]),
+        json!(["/srv/docs/a", 1]),
+        json!(null),
+    ] {
+        assert_eq!(within(other.clone()), None, "{other}");
+    }
+}
+
+proptest! {
+    #[test]
+    fn it_agrees_with_walking_the_path(path in r"(/(srv|docs|docs2|\.|\.\.|\.\.\.|)){1,8}") {
+        let mut reached = PathBuf::new();
+        for component in Path::new(&path).components() {
+            match component {
+                Component::ParentDir => drop(reached.pop()),
+                other => reached.push(other),
+            }
+        }
+        prop_assert_eq!(path::all_within(&[&path], "/srv"), Ok(reached.starts_with("/srv")));
+        prop_assert_eq!(path::all_within(&[&path], "/srv/docs"), Ok(reached.starts_with("/srv/docs")));
+    }
+}
