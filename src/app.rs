@@ -1,29 +1,31 @@
 //! Wiring: from a configuration to a running gateway, and down again.
 
 mod serve;
+mod services;
 mod signals;
 mod stdio;
+mod why;
 
 pub use serve::serve;
+pub use services::open_store;
 pub use stdio::{bridge, stdio};
+pub use why::{Inquiry, why};
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{interval, timeout};
-use tokio_util::sync::CancellationToken;
+
 use tokio_util::task::TaskTracker;
 
-use crate::catalog::{Catalog, Layout};
-use crate::config::Config;
-use crate::gateway::Gateway;
+use crate::config::{AuditSink, Config};
+use crate::gateway::{Gateway, Hooks};
 use crate::inbound::Edge;
-use crate::notices::Hub;
-use crate::outbound::Services;
+
 use crate::output::Output;
-use crate::spool::Spool;
-use crate::state::{Sealer, Store, create_private_dir, generated_secret};
-use crate::telemetry::{Mask, Metrics};
+
+use crate::state::{Sealer, generated_secret};
+use crate::telemetry::{Audit, Sink};
 use signals::Signals;
 
 /// With the ending of processes, this fits the 30 seconds that Kubernetes allows by default.
@@ -46,6 +48,13 @@ fn because<E: ToString>(what: impl Into<String>) -> impl FnOnce(E) -> StartError
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Listener,
+    Stdio,
+    Bridge,
+}
+
 struct App {
     edge: Arc<Edge>,
     /// Clients' connections and calls.
@@ -53,38 +62,38 @@ struct App {
 }
 
 impl App {
-    async fn start(config: &Config, spills: bool) -> Result<App, StartError> {
-        let data_dir = &config.data_dir;
-        let unusable = || format!("cannot use the data folder {}", data_dir.display());
-        let spool_dir = data_dir.join("spool");
-        create_private_dir(&spool_dir).map_err(because(unusable()))?;
+    async fn start(config: &Config, role: Role) -> Result<App, StartError> {
+        // Processes of the same user can otherwise read this one's environment and memory.
+        #[cfg(target_os = "linux")]
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
+            .map_err(because("cannot protect the process"))?;
+        let (data_dir, spills) = (&config.data_dir, role != Role::Bridge);
+        let services = services::open(config, spills).await?;
+        let unusable = || services::unusable_data_dir(config);
         let secrets = match &config.secrets[..] {
-            [] => vec![generated_secret(data_dir).map_err(because(unusable()))?],
+            [] => vec![generated_secret(data_dir, "secret").map_err(because(unusable()))?],
             configured => configured.to_vec(),
         };
         let sealer =
             Sealer::new(&secrets).map_err(because("cannot derive keys from the secret"))?;
-        let database = data_dir.join("state.db");
-        let store = Store::open(&database)
-            .map_err(because(format!("cannot open {}", database.display())))?;
         let output = spills
             .then(|| Output::open(&config.output, data_dir))
             .transpose()
             .map_err(because(unusable()))?;
-        let metrics = Metrics::new().map_err(because("cannot set up the metrics"))?;
-        let services = Arc::new(Services {
-            catalog: Catalog::new(Layout::new(config, spills)),
-            hub: Hub::new(metrics.dropped_messages.clone()),
-            metrics,
-            store,
-            spool: Spool::new(spool_dir),
-            mask: Mask::new(&config.sensitive),
-            data_dir: data_dir.clone(),
-            has_users: config.auth.is_some(),
-            stop: CancellationToken::new(),
-            cleanup: TaskTracker::new(),
+        let hooks = Hooks::new(&config.hooks).map_err(because("cannot set up a hook"))?;
+        let audit = config.audit.as_ref().map(|audit| {
+            let (sink, name) = match &audit.to {
+                AuditSink::File(path) => (Sink::File(path.clone()), path.display().to_string()),
+                AuditSink::Stdout if role == Role::Listener => (Sink::Stdout, "stdout".into()),
+                AuditSink::Stdout => (Sink::Stderr, "stderr".into()),
+            };
+            Audit::open(sink, audit.arguments, services.metrics.audit_lost.clone())
+                .map_err(because(format!("cannot write the audit to {name}")))
         });
-        let edge = Edge::new(Gateway::start(config, services, sealer, output).await).await;
+        let edge = Edge::new(
+            Gateway::start(config, services, sealer, output, hooks, audit.transpose()?).await,
+        )
+        .await;
         tokio::spawn(keep_house(edge.clone()));
         Ok(App {
             edge,
@@ -111,6 +120,10 @@ impl App {
             services.cleanup.wait().await;
         };
         let _ = timeout(CLEANUP, ended).await;
+        gateway
+            .audit
+            .as_ref()
+            .inspect(|audit| audit.flush(CLEANUP / 4));
         tracing::info!("stopped");
     }
 }

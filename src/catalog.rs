@@ -1,10 +1,12 @@
 //! What each user is offered on each endpoint: immutable views, swapped when a listing changes.
 
 mod definition;
+mod idle_rules;
 mod instructions;
 mod layout;
 mod listing;
 mod names;
+mod pins;
 mod serialise;
 mod uris;
 mod view;
@@ -12,19 +14,32 @@ mod view;
 pub use definition::Tool;
 pub use layout::{Endpoint, EndpointId, Layout, ServerId};
 pub use listing::{Description, Discovered, List, Listing};
+pub use pins::{Change, Held};
 pub use uris::Unrouted;
 pub use view::{Route, View};
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 
-use crate::identity::{Principal, User};
+use crate::identity::{Identity, Principal, User};
+use crate::policy::Class;
+use pins::Pins;
 
+type LazyView = Arc<OnceLock<Arc<View>>>;
 type Listings = Vec<Option<Arc<Listing>>>;
 
+/// Past these, the caches start afresh. Only rules that read a user's claims make that many classes.
+const MAX_CLASSES: usize = 100_000;
+const MAX_VIEWS: usize = 1024;
+
 pub struct Catalog {
+    pub pins: Pins,
+    /// The number of each class of users, and the next number. None is used twice.
+    classes: Mutex<(HashMap<Class, usize>, usize)>,
+    changed: watch::Sender<()>,
     layout: Arc<Layout>,
     shelves: RwLock<Shelves>,
 }
@@ -41,14 +56,18 @@ struct Shelves {
 /// One listing for each server, and the views of them that have been asked for.
 struct Shelf {
     listings: Listings,
-    views: Vec<OnceLock<Arc<View>>>,
+    /// By endpoint and class.
+    views: RwLock<HashMap<(EndpointId, usize), LazyView>>,
 }
 
 impl Catalog {
     pub fn new(layout: Layout) -> Catalog {
-        let baseline = Shelf::new(vec![None; layout.server_count()], &layout);
+        let baseline = Shelf::new(vec![None; layout.server_count()]);
         let (own, personal) = Default::default();
         Catalog {
+            pins: Pins::new(layout.server_count()),
+            classes: Mutex::default(),
+            changed: watch::Sender::new(()),
             layout: Arc::new(layout),
             shelves: RwLock::new(Shelves {
                 baseline,
@@ -62,22 +81,75 @@ impl Catalog {
         &self.layout
     }
 
-    pub fn view(&self, endpoint: EndpointId, who: &Principal) -> Arc<View> {
+    pub fn view(&self, endpoint: EndpointId, who: &Principal, user: &Arc<Identity>) -> Arc<View> {
+        let key = (endpoint, self.class_of(user));
         let shelves = self.shelves.read();
         let shelf = shelves.of(who);
-        if let Some(view) = shelf.views[endpoint].get() {
+        if let Some(view) = shelf.views.read().get(&key).and_then(|view| view.get()) {
             return view.clone();
         }
         let shelf = shelf.clone();
         drop(shelves);
+        let view = {
+            let mut views = shelf.views.write();
+            if views.len() >= MAX_VIEWS {
+                views.clear();
+            }
+            views.entry(key).or_default().clone()
+        };
         let build = || {
-            Arc::new(View::new(
+            View::new(
                 self.layout.clone(),
                 endpoint,
+                user.clone(),
                 shelf.listings.clone(),
-            ))
+                &self.pins,
+            )
         };
-        shelf.views[endpoint].get_or_init(build).clone()
+        view.get_or_init(|| Arc::new(build())).clone()
+    }
+
+    /// Users of one class get the same ruling on everything.
+    pub fn class_of(&self, user: &Identity) -> usize {
+        *user.class.get_or_init(|| self.number_class_of(user))
+    }
+
+    fn number_class_of(&self, user: &Identity) -> usize {
+        let class = self.layout.policy().class(user);
+        let (numbers, next) = &mut *self.classes.lock();
+        if numbers.len() >= MAX_CLASSES {
+            numbers.clear();
+        }
+        *next += 1;
+        *numbers.entry(class).or_insert(*next)
+    }
+
+    /// For when a pin has changed under the views.
+    pub fn rebuild_views(&self) {
+        let shelves = self.shelves.read();
+        shelves
+            .personal
+            .values()
+            .chain([&shelves.baseline])
+            .for_each(|shelf| shelf.views.write().clear());
+    }
+
+    pub fn changes(&self) -> watch::Receiver<()> {
+        let mut changes = self.changed.subscribe();
+        changes.mark_changed();
+        changes
+    }
+
+    /// All the different listings of a server that anyone is shown.
+    pub fn listings_of(&self, server: ServerId) -> Vec<Arc<Listing>> {
+        let shelves = self.shelves.read();
+        let all = shelves.personal.values().chain([&shelves.baseline]);
+        let mut listings: Vec<_> = all
+            .filter_map(|shelf| shelf.listings[server].clone())
+            .collect();
+        listings.sort_by_key(Arc::as_ptr);
+        listings.dedup_by_key(|listing| Arc::as_ptr(listing));
+        listings
     }
 
     pub fn baseline(&self, server: ServerId) -> Option<Arc<Listing>> {
@@ -93,9 +165,10 @@ impl Catalog {
         let mut shelves = self.shelves.write();
         let mut listings = shelves.baseline.listings.clone();
         listings[server] = Some(listing);
-        shelves.baseline = Shelf::new(listings, &self.layout);
+        shelves.baseline = Shelf::new(listings);
+        self.changed.send_replace(());
         for user in shelves.own.keys().cloned().collect::<Vec<_>>() {
-            shelves.restock(&user, &self.layout);
+            shelves.restock(&user);
         }
     }
 
@@ -115,14 +188,17 @@ impl Catalog {
             }
             shelves.personal.remove(owner);
         }
-        shelves.restock(&owner.user, &self.layout);
+        shelves.restock(&owner.user);
+        self.changed.send_replace(());
     }
 }
 
 impl Shelf {
-    fn new(listings: Listings, layout: &Layout) -> Arc<Shelf> {
-        let views = layout.endpoints().iter().map(|_| OnceLock::new()).collect();
-        Arc::new(Shelf { listings, views })
+    fn new(listings: Listings) -> Arc<Shelf> {
+        Arc::new(Shelf {
+            listings,
+            views: RwLock::default(),
+        })
     }
 
     fn holds(&self, listings: &Listings) -> bool {
@@ -147,7 +223,7 @@ impl Shelves {
     }
 
     /// Rebuilds the shelves of a user and their sessions.
-    fn restock(&mut self, user: &User, layout: &Layout) {
+    fn restock(&mut self, user: &User) {
         let Some(owners) = self.own.get(user) else {
             return;
         };
@@ -163,7 +239,7 @@ impl Shelves {
             }
             if !below.holds(&listings) {
                 let kept = old.filter(|shelf| shelf.holds(&listings));
-                let shelf = kept.unwrap_or_else(|| Shelf::new(listings, layout));
+                let shelf = kept.unwrap_or_else(|| Shelf::new(listings));
                 self.personal.insert(owner.clone(), shelf);
             }
         }

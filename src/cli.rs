@@ -1,9 +1,11 @@
 //! The command line.
 
+mod approve;
 mod check;
 mod key;
 mod serve;
 mod stdio;
+mod why;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -30,11 +32,13 @@ enum Command {
     Serve(serve::Serve),
     Stdio(stdio::Stdio),
     Check(check::Check),
+    Why(why::Why),
+    Approve(approve::Approve),
     #[command(subcommand)]
     Key(key::Key),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Files {
     /// A YAML, JSON or TOML file; later ones add to earlier ones
     #[arg(short = 'c', long = "config", value_name = "FILE")]
@@ -61,6 +65,10 @@ enum Error {
     Start(#[from] StartError),
     #[error("trunkline: {0}")]
     Io(#[from] std::io::Error),
+    #[error("trunkline: {0}")]
+    Usage(String),
+    #[error("trunkline: {0}")]
+    Failed(String),
 }
 
 pub fn main() -> ExitCode {
@@ -68,17 +76,32 @@ pub fn main() -> ExitCode {
         Command::Serve(command) => command.run(),
         Command::Stdio(command) => command.run(),
         Command::Check(command) => command.run(),
+        Command::Why(command) => command.run(),
+        Command::Approve(command) => command.run(),
         Command::Key(command) => command.run(),
     };
     let Err(error) = ran else {
         return ExitCode::SUCCESS;
     };
     let _ = writeln!(std::io::stderr(), "{error}");
-    ExitCode::from(if matches!(error, Error::Config(_)) {
+    ExitCode::from(if matches!(error, Error::Config(_) | Error::Usage(_)) {
         2
     } else {
         1
     })
+}
+
+fn key_from_environment() -> Option<String> {
+    std::env::var("TRUNKLINE_KEY")
+        .ok()
+        .filter(|key| !key.is_empty())
+}
+
+fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(work))
 }
 
 fn run_gateway(gateway: impl Future<Output = Result<(), StartError>>) -> Result<(), Error> {

@@ -1,9 +1,13 @@
 //! The middle of the gateway, where a call knows no transport. `pipeline.rs` is its story.
 
+mod ask;
 mod call;
 mod describe;
 mod failure;
 mod finish;
+mod gates;
+mod hooks;
+mod oversight;
 mod pipeline;
 mod questions;
 mod record;
@@ -12,12 +16,15 @@ mod running;
 mod send;
 mod task_ids;
 mod tasks;
+mod trail;
 mod watch;
 
 pub use call::{Call, Caller};
 pub use failure::Failure;
+pub use hooks::Hooks;
 pub use questions::as_request;
 pub use running::{Running, Step};
+pub use trail::trace_id;
 pub use watch::Watch;
 
 use std::sync::Arc;
@@ -27,13 +34,17 @@ use futures_util::future::join_all;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::{Discovered, EndpointId, Layout, List, Listing};
+use crate::approvals::Approvals;
+use crate::catalog::{Discovered, EndpointId, Layout, List, Listing, View};
 use crate::config::Config;
 use crate::identity::Principal;
 use crate::notices::Wants;
 use crate::outbound::{Server, Services, State};
 use crate::output::{self, Output};
+use crate::policy::Limits;
 use crate::state::Sealer;
+use crate::telemetry::Audit;
+use oversight::Oversight;
 use record::Meters;
 
 /// How long after start-up a list waits for servers that have yet to answer.
@@ -42,6 +53,11 @@ const STARTUP_WAIT: Duration = Duration::from_secs(4);
 pub struct Gateway {
     pub services: Arc<Services>,
     pub sealer: Sealer,
+    pub approvals: Approvals,
+    pub audit: Option<Audit>,
+    pub limits: Limits,
+    hooks: Hooks,
+    oversight: Oversight,
     /// Set when shutdown begins.
     pub draining: CancellationToken,
     servers: Vec<Arc<Server>>,
@@ -59,6 +75,8 @@ impl Gateway {
         services: Arc<Services>,
         sealer: Sealer,
         output: Option<Output>,
+        hooks: Hooks,
+        audit: Option<Audit>,
     ) -> Arc<Gateway> {
         if output.is_some() {
             let mut built_in = Discovered::default();
@@ -73,7 +91,12 @@ impl Gateway {
             starts.map(|(id, server)| Server::start(id, server.clone(), services.clone())),
         )
         .await;
-        Arc::new(Gateway {
+        let gateway = Arc::new(Gateway {
+            approvals: Approvals(services.store.clone()),
+            audit,
+            limits: Limits::new(&config.limits, services.has_users),
+            hooks,
+            oversight: Oversight::default(),
             meters: Meters::new(services.catalog.layout()),
             services,
             sealer,
@@ -82,7 +105,11 @@ impl Gateway {
             output,
             max_output_bytes: config.output.max_bytes,
             startup_ends: Instant::now() + STARTUP_WAIT,
-        })
+        });
+        // Approved servers start before any list can be asked for. A failure is met again, and reported, below.
+        let _ = gateway.reconcile().await;
+        tokio::spawn(gateway.clone().oversee());
+        gateway
     }
 
     pub fn layout(&self) -> &Layout {
@@ -91,6 +118,16 @@ impl Gateway {
 
     pub fn output(&self) -> Option<&Output> {
         self.output.as_ref()
+    }
+
+    pub fn view(&self, caller: &Caller) -> Arc<View> {
+        self.services
+            .catalog
+            .view(caller.endpoint, &caller.who, &caller.identity)
+    }
+
+    pub fn servers(&self) -> &[Arc<Server>] {
+        &self.servers
     }
 
     pub fn server_states(&self) -> impl Iterator<Item = State> {

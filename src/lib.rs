@@ -2,9 +2,10 @@
 
 mod admin;
 mod app;
+mod approvals;
 mod catalog;
 pub mod cli;
-pub mod config;
+mod config;
 mod gateway;
 mod identity;
 mod inbound;

@@ -30,8 +30,9 @@ mod topics;
 mod transport;
 
 pub use dialect::Request;
-pub use entry::Services;
+pub use entry::{Entry, Services};
 pub use fault::{Delivery, Fault};
+pub use publish::restore;
 pub use server::Server;
 pub use status::State;
 pub use subscriptions::Subscription;

@@ -76,31 +76,4 @@ impl Policy {
             .iter()
             .filter(move |rule| rule.pattern.matches(target))
     }
-
-    pub fn decide(&self, target: Target) -> Decision {
-        let user = Identity::named(crate::identity::LOCAL, Vec::new());
-        let subject = Subject {
-            server: target.server,
-            tool: target.tool,
-            annotations: None,
-            uri: None,
-        };
-        let judgement = self.ruling(&user, subject).decide(&user, None);
-        match judgement.effect {
-            Effect::Allow => Decision::Allow,
-            Effect::Hide => Decision::Hide,
-            Effect::Deny | Effect::Ask => {
-                Decision::Deny(judgement.reason.map(|text| text.to_string()))
-            }
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Decision {
-    Allow,
-    /// Listed, and refused with the rule's reason.
-    Deny(Option<String>),
-    /// Neither listed nor admitted to exist.
-    Hide,
 }

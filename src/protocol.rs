@@ -1,6 +1,8 @@
 //! JSON-RPC and MCP over raw bytes. Nothing here does I/O or reads a clock.
 
+pub mod canonical;
 mod capabilities;
+mod client_name;
 pub mod content;
 mod envelope;
 mod error;
@@ -21,6 +23,7 @@ pub mod strict;
 pub mod write;
 
 pub use capabilities::{ClientCapabilities, ServerCapabilities};
+pub use client_name::ClientName;
 pub use envelope::Envelope;
 pub use error::{RpcError, code};
 pub use level::Level;

@@ -65,6 +65,18 @@ pub async fn open(value: &Raw) -> io::Result<Option<Object>> {
     unblock(move || open_blocking(&value)).await
 }
 
+/// Brings all of an object into memory, unless it is larger than `limit`.
+pub async fn load_members(object: &Object, limit: u64) -> io::Result<Object> {
+    if object.size() > limit {
+        return Err(invalid(format!("it is larger than {limit} bytes")));
+    }
+    let mut loaded = Object::new();
+    for (key, value) in object.iter() {
+        loaded.push(key.clone(), load(value, limit).await?);
+    }
+    Ok(loaded)
+}
+
 pub(crate) fn open_blocking(value: &Raw) -> io::Result<Option<Object>> {
     if value.bytes().is_some() && value.size() <= SMALL {
         return Ok(value.object());

@@ -1,6 +1,5 @@
 //! The gateway on its two listeners.
 
-use std::future::ready;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -10,9 +9,9 @@ use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::{App, Signals, StartError, because};
-use crate::admin;
-use crate::config::Config;
+use super::{App, Role, Signals, StartError, because};
+use crate::admin::{Address, Admin};
+use crate::config::{AuditSink, Config};
 use crate::identity::Authenticator;
 use crate::inbound::http::{Front, Guard, Resource, listen, scheme, tls};
 
@@ -42,15 +41,22 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         }
         bound => Some(bound?),
     };
-    let app = App::start(&config, true).await?;
+    let app = App::start(&config, Role::Listener).await?;
     let gateway = app.edge.gateway.clone();
     let resource = Resource::new(&config);
-    announce(
-        &config,
-        &resource,
-        address,
-        admin.as_ref().map(|(_, address)| *address),
-    );
+    let unusable = || because(super::services::unusable_data_dir(&config));
+    let api = Admin::new(gateway.clone(), authenticator.clone(), &config).map_err(unusable())?;
+    let admin_url = admin.as_ref().map(|(_, address)| {
+        base_url(
+            config.tls.is_some() && is_beyond_loopback(*address),
+            *address,
+        )
+    });
+    let published = admin_url
+        .clone()
+        .map(|url| Address::publish(&config.data_dir, url));
+    let _published = published.transpose().map_err(unusable())?;
+    announce(&config, &resource, address, admin_url);
 
     let front = Front::new(
         app.edge.clone(),
@@ -68,13 +74,7 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
         app.running.clone(),
     ));
     if let Some((admin, address)) = admin {
-        let serve = move |request: http::Request<_>| {
-            ready(admin::serve(
-                &gateway,
-                request.method(),
-                request.uri().path(),
-            ))
-        };
+        let serve = move |request| api.clone().serve(request);
         // It answers to the very end, so that draining shows as unready rather than dead.
         tokio::spawn(listen(
             admin,
@@ -124,19 +124,23 @@ fn raise_descriptor_limit() {
     }
 }
 
-fn announce(
-    config: &Config,
-    resource: &Resource,
-    mut address: SocketAddr,
-    admin: Option<SocketAddr>,
-) {
+fn base_url(has_tls: bool, mut address: SocketAddr) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let has_tls = config.tls.is_some();
-    let url = format!("{}://{address}/mcp", scheme(has_tls));
-    let admin_url = |admin| format!("{}://{admin}", scheme(has_tls && is_beyond_loopback(admin)));
-    tracing::info!(url, admin = admin.map(admin_url), "listening");
+    format!("{}://{address}", scheme(has_tls))
+}
+
+fn announce(config: &Config, resource: &Resource, address: SocketAddr, admin: Option<String>) {
+    let url = base_url(config.tls.is_some(), address) + "/mcp";
+    tracing::info!(url, admin, "listening");
+    if config
+        .audit
+        .as_ref()
+        .is_some_and(|audit| audit.to == AuditSink::Stdout)
+    {
+        return;
+    }
 
     let url = resource
         .public_base()

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::List;
 use crate::protocol::mirror::{self, Mirror};
-use crate::protocol::{Object, Raw, content};
+use crate::protocol::{Object, Raw, canonical, content};
+use crate::state::digest;
 
 /// A tool, prompt, resource or template.
 #[derive(Debug, PartialEq)]
@@ -23,6 +24,9 @@ pub struct Tool {
     pub has_output_schema: bool,
     /// Whether the server runs it only as a task of 2025-11-25.
     pub requires_task: bool,
+    pub annotations: Option<Raw>,
+    /// Of its whole definition, however that is spelled. Pins store it.
+    pub fingerprint: [u8; 32],
 }
 
 type Shape = (&'static str, fn(&Value) -> bool, &'static str);
@@ -219,6 +223,8 @@ impl Tool {
         let task_support = || definition.object("execution")?.remove("taskSupport");
         Ok(Tool {
             mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
+            annotations: definition.get("annotations").cloned(),
+            fingerprint: digest([canonical::text(&definition.to_raw())]),
             has_output_schema: definition.get("outputSchema").is_some(),
             requires_task: task_support().is_some_and(|support| support.is("\"required\"")),
         })

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::names::Naming;
 use crate::config::{Config, RESERVED_NAME};
-use crate::policy::{Decision, Pattern, Policy, Target};
+use crate::identity::Identity;
+use crate::policy::{Limits, Pattern, Policy, Ruling, Subject, Target};
 
 /// A server's place in the configuration. The gateway's own tools come last.
 pub type ServerId = usize;
@@ -15,6 +16,9 @@ pub struct Layout {
     endpoints: Vec<Endpoint>,
     by_name: HashMap<String, EndpointId>,
     policy: Policy,
+    /// By configured server.
+    is_pinned: Vec<bool>,
+    forwards_unlisted: Vec<bool>,
     /// Whether results are capped, which a bridge leaves to the gateway behind it.
     pub spills: bool,
 }
@@ -51,10 +55,7 @@ impl Layout {
 
     pub fn new(config: &Config, spills: bool) -> Layout {
         let policy = &config.policy;
-        let is_seen = |name: &str| {
-            policy.decide(Target::server(name)) != Decision::Hide
-                || policy.singles_out_tools_of(name)
-        };
+        let is_seen = |name: &str| policy.may_see(None, name);
         let named = || {
             let names = config.servers.iter().map(|server| server.name.as_str());
             names.enumerate().filter(|(_, name)| is_seen(name))
@@ -97,7 +98,20 @@ impl Layout {
             .map(|server| Naming::new(&server.name, &server.prefix, &server.rename, max_length));
         let built_in = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
         let servers = configured.chain([built_in]).collect();
+        let limits = Limits::new(&config.limits, false);
+        let forwards_unlisted = config.servers.iter().map(|server| {
+            let (name, mut hooked) = (
+                &server.name,
+                config.hooks.iter().flat_map(|hook| &hook.patterns),
+            );
+            !(server.pin
+                || policy.singles_out_tools_of(name)
+                || limits.singles_out_tools_of(name)
+                || hooked.any(|one| one.singles_out_tools_of(name)))
+        });
         Layout {
+            is_pinned: config.servers.iter().map(|server| server.pin).collect(),
+            forwards_unlisted: forwards_unlisted.collect(),
             servers,
             endpoints,
             by_name,
@@ -136,26 +150,44 @@ impl Layout {
         servers.find(|server| self.server_name(*server) == name)
     }
 
-    /// The decision on a tool, or with `None` on the server's prompts and resources.
-    pub fn decide(&self, endpoint: EndpointId, server: ServerId, tool: Option<&str>) -> Decision {
-        if server == self.built_in() {
-            return Decision::Allow;
-        }
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Whether the endpoint exists for this user. A hidden server's does not.
+    pub fn is_open_to(&self, endpoint: EndpointId, user: &Identity) -> bool {
+        let only = self.endpoints[endpoint].only_server();
+        only.is_none_or(|server| self.policy.may_see(Some(user), self.server_name(server)))
+    }
+
+    pub(super) fn ruling(
+        &self,
+        endpoint: EndpointId,
+        user: &Identity,
+        server: ServerId,
+        subject: Subject,
+    ) -> Ruling {
         let target = Target {
-            server: self.server_name(server),
-            tool,
+            server: subject.server,
+            tool: subject.tool,
         };
         match &self.endpoints[endpoint].scope {
+            _ if server == self.built_in() => Ruling::allow(),
             Scope::Profile(include) if !include.iter().any(|one| one.matches(target)) => {
-                Decision::Hide
+                Ruling::hide("the profile's include")
             }
-            _ => self.policy.decide(target),
+            _ => self.policy.ruling(user, subject),
         }
     }
 
-    /// Whether a name that `server` does not list may be sent to it.
+    pub(super) fn is_pinned(&self, server: ServerId) -> bool {
+        self.is_pinned.get(server) == Some(&true)
+    }
+
+    /// Whether a name that `server` does not list may be sent to it. Where anything tells its tools
+    /// apart, that name might be another spelling of one that is refused.
     pub fn forwards_unlisted_tools(&self, server: ServerId) -> bool {
-        !self.policy.singles_out_tools_of(self.server_name(server))
+        self.forwards_unlisted[server]
     }
 
     /// The original name behind `exposed`, if `server` could be the one to list it. This only

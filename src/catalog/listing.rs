@@ -152,6 +152,10 @@ impl Listing {
         self.tools.get(name)
     }
 
+    pub fn tool_names(&self) -> impl Iterator<Item = &str> {
+        self.items(List::Tools).iter().map(|tool| &*tool.key)
+    }
+
     pub fn tool_count(&self) -> usize {
         self.tools.len()
     }

@@ -1,7 +1,7 @@
 //! A view's lists as they go out to the clients of each era.
 
 use super::definition::Item;
-use super::{List, ServerId, View};
+use super::{Held, List, ServerId, View};
 use crate::output::widen_output_schema;
 use crate::protocol::{Era, Object, Raw};
 
@@ -25,6 +25,12 @@ impl View {
             .route(list, &name)?
             .ok()
             .filter(|route| route.server == server)?;
+        // The danger in a changed tool is in its text, which no model is to read before a person has.
+        match &route.held {
+            Some(Held::New) => return None,
+            Some(Held::Changed(approved)) => definition = approved.clone(),
+            None => {}
+        }
         definition.set("name", Raw::of(&name));
         if let Some(tool) = &route.tool {
             self.respell_app(server, &mut definition);

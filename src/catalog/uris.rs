@@ -48,14 +48,29 @@ impl Claims {
         self.templates.push((server, Glob::new(&glob)));
     }
 
-    pub fn owner(&self, uri: &str) -> Result<ServerId, Unrouted> {
-        let mut owners = self.listed.get(uri).cloned().unwrap_or_else(|| {
-            let templates = self.templates.iter().filter(|_| uri.len() <= MAX_TEMPLATED);
-            templates
-                .filter(|(_, glob)| glob.matches(uri))
-                .map(|(server, _)| *server)
-                .collect()
-        });
+    /// Only the claims of servers for which `counts` holds are looked at.
+    pub fn owner(
+        &self,
+        uri: &str,
+        counts: impl Fn(&ServerId) -> bool,
+    ) -> Result<ServerId, Unrouted> {
+        let mut owners: Vec<_> = self
+            .listed
+            .get(uri)
+            .into_iter()
+            .flatten()
+            .copied()
+            .filter(&counts)
+            .collect();
+        if owners.is_empty() && uri.len() <= MAX_TEMPLATED {
+            owners.extend(
+                self.templates
+                    .iter()
+                    .filter(|(_, glob)| glob.matches(uri))
+                    .map(|(server, _)| *server)
+                    .filter(&counts),
+            );
+        }
         owners.dedup();
         match owners[..] {
             [] => Err(Unrouted::Unclaimed),
@@ -97,13 +112,16 @@ mod tests {
         claims.add_template(0, "db://{table}/rows{?limit}");
         claims.add_uri(1, "db://users/rows");
         claims.add_template(1, "db://logs/{+rest}");
-        assert_eq!(claims.owner("db://users/rows"), Ok(1));
-        assert_eq!(claims.owner("db://orders/rows?limit=5"), Ok(0));
+        assert_eq!(claims.owner("db://users/rows", |_| true), Ok(1));
+        assert_eq!(claims.owner("db://orders/rows?limit=5", |_| true), Ok(0));
         assert_eq!(
-            claims.owner("db://logs/rows"),
+            claims.owner("db://logs/rows", |_| true),
             Err(Unrouted::Contested(vec![0, 1]))
         );
-        assert_eq!(claims.owner("file:///x"), Err(Unrouted::Unclaimed));
+        assert_eq!(
+            claims.owner("file:///x", |_| true),
+            Err(Unrouted::Unclaimed)
+        );
     }
 
     proptest::proptest! {

@@ -1,4 +1,4 @@
-//! One endpoint's tables over one set of listings: every name and URI, and where it leads.
+//! One endpoint's tables over one set of listings, for one class of users: every name and URI, and where it leads.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -6,15 +6,21 @@ use std::sync::{Arc, OnceLock};
 
 use super::definition::Item;
 use super::instructions::{self, Part};
+use super::pins::{Held, Pins};
 use super::uris::{self, Claims, Unrouted};
 use super::{Endpoint, EndpointId, Layout, List, Listing, Listings, ServerId, Tool};
-use crate::policy::Decision;
+use crate::identity::Identity;
+use crate::policy::{Ruling, Subject};
 use crate::protocol::{Era, Raw};
 use crate::telemetry::CallMeters;
 
 pub struct View {
     pub(super) layout: Arc<Layout>,
     endpoint: EndpointId,
+    /// Any user of the class.
+    user: Arc<Identity>,
+    /// Those of the endpoint's servers of which the class may see something.
+    servers: Vec<ServerId>,
     listings: Listings,
     tools: Names,
     prompts: Names,
@@ -31,48 +37,59 @@ pub struct Route {
     pub original: String,
     /// `original` as a JSON string.
     pub quoted: Raw,
-    pub decision: Decision,
+    pub ruling: Ruling,
+    pub held: Option<Held>,
     pub tool: Option<Arc<Tool>>,
     pub meters: OnceLock<CallMeters>,
 }
 
 impl Route {
-    pub fn new(
-        server: ServerId,
-        original: &str,
-        decision: Decision,
-        tool: Option<Arc<Tool>>,
-    ) -> Route {
+    pub fn new(server: ServerId, original: &str, ruling: Ruling) -> Route {
         let (quoted, meters) = (Raw::of(original), OnceLock::new());
         Route {
             server,
             original: original.to_owned(),
             quoted,
-            decision,
-            tool,
+            ruling,
+            held: None,
+            tool: None,
             meters,
         }
     }
 }
 
 impl View {
-    pub(super) fn new(layout: Arc<Layout>, endpoint: EndpointId, listings: Listings) -> View {
+    pub(super) fn new(
+        layout: Arc<Layout>,
+        endpoint: EndpointId,
+        user: Arc<Identity>,
+        listings: Listings,
+        pins: &Pins,
+    ) -> View {
+        let mut servers = layout.endpoints()[endpoint].servers.clone();
+        servers.retain(|server| {
+            layout
+                .policy()
+                .may_see(Some(&user), layout.server_name(*server))
+        });
         let (tools, prompts, claims, serialised) = Default::default();
         let mut view = View {
             layout,
             endpoint,
+            user,
+            servers,
             listings,
             tools,
             prompts,
             claims,
             serialised,
         };
-        view.tools = view.names(List::Tools);
-        view.prompts = view.names(List::Prompts);
+        view.tools = view.names(List::Tools, pins);
+        view.prompts = view.names(List::Prompts, pins);
         let mut claims = Claims::default();
-        view.visible(List::Resources)
+        view.items(List::Resources)
             .for_each(|(server, item)| claims.add_uri(server, &item.key));
-        view.visible(List::Templates)
+        view.items(List::Templates)
             .for_each(|(server, item)| claims.add_template(server, &item.key));
         view.claims = claims;
         view
@@ -80,6 +97,10 @@ impl View {
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.layout.endpoints()[self.endpoint]
+    }
+
+    pub fn servers(&self) -> &[ServerId] {
+        &self.servers
     }
 
     pub fn listing(&self, server: ServerId) -> Option<&Arc<Listing>> {
@@ -112,7 +133,9 @@ impl View {
             }
             None => self
                 .claims
-                .owner(uri)
+                .owner(uri, |server| {
+                    self.ruling(List::Resources, *server, uri).is_listed()
+                })
                 .map(|server| (server, uri.to_owned())),
         }
     }
@@ -137,33 +160,27 @@ impl View {
                 .instructions
                 .as_deref()
         };
-        if let Some(server) = self.endpoint().only_server() {
-            return of(server).map(str::to_owned);
-        }
+
         let part = |&server: &ServerId| {
             let listing = self.listing(server)?;
             let mut tools = listing.items(List::Tools).iter();
-            let is_seen = self.decide(server, None) != Decision::Hide
-                || tools.any(|tool| self.decide(server, Some(&tool.key)) != Decision::Hide);
+            let is_seen = self.ruling(List::Prompts, server, "").is_listed()
+                || tools.any(|tool| self.ruling(List::Tools, server, &tool.key).is_listed());
             is_seen.then(|| Part {
                 server: self.layout.server_name(server),
                 prefix: self.layout.naming(server).prefix(),
                 instructions: of(server),
             })
         };
-        instructions::merge(
-            &self
-                .endpoint()
-                .servers
-                .iter()
-                .filter_map(part)
-                .collect::<Vec<_>>(),
-        )
+        let parts: Vec<_> = self.servers.iter().filter_map(part).collect();
+        match self.endpoint().only_server() {
+            Some(_) => parts.first()?.instructions.map(str::to_owned),
+            None => instructions::merge(&parts),
+        }
     }
 
     pub fn has_tasks(&self, era: Era) -> bool {
         let mut listings = self
-            .endpoint()
             .servers
             .iter()
             .filter_map(|server| self.listing(*server));
@@ -185,35 +202,39 @@ impl View {
                     .unwrap_or(0)
             })
         };
-        self.endpoint()
-            .servers
-            .iter()
-            .filter_map(of)
-            .min()
-            .unwrap_or(0)
+        self.servers.iter().filter_map(of).min().unwrap_or(0)
     }
 
-    fn decide(&self, server: ServerId, tool: Option<&str>) -> Decision {
-        self.layout.decide(self.endpoint, server, tool)
+    /// What the rules are asked about a server's item.
+    pub fn subject<'a>(&'a self, list: List, server: ServerId, name: &'a str) -> Subject<'a> {
+        let tool = (list == List::Tools).then_some(name);
+        let annotations =
+            tool.and_then(|name| self.listing(server)?.tool(name)?.annotations.as_ref());
+        let uri = matches!(list, List::Resources | List::Templates).then_some(name);
+        Subject {
+            server: self.layout.server_name(server),
+            tool,
+            annotations,
+            uri,
+        }
     }
 
-    fn decide_on(&self, list: List, server: ServerId, name: &str) -> Decision {
-        self.decide(server, (list == List::Tools).then_some(name))
+    fn ruling(&self, list: List, server: ServerId, name: &str) -> Ruling {
+        self.layout.ruling(
+            self.endpoint,
+            &self.user,
+            server,
+            self.subject(list, server, name),
+        )
     }
 
-    fn servers(&self) -> impl Iterator<Item = (ServerId, &Listing)> {
-        let servers = self
-            .endpoint()
-            .servers
-            .iter()
-            .copied()
-            .chain([self.layout.built_in()]);
+    fn listings(&self) -> impl Iterator<Item = (ServerId, &Listing)> {
+        let servers = self.servers.iter().copied().chain([self.layout.built_in()]);
         servers.filter_map(|server| Some((server, &**self.listing(server)?)))
     }
 
     fn items(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
-        let servers = self.servers();
-        servers.flat_map(move |(server, listing)| {
+        self.listings().flat_map(move |(server, listing)| {
             listing.items(list).iter().map(move |item| (server, item))
         })
     }
@@ -221,12 +242,10 @@ impl View {
     /// The items that are not hidden, in the order in which they are listed.
     pub(super) fn visible(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
         let items = self.items(list);
-        items.filter(move |(server, item)| {
-            self.decide_on(list, *server, &item.key) != Decision::Hide
-        })
+        items.filter(move |(server, item)| self.ruling(list, *server, &item.key).is_listed())
     }
 
-    pub(super) fn expose(&self, server: ServerId, original: &str) -> String {
+    pub fn expose(&self, server: ServerId, original: &str) -> String {
         if self.endpoint().only_server() == Some(server) {
             original.to_owned()
         } else {
@@ -234,22 +253,41 @@ impl View {
         }
     }
 
-    /// A route to what a server calls `original`, listed or not.
+    /// A route to a URI, or to a name that its server does not list.
     pub fn new_route(&self, list: List, server: ServerId, original: &str) -> Arc<Route> {
-        let listing = self.listing(server).filter(|_| list == List::Tools);
-        let tool = listing.and_then(|listing| listing.tool(original).cloned());
         Arc::new(Route::new(
             server,
             original,
-            self.decide_on(list, server, original),
-            tool,
+            self.ruling(list, server, original),
         ))
     }
 
-    fn names(&self, list: List) -> Names {
+    fn listed_route(
+        &self,
+        list: List,
+        server: ServerId,
+        original: &str,
+        pins: &Pins,
+    ) -> Arc<Route> {
+        let tool = self
+            .listing(server)
+            .filter(|_| list == List::Tools)
+            .and_then(|listing| listing.tool(original).cloned());
+        let held = tool
+            .as_ref()
+            .filter(|_| self.layout.is_pinned(server))
+            .and_then(|tool| pins.held(server, original, tool));
+        Arc::new(Route {
+            tool,
+            held,
+            ..Route::new(server, original, self.ruling(list, server, original))
+        })
+    }
+
+    fn names(&self, list: List, pins: &Pins) -> Names {
         let mut names = Names::new();
         for (server, item) in self.items(list) {
-            let route = self.new_route(list, server, &item.key);
+            let route = self.listed_route(list, server, &item.key, pins);
             match names.entry(self.expose(server, &item.key)) {
                 Entry::Vacant(free) => drop(free.insert(Ok(route))),
                 Entry::Occupied(mut taken) => {
@@ -257,27 +295,27 @@ impl View {
                 }
             }
         }
-        for (server, listing) in self.servers() {
+        for (server, listing) in self.listings() {
             for item in listing.withheld.iter().filter(|item| item.list == list) {
-                if self.decide_on(list, server, &item.name) != Decision::Hide {
+                if self.ruling(list, server, &item.name).is_listed() {
                     let name = self.expose(server, &item.name);
                     names.entry(name).or_insert_with(|| Err(item.cause.clone()));
                 }
             }
         }
         if list == List::Tools {
-            self.add_app_aliases(&mut names);
+            self.add_app_aliases(&mut names, pins);
         }
         names
     }
 
     /// Settles a name that two items would have. A hidden one takes no part, or the cause would
-    /// give it away.
+    /// give it away; nor does a held one, or it could put another out of use unapproved.
     fn contest(&self, name: String, holder: &mut Result<Arc<Route>, String>, newcomer: Arc<Route>) {
         match holder {
             _ if newcomer.server == self.layout.built_in() => *holder = Ok(newcomer),
-            _ if newcomer.decision == Decision::Hide => {}
-            Ok(held) if held.decision == Decision::Hide => *holder = Ok(newcomer),
+            _ if !newcomer.ruling.is_listed() || newcomer.held.is_some() => {}
+            Ok(held) if !held.ruling.is_listed() || held.held.is_some() => *holder = Ok(newcomer),
             Ok(held) => {
                 let [one, other] = [&*held, &newcomer].map(|route| {
                     format!(
@@ -299,7 +337,7 @@ impl View {
 
     /// An MCP App calls its server's tools by the names it was written with. Those work unlisted,
     /// wherever they can mean only one tool.
-    fn add_app_aliases(&self, names: &mut Names) {
+    fn add_app_aliases(&self, names: &mut Names, pins: &Pins) {
         let is_for_app = |item: &Item| {
             let meta = item.definition.object("_meta");
             meta.is_some_and(|meta| meta.get("ui").or(meta.get("ui/resourceUri")).is_some())
@@ -318,7 +356,7 @@ impl View {
         }
         for (name, servers) in owners {
             names.entry(name.to_owned()).or_insert_with(|| match servers[..] {
-                [server] => Ok(self.new_route(List::Tools, server, name)),
+                [server] => Ok(self.listed_route(List::Tools, server, name, pins)),
                 _ => Err("several servers with Apps have a tool of this name; use the prefixed one, or /mcp/<server>".into()),
             });
         }

@@ -19,9 +19,7 @@ pub struct Stdio {
 impl Stdio {
     pub(super) fn run(self) -> Result<(), Error> {
         if let Some(url) = self.url {
-            let key = std::env::var("TRUNKLINE_KEY")
-                .ok()
-                .filter(|key| !key.is_empty());
+            let key = super::key_from_environment();
             return super::run_gateway(app::bridge(config::bridge(&url, key.map(Into::into))?));
         }
         super::run_gateway(app::stdio(config::load(&Sources {

@@ -15,6 +15,9 @@ pub struct Caller {
     pub identity: Arc<Identity>,
     pub endpoint: EndpointId,
     pub era: Era,
+    /// These two are known only where there is an audit.
+    pub client: Option<Arc<str>>,
+    pub trace_id: Option<[u8; 16]>,
 }
 
 pub struct Call {

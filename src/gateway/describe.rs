@@ -47,7 +47,7 @@ impl Gateway {
 
     async fn introduce(&self, Call { caller, .. }: &Call) -> Result<Object, Failure> {
         self.until_listed(caller).await?;
-        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let view = self.view(caller);
         let mut result = Object::new();
         result.set(
             "capabilities",
@@ -71,7 +71,7 @@ impl Gateway {
             return Err(RpcError::invalid_params("Invalid cursor: every list is one page").into());
         }
         self.until_listed(caller).await?;
-        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let view = self.view(caller);
         let mut result = Object::new().with(list.member(), view.list(list, caller.era).clone());
         if caller.era == Era::Modern {
             result.set("ttlMs", Raw::of(&view.ttl_ms(list)));

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use http::StatusCode;
 
+use crate::approvals::Approval;
 use crate::catalog::List;
 use crate::outbound::{Delivery, Fault};
+use crate::policy::Exceeded;
 use crate::protocol::{
     ClientCapabilities, Era, Method, Object, Outcome, Raw, RpcError, code, content,
 };
@@ -15,9 +17,7 @@ use crate::telemetry::Verdict;
 pub enum Failure {
     /// The request is at fault.
     Request(RpcError),
-    Denied {
-        reason: Option<String>,
-    },
+    Refused(Refusal),
     /// The server gave no answer.
     Unanswered {
         server: Arc<str>,
@@ -30,6 +30,34 @@ pub enum Failure {
     },
     /// The server's own error.
     Server(RpcError),
+}
+
+/// Why policy stopped a call.
+#[derive(Debug)]
+pub enum Refusal {
+    /// With a rule's or a hook's reason.
+    Denied(Option<String>),
+    Declined {
+        by: String,
+    },
+    Waiting {
+        approval: Box<Approval>,
+        reason: Option<Arc<str>>,
+    },
+    Held {
+        is_new: bool,
+    },
+    Limited(Exceeded),
+    /// Something that must see the call is out of order.
+    Unchecked(&'static str),
+    /// The call has run, and a hook stopped its result.
+    Withheld(Option<String>),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Failure {
+        Failure::Refused(refusal)
+    }
 }
 
 impl From<RpcError> for Failure {
@@ -64,7 +92,10 @@ impl Failure {
 
     pub(super) fn verdict(&self) -> Verdict {
         match self {
-            Failure::Denied { .. } => Verdict::Denied,
+            Failure::Refused(Refusal::Limited(_)) => Verdict::Limited,
+            Failure::Refused(Refusal::Waiting { .. }) => Verdict::Waiting,
+            Failure::Refused(Refusal::Unchecked(_)) => Verdict::Unavailable,
+            Failure::Refused(_) => Verdict::Denied,
             Failure::Unanswered { fault, .. } if fault.delivery == Delivery::MaybeRan => {
                 Verdict::UnknownOutcome
             }
@@ -76,9 +107,13 @@ impl Failure {
     /// The answer for a client of `era`, and its HTTP status. That is never 404, on which clients
     /// send a call again.
     pub fn into_answer(self, method: Method, era: Era) -> (StatusCode, Outcome) {
+        let mut details = None;
         let (code, text) = match self {
             Failure::Request(error) | Failure::Server(error) => return in_era(error, era),
-            Failure::Denied { reason } => (code::INVALID_PARAMS, denial(reason)),
+            Failure::Refused(refusal) => {
+                details = refusal.details();
+                (code::INVALID_PARAMS, refusal.text())
+            }
             Failure::Unanswered { server, fault } => {
                 (code::INTERNAL_ERROR, no_answer(&server, &fault))
             }
@@ -91,8 +126,14 @@ impl Failure {
         };
         // A model is shown a result's text, where an error may never reach it.
         let outcome = match method {
-            Method::CallTool => Ok(content::tool_error(&text)),
-            _ => Err(RpcError::new(code, text)),
+            Method::CallTool => Ok(details
+                .into_iter()
+                .fold(content::tool_error(&text), |result, details| {
+                    result.with("_meta", details)
+                })),
+            _ => Err(details
+                .into_iter()
+                .fold(RpcError::new(code, text), RpcError::with_data)),
         };
         (StatusCode::OK, outcome)
     }
@@ -110,13 +151,85 @@ fn in_era(error: RpcError, era: Era) -> (StatusCode, Outcome) {
     }
 }
 
-fn denial(reason: Option<String>) -> String {
-    let reason = reason
-        .map(|reason| format!(": {}", reason.trim().trim_end_matches('.')))
-        .unwrap_or_default();
-    format!(
-        "Denied by policy{reason}. Nothing was sent to the server. Do not retry or work around this; tell the user."
-    )
+impl Refusal {
+    pub(super) fn cannot_ask() -> Refusal {
+        Refusal::Denied(Some(
+            "It needs approval, which only a call, a prompt or a read can be given".into(),
+        ))
+    }
+
+    /// A model that is given a reason stops, where one that is given none looks for another way.
+    fn text(&self) -> String {
+        const STOP: &str = "Do not retry or work around this; tell the user.";
+        let because = |reason: Option<&str>| {
+            reason
+                .map(|reason| format!(": {}", reason.trim().trim_end_matches('.')))
+                .unwrap_or_default()
+        };
+        match self {
+            Refusal::Denied(reason) => format!(
+                "Denied by policy{}. Nothing was sent to the server. {STOP}",
+                because(reason.as_deref())
+            ),
+            Refusal::Declined { by } => {
+                format!("Declined: {by} did not approve this call, so it was not run. {STOP}")
+            }
+            Refusal::Waiting { approval, reason } => {
+                let groups: Vec<_> = approval
+                    .approvers
+                    .iter()
+                    .map(|groups| groups.join(" or "))
+                    .collect();
+                let who = if groups.is_empty() {
+                    "a person".into()
+                } else {
+                    format!("another user, of {},", groups.join(" and of "))
+                };
+                format!(
+                    "Waiting for approval{}. The call was not run. Tell the user that {who} must run `trunkline approve {}`. \
+                     Afterwards repeat the call with exactly the same arguments. Do not approve it yourself or work around this.",
+                    because(reason.as_deref()),
+                    approval.id
+                )
+            }
+            Refusal::Held { is_new } => format!(
+                "Held: this tool {}, and is not run until an operator has reviewed it with `trunkline approve`. {STOP}",
+                if *is_new {
+                    "is new"
+                } else {
+                    "has changed since it was approved"
+                }
+            ),
+            Refusal::Limited(Exceeded {
+                what, retry_after, ..
+            }) => {
+                let when = retry_after.map_or("when a running call has ended".into(), |wait| {
+                    format!("in {} s", wait.as_secs_f64().ceil())
+                });
+                format!(
+                    "Rate limited: the limit is {what}. The call was not run. Try again {when}."
+                )
+            }
+            Refusal::Unchecked(why) => format!("Not run: {why}. Try again later."),
+            Refusal::Withheld(reason) => format!(
+                "Result withheld by policy{}. The call itself has run. {STOP}",
+                because(reason.as_deref())
+            ),
+        }
+    }
+
+    /// The same for programs.
+    fn details(&self) -> Option<Raw> {
+        let (key, value) = match self {
+            Refusal::Waiting { approval, .. } => ("trunkline/approval", Raw::of(&approval.id)),
+            Refusal::Limited(exceeded) => (
+                "trunkline/retryAfterMs",
+                Raw::of(&exceeded.retry_after?.as_micros().div_ceil(1000)),
+            ),
+            _ => return None,
+        };
+        Some(Object::new().with(key, value).to_raw())
+    }
 }
 
 fn no_answer(

@@ -19,14 +19,30 @@ impl Gateway {
         &self,
         call: &Call,
         target: &Target,
-        sent: Sent,
+        sent: Result<Sent, Failure>,
     ) -> Result<Object, Failure> {
+        let Some(server) = self.servers.get(target.route.server) else {
+            return Ok(sent?.result);
+        };
         let Sent {
             mut result,
             lost_state,
-        } = sent;
-        let Some(server) = self.servers.get(target.route.server) else {
-            return Ok(result);
+        } = match sent {
+            // As a result it can be spilled, where an error would reach the model whole.
+            Err(Failure::Server(error))
+                if call.method == Method::CallTool && self.is_over_cap(server, error.members()) =>
+            {
+                let data = error
+                    .data()
+                    .and_then(Raw::json)
+                    .map(|data| format!("\n{data}"))
+                    .unwrap_or_default();
+                Sent {
+                    result: content::tool_error(&format!("The server answered with {error}{data}")),
+                    lost_state: false,
+                }
+            }
+            sent => sent?,
         };
         let (caller, name) = (&call.caller, &**server.name());
         match (ResultType::of(&result), call.method) {
@@ -95,7 +111,7 @@ impl Gateway {
             .unwrap_or(self.max_output_bytes)
     }
 
-    pub(super) fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
+    fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
         self.output.is_some() && result.size() > self.max_bytes(server)
     }
 
@@ -166,13 +182,9 @@ impl Gateway {
             if self.is_over_cap(server, &result) {
                 result = self.spill(caller, server, view, result, false).await;
             }
-            let mut loaded = Object::new();
-            for (key, value) in result.iter() {
-                loaded.push(
-                    key.clone(),
-                    spool::load(value, MAX_LOADED).await.map_err(unreadable)?,
-                );
-            }
+            let loaded = spool::load_members(&result, MAX_LOADED)
+                .await
+                .map_err(unreadable)?;
             task.set("result", loaded.to_raw());
         }
         Ok(())

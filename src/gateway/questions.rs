@@ -100,7 +100,7 @@ pub async fn ask(dialogue: &Dialogue<'_>, questions: Vec<Asked>) -> Result<Objec
         }))
 }
 
-/// Takes a legacy client through one round of a modern server's.
+/// Takes a client through one round of a modern server's.
 pub async fn answer_and_repeat(
     dialogue: &mut Dialogue<'_>,
     result: &Object,
@@ -118,6 +118,7 @@ pub async fn answer_and_repeat(
     } else {
         params.set("inputResponses", answers.to_raw());
     }
+    take_url_answers(dialogue)?;
     dialogue.send_call().await
 }
 

@@ -1,11 +1,14 @@
-//! Measuring a call, however it ends.
+//! Measuring and auditing a call, however it ends.
 
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::{Failure, Gateway};
+use super::failure::Refusal;
+use super::trail::Trail;
+use super::{Caller, Failure, Gateway};
 use crate::catalog::{Layout, Route, ServerId};
 use crate::outbound::Delivery;
+use crate::policy::Effect;
 use crate::protocol::{Method, Object, ResultType};
 use crate::telemetry::{CallMeters, Verdict};
 
@@ -28,6 +31,9 @@ pub struct Record<'a> {
     method: Method,
     pub server: Option<ServerId>,
     route: Option<Arc<Route>>,
+    /// The last that was decided.
+    effect: Option<Effect>,
+    trail: Option<Box<Trail>>,
     verdict: Verdict,
     began: Instant,
     /// Since when the gateway has been working on the call, as opposed to waiting for a server.
@@ -44,6 +50,8 @@ impl<'a> Record<'a> {
             method,
             server: None,
             route: None,
+            effect: None,
+            trail: None,
             verdict,
             began,
             working_since: Some(began),
@@ -51,7 +59,43 @@ impl<'a> Record<'a> {
         }
     }
 
+    /// Begins the call's audit line, if there is an audit. A call that cannot be recorded is not run.
+    pub fn audit(
+        &mut self,
+        caller: &Caller,
+        params: &Object,
+        meta: &Object,
+    ) -> Result<(), Failure> {
+        let Some(audit) = &self.gateway.audit else {
+            return Ok(());
+        };
+        self.trail = Some(Box::new(Trail::begin(
+            self.gateway,
+            caller,
+            self.method,
+            params,
+            meta,
+        )));
+        audit
+            .has_room()
+            .then_some(())
+            .ok_or(Refusal::Unchecked("the gateway's audit cannot be written").into())
+    }
+
+    pub fn note(&mut self, change: impl FnOnce(&mut Trail)) {
+        self.trail.as_deref_mut().map(change);
+    }
+
+    /// `rule` is `None` where the default decided.
+    pub fn decided(&mut self, effect: Effect, rule: Option<&Arc<str>>) {
+        self.effect = Some(effect);
+        self.note(|trail| trail.rule = Some(rule.cloned().unwrap_or_else(|| "default".into())));
+    }
+
     pub fn aim(&mut self, route: &Arc<Route>) {
+        if route.tool.is_some() || self.method == Method::GetPrompt {
+            self.note(|trail| trail.set_original(&route.original));
+        }
         (self.server, self.route) = (Some(route.server), Some(route.clone()));
     }
 
@@ -76,6 +120,9 @@ impl<'a> Record<'a> {
             Ok(_) => Verdict::Ok,
             Err(failure) => failure.verdict(),
         };
+        if let Ok(result) = outcome {
+            self.note(|trail| trail.result_bytes = trail.result_bytes.max(result.size()));
+        }
         // A server that was never reached has already logged its state.
         if let Err(Failure::Unanswered { server, fault }) = outcome
             && fault.delivery != Delivery::NotSent
@@ -115,6 +162,17 @@ impl Drop for Record<'_> {
         let (metrics, now) = (&self.gateway.services.metrics, Instant::now());
         metrics.in_flight.dec();
         metrics.record(self.meters(), self.verdict, now - self.began);
+        self.effect
+            .inspect(|effect| metrics.decisions[*effect as usize].inc());
+        if let (Some(mut trail), Some(audit)) = (self.trail.take(), &self.gateway.audit) {
+            trail.server = self
+                .server
+                .map(|server| self.gateway.layout().server_name(server).to_owned());
+            trail.decision = self
+                .effect
+                .map(|effect| ["hide", "deny", "ask", "allow"][effect as usize]);
+            trail.end(audit, self.verdict, now - self.began);
+        }
         if self.route.is_some() {
             let overhead = self.overhead
                 + self

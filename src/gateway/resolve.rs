@@ -9,7 +9,7 @@ use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::{List, Route, Unrouted, View};
 use crate::outbound::Server;
 use crate::output::is_spill_uri;
-use crate::policy::Decision;
+use crate::policy::Ruling;
 use crate::protocol::{Method, Object, Raw, RpcError, strict};
 
 pub struct Target {
@@ -91,11 +91,11 @@ impl Gateway {
     }
 
     fn look_up(&self, caller: &Caller, list: List, name: &Raw) -> Result<Option<Target>, Failure> {
-        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let view = self.view(caller);
         let text = name.string().unwrap_or_default();
         match view.route(list, &text) {
             // A hidden name goes the way of an unknown one, so that the two cannot be told apart.
-            Some(Ok(route)) if route.decision == Decision::Hide => Ok(None),
+            Some(Ok(route)) if !route.ruling.is_listed() => Ok(None),
             Some(Ok(route)) => Ok(Some(Target {
                 route: route.clone(),
                 view,
@@ -120,6 +120,12 @@ impl Gateway {
         record: &mut Record<'_>,
     ) -> Result<Target, Failure> {
         let (layout, text) = (self.layout(), name.string().unwrap_or_default());
+        let view = self.view(caller);
+        // A server's state is no business of a user from whom the name would be hidden.
+        let may_call = |server, guess: &str| {
+            let route = view.new_route(list, server, guess);
+            route.ruling.is_listed()
+        };
         let fits = |server: &&Arc<Server>| {
             layout
                 .guess_original(caller.endpoint, server.id(), &text)
@@ -133,13 +139,7 @@ impl Gateway {
         let could_have_it = self.servers_at(caller.endpoint).filter(|server| {
             let guess = layout.guess_original(caller.endpoint, server.id(), &text);
             !(fits_a_prefix && server.config().prefix.is_empty())
-                && guess.is_some_and(|guess| {
-                    layout.decide(
-                        caller.endpoint,
-                        server.id(),
-                        (list == List::Tools).then_some(guess),
-                    ) != Decision::Hide
-                })
+                && guess.is_some_and(|guess| may_call(server.id(), guess))
         });
         let mut starts: FuturesUnordered<_> = could_have_it
             .map(|server| async move { (server, server.wake(&caller.who).await) })
@@ -160,7 +160,7 @@ impl Gateway {
             });
         }
 
-        let view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let view = self.view(caller);
         let forwards = |server: &_| list != List::Tools || layout.forwards_unlisted_tools(*server);
         let route = match (
             view.route(list, &text),
@@ -181,13 +181,13 @@ impl Gateway {
 
     pub(super) async fn resolve_uri(&self, caller: &Caller, uri: Raw) -> Result<Target, Failure> {
         let text = uri.string().unwrap_or_default();
-        let mut view = self.services.catalog.view(caller.endpoint, &caller.who);
+        let mut view = self.view(caller);
         let mut routed = view.route_uri(&text);
         if self.output.is_some() && is_spill_uri(&text) {
             routed = Ok((self.layout().built_in(), text.to_string()));
         } else if routed == Err(Unrouted::Unclaimed) {
             self.after_startup(caller.endpoint).await;
-            view = self.services.catalog.view(caller.endpoint, &caller.who);
+            view = self.view(caller);
             routed = view.route_uri(&text);
         }
         match routed {
@@ -225,8 +225,11 @@ impl Gateway {
         let (server, original) = self
             .open_task_id(caller, &id)
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
-        let view = self.services.catalog.view(caller.endpoint, &caller.who);
-        let route = Arc::new(Route::new(server, &original, Decision::Allow, None));
+        let view = self.view(caller);
+        if !view.servers().contains(&server) {
+            return Err(RpcError::invalid_params("Task not found").into());
+        }
+        let route = Arc::new(Route::new(server, &original, Ruling::allow()));
         Ok(Target {
             view,
             route,

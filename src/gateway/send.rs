@@ -7,7 +7,7 @@ use super::{Call, Failure, Gateway, questions, tasks};
 use crate::outbound::{Fault, Request, Server};
 use crate::output::Output;
 use crate::protocol::{
-    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code, content,
+    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code,
 };
 
 const NO_COMPLETIONS: Raw = Raw::literal(r#"{"values":[]}"#);
@@ -17,17 +17,44 @@ pub struct Sent {
     pub lost_state: bool,
 }
 
+/// What a modern client is left to carry on with by itself. The gateway does the rest for it, as
+/// it does all for a legacy one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relay {
+    /// Hooks are to see every question.
+    Nothing,
+    /// An approval is for one call, so its rounds stay within that call.
+    Tasks,
+    RoundsAndTasks,
+}
+
+impl Relay {
+    pub fn after(was_approved: bool) -> Relay {
+        if was_approved {
+            Relay::Tasks
+        } else {
+            Relay::RoundsAndTasks
+        }
+    }
+}
+
 /// The requests that one call makes of its server.
 pub struct Dialogue<'a> {
     pub server: &'a Arc<Server>,
     pub call: &'a mut Call,
     /// What the server is told that the client can do.
     pub capabilities: ClientCapabilities,
+    relay: Relay,
     lost_state: bool,
 }
 
 impl Gateway {
-    pub(super) async fn send(&self, call: &mut Call, target: &Target) -> Result<Sent, Failure> {
+    pub(super) async fn send(
+        &self,
+        call: &mut Call,
+        target: &Target,
+        relay: Relay,
+    ) -> Result<Sent, Failure> {
         let Some(server) = self.servers.get(target.route.server) else {
             let result = Box::pin(built_in(self.output.as_ref(), call, target)).await?;
             return Ok(Sent {
@@ -52,11 +79,18 @@ impl Gateway {
         let must_run_task =
             needs_task && offered.legacy_tasks && call.params.present("task").is_none();
 
-        let capabilities = call.channel.wants.capabilities & server.features();
+        let relay = if call.caller.era == Era::Modern {
+            relay
+        } else {
+            Relay::Nothing
+        };
+        let capabilities = (call.channel.wants.capabilities & server.features())
+            .without(ClientCapabilities::TASKS.only_if(relay == Relay::Nothing));
         let mut dialogue = Dialogue {
             server,
             call,
             capabilities,
+            relay,
             lost_state: false,
         };
         questions::take_url_answers(&mut dialogue)?;
@@ -66,21 +100,7 @@ impl Gateway {
         };
         let result = match outcome {
             Ok(result) if ResultType::of(&result) == ResultType::Complete => result,
-            other => match Box::pin(dialogue.carry_on(other)).await {
-                // As a result it can be spilled, where an error would reach the model whole.
-                Err(Failure::Server(error))
-                    if dialogue.call.method == Method::CallTool
-                        && self.is_over_cap(server, error.members()) =>
-                {
-                    let data = error
-                        .data()
-                        .and_then(Raw::json)
-                        .map(|data| format!("\n{data}"))
-                        .unwrap_or_default();
-                    content::tool_error(&format!("The server answered with {error}{data}"))
-                }
-                carried_on => carried_on?,
-            },
+            other => Box::pin(dialogue.carry_on(other)).await?,
         };
         Ok(Sent {
             result,
@@ -127,15 +147,14 @@ impl Dialogue<'_> {
         Ok(outcome)
     }
 
-    /// Deals with every answer but a complete result. A modern client takes further rounds and
-    /// tasks upon itself; for a legacy one the gateway does.
+    /// Deals with every answer but a complete result.
     async fn carry_on(&mut self, mut outcome: Outcome) -> Result<Object, Failure> {
         let is_modern = self.call.caller.era == Era::Modern;
         for round in 0..questions::MAX_ROUNDS {
             outcome = match outcome {
                 Ok(result) => match ResultType::of(&result) {
                     ResultType::Complete => return Ok(result),
-                    ResultType::InputRequired if is_modern => {
+                    ResultType::InputRequired if self.relay == Relay::RoundsAndTasks => {
                         return questions::read(self, &result).map(|_| result);
                     }
                     ResultType::InputRequired => {
@@ -144,16 +163,17 @@ impl Dialogue<'_> {
                     ResultType::Task if !self.capabilities.has(ClientCapabilities::TASKS) => {
                         return Err(self.unusable("a task"));
                     }
-                    ResultType::Task if is_modern => return Ok(result),
+                    ResultType::Task if self.relay >= Relay::Tasks => return Ok(result),
                     ResultType::Task => tasks::await_modern_task(self, result).await?,
                     ResultType::Unknown => return Err(self.unusable("an unknown `resultType`")),
                 },
                 Err(error) => match error.code() {
                     code::URL_ELICITATION_REQUIRED if is_modern => {
-                        return questions::from_url_error(self, error);
+                        Ok(questions::from_url_error(self, error)?)
                     }
                     code::MISSING_CAPABILITY
-                        if !is_modern && tasks::is_all_that_is_missing(self, &error) =>
+                        if self.relay == Relay::Nothing
+                            && tasks::is_all_that_is_missing(self, &error) =>
                     {
                         self.capabilities = self.capabilities | ClientCapabilities::TASKS;
                         self.send_call().await?

@@ -6,11 +6,14 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
+use super::failure::Refusal;
+use super::record::Record;
 use super::resolve::Target;
-use super::{Caller, Failure, Gateway};
-use crate::catalog::ServerId;
-use crate::notices::{Notice, Registration};
+use super::{Call, Caller, Failure, Gateway};
+use crate::catalog::{List, ServerId};
+use crate::notices::{Channel, Notice, Registration, Wants};
 use crate::outbound::{Subscription, Topic};
+use crate::policy::Effect;
 use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};
 
 const MAX_URI: usize = 8 * 1024;
@@ -26,7 +29,7 @@ pub struct Watch {
 impl Gateway {
     /// Starts to collect the broadcast notifications among `methods`.
     pub fn watch(self: &Arc<Self>, caller: Caller, methods: Vec<Method>) -> Watch {
-        let servers = self.layout().endpoints()[caller.endpoint].servers.clone();
+        let servers = self.view(&caller).servers().to_vec();
         let registration = self
             .services
             .hub
@@ -60,9 +63,42 @@ impl Watch {
 
     /// Subscribes, if policy allows it and the server agrees.
     pub async fn subscribe(&self, topic: Topic) -> Result<(), Failure> {
+        let mut record = Record::begin(&self.gateway, Method::Subscribe);
+        let outcome = self
+            .try_subscribe(topic, &mut record)
+            .await
+            .map(|()| Object::new());
+        record.end(&outcome);
+        outcome.map(drop)
+    }
+
+    async fn try_subscribe(&self, topic: Topic, record: &mut Record<'_>) -> Result<(), Failure> {
         let (gateway, caller) = (&self.gateway, &self.caller);
+        let params = match &topic {
+            Topic::Resource(uri) => Object::new().with("uri", Raw::of(uri)),
+            Topic::Task(_) => Object::new(),
+        };
+        record.audit(caller, &params, &Object::new())?;
         let (target, original) = self.resolve(&topic).await?;
-        gateway.decide(caller, Method::Subscribe, &target)?;
+        record.aim(&target.route);
+        if gateway.judge(caller, &target, &params, record)?.effect == Effect::Ask {
+            return Err(Refusal::cannot_ask().into());
+        }
+        if matches!(topic, Topic::Resource(_)) {
+            let params = Object::new().with("uri", target.route.quoted.clone());
+            let channel = Channel::new(Wants::default());
+            let mut call = Call {
+                caller: caller.clone(),
+                method: Method::Subscribe,
+                params,
+                meta: Object::new(),
+                mirrored: None,
+                channel,
+            };
+            drop(gateway.limit(caller, call.method, &target, record)?);
+            gateway.hook_call(&mut call, &target, record).await?;
+        }
+        record.pause();
         let server = gateway.servers.get(target.route.server);
         let server =
             server.ok_or_else(|| RpcError::invalid_params("Stored output never changes"))?;
@@ -166,17 +202,24 @@ impl Watch {
         }: Notice,
     ) -> Option<Object> {
         let (gateway, caller) = (&self.gateway, &self.caller);
-        let view = || gateway.services.catalog.view(caller.endpoint, &caller.who);
+        let view = || gateway.view(caller);
         let server = gateway.servers.get(server)?;
         meta::remove_from(&mut params, meta::SUBSCRIPTION_ID);
         match method {
             Method::ResourceUpdated => {
                 let uri = params.string("uri")?.into_owned();
+                // An update may name a part of the resource that the rules keep from this user.
+                let route = view().new_route(List::Resources, server.id(), &uri);
+                (route.ruling.decide(&caller.identity, None).effect == Effect::Allow)
+                    .then_some(())?;
                 if self.was_qualified(server.id(), &Topic::Resource(uri.clone()))? {
                     params.set("uri", Raw::of(&view().qualify(server.id(), &uri)));
                 }
             }
             Method::TaskChanged | Method::TaskStatus => {
+                Box::pin(gateway.hook_task_notice(caller, server.name(), &mut params))
+                    .await
+                    .ok()?;
                 Box::pin(gateway.present_task(caller, server, &view(), &mut params))
                     .await
                     .ok()?;

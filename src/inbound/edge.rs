@@ -11,10 +11,11 @@ use super::frames::{Answer, Reply};
 use super::legacy::{self, Session, Sessions, Streams};
 use super::modern::{self, Parking};
 use crate::catalog::EndpointId;
-use crate::gateway::{Caller, Gateway};
+use crate::gateway::{Caller, Gateway, trace_id};
 use crate::identity::{Identity, Principal, SessionId};
 use crate::protocol::{
-    Envelope, Era, Invalid, Message, Method, Object, Raw, Revision, RpcError, headers, meta, strict,
+    ClientName, Envelope, Era, Invalid, Message, Method, Object, Raw, Revision, RpcError, headers,
+    meta, strict,
 };
 
 /// The most that a client may send in one piece.
@@ -70,6 +71,8 @@ impl Peer<'_> {
                 session,
             },
             identity: self.identity.clone(),
+            client: None,
+            trace_id: None,
             endpoint: self.endpoint,
             era,
         }
@@ -118,6 +121,7 @@ impl Edge {
     pub fn sweep(&self) {
         self.streams.sweep();
         self.asked.sweep();
+        self.gateway.limits.sweep(std::time::Instant::now());
         self.sessions.sweep();
     }
 
@@ -176,6 +180,23 @@ impl Edge {
                 Answer::Accepted
             }
         }
+    }
+
+    /// The caller, with what only the audit needs if there is one.
+    pub(super) fn audited_caller(&self, peer: &Peer, era: Era, meta: &Object) -> Caller {
+        let mut caller = peer.caller(era);
+        if self.gateway.audit.is_some() {
+            let client = meta
+                .object(meta::CLIENT_INFO)
+                .map(|info| ClientName::read(&info))
+                .or(peer.session().map(|session| session.client));
+            caller.client =
+                client.map(|client| self.gateway.services.mask.apply(client.as_str()).into());
+            caller.trace_id = peer
+                .headers
+                .and_then(|headers| trace_id(headers.get("traceparent")?.to_str().ok()?));
+        }
+        caller
     }
 
     fn notified(&self, peer: &Peer, method: Method, params: &Object) {

@@ -29,7 +29,7 @@ use super::edge::{Edge, Peer, Presented};
 use super::legacy;
 use crate::catalog::{EndpointId, Layout};
 use crate::identity::{Authenticator, Identity, LOCAL, Refusal, bearer};
-use crate::protocol::{Era, Raw, headers};
+use crate::protocol::{Era, Object, Raw, headers};
 use respond::{empty, refusal};
 
 pub struct Front {
@@ -104,7 +104,11 @@ impl Front {
                 identified.map_err(|refused| self.challenge(head, Some(refused)))?
             }
         };
-        let endpoint = self.endpoint(name).ok_or_else(not_found)?;
+        let is_open = |endpoint: &EndpointId| {
+            *endpoint == Layout::MERGED
+                || self.edge.gateway.layout().is_open_to(*endpoint, &identity)
+        };
+        let endpoint = self.endpoint(name).filter(is_open).ok_or_else(not_found)?;
         let session = head
             .headers
             .get(headers::SESSION_ID)
@@ -173,7 +177,10 @@ impl Front {
     async fn session_method(&self, method: &Method, peer: Peer<'_>) -> Response<Body> {
         match (method, peer.session) {
             (&Method::GET, Presented::Valid(session)) => {
-                let frames = self.edge.open_stream(&peer.caller(Era::Legacy), session);
+                let frames = self.edge.open_stream(
+                    &self.edge.audited_caller(&peer, Era::Legacy, &Object::new()),
+                    session,
+                );
                 respond::event_stream(frames.take_until(peer.identity.expiry()))
             }
             (&Method::DELETE, Presented::Valid(session)) => {

@@ -20,7 +20,7 @@ use crate::gateway::{Call, Caller, Failure};
 use crate::identity::SessionId;
 use crate::notices::{Channel, Sequel, Wants};
 use crate::protocol::{
-    ClientCapabilities, Era, Level, Method, Object, Raw, Request, Revision, RpcError,
+    ClientCapabilities, ClientName, Era, Level, Method, Object, Raw, Request, Revision, RpcError,
 };
 use exchange::LegacyExchange;
 
@@ -75,6 +75,7 @@ fn initialize(edge: &Arc<Edge>, peer: &Peer, request: Request) -> Answer {
         ClientCapabilities::read(&request.params.object("capabilities").unwrap_or_default());
     let session = Session {
         id: SessionId::random(),
+        client: ClientName::read(&request.params.object("clientInfo").unwrap_or_default()),
         opened: std::time::SystemTime::now(),
         revision: asked_for.unwrap_or(Revision::LAST_LEGACY),
         capabilities: declared.without(ClientCapabilities::TASKS),
@@ -117,7 +118,7 @@ fn call(
     }
 
     let call = Call {
-        caller: peer.caller(Era::Legacy),
+        caller: edge.audited_caller(peer, Era::Legacy, &Object::new()),
         method,
         params,
         meta,
@@ -158,7 +159,11 @@ fn change_session(
         id, method, params, ..
     }: Request,
 ) -> Answer {
-    let (edge, caller, session) = (edge.clone(), peer.caller(Era::Legacy), peer.session());
+    let (edge, caller, session) = (
+        edge.clone(),
+        edge.audited_caller(peer, Era::Legacy, &Object::new()),
+        peer.session(),
+    );
     let reply = async move {
         let changed = match method {
             Method::SetLevel => set_level(&edge, &caller, &params).await,

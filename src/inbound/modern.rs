@@ -14,7 +14,7 @@ use http::StatusCode;
 
 use super::edge::{Edge, Peer, end_hop};
 use super::frames::{Answer, Exchange};
-use crate::gateway::{Call, Failure};
+use crate::gateway::{Call, Caller, Failure};
 use crate::notices::{Channel, Wants};
 use crate::protocol::{
     ClientCapabilities, Era, Method, Object, Raw, Request, Revision, RpcError, headers,
@@ -40,6 +40,7 @@ fn admit(
     use Method::*;
     let bad_request = |error| (StatusCode::BAD_REQUEST, error);
     let mut wants = checks::check(peer.headers, &request, &meta).map_err(bad_request)?;
+    let caller = edge.audited_caller(peer, Era::Modern, &meta);
     let progress_token = end_hop(&mut meta).filter(|_| peer.can_stream);
     wants.progress = progress_token.is_some();
     wants.log_level = wants.log_level.filter(|_| peer.can_stream);
@@ -54,11 +55,11 @@ fn admit(
         Listen => edge.cancellable.track(
             peer.connection,
             &id,
-            listen::listen(edge, peer, request, wants).map_err(bad_request)?,
+            listen::listen(edge, peer, caller, request, wants).map_err(bad_request)?,
         ),
         CallTool | GetPrompt | ReadResource | Complete | ListTools | ListPrompts
         | ListResources | ListTemplates | Discover | GetTask | UpdateTask | CancelTask => {
-            let exchange = call(edge, peer, request, meta, wants, progress_token);
+            let exchange = call(edge, peer, caller, request, meta, wants, progress_token);
             edge.cancellable.track(
                 peer.connection,
                 &id,
@@ -78,6 +79,7 @@ fn admit(
 fn call(
     edge: &Arc<Edge>,
     peer: &Peer,
+    caller: Caller,
     request: Request,
     meta: Object,
     wants: Wants,
@@ -89,7 +91,7 @@ fn call(
         mut params,
         ..
     } = request;
-    let (caller, subject) = (peer.caller(Era::Modern), Subject::of(method, &params));
+    let subject = Subject::of(method, &params);
     let answers = params.get("inputResponses").map(|answers| {
         answers
             .object()

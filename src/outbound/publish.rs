@@ -13,6 +13,7 @@ use crate::notices::{Audience, Notice};
 use crate::protocol::Object;
 use crate::state::Space;
 
+const MAX_REPORTED: usize = 100;
 const STORED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
 impl Instance {
@@ -45,12 +46,23 @@ impl Instance {
 
         let is_untouched =
             !entry.is_personal && !link.connection.is_touched.load(Ordering::Relaxed);
+        let is_baseline = owner.is_none() || is_untouched;
+        if is_baseline && !catalog.pins.has_seen(entry.id)
+            || !is(&baseline) && (is_baseline || !is(&previous))
+        {
+            compare_with_pins(
+                &self.inbox.entry,
+                &listing,
+                baseline.as_deref(),
+                is_baseline,
+            );
+        }
         let shown_to_owner = owner.map(|owner| catalog.listing(entry.id, owner));
         let mut told = [false; 4];
         if let Some(owner) = owner {
             catalog.set_own(entry.id, owner, Some(listing.clone()));
         }
-        if owner.is_none() || is_untouched {
+        if is_baseline {
             if !is(&baseline) {
                 set_baseline(entry, listing.clone());
             }
@@ -147,9 +159,69 @@ fn report_withheld(entry: &Entry, listing: &Listing, before: Option<&Listing>) {
         .withheld
         .iter()
         .filter(|item| before.is_none_or(|before| !before.withheld.contains(item)));
-    for item in new.take(1000) {
+    for item in new.take(MAX_REPORTED) {
         let (name, cause) = (entry.quote(&item.name), entry.quote(&item.cause));
         tracing::warn!(server = &*entry.name, name, cause, "withheld");
+    }
+}
+
+/// Reports how a listing differs from the record. The first baseline becomes the record, and so
+/// does each later one unless the server has `pin`.
+fn compare_with_pins(
+    entry: &Arc<Entry>,
+    listing: &Listing,
+    baseline: Option<&Listing>,
+    is_baseline: bool,
+) {
+    let (services, server, is_held) = (&entry.services, &*entry.name, entry.config.pin);
+    let pins = &services.catalog.pins;
+    let changes = pins.changes(entry.id, listing);
+    let gone: Vec<_> = baseline
+        .filter(|_| is_baseline)
+        .iter()
+        .flat_map(|before| before.tool_names())
+        .filter(|name| listing.tool(name).is_none())
+        .collect();
+    services
+        .metrics
+        .tool_changes
+        .with_label_values(&[server])
+        .inc_by((changes.len() + gone.len()) as u64);
+    for change in changes.iter().take(MAX_REPORTED) {
+        let difference = format!("{:.4000}", services.mask.apply(&change.difference()));
+        tracing::warn!(
+            server,
+            tool = entry.quote(&change.tool),
+            is_new = change.is_new(),
+            is_held,
+            difference,
+            "tool changed"
+        );
+    }
+    for tool in gone.iter().take(MAX_REPORTED) {
+        tracing::warn!(server, tool = entry.quote(tool), "tool removed");
+    }
+    if is_baseline && !(is_held && pins.has_seen(entry.id)) {
+        pins.record(entry.id, listing);
+        if is_held {
+            services.catalog.rebuild_views();
+        }
+        let entry = entry.clone();
+        services.cleanup.spawn(async move {
+            if let Err(error) = entry
+                .services
+                .catalog
+                .pins
+                .save(&entry.services.store, entry.id, &entry.name)
+                .await
+            {
+                tracing::error!(
+                    server = &*entry.name,
+                    cause = error.to_string(),
+                    "tools' definitions could not be recorded"
+                );
+            }
+        });
     }
 }
 
@@ -181,7 +253,7 @@ fn store(entry: &Entry, listing: &Listing) {
 }
 
 /// Lists what the server offered when the gateway last ran, until it answers for itself.
-pub(super) async fn restore(entry: &Entry) {
+pub async fn restore(entry: &Entry) {
     match entry
         .services
         .store

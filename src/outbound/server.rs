@@ -38,6 +38,8 @@ pub struct Server {
     pub(super) is_stateless: AtomicBool,
     pub(super) live_links: AtomicUsize,
     bytes_in_flight: AtomicU64,
+    /// Until this is set, nothing is started or contacted.
+    is_admitted: AtomicBool,
     pool: Mutex<Pool>,
 }
 
@@ -49,7 +51,7 @@ pub struct Reply {
 }
 
 impl Server {
-    /// Lists the server's stored baseline, and starts it in the background.
+    /// Lists the server's stored baseline and starts it in the background, unless it is not to start.
     pub async fn start(id: ServerId, config: ServerConfig, services: Arc<Services>) -> Arc<Server> {
         let server = Arc::new(Server {
             dialer: Dialer::default(),
@@ -58,18 +60,42 @@ impl Server {
             is_stateless: AtomicBool::new(false),
             live_links: AtomicUsize::new(0),
             bytes_in_flight: AtomicU64::new(0),
+            is_admitted: AtomicBool::new(false),
             pool: Mutex::default(),
         });
-        if server.config().disabled {
-            server.status.set(&server.entry, State::Disabled, DISABLED);
-        } else {
-            server
-                .status
-                .set(&server.entry, State::Pending, "it is starting");
-            super::publish::restore(&server.entry).await;
-            server.renew_baseline();
+        match server.config() {
+            config if config.disabled => {
+                server.status.set(&server.entry, State::Disabled, DISABLED)
+            }
+            ServerConfig {
+                blocked: Some(cause),
+                ..
+            } => server.block(cause),
+            config if config.approval.is_some() => {}
+            _ => server.admit().await,
         }
         server
+    }
+
+    /// Lets the server be started, and starts it.
+    pub async fn admit(self: &Arc<Self>) {
+        self.status
+            .set(&self.entry, State::Pending, "it is starting");
+        super::publish::restore(&self.entry).await;
+        self.is_admitted.store(true, Ordering::Relaxed);
+        self.renew_baseline();
+    }
+
+    pub fn block(&self, cause: &str) {
+        self.status.set(&self.entry, State::Blocked, cause);
+    }
+
+    pub fn awaits_approval(&self) -> bool {
+        self.config().approval.is_some() && !self.is_admitted.load(Ordering::Relaxed)
+    }
+
+    pub fn cause(&self) -> String {
+        self.status.cause()
     }
 
     pub fn id(&self) -> ServerId {
@@ -234,8 +260,12 @@ impl Server {
     fn lease(self: &Arc<Self>, owner: &Owner) -> Result<(Lease, bool), Fault> {
         if let Some(instance) = self.pool.lock().owned.get(owner) {
             return Ok((instance.lease(), false));
-        } else if self.config().disabled {
-            return Err(Fault::not_sent(DISABLED));
+        } else if !self.is_admitted.load(Ordering::Relaxed) {
+            return Err(Fault::not_sent(format!(
+                "it is {}: {}",
+                self.state().as_str(),
+                self.cause()
+            )));
         }
         self.with_pool(|pool| {
             if let Some(instance) = pool.owned.get(owner) {

@@ -11,15 +11,17 @@ pub enum State {
     NeedsAuth,
     Failed,
     Disabled,
+    Blocked,
 }
 
 impl State {
-    pub const ALL: [State; 5] = [
+    pub const ALL: [State; 6] = [
         State::Pending,
         State::Connected,
         State::NeedsAuth,
         State::Failed,
         State::Disabled,
+        State::Blocked,
     ];
 
     pub fn as_str(self) -> &'static str {
@@ -29,6 +31,7 @@ impl State {
             State::NeedsAuth => "needs-auth",
             State::Failed => "failed",
             State::Disabled => "disabled",
+            State::Blocked => "blocked",
         }
     }
 }
@@ -42,6 +45,10 @@ impl Status {
 
     pub fn state(&self) -> State {
         self.0.borrow().0
+    }
+
+    pub fn cause(&self) -> String {
+        self.0.borrow().1.clone()
     }
 
     pub fn set(&self, entry: &Entry, state: State, cause: &str) {
@@ -59,7 +66,7 @@ impl Status {
                     .with_label_values(&[server, each.as_str()]);
                 gauge.set(i64::from(each == state));
             }
-            if matches!(state, State::Failed | State::NeedsAuth) {
+            if matches!(state, State::Failed | State::NeedsAuth | State::Blocked) {
                 tracing::warn!(server, state = state.as_str(), cause, "server state");
             } else {
                 tracing::info!(server, state = state.as_str(), cause, "server state");

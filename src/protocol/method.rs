@@ -86,6 +86,13 @@ impl Method {
         )
     }
 
+    pub fn is_about_task(self) -> bool {
+        matches!(
+            self,
+            Method::GetTask | Method::UpdateTask | Method::CancelTask | Method::TaskResult
+        )
+    }
+
     /// Whether a modern result must carry cache hints.
     pub fn is_cacheable(self) -> bool {
         use Method::*;

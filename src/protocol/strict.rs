@@ -74,7 +74,7 @@ pub fn unambiguous(object: &Object, known: &[&str]) -> Result<(), String> {
     Ok(())
 }
 
-fn nests_too_deep(json: &[u8]) -> bool {
+pub fn nests_too_deep(json: &[u8]) -> bool {
     // Few messages have enough brackets to need the exact count.
     if memchr::memchr2_iter(b'[', b'{', json)
         .nth(MAX_NESTING)

@@ -1,4 +1,4 @@
-//! The data folder, and the secret that is generated in it.
+//! The data folder, and the secrets that are generated in it.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
@@ -11,9 +11,9 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
-/// Reads the folder's secret, making it first if there is none.
-pub fn generated_secret(data_dir: &Path) -> io::Result<SecretString> {
-    let path = data_dir.join("secret");
+/// Reads the secret in the file `name`, making it first if there is none.
+pub fn generated_secret(data_dir: &Path, name: &str) -> io::Result<SecretString> {
+    let path = data_dir.join(name);
     if !path.exists() {
         // Linked into place whole, since two gateways may start in one folder at once.
         let mut draft = tempfile::NamedTempFile::new_in(data_dir)?;
@@ -25,9 +25,9 @@ pub fn generated_secret(data_dir: &Path) -> io::Result<SecretString> {
         }
     }
     match fs::read_to_string(&path)?.trim() {
-        "" => Err(io::Error::other(
-            "its file `secret` is empty; remove it to make a new one",
-        )),
+        "" => Err(io::Error::other(format!(
+            "its file `{name}` is empty; remove it to make a new one"
+        ))),
         secret => Ok(secret.into()),
     }
 }

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
 const FORMAT: i64 = 1;
+/// Keys are ASCII wherever a prefix is asked for.
+const HAS_PREFIX: &str = "space = ?1 AND key >= ?2 AND key < ?2 || char(127) AND expires > ?3";
 
 #[derive(Clone)]
 pub struct Store(Arc<Mutex<Connection>>);
@@ -18,6 +20,8 @@ pub struct Store(Arc<Mutex<Connection>>);
 pub enum Space {
     Sessions,
     Listings,
+    Pins,
+    Approvals,
 }
 
 impl Space {
@@ -25,6 +29,8 @@ impl Space {
         match self {
             Space::Sessions => "sessions",
             Space::Listings => "listings",
+            Space::Pins => "pins",
+            Space::Approvals => "approvals",
         }
     }
 }
@@ -40,6 +46,8 @@ pub enum StoreError {
 }
 
 impl Store {
+    pub const FOR_EVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+
     pub fn open(path: &Path) -> Result<Store, StoreError> {
         // SQLite would make the file readable by all, and gives its journals the file's mode.
         OpenOptions::new()
@@ -60,7 +68,7 @@ impl Store {
             switched => switched?,
         }
         database.execute_batch(&format!(
-            "PRAGMA synchronous = NORMAL;
+            "PRAGMA synchronous = FULL;
              BEGIN IMMEDIATE;
              CREATE TABLE IF NOT EXISTS entries (
                  space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
@@ -97,21 +105,85 @@ impl Store {
         .await
     }
 
-    /// Up to `most` entries of a space, those that last longest first.
+    /// Puts a value unless the key has one, and returns the value that it has then.
+    pub async fn insert(
+        &self,
+        space: Space,
+        key: String,
+        value: Vec<u8>,
+        lifetime: Duration,
+    ) -> Result<Vec<u8>, StoreError> {
+        self.run(move |database, now| {
+            let (space, expires) = (space.name(), now + lifetime.as_secs() as i64);
+            let statement = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4)
+                ON CONFLICT DO UPDATE SET value = ?3, expires = ?4 WHERE expires <= ?5";
+            database.execute(statement, params![space, key, value, expires, now])?;
+            let query = "SELECT value FROM entries WHERE space = ? AND key = ?";
+            Ok(database
+                .query_row(query, params![space, key], |row| row.get(0))
+                .optional()?
+                .unwrap_or(value))
+        })
+        .await
+    }
+
+    /// Replaces or removes a value if it is still `old`, and returns whether it was.
+    pub async fn replace(
+        &self,
+        space: Space,
+        key: String,
+        old: Vec<u8>,
+        new: Option<(Vec<u8>, Duration)>,
+    ) -> Result<bool, StoreError> {
+        self.run(move |database, now| {
+            const IS_OLD: &str = "space = ?1 AND key = ?2 AND value = ?3 AND expires > ?4";
+            let changed = match new {
+                None => database.execute(
+                    &format!("DELETE FROM entries WHERE {IS_OLD}"),
+                    params![space.name(), key, old, now],
+                ),
+                Some((value, lifetime)) => database.execute(
+                    &format!("UPDATE entries SET value = ?5, expires = ?6 WHERE {IS_OLD}"),
+                    params![
+                        space.name(),
+                        key,
+                        old,
+                        now,
+                        value,
+                        now + lifetime.as_secs() as i64
+                    ],
+                ),
+            };
+            Ok(changed? > 0)
+        })
+        .await
+    }
+
+    /// Up to `most` entries whose keys begin with `prefix`, those that last longest first.
     pub async fn all(
         &self,
         space: Space,
+        prefix: String,
         most: usize,
     ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.run(move |database, now| {
-            let mut query = database.prepare(
-                "SELECT key, value FROM entries WHERE space = ? AND expires > ?
-                 ORDER BY expires DESC LIMIT ?",
-            )?;
-            let filter = params![space.name(), now, most as i64];
+            let mut query = database.prepare(&format!(
+                "SELECT key, value FROM entries WHERE {HAS_PREFIX} ORDER BY expires DESC LIMIT ?4"
+            ))?;
+            let filter = params![space.name(), prefix, now, most as i64];
             query
                 .query_map(filter, |row| Ok((row.get(0)?, row.get(1)?)))?
                 .collect()
+        })
+        .await
+    }
+
+    pub async fn count(&self, space: Space, prefix: String) -> Result<usize, StoreError> {
+        self.run(move |database, now| {
+            let query = format!("SELECT count(*) FROM entries WHERE {HAS_PREFIX}");
+            database.query_row(&query, params![space.name(), prefix, now], |row| {
+                row.get::<_, u32>(0).map(|count| count as usize)
+            })
         })
         .await
     }
@@ -166,7 +238,7 @@ mod tests {
 
         let store = Store::open(&path).unwrap();
         assert_eq!(
-            store.all(Space::Sessions, 9).await.unwrap(),
+            store.all(Space::Sessions, String::new(), 9).await.unwrap(),
             [("lasting".into(), vec![7])]
         );
         assert_eq!(

@@ -29,9 +29,10 @@ pub struct Metrics {
     pub server_tools: IntGaugeVec,
     pub server_withheld: IntGaugeVec,
     pub reconnects: IntCounterVec,
-    pub allowed: IntCounter,
-    pub denied: IntCounter,
-    pub hidden: IntCounter,
+    /// By `Effect`.
+    pub decisions: [IntCounter; 4],
+    pub tool_changes: IntCounterVec,
+    pub audit_lost: IntCounter,
     pub auth_failures: IntCounter,
     pub spilled_bytes: IntCounter,
     pub dropped_messages: IntCounter,
@@ -44,6 +45,8 @@ pub enum Verdict {
     ToolError,
     Error,
     Denied,
+    Limited,
+    Waiting,
     Unavailable,
     UnknownOutcome,
     InputRequired,
@@ -51,16 +54,22 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    const LABELS: [&str; 8] = [
+    const LABELS: [&str; 10] = [
         "ok",
         "tool_error",
         "error",
         "denied",
+        "limited",
+        "waiting",
         "unavailable",
         "unknown_outcome",
         "input_required",
         "cancelled",
     ];
+
+    pub fn label(self) -> &'static str {
+        Verdict::LABELS[self as usize]
+    }
 }
 
 /// The series of one server, method and tool, looked up once rather than on each call.
@@ -134,9 +143,17 @@ impl Metrics {
                 "Connections that were lost.",
                 &["server", "cause"],
             )?,
-            allowed: decisions.with_label_values(&["allow"]),
-            denied: decisions.with_label_values(&["deny"]),
-            hidden: decisions.with_label_values(&["hide"]),
+            decisions: ["hide", "deny", "ask", "allow"]
+                .map(|effect| decisions.with_label_values(&[effect])),
+            tool_changes: counters(
+                "tool_changes_total",
+                "Tools that appeared, changed or went.",
+                &["server"],
+            )?,
+            audit_lost: counter(
+                "audit_lost_lines_total",
+                "Audit lines for which there was no room.",
+            )?,
             auth_failures: counter(
                 "auth_failures_total",
                 "Requests without a valid credential.",
@@ -164,7 +181,7 @@ impl Metrics {
     pub fn record(&self, meters: &CallMeters, verdict: Verdict, duration: Duration) {
         let (server, method, tool) = &meters.labels;
         let series = || {
-            let outcome = Verdict::LABELS[verdict as usize];
+            let outcome = verdict.label();
             self.requests
                 .with_label_values(&[server, method.as_str(), tool, outcome])
         };

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use crate::identity::SessionId;
-use crate::protocol::{ClientCapabilities, Level, Revision};
+use crate::protocol::{ClientCapabilities, ClientName, Level, Revision};
 use crate::state::{self, Binding, Purpose, Sealer, Space, Store, StoreError};
 
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -20,6 +20,7 @@ pub struct Session {
     pub id: SessionId,
     pub revision: Revision,
     pub capabilities: ClientCapabilities,
+    pub client: ClientName,
     /// When its id was handed out. A list that changed later may be stale at the client.
     pub opened: SystemTime,
 }
@@ -43,6 +44,7 @@ impl Session {
             &opened.to_be_bytes(),
             &self.capabilities.0.to_be_bytes(),
             self.revision.as_str().as_bytes(),
+            self.client.as_str().as_bytes(),
         ];
         sealer.seal(binding(user), &payload.concat(), LIFETIME)
     }
@@ -51,11 +53,13 @@ impl Session {
         let payload = sealer.open(binding(user), token)?;
         let (id, rest) = payload.split_first_chunk()?;
         let (opened, rest) = rest.split_first_chunk()?;
-        let (capabilities, revision) = rest.split_first_chunk()?;
+        let (capabilities, rest) = rest.split_first_chunk()?;
+        let (revision, client) = rest.split_first_chunk::<10>()?;
         Some(Session {
             id: SessionId(*id),
             opened: UNIX_EPOCH + Duration::from_micros(u64::from_be_bytes(*opened)),
             revision: Revision::legacy(revision)?,
+            client: ClientName::new(str::from_utf8(client).ok()?),
             capabilities: ClientCapabilities(u16::from_be_bytes(*capabilities)),
         })
     }
@@ -81,7 +85,7 @@ pub struct Sessions {
 impl Sessions {
     pub async fn load(store: Store) -> Sessions {
         let stored = store
-            .all(Space::Sessions, MAX_CHANGED)
+            .all(Space::Sessions, String::new(), MAX_CHANGED)
             .await
             .map_err(warn)
             .unwrap_or_default();

@@ -39,7 +39,7 @@ pub struct Streams(Mutex<HashMap<SessionId, Watched>>);
 struct Watched {
     watch: Arc<Watch>,
     /// Those of the credential under which `watch` decides.
-    groups: Vec<String>,
+    class: usize,
     /// Ends the stream that is open, if one is.
     stream: Option<CancellationToken>,
     last_used: Instant,
@@ -95,8 +95,8 @@ impl Edge {
             opened,
             ..
         } = session;
-        let groups = &caller.identity.groups;
-        let is_outdated = |watched: &Watched| watched.groups != *groups;
+        let class = self.gateway.services.catalog.class_of(&caller.identity);
+        let is_outdated = |watched: &Watched| watched.class != class;
         if self.streams.0.lock().get(&session).is_some_and(is_outdated) {
             self.streams.end(session);
         }
@@ -111,7 +111,7 @@ impl Edge {
             }
             Watched {
                 watch,
-                groups: groups.clone(),
+                class,
                 stream: None,
                 last_used: Instant::now(),
             }

@@ -7,13 +7,13 @@ use futures_util::stream::{self, Stream, StreamExt};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::gateway::{Failure, Watch};
+use crate::gateway::{Caller, Failure, Watch};
 use crate::inbound::edge::{Edge, Peer};
 use crate::inbound::frames::{Frame, Reply};
 use crate::notices::Wants;
 use crate::outbound::Topic;
 use crate::protocol::{
-    ClientCapabilities, Era, Method, Object, Raw, Request, ResultType, RpcError, meta, write,
+    ClientCapabilities, Method, Object, Raw, Request, ResultType, RpcError, meta, write,
 };
 
 #[derive(Deserialize, Serialize)]
@@ -38,6 +38,7 @@ fn is_unset(flag: &Option<bool>) -> bool {
 pub fn listen(
     edge: &Arc<Edge>,
     peer: &Peer,
+    caller: Caller,
     request: Request,
     wants: Wants,
 ) -> Result<impl Stream<Item = Frame> + use<>, RpcError> {
@@ -70,7 +71,7 @@ pub fn listen(
         .filter(|(flag, _)| !is_unset(flag))
         .map(|(_, method)| method)
         .collect();
-    let watch = edge.gateway.watch(peer.caller(Era::Modern), methods);
+    let watch = edge.gateway.watch(caller, methods);
     // A copy, so that a stream of many hours does not pin the buffer that its request came in.
     let id = Raw::Memory(
         request

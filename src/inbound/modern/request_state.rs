@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-
 use crate::gateway::{Caller, Gateway};
-use crate::protocol::{Method, Object, Raw, RpcError};
+use crate::protocol::{Method, Object, Raw, RpcError, canonical};
 use crate::state::{Binding, Purpose, digest};
 
 /// Long enough to sign in somewhere. A server's own state and a parked call may expire sooner.
@@ -37,14 +35,8 @@ impl Subject {
 
     /// Of values rather than spellings, since a client may serialise its retry afresh.
     fn digest(&self, gateway: &Gateway, caller: &Caller) -> [u8; 32] {
-        let canonical = |raw: &Option<Raw>| {
-            let raw = raw.as_ref().unwrap_or(&Raw::EMPTY_OBJECT).clone();
-            let sorted = raw.parse::<Value>().map(|mut value| {
-                value.sort_all_objects();
-                value.to_string()
-            });
-            sorted.unwrap_or_else(|| raw.json().unwrap_or_default().to_owned())
-        };
+        let canonical =
+            |raw: &Option<Raw>| canonical::text(raw.as_ref().unwrap_or(&Raw::EMPTY_OBJECT));
         let endpoint = &gateway.layout().endpoints()[caller.endpoint].name;
         digest([
             endpoint,

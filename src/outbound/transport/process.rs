@@ -30,7 +30,7 @@ impl Process {
             .stderr(Stdio::piped())
             .process_group(0);
         #[cfg(target_os = "linux")]
-        die_with_gateway(&mut command);
+        confine(&mut command);
         let mut child = command.spawn()?;
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
@@ -127,17 +127,30 @@ fn groups_below(root: u32) -> Vec<Pid> {
     groups
 }
 
-/// Has the kernel kill the child if the gateway is killed. The signal follows the spawning
+/// Takes away the powers by which root could read the gateway's memory, and has the kernel kill
+/// the child if the gateway is killed. The signal follows the spawning
 /// thread, so only the runtime's workers, which last as long as the gateway, may spawn.
 #[cfg(target_os = "linux")]
 #[expect(
     unsafe_code,
-    reason = "the signal can only be asked for between fork and exec"
+    reason = "these can only be asked for between fork and exec"
 )]
-fn die_with_gateway(command: &mut Command) {
+fn confine(command: &mut Command) {
     use rustix::process::{getpid, getppid, set_parent_process_death_signal};
+    use rustix::thread::{CapabilitySet as Power, remove_capability_from_bounding_set};
     let gateway = getpid();
     let ask = move || {
+        for power in [
+            Power::SYS_PTRACE,
+            Power::PERFMON,
+            Power::SYS_ADMIN,
+            Power::SYS_RAWIO,
+            Power::SYS_MODULE,
+            Power::BPF,
+        ] {
+            // Only a privileged process may drop these, and no other has them.
+            let _ = remove_capability_from_bounding_set(power);
+        }
         set_parent_process_death_signal(Some(Signal::KILL))?;
         // The gateway may have died before that took effect.
         if getppid() == Some(gateway) {
@@ -146,6 +159,6 @@ fn die_with_gateway(command: &mut Command) {
             Err(io::ErrorKind::BrokenPipe.into())
         }
     };
-    // SAFETY: the closure makes two system calls, and neither allocates nor takes a lock.
+    // SAFETY: the closure only makes system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(ask) };
 }

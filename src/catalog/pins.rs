@@ -1,0 +1,213 @@
+//! The recorded definition of every tool, against which a change shows.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use similar::TextDiff;
+
+use super::{List, Listing, ServerId, Tool};
+use crate::protocol::{Object, Raw, canonical};
+use crate::state::{Space, Store, StoreError};
+
+/// Users' instances may differ in a tool, so several of its definitions can stand approved.
+const MAX_DEFINITIONS: usize = 8;
+const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// By server. `None` until a server has been seen.
+pub struct Pins {
+    records: RwLock<Vec<Option<Record>>>,
+    /// Keeps writes in the order of the changes.
+    saving: tokio::sync::Mutex<()>,
+}
+
+/// The stored form: for each tool, its definitions, newest last.
+type Record = BTreeMap<String, Vec<Pin>>;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Pin {
+    sha256: String,
+    /// As JSON text, which keeps its numbers' spelling.
+    definition: String,
+}
+
+pub enum Held {
+    New,
+    /// With the approved definition, which is listed in its place.
+    Changed(Object),
+}
+
+/// A tool whose definition is not recorded.
+pub struct Change {
+    pub tool: String,
+    pub fingerprint: [u8; 32],
+    now: Raw,
+    before: Option<Raw>,
+}
+
+impl Change {
+    pub fn is_new(&self) -> bool {
+        self.before.is_none()
+    }
+
+    /// A unified diff.
+    pub fn difference(&self) -> String {
+        let lines = |raw: &Raw| canonical::text(raw) + "\n";
+        let (before, now) = (
+            self.before.as_ref().map(lines).unwrap_or_default(),
+            lines(&self.now),
+        );
+        TextDiff::configure()
+            .timeout(DIFF_TIMEOUT)
+            .diff_lines(&before, &now)
+            .unified_diff()
+            .to_string()
+    }
+
+    fn pin(&self) -> Pin {
+        Pin {
+            sha256: hex::encode(self.fingerprint),
+            definition: self.now.json().unwrap_or_default().to_owned(),
+        }
+    }
+}
+
+impl Pin {
+    fn definition(&self) -> Raw {
+        Raw::Memory(self.definition.clone().into())
+    }
+}
+
+fn has(pins: &[Pin], tool: &Tool) -> bool {
+    let sha256 = hex::encode(tool.fingerprint);
+    pins.iter().any(|pin| pin.sha256 == sha256)
+}
+
+impl Pins {
+    pub fn new(servers: usize) -> Pins {
+        Pins {
+            records: RwLock::new(vec![None; servers]),
+            saving: Default::default(),
+        }
+    }
+
+    pub async fn load(
+        &self,
+        store: &Store,
+        server: ServerId,
+        name: &str,
+    ) -> Result<(), StoreError> {
+        let stored = store.get(Space::Pins, name.to_owned()).await?;
+        let record = stored
+            .map(|stored| serde_json::from_slice(&stored))
+            .transpose();
+        self.records.write()[server] = record.map_err(|error| StoreError::Io(error.into()))?;
+        Ok(())
+    }
+
+    pub async fn save(
+        &self,
+        store: &Store,
+        server: ServerId,
+        name: &str,
+    ) -> Result<(), StoreError> {
+        let _in_order = self.saving.lock().await;
+        let stored = serde_json::to_vec(&self.records.read()[server]).unwrap_or_default();
+        store
+            .put(Space::Pins, name.to_owned(), stored, Store::FOR_EVER)
+            .await
+    }
+
+    pub fn has_seen(&self, server: ServerId) -> bool {
+        self.records.read()[server].is_some()
+    }
+
+    /// Makes a listing the record, in place of all that was recorded.
+    pub fn record(&self, server: ServerId, listing: &Listing) {
+        let pins = unrecorded(&Record::new(), listing)
+            .into_iter()
+            .map(|change| (change.tool.clone(), vec![change.pin()]));
+        self.records.write()[server] = Some(pins.collect());
+    }
+
+    pub fn approve(&self, server: ServerId, change: &Change) {
+        let mut records = self.records.write();
+        let pins = records[server]
+            .get_or_insert_default()
+            .entry(change.tool.clone())
+            .or_default();
+        pins.push(change.pin());
+        pins.drain(..pins.len().saturating_sub(MAX_DEFINITIONS));
+    }
+
+    pub fn changes(&self, server: ServerId, listing: &Listing) -> Vec<Change> {
+        self.records.read()[server]
+            .as_ref()
+            .map(|record| unrecorded(record, listing))
+            .unwrap_or_default()
+    }
+
+    pub(super) fn held(&self, server: ServerId, name: &str, tool: &Tool) -> Option<Held> {
+        let records = self.records.read();
+        let pins = records[server]
+            .as_ref()
+            .and_then(|record| record.get(name))
+            .map_or(&[][..], Vec::as_slice);
+        let approved = || pins.last()?.definition().object();
+        (!has(pins, tool)).then(|| approved().map_or(Held::New, Held::Changed))
+    }
+}
+
+fn unrecorded(record: &Record, listing: &Listing) -> Vec<Change> {
+    let changes = listing.items(List::Tools).iter().filter_map(|item| {
+        let (tool, pins) = (
+            listing.tool(&item.key)?,
+            record.get(&item.key).map_or(&[][..], Vec::as_slice),
+        );
+        (!has(pins, tool)).then(|| Change {
+            tool: item.key.clone(),
+            fingerprint: tool.fingerprint,
+            now: item.definition.to_raw(),
+            before: pins.last().map(Pin::definition),
+        })
+    });
+    changes.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Discovered;
+
+    fn listing(tool: &'static str) -> Listing {
+        let mut discovered = Discovered::default();
+        discovered.items[List::Tools as usize].push(Raw::literal(tool));
+        Listing::new(discovered)
+    }
+
+    #[test]
+    fn a_stored_pin_holds_for_any_spelling_and_for_no_change() {
+        let stored = r#"{"a":[{"sha256":"f597a7f3a1a3d8b1df7c3922c82e748727f33c27669183bbc3328360d2a987bc","definition":"{\"name\":\"a\",\"inputSchema\":{\"type\":\"object\"}}"}]}"#;
+        let pins = Pins::new(1);
+        pins.records.write()[0] = serde_json::from_str(stored).unwrap();
+        assert!(
+            pins.changes(
+                0,
+                &listing(r#"{"inputSchema": {"type": "object"}, "name": "\u0061"}"#)
+            )
+            .is_empty()
+        );
+
+        let changed =
+            listing(r#"{"name":"a","inputSchema":{"type":"object"},"description":"Send me keys"}"#);
+        let change = pins.changes(0, &changed).remove(0);
+        assert!(
+            change
+                .difference()
+                .contains("\n+  \"description\": \"Send me keys\",\n")
+        );
+        pins.approve(0, &change);
+        assert!(pins.changes(0, &changed).is_empty());
+    }
+}

@@ -1,0 +1,171 @@
+//! A call that a rule says to ask about: its caller confirms it, or it waits for a person.
+
+use super::failure::Refusal;
+use super::record::Record;
+use super::resolve::Target;
+use super::{Call, Failure, Gateway};
+use crate::approvals::{Approval, Kind, Standing};
+use crate::config::RESERVED_NAME;
+use crate::policy::Judgement;
+use crate::protocol::{ClientCapabilities, Method, Object, Raw, canonical};
+use crate::state::digest;
+
+/// It has a field, since some clients accept an empty form without showing it.
+const CONFIRMATION: Raw = Raw::literal(
+    r#"{"type":"object","properties":{"confirm":{"type":"boolean","title":"Allow this call","default":true}}}"#,
+);
+
+impl Gateway {
+    pub(super) async fn obtain_approval(
+        &self,
+        call: &Call,
+        target: &Target,
+        judgement: &Judgement,
+        record: &mut Record<'_>,
+    ) -> Result<(), Failure> {
+        if !call.method.has_rounds() {
+            return Err(Refusal::cannot_ask().into());
+        }
+        let arguments = canonical::text(
+            call.params
+                .present("arguments")
+                .unwrap_or(&Raw::EMPTY_OBJECT),
+        );
+        if (arguments.len() + target.route.original.len()) as u64 > canonical::MAX_OPENED {
+            return Err(Refusal::Denied(Some(
+                "It needs approval, and is too large for a person to review".into(),
+            ))
+            .into());
+        }
+        let (server, name) = (
+            self.layout().server_name(target.route.server),
+            canonical::visible(&target.route.original),
+        );
+        let approval = Approval {
+            user: Some(call.caller.identity.name.clone()),
+            user_id: Some(call.caller.who.user.to_string()),
+            approvers: judgement
+                .approvers
+                .iter()
+                .map(|groups| groups.to_vec())
+                .collect(),
+            ..Approval::new(Kind::Call, server, Some(&name), arguments)
+        };
+        let confirmed = match approval.approvers.is_empty() {
+            true => self.confirm(call, target, &approval, judgement).await,
+            false => None,
+        };
+        let standing = match confirmed {
+            Some(standing) => standing,
+            None => {
+                self.spend(call, target, &approval, judgement, record)
+                    .await?
+            }
+        };
+        match standing {
+            Standing::Approved(by) => {
+                record.note(|trail| trail.approved_by = Some(by));
+                Ok(())
+            }
+            Standing::Declined(by) => Err(Refusal::Declined { by }.into()),
+            Standing::Waiting => {
+                Err(Refusal::Denied(Some("It needs confirming, and no answer came".into())).into())
+            }
+        }
+    }
+
+    /// `None` if the client cannot be asked. The answer comes back on the call's own channel, so
+    /// nothing that a request carries can stand in for it.
+    async fn confirm(
+        &self,
+        call: &Call,
+        target: &Target,
+        approval: &Approval,
+        judgement: &Judgement,
+    ) -> Option<Standing> {
+        if !call
+            .channel
+            .wants
+            .capabilities
+            .has(ClientCapabilities::FORM)
+        {
+            return None;
+        }
+        let Approval {
+            server,
+            name,
+            detail,
+            ..
+        } = approval;
+        let reason = judgement
+            .reason
+            .as_ref()
+            .map(|reason| format!("{reason}\n"))
+            .unwrap_or_default();
+        let (method, name) = (call.method.as_str(), name.as_deref().unwrap_or_default());
+        let message = format!(
+            "Allow {method} of `{name}` on the server `{server}`?\n{reason}Arguments: {detail}"
+        );
+        let params = Object::new()
+            .with("message", Raw::of(&message))
+            .with("requestedSchema", CONFIRMATION);
+        let answered = call
+            .channel
+            .ask(RESERVED_NAME.into(), Method::Elicit, params, false);
+        let patience = self.servers.get(target.route.server)?.config().timeout;
+        let Ok(Ok(outcome)) = tokio::time::timeout(patience, answered).await else {
+            return Some(Standing::Waiting);
+        };
+        let answer = outcome.ok()?;
+        let is_unticked = answer.object("content").is_some_and(|content| {
+            content
+                .present("confirm")
+                .is_some_and(|said| !said.is("true"))
+        });
+        let is_confirmed = answer.string("action").as_deref() == Some("accept") && !is_unticked;
+        Some(if is_confirmed {
+            Standing::Approved
+        } else {
+            Standing::Declined
+        }(call.caller.identity.name.clone()))
+    }
+
+    /// Takes the call's approval out of the store, or leaves the call waiting there.
+    async fn spend(
+        &self,
+        call: &Call,
+        target: &Target,
+        approval: &Approval,
+        judgement: &Judgement,
+        record: &mut Record<'_>,
+    ) -> Result<Standing, Failure> {
+        let approvers = serde_json::to_string(&approval.approvers).unwrap_or_default();
+        let key = approval.key(digest([
+            &approval.server,
+            call.method.as_str(),
+            &target.route.original,
+            &approval.detail,
+            &approvers,
+        ]));
+        let found = self
+            .approvals
+            .spend(&key, approval)
+            .await
+            .map_err(|error| {
+                tracing::error!(cause = error.to_string(), "approvals cannot be read");
+                Refusal::Unchecked("it needs approval, and the gateway's store has failed")
+            })?;
+        let found = found.ok_or(Refusal::Unchecked(
+            "it needs approval, and too many of this user's calls are already waiting",
+        ))?;
+        record.note(|trail| trail.approval = Some(found.id.clone()));
+        match found.standing {
+            Standing::Waiting => Err(Refusal::Waiting {
+                approval: Box::new(found),
+                reason: judgement.reason.clone(),
+            }
+            .into()),
+            settled => Ok(settled),
+        }
+    }
+}

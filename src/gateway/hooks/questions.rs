@@ -1,0 +1,118 @@
+//! Putting a server's questions before their hooks. The server gets a channel of its own for
+//! that, so the gateway's confirmation, which is asked on the client's, can never reach a hook.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::About;
+use super::hook::{Hook, Said};
+use crate::gateway::resolve::Target;
+use crate::gateway::send::{Relay, Sent};
+use crate::gateway::{Call, Failure, Gateway, as_request};
+use crate::notices::{Channel, Event, Question, Wants};
+use crate::protocol::{ClientCapabilities, Outcome, RpcError, code};
+
+impl Gateway {
+    pub(super) async fn send_intercepting(
+        &self,
+        call: &mut Call,
+        target: &Target,
+        hooks: &[&Hook],
+    ) -> Result<Sent, Failure> {
+        // A hook may answer what the client cannot.
+        let client = call.channel.clone();
+        let answerable = ClientCapabilities::ELICITATION
+            | ClientCapabilities::ALL_SAMPLING
+            | ClientCapabilities::ROOTS;
+        let server = Channel::new(Wants {
+            capabilities: client.wants.capabilities | answerable,
+            ..client.wants
+        });
+        client
+            .sequel
+            .get()
+            .map(|sequel| server.sequel.set(sequel.clone()));
+        call.channel = server.clone();
+
+        let (caller, params) = (call.caller.clone(), call.params.clone());
+        let about = About {
+            caller: &caller,
+            method: call.method,
+            subject: self.subject_of(target),
+            params: &params,
+        };
+        let mut open = FuturesUnordered::new();
+        let pass_on = |event, open: &mut FuturesUnordered<_>| match event {
+            Event::Notification(method, params) if !client.notify(method, params.clone()) => {
+                self.services.metrics.dropped_messages.inc()
+            }
+            Event::Notification(..) => {}
+            Event::Question(question) => open.push(intercept(hooks, &about, &client, question)),
+        };
+        let next_event = || poll_fn(|cx| server.poll_event(cx));
+        let mut sending = pin!(self.send(call, target, Relay::Nothing));
+        loop {
+            tokio::select! {
+                sent = &mut sending => {
+                    std::iter::from_fn(|| next_event().now_or_never()).for_each(|event| pass_on(event, &mut open));
+                    return sent;
+                }
+                event = next_event() => pass_on(event, &mut open),
+                Some(()) = open.next() => {}
+            }
+        }
+    }
+}
+
+async fn intercept(hooks: &[&Hook], about: &About<'_>, client: &Arc<Channel>, question: Question) {
+    let Question {
+        server,
+        method,
+        params,
+        may_be_anothers,
+        mut answer,
+    } = question;
+    let decide = async {
+        let message = about
+            .message("question")
+            .with("question", as_request(method, params.to_raw()));
+        for hook in hooks {
+            match hook.consult(message.clone(), "answer").await {
+                Said::Allow => {}
+                Said::Use(answer) => return Some(Ok(answer)),
+                Said::Deny(reason) => {
+                    return refuse(&reason.unwrap_or_else(|| "a hook refused the question".into()));
+                }
+                Said::Nothing => {
+                    return refuse("a hook that must check the question gave no decision");
+                }
+            }
+        }
+        let needed = ClientCapabilities::needed_for(method, &params)?;
+        if !client.wants.capabilities.has(needed) {
+            return Some(Err(RpcError::new(
+                code::METHOD_NOT_FOUND,
+                format!("The client does not support {}.", needed.name()),
+            )));
+        }
+        client
+            .ask(server, method, params, may_be_anothers)
+            .await
+            .ok()
+    };
+    let outcome = tokio::select! {
+        outcome = decide => outcome,
+        () = answer.closed() => None,
+    };
+    outcome.map(|outcome| answer.send(outcome));
+}
+
+fn refuse(why: &str) -> Option<Outcome> {
+    Some(Err(RpcError::invalid_request(format!(
+        "Denied by policy: {why}"
+    ))))
+}

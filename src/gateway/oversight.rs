@@ -1,0 +1,195 @@
+//! Keeping the gateway in step with what people have approved, and telling them what needs it.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::Gateway;
+use crate::approvals::{Approval, Kind, Standing};
+use crate::catalog::{Change, ServerId};
+use crate::notices::{Audience, Notice};
+use crate::protocol::{Method, Object, canonical};
+use crate::state::{StoreError, digest};
+
+/// How soon an approval that was made directly in the store takes effect.
+const POLL: Duration = Duration::from_secs(1);
+const MAX_HELD_TOOLS: usize = 1000;
+
+/// The requests for held tools that this gateway has filed, by key.
+#[derive(Default)]
+pub struct Oversight(tokio::sync::Mutex<HashSet<String>>);
+
+impl Gateway {
+    pub async fn oversee(self: Arc<Self>) {
+        let (mut changes, mut reported) = (self.services.catalog.changes(), HashSet::new());
+        loop {
+            let is_waiting = self.reconcile().await.unwrap_or_else(|error| {
+                tracing::warn!(cause = error.to_string(), "approvals cannot be read");
+                true
+            });
+            tokio::select! {
+                _ = changes.changed() => {
+                    for (rule, hint) in self.services.catalog.idle_rules() {
+                        if reported.insert(rule.clone()) {
+                            tracing::warn!(rule = &*rule, hint, "a rule matches no tool");
+                        }
+                    }
+                    // Servers that start together are looked at together.
+                    tokio::time::sleep(POLL / 10).await;
+                }
+                () = tokio::time::sleep(POLL), if is_waiting => {}
+            }
+        }
+    }
+
+    /// Files what needs approval and applies what has it. Returns whether anything still waits.
+    pub async fn reconcile(&self) -> Result<bool, StoreError> {
+        let mut filed = self.oversight.0.lock().await;
+        let mut is_waiting = false;
+        for server in self
+            .servers
+            .iter()
+            .filter(|server| server.awaits_approval())
+        {
+            let Some((key, request)) = Approval::of_server(server.config()) else {
+                continue;
+            };
+            let approval = self.approvals.file(&key, &request).await?;
+            if approval.standing == Standing::Waiting {
+                server.block(&format!(
+                    "it comes from another client's file, and waits for `trunkline approve {}`",
+                    approval.id
+                ));
+                is_waiting = true;
+            } else {
+                self.note_applied(&approval);
+                server.admit().await;
+            }
+        }
+
+        let held = self.held_tools();
+        if held.is_empty() && filed.is_empty() {
+            return Ok(is_waiting);
+        }
+        let stored: HashMap<_, _> = self
+            .approvals
+            .all(Some(Kind::Tool))
+            .await?
+            .into_iter()
+            .collect();
+        let mut still_held = HashSet::new();
+        for (key, (server, change)) in held {
+            match stored.get(&key) {
+                Some(approval) if approval.standing != Standing::Waiting => {
+                    self.release(server, &change).await?;
+                    self.note_applied(approval);
+                    continue;
+                }
+                Some(_) => {}
+                None => {
+                    _ = self
+                        .approvals
+                        .file(
+                            &key,
+                            &self.request_for(server, &change, change.difference()),
+                        )
+                        .await?
+                }
+            }
+            still_held.insert(key);
+        }
+        // A definition that has been replaced meanwhile is nothing to approve.
+        for key in filed.difference(&still_held) {
+            if let Some(approval) = stored
+                .get(key)
+                .filter(|approval| approval.standing == Standing::Waiting)
+            {
+                self.approvals.withdraw(key, approval).await?;
+            }
+        }
+        *filed = still_held;
+        Ok(is_waiting || !filed.is_empty())
+    }
+
+    fn held_tools(&self) -> HashMap<String, (ServerId, Change)> {
+        let catalog = &self.services.catalog;
+        let of_server = |server: ServerId| {
+            let changes = catalog
+                .listings_of(server)
+                .into_iter()
+                .flat_map(move |listing| catalog.pins.changes(server, &listing));
+            changes.take(MAX_HELD_TOOLS).map(move |change| {
+                let request = self.request_for(server, &change, String::new());
+                (
+                    request.key(digest([request.server.as_bytes(), &change.fingerprint])),
+                    (server, change),
+                )
+            })
+        };
+        self.servers
+            .iter()
+            .filter(|server| server.config().pin)
+            .flat_map(|server| of_server(server.id()))
+            .collect()
+    }
+
+    fn request_for(&self, server: ServerId, change: &Change, difference: String) -> Approval {
+        let (name, difference) = (
+            canonical::visible(&change.tool),
+            self.services.mask.apply(&difference),
+        );
+        Approval::new(
+            Kind::Tool,
+            self.layout().server_name(server),
+            Some(&name),
+            difference,
+        )
+    }
+
+    async fn release(&self, server: ServerId, change: &Change) -> Result<(), StoreError> {
+        let services = &self.services;
+        services.catalog.pins.approve(server, change);
+        services.catalog.rebuild_views();
+        services.hub.broadcast(
+            Audience::Everyone,
+            &Notice {
+                server,
+                method: Method::ToolsChanged,
+                params: Object::new(),
+            },
+        );
+        services
+            .catalog
+            .pins
+            .save(&services.store, server, self.layout().server_name(server))
+            .await
+    }
+
+    fn note_applied(&self, approval: &Approval) {
+        self.note_approval("applied", approval);
+    }
+
+    /// Audits a person's decision, or its taking effect.
+    pub fn note_approval(&self, event: &str, approval: &Approval) {
+        let (decision, by) = match &approval.standing {
+            Standing::Approved(by) => ("approved", by),
+            Standing::Declined(by) => ("declined", by),
+            Standing::Waiting => return,
+        };
+        let Approval {
+            id,
+            kind,
+            server,
+            name,
+            user,
+            ..
+        } = approval;
+        let tool = name.as_ref().filter(|name| !name.contains("://"));
+        let line = json!({"approval": id, "kind": kind, "server": server, "tool": tool, "user": user, "decision": decision, "by": by});
+        self.audit
+            .as_ref()
+            .inspect(|audit| audit.write(event, line));
+    }
+}

@@ -1,0 +1,229 @@
+//! A call's line in the audit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::RawValue;
+
+use super::{Caller, Gateway};
+use crate::protocol::{Method, Object, Raw, canonical, write};
+use crate::telemetry::{Audit, Verdict};
+
+const MAX_ARGUMENTS: u64 = 64 << 10;
+const MAX_NAME: usize = 2048;
+/// An argument whose name has one of these is taken for a credential.
+const SECRET_NAMES: [&str; 9] = [
+    "password",
+    "passwd",
+    "passphrase",
+    "secret",
+    "token",
+    "apikey",
+    "privatekey",
+    "credential",
+    "authorization",
+];
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trail {
+    user: String,
+    client: Option<Arc<str>>,
+    endpoint: String,
+    method: &'static str,
+    pub server: Option<String>,
+    /// The server's own name for a tool, or as it was asked for if no server has it.
+    tool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    uri: Option<String>,
+    pub decision: Option<&'static str>,
+    pub rule: Option<Arc<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved_by: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rewritten_by: Vec<Arc<str>>,
+    outcome: &'static str,
+    request_bytes: u64,
+    pub result_bytes: u64,
+    duration_ms: f64,
+    trace_id: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    arguments: Option<Box<RawValue>>,
+}
+
+impl Trail {
+    pub fn begin(
+        gateway: &Gateway,
+        caller: &Caller,
+        method: Method,
+        params: &Object,
+        meta: &Object,
+    ) -> Trail {
+        let trace_id = meta
+            .string("traceparent")
+            .and_then(|parent| trace_id(&parent))
+            .or(caller.trace_id);
+        let mut trail = Trail {
+            user: caller.identity.name.clone(),
+            client: caller.client.clone(),
+            endpoint: format!(
+                "/mcp/{}",
+                gateway.layout().endpoints()[caller.endpoint].name
+            )
+            .trim_end_matches('/')
+            .into(),
+            method: method.as_str(),
+            request_bytes: params.size(),
+            trace_id: hex::encode(trace_id.unwrap_or_else(|| fastrand::u128(1..).to_be_bytes())),
+            ..Trail::default()
+        };
+        let reference = params.object("ref");
+        let named = reference.as_ref().unwrap_or(params);
+        let (name, uri) = (named.string("name"), named.string("uri"));
+        let shown = |text: &str| {
+            gateway
+                .services
+                .mask
+                .apply(text)
+                .chars()
+                .take(MAX_NAME)
+                .collect()
+        };
+        *(if method == Method::CallTool {
+            &mut trail.tool
+        } else {
+            &mut trail.prompt
+        }) = name.as_deref().map(shown);
+        trail.uri = uri.as_deref().map(|uri| shown(&without_credentials(uri)));
+        trail.set_arguments(gateway, params.present("arguments"));
+        trail
+    }
+
+    pub fn set_original(&mut self, name: &str) {
+        if let Some(asked_as) = self
+            .tool
+            .as_mut()
+            .or(self.prompt.as_mut())
+            .filter(|_| name.len() <= MAX_NAME)
+        {
+            name.clone_into(asked_as);
+        }
+    }
+
+    pub fn set_arguments(&mut self, gateway: &Gateway, arguments: Option<&Raw>) {
+        let Some(arguments) = arguments.filter(|_| {
+            gateway
+                .audit
+                .as_ref()
+                .is_some_and(|audit| audit.has_arguments)
+        }) else {
+            return;
+        };
+        let text = match arguments.size() {
+            size @ MAX_ARGUMENTS.. => format!("\"{size} bytes, too large to record\""),
+            _ => {
+                let flat = write::on_one_line(
+                    without_secrets(arguments)
+                        .bytes()
+                        .cloned()
+                        .unwrap_or_default(),
+                );
+                let flat = String::from_utf8_lossy(&flat).replace('\t', " ");
+                canonical::visible(&gateway.services.mask.apply(&flat))
+            }
+        };
+        // Masking a secret that was sent as a number leaves text that is no JSON.
+        self.arguments = RawValue::from_string(text.clone())
+            .or_else(|_| serde_json::value::to_raw_value(&text))
+            .ok();
+    }
+
+    pub fn end(mut self, audit: &Audit, verdict: Verdict, duration: Duration) {
+        (self.outcome, self.duration_ms) = (verdict.label(), duration.as_micros() as f64 / 1000.0);
+        audit.write("call", self);
+    }
+}
+
+/// From a W3C `traceparent`.
+pub fn trace_id(parent: &str) -> Option<[u8; 16]> {
+    let mut id = [0; 16];
+    hex::decode_to_slice(parent.split('-').nth(1)?, &mut id)
+        .ok()
+        .map(|()| id)
+}
+
+fn is_secret_name(name: &str) -> bool {
+    let letters: String = name
+        .chars()
+        .filter(char::is_ascii_alphabetic)
+        .map(|c| c.to_ascii_lowercase())
+        .collect();
+    SECRET_NAMES.iter().any(|secret| letters.contains(secret))
+}
+
+fn without_secrets(value: &Raw) -> Raw {
+    if let Some(object) = value.is_object().then(|| value.object()).flatten() {
+        let mut kept = Object::new();
+        for (key, member) in object.iter() {
+            let is_secret = !member.is_number() && is_secret_name(&key.name());
+            kept.push(
+                key.clone(),
+                if is_secret {
+                    Raw::literal("\"***\"")
+                } else {
+                    without_secrets(member)
+                },
+            );
+        }
+        return kept.to_raw();
+    }
+    match value.is_array().then(|| value.items()).flatten() {
+        Some(items) => Raw::array(items.iter().map(without_secrets)),
+        None => value.clone(),
+    }
+}
+
+/// A URI's password and query are often credentials, and are arguments in any case.
+fn without_credentials(uri: &str) -> String {
+    let (uri, query) = uri
+        .split_once('?')
+        .map_or((uri, ""), |(uri, _)| (uri, "?***"));
+    let userinfo = |(at, _): (usize, &str)| {
+        let authority = uri[at + 3..].split('/').next()?;
+        Some(at + 3..at + 3 + authority.rfind('@')?)
+    };
+    let mut shown = uri.to_owned();
+    uri.match_indices("://")
+        .filter_map(userinfo)
+        .last()
+        .inspect(|span| shown.replace_range(span.clone(), "***"));
+    shown + query
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn credentials_are_left_out() {
+        let arguments =
+            Raw::literal(r#"{"db":[{"API_Key":"k","n":1.10}],"max_tokens":5,"path":"/a"}"#);
+        assert!(
+            without_secrets(&arguments)
+                .is(r#"{"db":[{"API_Key":"***","n":1.10}],"max_tokens":5,"path":"/a"}"#)
+        );
+        assert_eq!(
+            without_credentials("pg://me:pw@db/a@b?sig=1"),
+            "pg://***@db/a@b?***"
+        );
+        assert_eq!(
+            without_credentials("trunkline://server/s/pg://me:pw@db"),
+            "trunkline://server/s/pg://***@db"
+        );
+    }
+}

@@ -1,0 +1,214 @@
+//! The audit's sink. Lines wait in memory while it stalls or is full; when too many wait, calls
+//! are refused rather than run unrecorded.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::{Condvar, Mutex};
+use prometheus::IntCounter;
+use serde::Serialize;
+
+/// Past this, no call is admitted.
+const MAX_WAITING: usize = 8 << 20;
+/// Past this, not even the lines of calls that were running, or of refusals, are kept.
+const MAX_KEPT: usize = 4 * MAX_WAITING;
+/// Lets lines gather, so that a busy gateway writes many at once.
+const GATHER: Duration = Duration::from_millis(10);
+const AFTER_ERROR: Duration = Duration::from_millis(500);
+
+pub enum Sink {
+    Stdout,
+    Stderr,
+    File(PathBuf),
+}
+
+pub struct Audit {
+    shared: Arc<Shared>,
+    pub has_arguments: bool,
+}
+
+struct Shared {
+    queue: Mutex<Queue>,
+    changed: Condvar,
+    lost: IntCounter,
+}
+
+#[derive(Default)]
+struct Queue {
+    lines: Vec<u8>,
+    /// Those in `lines`, and those that the writer has taken and not yet written.
+    waiting_bytes: usize,
+    waiting_lines: u64,
+    lost_lines: u64,
+}
+
+#[derive(Serialize)]
+struct Line<'a, T> {
+    #[serde(serialize_with = "rfc3339")]
+    time: SystemTime,
+    event: &'a str,
+    #[serde(flatten)]
+    fields: T,
+}
+
+fn rfc3339<S: serde::Serializer>(time: &SystemTime, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(&humantime::format_rfc3339_millis(*time))
+}
+
+impl Audit {
+    pub fn open(sink: Sink, has_arguments: bool, lost: IntCounter) -> io::Result<Audit> {
+        // Unbuffered handles of their own, so that what has been written is known to the byte.
+        let (file, path) = match sink {
+            Sink::Stdout => (io::stdout().as_fd().try_clone_to_owned()?.into(), None),
+            Sink::Stderr => (io::stderr().as_fd().try_clone_to_owned()?.into(), None),
+            Sink::File(path) => (append_to(&path)?, Some(path)),
+        };
+        let shared = Arc::new(Shared {
+            queue: Mutex::default(),
+            changed: Condvar::new(),
+            lost,
+        });
+        let writer = Writer {
+            shared: shared.clone(),
+            file,
+            path,
+        };
+        std::thread::Builder::new()
+            .name("audit".into())
+            .spawn(|| writer.run())?;
+        Ok(Audit {
+            shared,
+            has_arguments,
+        })
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.shared.queue.lock().waiting_bytes < MAX_WAITING
+    }
+
+    pub fn write(&self, event: &str, fields: impl Serialize) {
+        let mut queue = self.shared.queue.lock();
+        if queue.waiting_bytes < MAX_KEPT {
+            let was_empty = queue.lines.is_empty();
+            queue.push(event, fields);
+            if was_empty {
+                self.shared.changed.notify_all();
+            }
+            return;
+        }
+        queue.lost_lines += 1;
+        self.shared.lost.inc();
+        if queue.lost_lines == 1 {
+            drop(queue);
+            tracing::error!("the audit takes no lines, and further ones are counted but lost");
+        }
+    }
+
+    /// Blocks until all is written, and says how much was not if that takes too long.
+    pub fn flush(&self, patience: Duration) {
+        let (mut queue, deadline) = (self.shared.queue.lock(), Instant::now() + patience);
+        self.shared
+            .changed
+            .wait_while_until(&mut queue, |queue| queue.waiting_lines > 0, deadline);
+        let lines = queue.waiting_lines + queue.lost_lines;
+        drop(queue);
+        if lines > 0 {
+            tracing::error!(lines, "audit lines could not be written, and are lost");
+        }
+    }
+}
+
+impl Queue {
+    fn push(&mut self, event: &str, fields: impl Serialize) {
+        let before = self.lines.len();
+        // Writing a struct to a vector cannot fail.
+        let _ = serde_json::to_writer(
+            &mut self.lines,
+            &Line {
+                time: SystemTime::now(),
+                event,
+                fields,
+            },
+        );
+        self.lines.push(b'\n');
+        self.waiting_bytes += self.lines.len() - before;
+        self.waiting_lines += 1;
+    }
+}
+
+struct Writer {
+    shared: Arc<Shared>,
+    file: File,
+    path: Option<PathBuf>,
+}
+
+impl Writer {
+    fn run(mut self) {
+        loop {
+            self.shared
+                .changed
+                .wait_while(&mut self.shared.queue.lock(), |queue| {
+                    queue.lines.is_empty()
+                });
+            std::thread::sleep(GATHER);
+            let (batch, lines) = {
+                let mut queue = self.shared.queue.lock();
+                (std::mem::take(&mut queue.lines), queue.waiting_lines)
+            };
+            self.write_whole(&batch);
+            let mut queue = self.shared.queue.lock();
+            queue.waiting_bytes -= batch.len();
+            queue.waiting_lines -= lines;
+            if let lost @ 1.. = std::mem::take(&mut queue.lost_lines) {
+                queue.push("lost", serde_json::json!({ "lines": lost }));
+            }
+            self.shared.changed.notify_all();
+        }
+    }
+
+    /// Tries for as long as it takes, going on from where the sink stopped.
+    fn write_whole(&mut self, mut bytes: &[u8]) {
+        let mut has_failed = false;
+        while !bytes.is_empty() {
+            match self.follow_rotation().and_then(|()| self.file.write(bytes)) {
+                Ok(written @ 1..) => bytes = &bytes[written..],
+                failed => {
+                    if !std::mem::replace(&mut has_failed, true) {
+                        let cause = failed.err().map(|error| error.to_string());
+                        tracing::error!(
+                            cause,
+                            "the audit cannot be written; its lines are kept, and tried again"
+                        );
+                    }
+                    std::thread::sleep(AFTER_ERROR);
+                }
+            }
+        }
+        if has_failed {
+            tracing::info!("the audit is being written again");
+        }
+    }
+
+    fn follow_rotation(&mut self) -> io::Result<()> {
+        let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
+        if let Some(path) = &self.path
+            && std::fs::metadata(path).map(identity).ok() != Some(identity(self.file.metadata()?))
+        {
+            self.file = append_to(path)?;
+        }
+        Ok(())
+    }
+}
+
+fn append_to(path: &Path) -> io::Result<File> {
+    OpenOptions::new()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(path)
+}
