@@ -27,7 +27,10 @@ def _logged(gateway: Process, message: str) -> list[Json]:
 
 
 def _connected(gateway: Process) -> set[str]:
-    return {event["server"] for event in _logged(gateway, "server state") if event["state"] == "connected"}
+    changes = _logged(gateway, "server state")
+    for change in changes:
+        assert change["state"] != "failed", change
+    return {change["server"] for change in changes if change["state"] == "connected"}
 
 
 @contextmanager
