@@ -144,3 +144,68 @@ async fn a_request_that_the_gateway_does_not_know_is_refused() {
     request.say("done");
     assert!(call.finish().await.before.is_empty());
 }
+
+#[tokio::test]
+async fn stray_text_on_an_answers_own_line_does_not_lose_it() {
+    let mock = Mock::new(LEGACY_STDIO).on("initialize", |request| {
+        request.write("\u{feff}Starting server... ");
+        request.proceed();
+    });
+    let gateway = Gateway::before([&mock]).await;
+    let (call, request) = gateway.client(Modern).work(&mock).await;
+    request.write(format!(
+        "{}\n",
+        json!({"level": 30, "msg": "handling", "id": request["id"]})
+    ));
+    request.write("working...");
+    request.say("done");
+    assert_eq!(call.finish().await.text(), "done");
+}
+
+#[tokio::test]
+async fn an_error_with_no_id_fails_the_only_waiting_call() {
+    let mock = Mock::new(LEGACY_STDIO).on("tools/call", |request| {
+        request.send(json!({"jsonrpc": "2.0", "id": null, "error": {"code": -32700, "message": "Could not parse"}}));
+    });
+    let gateway = Gateway::before([&mock]).await;
+    let answer = gateway.client(Modern).call("mock__echo", json!({})).await;
+    assert!(answer.failed());
+    assert_contains(&answer.raw, "Could not parse");
+}
+
+#[tokio::test]
+async fn a_servers_error_shows_no_configured_credential_and_keeps_within_the_cap() {
+    let mock =
+        Mock::new(MODERN_HTTP).settings(json!({"headers": {"Authorization": "Bearer ${TOKEN}"}}));
+    let gateway = Gateway::before([&mock])
+        .env("TOKEN", "hunter2-hunter2")
+        .await;
+    for padding in [0, 1 << 20] {
+        let (call, request) = gateway.client(Modern).work(&mock).await;
+        let words = format!(
+            "No scope for {} {}",
+            request.header("authorization").unwrap(),
+            "x".repeat(padding)
+        );
+        request.fail_with(json!({"code": 1, "message": words, "data": {"detail": words}}));
+        let answer = call.finish().await;
+        assert!(answer.failed());
+        assert_contains(&answer.raw, "No scope");
+        assert_lacks(&answer.raw, "hunter2");
+        assert!(answer.raw.len() < 2 * 32_768, "{}", answer.raw.len());
+    }
+}
+
+#[tokio::test]
+async fn a_303_means_that_the_call_may_have_run() {
+    let mock = Mock::new(MODERN_HTTP).on("tools/call", |request| {
+        request.respond(response(303, &[("location", "/receipt")], ""))
+    });
+    let gateway = Gateway::before([&mock]).await;
+    gateway
+        .client(Modern)
+        .call("mock__echo", json!({}))
+        .await
+        .failure("Outcome unknown");
+    assert_eq!(mock.calls().len(), 1);
+}

@@ -180,3 +180,13 @@ async fn cancelling_a_call_settles_its_open_question() {
     request.cancelled().await;
     assert!(request.response_to(&id).await["error"].is_object());
 }
+
+#[tokio::test]
+async fn ending_a_session_cancels_its_calls() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    let (_call, request) = client.work(&mock).await;
+    client.http("DELETE").send().await;
+    request.cancelled().await;
+}

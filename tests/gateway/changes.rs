@@ -266,3 +266,79 @@ async fn a_subscriber_that_does_not_read_never_blocks_the_server() {
         .write(format!("{notice}\n").repeat(5000));
     client.reaches(&mock).await;
 }
+
+#[tokio::test]
+async fn an_update_right_behind_the_subscriptions_answer_is_delivered() {
+    let uris: Vec<String> = (0..20).map(|index| format!("db://{index}")).collect();
+    let mock = Mock::new(LEGACY_STDIO)
+        .list("resources", uris.iter().map(|uri| resource(uri)).collect())
+        .on("resources/subscribe", |request| {
+            let update = notification(UPDATED, request["params"].clone());
+            request.write(format!("{}\n{update}\n", request.envelope("{}")));
+        });
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    let mut stream = client.watch(&[]).await;
+    for uri in uris {
+        client
+            .request("resources/subscribe", json!({"uri": uri}))
+            .await
+            .result();
+        assert_eq!(stream.until(UPDATED).await["params"]["uri"], uri);
+    }
+}
+
+#[tokio::test]
+async fn a_user_with_no_instance_learns_of_a_tool_that_the_server_added_for_all() {
+    each([LEGACY_HTTP, LEGACY_STDIO], async |kind| {
+        let mock = Mock::new(kind);
+        let gateway = Gateway::before([&mock])
+            .users(&["author", "reviewer"])
+            .await;
+        gateway.client(Modern).user("author").reaches(&mock).await;
+        let reviewer = gateway.client(Legacy).user("reviewer").await;
+        let mut stream = reviewer.watch(&[]).await;
+        mock.tools(&["newer"]).announce("tools").await;
+        stream.until("notifications/tools/list_changed").await;
+        assert_eq!(reviewer.tools().await, ["mock__newer"]);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_change_before_the_get_stream_opens_is_announced_on_it() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    client.tools().await;
+    mock.tools(&["newer"]).announce("tools").await;
+    until("the fresh listing", async || {
+        gateway.client(Modern).tools().await == ["mock__newer"]
+    })
+    .await;
+    client
+        .watch(&[])
+        .await
+        .until("notifications/tools/list_changed")
+        .await;
+}
+
+#[tokio::test]
+async fn a_get_stream_that_is_refused_for_now_is_tried_again() {
+    let mock = Mock::new(LEGACY_HTTP);
+    let seen = mock.clone();
+    mock.gate(move |visit| {
+        let gets = seen
+            .visits()
+            .iter()
+            .filter(|visit| visit.verb == "GET")
+            .count();
+        (visit.verb == "GET" && gets == 1).then(|| response(429, &[], ""))
+    });
+    let gateway = Gateway::before([&mock]).await;
+    mock.tools(&["newer"]).announce("tools").await;
+    until("the fresh listing", async || {
+        gateway.client(Modern).tools().await == ["mock__newer"]
+    })
+    .await;
+}

@@ -208,3 +208,31 @@ async fn a_call_running_on_the_old_session_still_gets_its_answer() {
     request.say("finished all the same");
     assert_eq!(call.finish().await.text(), "finished all the same");
 }
+
+#[tokio::test]
+async fn an_error_that_may_have_come_from_the_running_tool_is_never_resent() {
+    let rows = [
+        (500, "Session closed while handling the request", true),
+        (200, "Session terminated", true),
+        (422, "Charged, but the checkout session has expired", false),
+        (404, "Order 7 not found", false),
+    ];
+    each(rows, async |(status, words, session_ends)| {
+        let mock = forgetful(404, |_| String::new()).on("tools/call", move |request| {
+            if session_ends {
+                request.instance.end();
+            }
+            request.respond(response(status, &[], error(&request["id"], -32000, words)));
+        });
+        let gateway = Gateway::before([&mock]).await;
+        let answer = gateway.client(Legacy).call("mock__echo", json!({})).await;
+        assert!(answer.failed() && answer.status == 200, "{answer:?}");
+        assert_eq!(mock.calls().len(), 1);
+        if session_ends {
+            assert_lacks(&answer.raw, "Not run");
+        } else {
+            assert_eq!(mock.instances().len(), 1);
+        }
+    })
+    .await;
+}

@@ -239,3 +239,20 @@ async fn each_user_has_a_lasting_folder_of_their_own_inside_the_data_folder() {
             .all(|folder| folder.join("memory.json").exists())
     );
 }
+
+#[tokio::test]
+async fn a_user_with_many_sessions_makes_room_among_their_own_first() {
+    let mock = Mock::new(LEGACY_STDIO).settings(json!({"isolation": "session", "maxInstances": 2}));
+    let gateway = Gateway::before([&mock]).users(&USERS).await;
+    let reviewer = gateway.client(Legacy).user("reviewer").await;
+    let kept = instance_of(&reviewer, &mock).await;
+    for _ in 0..3 {
+        gateway
+            .client(Legacy)
+            .user("author")
+            .await
+            .reaches(&mock)
+            .await;
+    }
+    assert_eq!(instance_of(&reviewer, &mock).await, kept);
+}

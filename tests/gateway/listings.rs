@@ -212,3 +212,64 @@ async fn instructions_share_the_space_that_clients_allow() {
         assert_eq!(alone["instructions"], "Read before you write.");
     }
 }
+
+#[tokio::test]
+async fn members_that_strict_clients_reject_are_mended_or_withheld() {
+    let faults = [
+        (
+            json!({"icons": [{"src": "https://example.com/a.png", "sizes": "48x48"}]}),
+            r#""sizes":"48x48""#,
+        ),
+        (json!({"execution": {"taskSupport": "never"}}), r#""never""#),
+        (
+            json!({"outputSchema": {"type": "object", "required": true}}),
+            r#""required":true"#,
+        ),
+        (
+            json!({"outputSchema": {"type": "object", "properties": {"a": {"$ref": "#/$defs/Absent"}}}}),
+            "Absent",
+        ),
+    ];
+    let tools = faults
+        .iter()
+        .enumerate()
+        .map(|(index, (fault, _))| merged(tool(&format!("odd{index}")), fault.clone()));
+    let mock = Mock::new(LEGACY_HTTP)
+        .list("tools", tools.chain([tool("echo")]).collect())
+        .list("prompts", json!([{"name": "greet", "arguments": [{"name": "whom", "description": null, "required": null}]}]));
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    let listed = client.list("tools").await.to_string();
+    assert_contains(&listed, "mock__echo");
+    for (_, rejected) in faults {
+        assert_lacks(&listed, rejected);
+    }
+    assert_eq!(
+        client.list("prompts").await[0]["arguments"],
+        json!([{"name": "whom"}])
+    );
+}
+
+#[tokio::test]
+async fn a_schema_with_very_many_boolean_properties_is_listed_promptly() {
+    let properties: Value = (0..20_000)
+        .map(|index| (format!("p{index}"), true))
+        .collect();
+    let wide = merged(
+        tool("wide"),
+        json!({"inputSchema": {"properties": properties}}),
+    );
+    let gateway = Gateway::before([&Mock::new(MODERN_HTTP).list("tools", json!([wide]))]).await;
+    assert_eq!(gateway.client(Legacy).tools().await, ["mock__wide"]);
+}
+
+#[tokio::test]
+async fn a_crash_on_one_list_is_survived_or_named() {
+    let mock = Mock::new(LEGACY_STDIO).on("resources/list", |request| request.instance.exit(3));
+    let gateway = Gateway::before([&mock]).await;
+    let answer = gateway.client(Modern).call("mock__echo", json!({})).await;
+    assert!(
+        !answer.failed() || answer.raw.contains("resources/list"),
+        "{answer:?}"
+    );
+}

@@ -24,6 +24,7 @@ mod notifications;
 mod old_content;
 mod operations;
 mod outages;
+mod parallel_questions;
 mod param_headers;
 mod peers;
 mod policy;

@@ -270,3 +270,29 @@ async fn what_a_users_own_process_says_between_calls_reaches_that_user_alone() {
         );
     }
 }
+
+#[tokio::test]
+async fn progress_never_goes_backwards_when_a_modern_server_starts_another_round() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = Gateway::before([&mock]).await;
+    let (call, mut request) = gateway
+        .client(Legacy)
+        .await
+        .work_with(&mock, with_token(json!(1)))
+        .await;
+    let (answer, ()) = tokio::join!(call.finish_answering(|_| accept("yes")), async {
+        (1..=2).for_each(|step| request.progress(step, "first round"));
+        request.ask(&[form("Sure?")]).await;
+        (1..=3).for_each(|step| request.progress(step, "second round"));
+        request.say("done");
+    });
+    let steps: Vec<_> = answer
+        .preceding(PROGRESS)
+        .iter()
+        .map(|params| params["progress"].as_f64())
+        .collect();
+    assert!(
+        steps.len() >= 3 && steps.is_sorted_by(|earlier, later| earlier < later),
+        "{steps:?}"
+    );
+}

@@ -198,3 +198,44 @@ async fn no_state_is_lost_where_none_was_kept() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn a_server_behind_a_proxy_that_answers_503_is_not_called_connected() {
+    each(EITHER_ERA, async |kind| {
+        let mock = Mock::new(kind);
+        let gateway = Gateway::before([&mock]).await;
+        mock.gate(|_| Some(response(503, &[], "")));
+        until("calls to be turned away", async || {
+            gateway
+                .client(Modern)
+                .call("mock__echo", json!({}))
+                .await
+                .failure("")
+                .starts_with("Not run")
+        })
+        .await;
+        assert_contains(&gateway.failure_of("mock").await, "503");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_notice_of_lost_state_is_not_spent_on_a_question() {
+    let mock = Mock::new(MODERN_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let (call, request) = client.work(&mock).await;
+    request.cut();
+    call.finish().await.failure("Outcome unknown");
+
+    let (call, mut request) = client.work(&mock).await;
+    let (answer, ()) = tokio::join!(call.finish_answering(|_| accept("yes")), async {
+        request.ask(&[form("Sure?")]).await;
+        request.say("done");
+    });
+    assert_eq!(
+        column(&answer.result()["content"], "type"),
+        ["text", "text"],
+        "{answer:?}"
+    );
+}

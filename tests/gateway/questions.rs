@@ -372,3 +372,26 @@ async fn a_server_that_never_stops_asking_is_not_followed_for_ever() {
     let result = promptly("the rounds to end", call.finish_answering(answer)).await;
     assert!(result.failed(), "{result:?}");
 }
+
+#[tokio::test]
+async fn a_multiple_choice_field_is_not_sent_to_a_client_that_knows_none() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let (call, mut request) = gateway
+        .client(Legacy)
+        .revision("2025-06-18")
+        .await
+        .work(&mock)
+        .await;
+    let field = json!({"type": "array", "items": {"type": "string", "enum": ["a", "b"]}});
+    let question = merged(
+        form("Which?"),
+        json!({"params": {"requestedSchema": {"properties": {"picks": field}}}}),
+    );
+    let (result, ()) = tokio::join!(call.finish_answering(answer), async {
+        request.ask(&[question]).await;
+        request.say("done");
+    });
+    assert_eq!(result.text(), "done");
+    assert_lacks(&json!(result.before).to_string(), "array");
+}

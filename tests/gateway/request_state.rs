@@ -153,7 +153,9 @@ async fn a_parked_call_is_cancelled_when_it_expires() {
     parked.cancelled().await;
     assert!(client.post(&retry).answer().await.failed());
     assert_eq!(mock.calls().len(), 1);
-    assert_lacks(&mock.transcript(), &accept("yes").to_string());
+    // A server that ignores cancellations must not go on to act on the late answer.
+    let response = mock.latest("").await;
+    assert!(response["error"].is_object(), "{:?}", response.message);
 }
 
 #[tokio::test]

@@ -198,3 +198,43 @@ async fn two_apps_with_one_uri_each_keep_a_ui_address() {
         assert_eq!(text_of(&client, &view).await, format!("{server} has {uri}"));
     }
 }
+
+#[tokio::test]
+async fn a_spooled_read_keeps_the_qualified_uri_that_was_asked_for() {
+    let bulky = owner("one", MODERN_HTTP, &[NOTES], &[]).on("resources/read", |request| {
+        request.reply(json!({"contents": [{"uri": NOTES, "text": "x".repeat(5 << 20)}]}));
+    });
+    let gateway = Gateway::before([&bulky, &owner("two", MODERN_HTTP, &[NOTES], &[])]).await;
+    let uri = format!("trunkline://server/one/{NOTES}");
+    assert_eq!(
+        gateway.client(Modern).read(&uri).await.result()["contents"][0]["uri"],
+        uri
+    );
+}
+
+#[tokio::test]
+async fn an_app_calls_its_servers_tools_by_their_own_names_unless_two_have_one_name() {
+    let uri = "ui://chart/view.html";
+    let one = app("one", MODERN_HTTP, uri);
+    let gateway = Gateway::before([&one]).await;
+    assert_eq!(
+        gateway.client(Modern).call("chart", json!({})).await.text(),
+        "chart"
+    );
+    let (call, request) = gateway
+        .client(Modern)
+        .work_with(&one, json!({"name": "work"}))
+        .await;
+    request.say("done");
+    assert_eq!(call.finish().await.text(), "done");
+
+    let gateway = Gateway::before([&one, &app("two", MODERN_HTTP, uri)]).await;
+    assert_contains(
+        gateway
+            .client(Modern)
+            .call("chart", json!({}))
+            .await
+            .error(-32602),
+        "/mcp/",
+    );
+}

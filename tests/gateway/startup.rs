@@ -160,3 +160,43 @@ async fn a_stored_baseline_is_not_used_for_a_changed_entry() {
         .await;
     assert!(gateway.client(Modern).tools().await.is_empty());
 }
+
+#[tokio::test]
+async fn a_pending_server_with_no_prefix_is_not_blamed_for_anothers_unknown_tool() {
+    let slow = Mock::named("slow", LEGACY_STDIO)
+        .holds("initialize")
+        .settings(json!({"prefix": ""}));
+    let gateway = Gateway::before([&slow, &Mock::new(MODERN_HTTP)])
+        .listening()
+        .await;
+    gateway.state("mock", "connected").await;
+    gateway
+        .client(Modern)
+        .call("mock__ecko", json!({}))
+        .await
+        .error(-32602);
+}
+
+#[tokio::test]
+async fn a_personal_server_whose_discovery_failed_is_listed_once_it_has_worked_for_someone() {
+    let mock = Mock::new(LEGACY_STDIO)
+        .args(&["${userDir}"])
+        .on("initialize", |request| request.instance.exit(1));
+    let gateway = Gateway::before([&mock])
+        .users(&["author", "reviewer"])
+        .await;
+    gateway.state("mock", "failed").await;
+    mock.on("initialize", Request::proceed);
+    let (author, reviewer) = (
+        gateway.client(Modern).user("author"),
+        gateway.client(Modern).user("reviewer"),
+    );
+    until("a call to work", async || {
+        !author.call("mock__echo", json!({})).await.failed()
+    })
+    .await;
+    until("a baseline", async || {
+        reviewer.tools().await == ["mock__echo", "mock__work"]
+    })
+    .await;
+}

@@ -270,9 +270,10 @@ async fn a_bridge_with_a_wrong_key_says_so() {
         remote.setup.clone(),
         Some(remote),
     );
-    let answer = pipe.call("mock__echo").await;
-    assert!(answer.failed(), "{answer:?}");
-    assert_contains(&answer.raw, "401");
+    for answer in [pipe.greet().await, pipe.call("mock__echo").await] {
+        assert!(answer.failed(), "{answer:?}");
+        assert_contains(&answer.raw, "401");
+    }
 }
 
 #[tokio::test]

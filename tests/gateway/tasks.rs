@@ -343,3 +343,96 @@ async fn tasks_are_listed_only_from_a_users_own_instance() {
     )
     .await;
 }
+
+#[tokio::test]
+async fn an_old_task_id_names_no_task_of_a_restarted_shared_process() {
+    let mock =
+        worker("mock", LEGACY_STDIO, "the reviewer's").settings(json!({"isolation": "shared"}));
+    let gateway = Gateway::before([&mock])
+        .users(&["author", "reviewer"])
+        .await;
+    let author = gateway.client(Legacy).user("author").await;
+    let old = create(&author, "mock__work").await;
+    mock.last_used().end();
+    gateway.counts("trunkline_reconnects_total", &[], 1.0).await;
+    create(&gateway.client(Legacy).user("reviewer").await, "mock__work").await;
+    assert!(author.request("tasks/result", old).await.failed());
+    assert!(mock.received("tasks/result").is_empty());
+}
+
+#[tokio::test]
+async fn a_client_cannot_name_a_servers_own_task_id_in_meta() {
+    let mock = Mock::new(LEGACY_STDIO).settings(json!({"isolation": "shared"}));
+    let gateway = Gateway::before([&mock]).await;
+    let params = json!({"name": "mock__echo", "_meta": {"io.modelcontextprotocol/related-task": {"taskId": TASK_ID}}});
+    gateway
+        .client(Legacy)
+        .await
+        .request("tools/call", params)
+        .await;
+    assert_lacks(&mock.transcript(), TASK_ID);
+}
+
+#[tokio::test]
+async fn an_instance_with_a_running_task_is_not_idle() {
+    let mock = worker("mock", LEGACY_STDIO, "done").settings(json!({"maxInstances": 1}));
+    let gateway = Gateway::before([&mock])
+        .users(&["author", "reviewer"])
+        .await;
+    let author = gateway.client(Legacy).user("author").await;
+    let running = create(&author, "mock__work").await;
+    let reviewer = gateway.client(Legacy).user("reviewer").await;
+    reviewer
+        .call("mock__work", json!({}))
+        .await
+        .failure("Not run");
+    assert_eq!(
+        outcome(&author, &running).await["content"][0]["text"],
+        "done"
+    );
+    assert_eq!(mock.instances().len(), 1);
+}
+
+#[tokio::test]
+async fn a_tasks_progress_and_status_reach_the_session_in_the_clients_terms() {
+    let mock = worker("mock", LEGACY_STDIO, "done").holds("tools/call");
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    let mut stream = client.watch(&[]).await;
+    let (call, request) = client
+        .work_with(
+            &mock,
+            json!({"task": {}, "_meta": {"progressToken": "mine"}}),
+        )
+        .await;
+    let status = notification("notifications/tasks/status", task(Legacy, "working"));
+    request.send(status.clone());
+    request.reply(json!({"task": task(Legacy, "working")}));
+    let created = call.finish().await;
+    assert_lacks(&json!(created.before).to_string(), TASK_ID);
+
+    request.progress(1, "under way");
+    assert_eq!(
+        stream.until("notifications/progress").await["params"]["progressToken"],
+        "mine"
+    );
+    request.send(status);
+    let id = stream.until("notifications/tasks/status").await["params"]["taskId"].clone();
+    assert_eq!(id, created.result()["task"]["taskId"]);
+}
+
+#[tokio::test]
+async fn a_task_that_is_run_for_a_client_keeps_its_progress() {
+    let mock = worker("mock", LEGACY_STDIO, "done").holds("tasks/result");
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let mut call = client.send(client.message(
+        "tools/call",
+        json!({"name": "mock__work", "_meta": {"progressToken": "mine"}}),
+    ));
+    let awaited = mock.next("tasks/result").await;
+    mock.calls()[0].progress(1, "under way");
+    assert_eq!(call.next().await["params"]["progressToken"], "mine");
+    awaited.say("done");
+    assert_eq!(call.finish().await.text(), "done");
+}
