@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::dialect::Request;
 use super::entry::Entry;
-use super::fault::{Delivery, Fault};
+use super::fault::{Delivery, Fault, Kind};
 use super::inbox::Inbox;
 use super::link::Link;
 use super::switchboard::Answer;
@@ -163,6 +163,17 @@ impl Instance {
                 .is_none_or(|fault| fault.delivery == Delivery::MaybeRan)
             {
                 link.has_served.store(true, Ordering::Relaxed);
+            }
+            // The supervisor may have given the link up before it could know that.
+            if matches!(
+                answer,
+                Err(Fault {
+                    delivery: Delivery::MaybeRan,
+                    kind: Kind::Closed,
+                    ..
+                })
+            ) {
+                self.lost_state.store(true, Ordering::Relaxed);
             }
             match answer {
                 Err(fault) if may_retry && fault.allows_retry() => may_retry = false,

@@ -87,6 +87,10 @@ impl Parking {
             .take(user, id)
             .ok_or_else(|| RpcError::invalid_params(gone))?;
         call.running.channel.set_attended(true);
+        if call.running.is_settled() {
+            // A server that ignored its cancellation must not act on an answer that came too late.
+            call.questions.clear();
+        }
         for (key, question) in call
             .questions
             .extract_if(.., |(key, _)| answers.get(key).is_some())
