@@ -13,6 +13,7 @@ mod include;
 mod issuers;
 mod limits;
 mod mistake;
+mod output;
 mod patterns;
 mod reader;
 mod rules;

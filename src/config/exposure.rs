@@ -7,7 +7,7 @@ use url::Url;
 use super::mistake::quoted;
 use super::reader::{Field, Reader};
 use super::server::Entry;
-use super::settings::{Config, ProcessConfig, TransportConfig, USER_DIR};
+use super::settings::{Config, ProcessConfig, StoreConfig, TransportConfig, USER_DIR};
 
 /// `entries` are those of `config.servers`.
 pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
@@ -15,7 +15,12 @@ pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
         let field = entry.member("envFile")?;
         field.resolve(&field.best_text()?)
     });
+    let store = match &config.output.store {
+        Some(StoreConfig::Folder(folder)) => Some((folder.clone(), "the folder of `output.store`")),
+        _ => None,
+    };
     let private = std::iter::once((config.data_dir.clone(), "the data folder"))
+        .chain(store)
         .chain(reader.files().map(|file| (file, "a configuration file")))
         .chain(env_files.map(|file| (file, "an `envFile`")))
         .chain(

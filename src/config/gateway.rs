@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use secrecy::SecretString;
 
@@ -10,9 +9,9 @@ use super::mistake::Place;
 use super::reader::{Field, Reader};
 use super::section::Section;
 use super::server_policy::ServerPolicy;
-use super::settings::{AuditConfig, AuditSink, Config, OutputConfig, TlsConfig};
-use super::values::{count, duration, flag, name, output_cap, size};
-use super::{Sources, address, auth, exposure, hooks, include, limits, rules, server};
+use super::settings::{AuditConfig, AuditSink, Config, TlsConfig};
+use super::values::{count, flag, name};
+use super::{Sources, address, auth, exposure, hooks, include, limits, output, rules, server};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
 
@@ -65,7 +64,7 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         policy: rules::policy(policy, &servers, auth.as_ref()),
         auth,
         audit: audit(top.layers("audit")),
-        output: output(top.section("output")),
+        output: output::read(top.section("output")),
         servers,
         sensitive: Vec::new(),
     };
@@ -152,17 +151,4 @@ fn secret(field: Field) -> Option<SecretString> {
     }
     field.reader.sensitive().add(&secret);
     Some(secret.into())
-}
-
-fn output(mut section: Section) -> OutputConfig {
-    section.refuse(&["store"]);
-    let day = Duration::from_secs(24 * 3600);
-    let output = OutputConfig {
-        max_bytes: section.read("maxBytes", output_cap).unwrap_or(32 << 10),
-        max_binary_bytes: section.read("maxBinaryBytes", size(0)).unwrap_or(4 << 20),
-        keep_for: section.read("keepFor", duration).unwrap_or(day),
-        quota_per_user: section.read("quotaPerUser", output_cap).unwrap_or(1 << 30),
-    };
-    section.finish();
-    output
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::auth::people;
 use super::mistake::quoted;
+use super::output;
 use super::patterns::{self, pattern};
 use super::reader::Field;
-use super::section::{NOT_SUPPORTED, Section};
+use super::section::Section;
 use super::server::check_endpoint_name;
 use super::settings::{Auth, Profile, ServerConfig};
 use super::values::{choice, flag, name};
@@ -142,16 +143,16 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
     }
     let mut section = Section::of(field)?;
     let include = patterns::or_everything(section.get("include"), servers);
-    section.read("tools", |tools| match &*tools.text()? {
-        "search" => tools.reject(format!("of `search` {NOT_SUPPORTED}")),
-        _ => choice(&[("list", ())])(tools),
-    });
-    if let Some(setting) = section.get("resourceTools")
-        && flag(setting) == Some(true)
-    {
-        setting.reject::<()>(format!("of `true` {NOT_SUPPORTED}"));
-    }
+    let searches_tools = section.read("tools", choice(&[("list", false), ("search", true)]));
+    let resource_tools = section.read("resourceTools", flag);
+    let (max_output_bytes, max_binary_bytes) = output::overrides(&mut section);
     section.finish();
-    let name = field.name.to_owned();
-    Some(Profile { name, include })
+    Some(Profile {
+        name: field.name.to_owned(),
+        include,
+        searches_tools: searches_tools.unwrap_or(false),
+        resource_tools: resource_tools.unwrap_or(false),
+        max_output_bytes,
+        max_binary_bytes,
+    })
 }

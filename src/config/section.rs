@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use super::mistake::{quoted, quoted_stray, suggestion};
 use super::reader::Field;
 
-pub const NOT_SUPPORTED: &str = "is not supported by this version";
+const NOT_SUPPORTED: &str = "is not supported by this version";
 
 /// Keys that people and editors add as remarks, anywhere.
 const REMARKS: &[&str] = &["$schema", "$comment", "_comment", "//", "description"];

@@ -10,11 +10,12 @@ use secrecy::SecretString;
 
 use super::include::TOOL_FILTERS;
 use super::mistake::{Place, quoted, suggestion};
+use super::output;
 use super::reader::{Field, Reader};
 use super::section::Section;
 use super::server_policy::ServerPolicy;
 use super::settings::*;
-use super::values::{choice, count, duration, flag, output_cap, usable_name};
+use super::values::{choice, count, duration, flag, usable_name};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -133,6 +134,7 @@ fn defaults(name: &str, transport: TransportConfig) -> ServerConfig {
             TransportConfig::Remote(_) => MINUTE / 2,
         },
         max_output_bytes: None,
+        max_binary_bytes: None,
         disabled: false,
         pin: false,
         blocked: None,
@@ -180,9 +182,7 @@ fn common_settings(entry: &mut Section, mut server: ServerConfig) -> ServerConfi
     entry.set(&mut server.startup_timeout, "startupTimeout", duration);
     entry.set(&mut server.pin, "pin", flag);
     server.rename = entry.map("rename", rename);
-    let mut output = entry.section("output");
-    server.max_output_bytes = output.read("maxBytes", output_cap);
-    output.finish();
+    (server.max_output_bytes, server.max_binary_bytes) = output::overrides(entry);
     server
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderMap;
+use object_store::aws::AmazonS3ConfigKey;
 use secrecy::SecretString;
 use url::Url;
 
@@ -67,6 +68,8 @@ pub struct ServerConfig {
     pub startup_timeout: Duration,
     /// This server's own `output.maxBytes`.
     pub max_output_bytes: Option<u64>,
+    /// This server's own `output.maxBinaryBytes`.
+    pub max_binary_bytes: Option<u64>,
     pub disabled: bool,
     /// Whether new and changed tools are held until they are approved.
     pub pin: bool,
@@ -149,6 +152,13 @@ pub enum Isolation {
 pub struct Profile {
     pub name: String,
     pub include: Vec<Pattern>,
+    /// `tools: search`.
+    pub searches_tools: bool,
+    pub resource_tools: bool,
+    /// This profile's own `output.maxBytes`.
+    pub max_output_bytes: Option<u64>,
+    /// This profile's own `output.maxBinaryBytes`.
+    pub max_binary_bytes: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -231,4 +241,23 @@ pub struct OutputConfig {
     pub max_binary_bytes: u64,
     pub keep_for: Duration,
     pub quota_per_user: u64,
+    pub quota_total: u64,
+    /// Whether `max_bytes` is the operator's, and not the default.
+    pub is_max_bytes_set: bool,
+    /// `None` when spills are kept in the data folder.
+    pub store: Option<StoreConfig>,
+}
+
+#[derive(Clone, Debug)]
+pub enum StoreConfig {
+    Folder(PathBuf),
+    Bucket(BucketConfig),
+}
+
+#[derive(Clone, Debug)]
+pub struct BucketConfig {
+    pub name: String,
+    pub prefix: object_store::path::Path,
+    /// From the `AWS_*` variables.
+    pub settings: Vec<(AmazonS3ConfigKey, SecretString)>,
 }

@@ -4,6 +4,7 @@ mod access;
 mod admission;
 mod files;
 mod gateway;
+mod output;
 mod rules;
 mod secrets;
 mod servers;
@@ -21,6 +22,7 @@ const TOKEN: &str = "tok-5up3r-53cr3t-v4lu3";
 struct Case {
     files: Vec<(String, Vec<u8>)>,
     sources: Sources,
+    variables: Vec<(&'static str, &'static str)>,
 }
 
 fn file(name: &str, text: impl AsRef<[u8]>) -> Case {
@@ -49,6 +51,11 @@ impl Case {
         self
     }
 
+    fn variable(mut self, name: &'static str, value: &'static str) -> Case {
+        self.variables.push((name, value));
+        self
+    }
+
     fn only(mut self, server: &str) -> Case {
         self.sources.only.push(server.into());
         self
@@ -70,7 +77,7 @@ impl Case {
         for path in &mut self.sources.files {
             *path = folder.path().join(&path);
         }
-        let environment = Environment::from_iter([
+        self.variables.extend([
             ("HOME", "/home/operator"),
             ("API_TOKEN", TOKEN),
             ("TENANT", "tenant-83920174"),
@@ -79,7 +86,7 @@ impl Case {
             ("NESTED", "${STAGE}"),
             ("TWO_LINES", "first-line-0123456\nsecond-line-0123456"),
         ]);
-        let outcome = load_in(&self.sources, environment);
+        let outcome = load_in(&self.sources, Environment::from_iter(self.variables));
         (outcome, folder.path().display().to_string())
     }
 

@@ -11,9 +11,6 @@ use super::reader::Field;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 const MAX_BYTES: u64 = 1 << 50;
 
-/// The notice that stands in for a spilled result must itself fit.
-const MIN_OUTPUT_BYTES: u64 = 2048;
-
 const MAX_NAME_BYTES: usize = 128;
 
 pub fn flag(field: Field) -> Option<bool> {
@@ -73,11 +70,6 @@ pub fn size(least: u64) -> impl Fn(Field) -> Option<u64> {
             }
         })
     }
-}
-
-/// `output.maxBytes`, of the gateway or of a server.
-pub fn output_cap(field: Field) -> Option<u64> {
-    size(MIN_OUTPUT_BYTES)(field)
 }
 
 /// The name of a user or a group.

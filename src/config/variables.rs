@@ -20,6 +20,13 @@ impl Environment {
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(OsStr::new(name)).map(OsString::as_os_str)
     }
+
+    /// The names and values of the variables with this prefix that hold text.
+    pub fn starting_with(&self, prefix: &str) -> impl Iterator<Item = (&str, &str)> {
+        let variables = self.0.iter();
+        let texts = variables.filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+        texts.filter(move |(name, value)| name.starts_with(prefix) && !value.is_empty())
+    }
 }
 
 impl<T: Into<OsString>> FromIterator<(T, T)> for Environment {

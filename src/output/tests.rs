@@ -34,6 +34,9 @@ fn harness_with(change: impl FnOnce(&mut OutputConfig)) -> Harness {
         max_binary_bytes: 300_000,
         keep_for: Duration::from_secs(3600),
         quota_per_user: 1 << 30,
+        quota_total: 20 << 30,
+        is_max_bytes_set: false,
+        store: None,
     };
     change(&mut config);
     let folder = tempfile::tempdir().unwrap();

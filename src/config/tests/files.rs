@@ -197,9 +197,9 @@ fn what_is_replaced_is_still_checked() {
     let first = "
 auth: { login: {}, keys: [{ user: a, key: '${UNSET}' }] }
 mcpServers: { s: { command: x, oauth: {} } }
-profiles: { p: { tools: search } }";
+profiles: { p: { tools: find } }";
     let second = "{ auth: none, mcpServers: { s: { command: x } }, profiles: { p: {} } }";
-    let mistakes = ["`login` is not", "`oauth` is not", "`search` is not"];
+    let mistakes = ["`login` is not", "`oauth` is not", "`tools` must be"];
     check(yaml(first).then("b.yaml", second), Fails(&mistakes));
 }
 

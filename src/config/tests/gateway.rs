@@ -76,12 +76,7 @@ fn what_is_not_built_is_refused() {
     let entry = |key| format!("mcpServers: {{ s: {{ command: x, {key}: x }} }}");
     let top = ["state"].map(|key| format!("{key}: x"));
     let entries = ["auth", "oauth", "headersHelper"].map(entry);
-    let others = [
-        "auth: { login: {} }",
-        "output: { store: a }",
-        "profiles: { p: { tools: search } }",
-        "profiles: { p: { resourceTools: true } }",
-    ];
+    let others = ["auth: { login: {} }"];
     let built = top.iter().chain(&entries);
     for text in built.map(String::as_str).chain(others) {
         check(yaml(text), Fails(&["is not supported by this version\n"]));

@@ -10,7 +10,7 @@ fn defaults() {
         "elicitation: true, sampling: false, roots: false",
         "isolation: User, idle_timeout: 1800s, max_instances: 64",
         r#"prefix: "s", rename: [], timeout: 300s, startup_timeout: 120s"#,
-        "max_output_bytes: None, disabled: false",
+        "max_output_bytes: None, max_binary_bytes: None, disabled: false",
     ];
     check(server("command: npx"), Gives(&parts));
     check(server("url: 'http://a'"), Gives(&["startup_timeout: 30s"]));
@@ -29,7 +29,7 @@ fn every_setting_is_read() {
         "elicitation: false, sampling: true, roots: true",
         "isolation: Session, idle_timeout: 1.5s, max_instances: 2",
         r#"prefix: "", rename: [("a.b", "c")], timeout: 250ms, startup_timeout: 60s"#,
-        "max_output_bytes: Some(4096), disabled: true",
+        "max_output_bytes: Some(4096), max_binary_bytes: None, disabled: true",
     ];
     check(server(settings), Gives(&parts));
 }
