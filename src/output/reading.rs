@@ -10,7 +10,7 @@ use super::id::Id;
 use super::store::{Encoding, Store, Stored};
 use super::{escape, text_block};
 use crate::protocol::{Object, Raw, Span};
-use crate::spool::{self, SMALL};
+use crate::spool::SMALL;
 
 pub const READ_OUTPUT: &str = "read_output";
 const DEFAULT_PAGE: u64 = 10_000;
@@ -71,7 +71,7 @@ pub fn call_tool(
             "the arguments are uri (a string), and optionally offset and length (whole numbers of bytes): {error}"
         ))
     })?;
-    let body = find(store, user, &arguments.uri)?.body;
+    let body = find(store, user, &arguments.uri)?;
     let (offset, size) = (arguments.offset.unwrap_or(0), body.size());
     let length = arguments.length.unwrap_or(DEFAULT_PAGE);
     if length == 0 {
@@ -89,7 +89,7 @@ pub fn call_tool(
     )
 }
 
-fn page(body: &Raw, offset: u64, length: u64, room: u64) -> io::Result<Object> {
+fn page(body: &Stored, offset: u64, length: u64, room: u64) -> io::Result<Object> {
     let (start, text) = characters(body, offset, length.min(room))?;
     let fitting = escape::head(&text, room as usize).len();
     let page = &text[..text.ceil_char_boundary(fitting.max(1))];
@@ -109,9 +109,9 @@ fn page(body: &Raw, offset: u64, length: u64, room: u64) -> io::Result<Object> {
 
 /// Where the character at `offset` starts, and the characters from there that end within `length`
 /// bytes of `offset`. Before the end there is at least one.
-fn characters(body: &Raw, offset: u64, length: u64) -> io::Result<(u64, String)> {
+fn characters(body: &Stored, offset: u64, length: u64) -> io::Result<(u64, String)> {
     let from = offset.saturating_sub(CONTINUATION);
-    let bytes = spool::read(body, from, length + 2 * CONTINUATION + 1)?;
+    let bytes = body.read(from..from + length + 2 * CONTINUATION + 1)?;
     let is_boundary = |index: &usize| !matches!(bytes.get(*index), Some(0x80..0xc0));
     let wanted = (offset - from) as usize;
     let start = (0..=wanted).rfind(is_boundary).unwrap_or(0);
@@ -126,7 +126,7 @@ fn characters(body: &Raw, offset: u64, length: u64) -> io::Result<(u64, String)>
 
 pub fn resource(store: &Store, user: &str, uri: &str) -> io::Result<Object> {
     let stored = find(store, user, uri)?;
-    let contents = if stored.body.size() <= MAX_HELD {
+    let contents = if stored.size() <= MAX_HELD {
         let mut json = Vec::new();
         write_contents(&stored, &mut json)?;
         Raw::Memory(json.into())
@@ -148,8 +148,8 @@ fn write_contents(stored: &Stored, out: &mut impl Write) -> io::Result<()> {
     let (uri, mime_type) = (json!(stored.id.uri()), json!(stored.header.mime_type));
     write!(out, r#"[{{"uri":{uri},"mimeType":{mime_type},"{member}":""#)?;
     let mut offset = 0;
-    while offset < stored.body.size() {
-        let (_, text) = characters(&stored.body, offset, SMALL)?;
+    while offset < stored.size() {
+        let (_, text) = characters(stored, offset, SMALL)?;
         let quoted = serde_json::to_vec(&text)?;
         out.write_all(&quoted[1..quoted.len() - 1])?;
         offset += text.len() as u64;

@@ -87,7 +87,7 @@ impl Spill {
         }
         if let Some(stored) = self.commit("text", sink, batch)
             && self.preview.may_be_long_json()
-            && let Ok(json) = spool::validate(&stored.body)
+            && let Ok(json) = spool::validate(&stored.whole()?)
         {
             self.preview.add_outline("the text, which is JSON", &json)?;
         }

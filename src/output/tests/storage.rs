@@ -90,7 +90,10 @@ async fn an_expired_spill_says_so_before_and_after_the_sweep() {
 async fn the_sweep_removes_what_a_crash_left_but_not_work_in_progress() {
     let harness = harness();
     harness.spill(&lines(5000)).await;
-    let (abandoned, running) = (harness.path("unfinished/a"), harness.path("unfinished/b"));
+    let (abandoned, running) = (
+        harness.path("unfinished/.tmpa"),
+        harness.path("unfinished/.tmpb"),
+    );
     let yesterday = SystemTime::now() - Duration::from_secs(86_400);
     File::create(&abandoned)
         .unwrap()

@@ -1,0 +1,144 @@
+//! A folder or a bucket behind `object_store`, for callers that block.
+
+use std::collections::HashMap;
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{Error, ObjectStore, ObjectStoreExt};
+use scopeguard::ScopeGuard;
+use tempfile::NamedTempFile;
+use tokio::runtime::{Builder, Runtime};
+
+use super::bucket::{self, Bucket};
+use super::staging::{Staging, private_folder};
+use super::{Key, OBJECTS, Owner, UNFINISHED, folder_of};
+use crate::config::StoreConfig;
+use crate::output::id::Id;
+use crate::telemetry::Mask;
+
+/// The ids and sizes of each user's objects.
+pub type Listing = HashMap<Owner, Vec<(Id, u64)>>;
+
+pub struct Backend {
+    pub objects: Arc<dyn ObjectStore>,
+    pub staging: Staging,
+    place: Place,
+    mask: Mask,
+    /// Callers hold the gateway's blocking threads, and might leave none for the library's own
+    /// file work. A runtime apart also keeps uploads from slowing small calls.
+    runtime: ScopeGuard<Runtime, fn(Runtime)>,
+}
+
+enum Place {
+    Folder(PathBuf),
+    Bucket(Bucket),
+}
+
+impl Backend {
+    pub fn open(default_root: PathBuf, config: Option<&StoreConfig>) -> io::Result<Backend> {
+        let root = match config {
+            Some(StoreConfig::Folder(folder)) => folder.clone(),
+            _ => default_root,
+        };
+        let staging = Staging(root.join(UNFINISHED));
+        let (objects, place, mask): (Arc<dyn ObjectStore>, _, _) = match config {
+            Some(StoreConfig::Bucket(config)) => {
+                let mask = bucket::mask(config);
+                let bucket = Bucket::open(config).map_err(|error| masked(&mask, &error))?;
+                (bucket.objects.clone(), Place::Bucket(bucket), mask)
+            }
+            _ => {
+                private_folder(&root.join(OBJECTS))?;
+                let folder = LocalFileSystem::new_with_prefix(&root)?.with_fsync(true);
+                (Arc::new(folder), Place::Folder(root), Mask::new(&[]))
+            }
+        };
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("store")
+            .enable_all()
+            .build()?;
+        Ok(Backend {
+            objects,
+            staging,
+            place,
+            mask,
+            runtime: scopeguard::guard(runtime, Runtime::shutdown_background),
+        })
+    }
+
+    pub fn run<T>(&self, work: impl Future<Output = object_store::Result<T>>) -> io::Result<T> {
+        let outcome = self.runtime.block_on(work);
+        outcome.map_err(|error| masked(&self.mask, &error))
+    }
+
+    /// Returns once the object is durable. Nobody ever sees it in part.
+    pub fn publish(&self, key: Key, staged: NamedTempFile) -> io::Result<()> {
+        match &self.place {
+            Place::Bucket(bucket) => self.run(bucket.upload(key, staged.as_file())),
+            // The library's own files and folders would be open to the machine's other users.
+            Place::Folder(root) => {
+                staged.as_file().sync_data()?;
+                private_folder(&root.join(folder_of(OBJECTS, key.owner).as_ref()))?;
+                let name = staged.path().file_name().unwrap_or_default();
+                let from = Path::from_iter([UNFINISHED, &name.to_string_lossy()]);
+                self.run(self.objects.rename(&from, &key.under(OBJECTS)))
+            }
+        }
+    }
+
+    /// The objects of one user, or of all.
+    pub fn list(&self, owner: Option<Owner>) -> io::Result<Listing> {
+        let prefix = owner.map_or(OBJECTS.into(), |owner| folder_of(OBJECTS, owner));
+        self.run(async {
+            let (mut listing, mut objects) = (Listing::new(), self.objects.list(Some(&prefix)));
+            while let Some(object) = objects.try_next().await? {
+                if let Some(Key { owner, id }) = Key::parse(OBJECTS, &object.location) {
+                    listing.entry(owner).or_default().push((id, object.size));
+                }
+            }
+            Ok(listing)
+        })
+    }
+
+    /// Goes on past a failure, and reports the first.
+    pub fn remove(&self, keys: Vec<Key>) -> io::Result<()> {
+        let paths = stream::iter(keys).map(|key| Ok(key.under(OBJECTS)));
+        self.run(async {
+            let (mut outcome, mut removals) = (Ok(()), self.objects.delete_stream(paths.boxed()));
+            while let Some(removal) = removals.next().await {
+                outcome = outcome.and(unless_gone(removal));
+            }
+            outcome
+        })
+    }
+
+    pub fn remove_abandoned(&self) -> io::Result<()> {
+        let staged = self.staging.remove_abandoned();
+        match &self.place {
+            Place::Folder(_) => staged,
+            Place::Bucket(bucket) => staged.and(self.run(bucket.abort_abandoned())),
+        }
+    }
+}
+
+/// A removal has done its job if another process was quicker.
+pub fn unless_gone<T>(removal: object_store::Result<T>) -> object_store::Result<()> {
+    match removal {
+        Ok(_) | Err(Error::NotFound { .. }) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// A service's errors may quote the keys.
+fn masked(mask: &Mask, error: &Error) -> io::Error {
+    let kind = match error {
+        Error::NotFound { .. } => ErrorKind::NotFound,
+        _ => ErrorKind::Other,
+    };
+    io::Error::new(kind, mask.apply(&error.to_string()))
+}

@@ -1,0 +1,189 @@
+//! What only S3 needs: the client's settings, and uploads in parts.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::multipart::MultipartStore;
+use object_store::prefix::PrefixStore;
+use object_store::{
+    ClientOptions, Error, MultipartId, ObjectStore, ObjectStoreExt, PutPayload, Result, RetryConfig,
+};
+use secrecy::ExposeSecret;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::backend::unless_gone;
+use super::{ABANDONED_AFTER, Key, OBJECTS, UNFINISHED};
+use crate::config::BucketConfig;
+use crate::telemetry::Mask;
+
+/// The least that S3 takes for any part but the last.
+const PART: u64 = 5 << 20;
+/// What all uploads together hold in memory: three parts, and small objects beside them.
+const MAX_IN_FLIGHT: usize = 16 << 20;
+/// The allocator reuses pieces of this size, where it would keep whole parts for each thread.
+const PIECE: u64 = 64 << 10;
+
+// A model is waiting, so the library's three minutes of retries will not do.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_FOR: Duration = Duration::from_secs(3);
+const MAX_RETRIES: usize = 3;
+/// Bounds the download of a whole object.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
+
+#[derive(Clone)]
+pub struct Bucket {
+    pub objects: Arc<PrefixStore<AmazonS3>>,
+    memory: Arc<Semaphore>,
+}
+
+pub fn mask(config: &BucketConfig) -> Mask {
+    use AmazonS3ConfigKey::{AccessKeyId, SecretAccessKey, Token};
+    let settings = config.settings.iter().cloned();
+    let keys = settings.filter(|(key, _)| matches!(key, AccessKeyId | SecretAccessKey | Token));
+    Mask::new(&Vec::from_iter(keys.map(|(_, value)| value)))
+}
+
+impl Bucket {
+    pub fn open(config: &BucketConfig) -> Result<Bucket> {
+        use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint};
+        let setting = |wanted| config.settings.iter().find(|(key, _)| *key == wanted);
+        let endpoint = setting(S3Endpoint).or(setting(Endpoint));
+        let is_plain = endpoint.is_some_and(|(_, url)| url.expose_secret().starts_with("http://"));
+        let options = ClientOptions::new()
+            .with_allow_http(is_plain)
+            // With no use for TLS, it must work on a machine that has no roots.
+            .with_no_system_certificates(is_plain && setting(AccessKeyId).is_some())
+            .with_connect_timeout(CONNECT_TIMEOUT)
+            .with_read_timeout(SILENCE_TIMEOUT)
+            .with_timeout(REQUEST_TIMEOUT);
+        let retry = RetryConfig {
+            max_retries: MAX_RETRIES,
+            retry_timeout: RETRY_FOR,
+            ..RetryConfig::default()
+        };
+        let mut builder = AmazonS3Builder::new()
+            .with_client_options(options)
+            .with_retry(retry);
+        for (key, value) in &config.settings {
+            builder = builder.with_config(*key, value.expose_secret());
+        }
+        let client = builder.with_bucket_name(&config.name).build()?;
+        Ok(Bucket {
+            objects: Arc::new(PrefixStore::new(client, config.prefix.clone())),
+            memory: Arc::new(Semaphore::new(MAX_IN_FLIGHT)),
+        })
+    }
+
+    /// Reads `file` on the caller's thread.
+    pub async fn upload(&self, key: Key, file: &File) -> Result<()> {
+        let (path, size) = (key.under(OBJECTS), file.metadata().map_err(local)?.len());
+        if size <= PART {
+            let (payload, _held) = self.load(file, 0..size).await?;
+            return self.objects.put(&path, payload).await.map(drop);
+        }
+        let upload = self.objects.create_multipart(&path).await?;
+        let outcome = self.send_parts(key, &upload, file, size).await;
+        let (bucket, has_failed) = (self.clone(), outcome.is_err());
+        // The caller need not wait. Whatever fails here, a sweep does again.
+        tokio::spawn(async move {
+            match has_failed {
+                true => bucket.abort(key, &upload).await,
+                false => bucket.objects.delete(&key.under(UNFINISHED)).await,
+            }
+        });
+        outcome
+    }
+
+    /// Goes on past a failure, and reports the first.
+    pub async fn abort_abandoned(&self) -> Result<()> {
+        let (mut outcome, mut markers) = (Ok(()), self.objects.list(Some(&UNFINISHED.into())));
+        while let Some(marker) = markers.try_next().await? {
+            let key = Key::parse(UNFINISHED, &marker.location);
+            if let Some(key) = key.filter(|key| key.id.age() > ABANDONED_AFTER) {
+                let aborted = async {
+                    let upload = self.objects.get(&marker.location).await?.bytes().await?;
+                    self.abort(key, &String::from_utf8_lossy(&upload).into())
+                        .await
+                };
+                outcome = outcome.and(unless_gone(aborted.await));
+            }
+        }
+        outcome
+    }
+
+    async fn send_parts(
+        &self,
+        key: Key,
+        upload: &MultipartId,
+        file: &File,
+        size: u64,
+    ) -> Result<()> {
+        // The library cannot list open uploads, so a marker tells the sweep of this one.
+        self.objects
+            .put(&key.under(UNFINISHED), upload.clone().into())
+            .await?;
+        let (path, mut parts) = (key.under(OBJECTS), Vec::new());
+        for range in divide(0..size, PART) {
+            let (payload, _held) = self.load(file, range).await?;
+            parts.push(
+                self.objects
+                    .put_part(&path, upload, parts.len(), payload)
+                    .await?,
+            );
+        }
+        self.objects
+            .complete_multipart(&path, upload, parts)
+            .await
+            .map(drop)
+    }
+
+    async fn abort(&self, key: Key, upload: &MultipartId) -> Result<()> {
+        unless_gone(
+            self.objects
+                .abort_multipart(&key.under(OBJECTS), upload)
+                .await,
+        )?;
+        self.objects.delete(&key.under(UNFINISHED)).await
+    }
+
+    /// Waits until there is room in memory for `range`, which is at most a part.
+    async fn load(
+        &self,
+        file: &File,
+        range: Range<u64>,
+    ) -> Result<(PutPayload, SemaphorePermit<'_>)> {
+        let room = self
+            .memory
+            .acquire_many((range.end - range.start) as u32)
+            .await;
+        let held = room.map_err(|closed| local(io::Error::other(closed)))?;
+        let pieces = divide(range, PIECE).map(|piece| {
+            let mut bytes = vec![0; (piece.end - piece.start) as usize];
+            file.read_exact_at(&mut bytes, piece.start).map_err(local)?;
+            Ok(Bytes::from(bytes))
+        });
+        Ok((pieces.collect::<Result<_>>()?, held))
+    }
+}
+
+fn divide(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let end = range.end;
+    range
+        .step_by(step as usize)
+        .map(move |start| start..end.min(start + step))
+}
+
+fn local(error: io::Error) -> Error {
+    Error::Generic {
+        store: "staging",
+        source: error.into(),
+    }
+}

@@ -1,0 +1,47 @@
+//! The local folder in which every object is written before it is stored.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use super::ABANDONED_AFTER;
+
+/// Only files named so are ever removed, since the operator's folder may hold others.
+const PREFIX: &str = ".tmp";
+
+pub struct Staging(pub PathBuf);
+
+impl Staging {
+    /// A file of mode 0600, which is removed when it is dropped.
+    pub fn start(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::with_prefix_in(PREFIX, private_folder(&self.0)?)
+    }
+
+    pub fn scratch(&self) -> io::Result<File> {
+        tempfile::tempfile_in(private_folder(&self.0)?)
+    }
+
+    pub fn remove_abandoned(&self) -> io::Result<()> {
+        let mut outcome = Ok(());
+        for file in fs::read_dir(private_folder(&self.0)?)?.flatten() {
+            let modified = file.metadata().and_then(|file| file.modified());
+            if file.file_name().to_string_lossy().starts_with(PREFIX)
+                && modified.is_ok_and(|at| at.elapsed().is_ok_and(|age| age > ABANDONED_AFTER))
+                && let Err(error) = fs::remove_file(file.path())
+                // Another process may have been quicker.
+                && error.kind() != ErrorKind::NotFound
+            {
+                outcome = outcome.and(Err(error));
+            }
+        }
+        outcome
+    }
+}
+
+pub fn private_folder(path: &Path) -> io::Result<&Path> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    Ok(path)
+}
