@@ -41,6 +41,12 @@ struct Message<'a> {
     params: Params<'a>,
 }
 
+impl Message<'_> {
+    fn is_giant(&self) -> bool {
+        self.params.name == Some(work::GIANT)
+    }
+}
+
 #[derive(Default, Deserialize)]
 struct Params<'a> {
     #[serde(alias = "uri")]

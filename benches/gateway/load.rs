@@ -10,7 +10,7 @@ use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
 use crate::check::{Checker, Expected, Template, excerpt};
@@ -110,7 +110,10 @@ impl Clients {
 
 /// The id is also the tag that the server repeats.
 fn request(work: Work, era: Era, target: &str, id: u64) -> String {
-    let mut params = work.params(target, id);
+    envelope(work.method(), work.params(target, id), era, id)
+}
+
+fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
     if era == Era::Modern {
         let meta = json!({
             "io.modelcontextprotocol/protocolVersion": era.revision(),
@@ -120,7 +123,6 @@ fn request(work: Work, era: Era, target: &str, id: u64) -> String {
         let comma = if params.is_empty() { "" } else { "," };
         params = format!(r#"{params}{comma}"_meta":{meta}"#);
     }
-    let method = work.method();
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{{{params}}}}}"#)
 }
 
@@ -155,14 +157,14 @@ impl Client {
     }
 }
 
-struct Connection {
+pub struct Connection {
     sender: SendRequest<Full<Bytes>>,
     path: Uri,
     headers: HeaderMap,
 }
 
 impl Connection {
-    async fn open(address: SocketAddr, path: &str) -> Result<Self> {
+    pub async fn open(address: SocketAddr, path: &str) -> Result<Self> {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let (sender, driver) = http1::handshake(TokioIo::new(socket)).await?;
@@ -180,6 +182,21 @@ impl Connection {
             path: path.parse()?,
             headers,
         })
+    }
+
+    /// One modern call, and its result.
+    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Value> {
+        self.announce("tools/call", Some(tool))?;
+        self.headers
+            .insert(ACCEPT, HeaderValue::from_static("application/json"));
+        let params = format!(r#""name":"{tool}","arguments":{arguments}"#);
+        let request = envelope("tools/call", params, Era::Modern, 1);
+        let (_, body) = self.post(request.into(), StatusCode::OK).await?;
+        let result = serde_json::from_slice::<Value>(&body)?["result"].take();
+        if !result.is_object() || result["isError"] == true {
+            return Err(format!("wrong answer: {}", excerpt(&body)).into());
+        }
+        Ok(result)
     }
 
     /// Opens a legacy session.

@@ -5,6 +5,7 @@ mod check;
 mod era;
 mod load;
 mod measure;
+mod memory;
 mod meter;
 mod nginx;
 mod payload;
@@ -36,7 +37,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench gateway --")]
 struct Options {
-    /// Run only the rows whose name contains one of these
+    /// Run only the rows whose name contains one of these; `memory` is the table of memory
     filters: Vec<String>,
     /// Rounds for each row
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -94,19 +95,34 @@ async fn run_until_signal(options: Options) -> Result<()> {
 }
 
 async fn run(options: Options) -> Result<()> {
-    let rows = rows::matching(&options.filters)?;
+    let runs_all = options.filters.is_empty();
+    let (memory, filters): (Vec<_>, Vec<_>) =
+        (options.filters.iter().cloned()).partition(|filter| filter == "memory");
+    let rows = rows::matching(&filters)?;
     let gateway = options.gateway.canonicalize();
-    let plan = Plan {
-        gateway: gateway.map_err(|error| format!("{}: {error}", options.gateway.display()))?,
-        nginx: nginx::find()?,
-        cores: Cores::claim()?,
-        rounds: options.rounds,
-        round_time: options.seconds,
-    };
-    report::print_heading(&plan);
+    let gateway = gateway.map_err(|error| format!("{}: {error}", options.gateway.display()))?;
+    let cores = Cores::claim()?;
+    if runs_all || !filters.is_empty() {
+        let plan = Plan {
+            gateway: gateway.clone(),
+            nginx: nginx::find()?,
+            cores,
+            rounds: options.rounds,
+            round_time: options.seconds,
+        };
+        run_rows(rows, &plan).await?;
+    }
+    if runs_all || !memory.is_empty() {
+        memory::run(&gateway, cores).await?;
+    }
+    Ok(())
+}
+
+async fn run_rows(rows: Vec<&rows::Row>, plan: &Plan) -> Result<()> {
+    report::print_heading(plan);
     let mut peak_memory = None;
     for row in rows {
-        let figures = measure::row(row, &plan).await;
+        let figures = measure::row(row, plan).await;
         let figures = figures.map_err(|error| format!("row {}: {error}", row.name))?;
         report::print_row(row, &figures);
         if let Some(target) = row.memory_target {

@@ -46,7 +46,7 @@ fn cell(costs: &Costs) -> String {
     format!("{:.1} ({:.0}–{:.0})", costs.median, costs.least, costs.most)
 }
 
-fn verdict(figure: f64, target: f64) -> &'static str {
+pub fn verdict(figure: f64, target: f64) -> &'static str {
     if figure <= target {
         "met"
     } else {

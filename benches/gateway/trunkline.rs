@@ -11,7 +11,6 @@ use crate::{Result, backend, work};
 
 const CONFIGURATION: &str = "trunkline.json";
 
-/// Returns once the gateway listens. From then on it holds requests until their server is up.
 pub async fn start(
     program: &Path,
     row: &Row,
@@ -20,18 +19,25 @@ pub async fn start(
     cores: Cores,
     folder: &Path,
 ) -> Result<(Process, SocketAddr)> {
-    settings["listen"] = json!("127.0.0.1:0");
-    settings["admin"]["listen"] = json!("127.0.0.1:0");
-    settings["dataDir"] = json!("data");
     for server in (0..row.servers).map(work::server_name) {
         settings["mcpServers"][&server] = match row.transport {
-            Transport::Http => {
-                let path = backend::http::path(row.server, &server);
-                json!({ "url": format!("http://{backend}{path}") })
-            }
+            Transport::Http => backend::http::entry(backend, row.server, &server),
             Transport::Stdio => backend::stdio::entry(cores, row.server, &server)?,
         };
     }
+    start_with(program, settings, cores, folder).await
+}
+
+/// Returns once the gateway listens. From then on it holds requests until their server is up.
+pub async fn start_with(
+    program: &Path,
+    mut settings: Value,
+    cores: Cores,
+    folder: &Path,
+) -> Result<(Process, SocketAddr)> {
+    settings["listen"] = json!("127.0.0.1:0");
+    settings["admin"]["listen"] = json!("127.0.0.1:0");
+    settings["dataDir"] = json!("data");
     std::fs::write(folder.join(CONFIGURATION), format!("{settings:#}"))?;
     let arguments = ["serve", "-c", CONFIGURATION];
     let mut process = Process::start("trunkline", cores.proxy, program, &arguments, folder)?;

@@ -1,5 +1,8 @@
 //! The kinds of work: what a client asks, and what a server answers.
 
+use std::iter;
+
+use bytes::Bytes;
 use serde_json::Value;
 
 use crate::payload::{self, HUGE_TEXT, ROWS, TEXT};
@@ -11,19 +14,27 @@ pub enum Work {
     RowsResult,
     LargeArguments,
     HugeResult,
+    GiantResult,
     ListTools,
     GetPrompt,
     ReadResource,
 }
 
+/// The tool whose result is too large to be built: `pieces` fills it in as it is sent.
+pub const GIANT: &str = "giant";
+const GAP: &str = "<gap>";
+/// How many times `HUGE_TEXT` makes 100 MB.
+pub const GIANT_REPEATS: usize = 96;
+
 pub const PROMPT: &str = "greeting";
 
-const TOOLS: [(&str, Work); 5] = [
+const TOOLS: [(&str, Work); 6] = [
     ("small", Work::SmallCall),
     ("text", Work::TextResult),
     ("rows", Work::RowsResult),
     ("arguments", Work::LargeArguments),
     ("huge", Work::HugeResult),
+    (GIANT, Work::GiantResult),
 ];
 
 pub fn server_name(index: usize) -> String {
@@ -36,6 +47,19 @@ pub fn resource_uri(server: &str) -> String {
 
 pub fn tools() -> Vec<Value> {
     payload::tools(&TOOLS.map(|(name, _)| name))
+}
+
+/// The bytes of a message that may hold the giant result.
+pub fn pieces(message: &str) -> Vec<Bytes> {
+    let copy = |text: &str| Bytes::copy_from_slice(text.as_bytes());
+    let Some((head, tail)) = message.split_once(GAP) else {
+        return vec![copy(message)];
+    };
+    let filling = iter::repeat_n(Bytes::from_static(HUGE_TEXT.as_bytes()), GIANT_REPEATS);
+    iter::once(copy(head))
+        .chain(filling)
+        .chain([copy(tail)])
+        .collect()
 }
 
 impl Work {
@@ -90,6 +114,7 @@ impl Work {
             Self::SmallCall | Self::LargeArguments => format!(r#""content":[{}]"#, block("done")),
             Self::TextResult => format!(r#""content":[{}]"#, block(&TEXT)),
             Self::HugeResult => format!(r#""content":[{}]"#, block(&HUGE_TEXT)),
+            Self::GiantResult => format!(r#""content":[{}]"#, block(GAP)),
             Self::RowsResult => format!(
                 r#""content":[{}],"structuredContent":{{"rows":{}}}"#,
                 block("rows"),

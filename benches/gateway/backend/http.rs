@@ -15,12 +15,13 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::{ARGUMENT, Message, Refusal, Server};
-use crate::Result;
 use crate::era::{EVENT_STREAM, Era, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER};
 use crate::process::{Cores, Process};
+use crate::{Result, work};
 
 type Reply = http::Result<Response<BoxBody<Bytes, Infallible>>>;
 
@@ -31,6 +32,11 @@ pub async fn start(cores: Cores, folder: &Path) -> Result<(Process, SocketAddr)>
         .wait_until(|log| log.strip_suffix('\n')?.parse().ok())
         .await?;
     Ok((process, address))
+}
+
+/// The server's entry in the gateway's configuration.
+pub fn entry(backend: SocketAddr, era: Era, server: &str) -> Value {
+    json!({ "url": format!("http://{backend}{}", path(era, server)) })
 }
 
 pub fn path(era: Era, server: &str) -> String {
@@ -68,7 +74,13 @@ async fn respond(request: Request<Incoming>) -> Reply {
         return plain(StatusCode::ACCEPTED, String::new());
     };
     match (server.answer(id, &message), server.era) {
-        (Ok(answer), Era::Legacy) => event(server, &answer),
+        (Ok(answer), Era::Legacy) if message.is_giant() => {
+            chunked(server, EVENT_STREAM, work::pieces(&event(&answer)))
+        }
+        (Ok(answer), Era::Modern) if message.is_giant() => {
+            chunked(server, "application/json", work::pieces(&answer))
+        }
+        (Ok(answer), Era::Legacy) => chunked(server, EVENT_STREAM, vec![event(&answer).into()]),
         (Ok(answer), Era::Modern) => plain(StatusCode::OK, answer),
         (Err(refusal), _) => refuse(&refusal, Some(&message)),
     }
@@ -122,13 +134,16 @@ fn plain(status: StatusCode, json: String) -> Reply {
         .body(Full::from(json).boxed())
 }
 
-/// Chunked, as a stream's length is not known when it starts.
-fn event(server: Server, json: &str) -> Reply {
-    let frame = Frame::data(Bytes::from(
-        ["event: message\ndata: ", json, "\n\n"].concat(),
-    ));
-    Response::builder()
-        .header(CONTENT_TYPE, EVENT_STREAM)
-        .header(SESSION_HEADER, server.name)
-        .body(StreamBody::new(stream::iter([Ok(frame)])).boxed())
+fn event(json: &str) -> String {
+    ["event: message\ndata: ", json, "\n\n"].concat()
+}
+
+/// As a stream's length is not known when it starts.
+fn chunked(server: Server, content_type: &'static str, pieces: Vec<Bytes>) -> Reply {
+    let frames = pieces.into_iter().map(|piece| Ok(Frame::data(piece)));
+    let mut response = Response::builder().header(CONTENT_TYPE, content_type);
+    if server.era == Era::Legacy {
+        response = response.header(SESSION_HEADER, server.name);
+    }
+    response.body(StreamBody::new(stream::iter(frames)).boxed())
 }

@@ -5,9 +5,9 @@ use std::io::{BufRead, Write};
 use serde_json::{Value, json};
 
 use super::{ARGUMENT, Message, Refusal, Server};
-use crate::Result;
 use crate::era::Era;
 use crate::process::Cores;
+use crate::{Result, work};
 
 /// The server's entry in the gateway's configuration. Left alone, it would inherit the gateway's core.
 pub fn entry(cores: Cores, era: Era, server: &str) -> Result<Value> {
@@ -36,6 +36,12 @@ pub(super) fn serve(server: Server) -> Result<()> {
         };
         let mut answer = answer.unwrap_or_else(|refusal| refusal.to_json(Some(id)));
         answer.push('\n');
+        if message.is_giant() {
+            for piece in work::pieces(&answer) {
+                output.write_all(&piece)?;
+            }
+            continue;
+        }
         // One write an answer, as real servers do: batches would flatter the gateway.
         output.write_all(answer.as_bytes())?;
     }
