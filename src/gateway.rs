@@ -64,6 +64,7 @@ pub struct Gateway {
     /// `None` in a bridge, which caps nothing.
     output: Option<Output>,
     max_output_bytes: u64,
+    max_binary_bytes: u64,
     startup_ends: Instant,
     meters: Meters,
 }
@@ -104,6 +105,7 @@ impl Gateway {
             servers,
             output,
             max_output_bytes: config.output.max_bytes,
+            max_binary_bytes: config.output.max_binary_bytes,
             startup_ends: Instant::now() + STARTUP_WAIT,
         });
         // Approved servers start before any list can be asked for. A failure is met again, and reported, below.

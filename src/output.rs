@@ -1,30 +1,37 @@
-//! Keeps tool results within their cap: what does not fit is stored, previewed and read back.
+//! Keeps results within their cap: what does not fit is stored, previewed and read back.
 
 mod block;
+mod download;
 mod escape;
 mod id;
 mod notice;
 mod outline;
 mod plan;
+mod pointer;
 mod preview;
 mod reading;
+mod resource;
 mod schema;
+mod search;
 mod spill;
 mod store;
 #[cfg(test)]
 mod tests;
+mod tools;
 
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use download::{Download, Unavailable};
 pub use id::is_spill_uri;
-pub use reading::tools;
 pub use schema::widen_output_schema;
+pub use tools::tools;
 
 use crate::config::OutputConfig;
 use crate::protocol::{Object, Raw};
 use crate::spool::unblock;
+use block::Form;
 use notice::Notice;
 use plan::Plan;
 use spill::Spill;
@@ -35,13 +42,14 @@ const HEADROOM: u64 = 512;
 
 #[derive(Clone)]
 pub struct Output {
-    config: OutputConfig,
     store: Arc<Store>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cap {
     pub max_bytes: u64,
+    /// For the images, audio and blobs of one result together, decoded.
+    pub max_binary_bytes: u64,
     pub has_output_schema: bool,
 }
 
@@ -55,7 +63,6 @@ pub struct Capped {
 impl Output {
     pub fn open(config: &OutputConfig, data_dir: &Path) -> io::Result<Output> {
         Ok(Output {
-            config: config.clone(),
             store: Arc::new(Store::open(data_dir.join("output"), config)?),
         })
     }
@@ -63,10 +70,19 @@ impl Output {
     /// Fits the result of a tool call to its cap. One that is over it only by its images, audio
     /// and blobs comes back unchanged, while these are within their own cap.
     pub async fn cap(&self, user: &str, result: Object, cap: Cap) -> Capped {
-        let notice = Notice::about(&result, cap);
-        let (unreadable, max_binary_bytes) = (notice.clone(), self.config.max_binary_bytes);
+        self.fit(user, result, Form::Tool, cap).await
+    }
+
+    /// Like [`Output::cap`], for the result of `resources/read`. A notice comes without cache hints.
+    pub async fn cap_resource(&self, user: &str, result: Object, cap: Cap) -> Capped {
+        self.fit(user, result, Form::Resource, cap).await
+    }
+
+    async fn fit(&self, user: &str, result: Object, form: Form, cap: Cap) -> Capped {
+        let notice = Notice::about(&result, form, cap);
+        let unreadable = notice.clone();
         let capped = self.with_store(user, move |store, user| {
-            let Some(plan) = Plan::of(&result, notice.spare_room(), cap, max_binary_bytes)? else {
+            let Some(plan) = Plan::of(&result, form, notice.spare_room(), cap)? else {
                 return Ok(Capped {
                     result,
                     spilled_bytes: 0,
@@ -75,7 +91,7 @@ impl Output {
             let spill = Spill::write(&plan, store.batch(user))?;
             Ok(Capped {
                 spilled_bytes: spill.stored_bytes(),
-                result: notice.result(&spill, &plan.kept)?,
+                result: notice.result(&spill, &plan.kept, store)?,
             })
         });
         capped.await.unwrap_or_else(|error| {
@@ -87,12 +103,18 @@ impl Output {
         })
     }
 
-    /// Runs one of [`tools`].
-    pub async fn call_tool(&self, user: &str, name: &str, arguments: Option<&Raw>) -> Object {
+    /// Runs one of [`tools()`], whose result stays within `max_bytes`.
+    pub async fn call_tool(
+        &self,
+        user: &str,
+        name: &str,
+        arguments: Option<&Raw>,
+        max_bytes: u64,
+    ) -> Object {
         let (name, arguments) = (name.to_owned(), arguments.cloned());
-        let room = self.config.max_bytes.saturating_sub(HEADROOM);
+        let room = max_bytes.saturating_sub(HEADROOM);
         let result = self.with_store(user, move |store, user| {
-            reading::call_tool(store, user, &name, arguments.as_ref(), room)
+            tools::call(store, user, &name, arguments.as_ref(), room)
         });
         result.await.unwrap_or_else(|error| {
             let cause = format!("Not read: {error}");
@@ -103,11 +125,18 @@ impl Output {
         })
     }
 
-    /// The `resources/read` result for a whole spill.
-    pub async fn read_resource(&self, user: &str, uri: &str) -> Result<Object, String> {
+    /// The `resources/read` result for a spill: the whole if it fits its cap, and otherwise a page.
+    pub async fn read_resource(
+        &self,
+        user: &str,
+        uri: &str,
+        max_bytes: u64,
+        max_binary_bytes: u64,
+    ) -> Result<Object, String> {
         let uri = uri.to_owned();
         let result = self.with_store(user, move |store, user| {
-            reading::resource(store, user, &uri)
+            let room = max_bytes.saturating_sub(HEADROOM);
+            resource::read(store, user, &uri, room, base64_size(max_binary_bytes))
         });
         result.await.map_err(|error| format!("Not read: {error}"))
     }
@@ -128,6 +157,11 @@ impl Output {
         let (store, user) = (self.store.clone(), user.to_owned());
         unblock(move || work(&store, &user)).await
     }
+}
+
+/// Base64 spends four bytes on three.
+fn base64_size(bytes: u64) -> u64 {
+    bytes.div_ceil(3).saturating_mul(4)
 }
 
 fn text_block(text: &str) -> Raw {

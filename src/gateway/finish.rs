@@ -128,6 +128,7 @@ impl Gateway {
         };
         let cap = Cap {
             max_bytes: self.max_bytes(server),
+            max_binary_bytes: self.max_binary_bytes,
             has_output_schema,
         };
         let was_spooled = result

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::resolve::Target;
 use super::{Call, Failure, Gateway, questions, tasks};
 use crate::outbound::{Fault, Request, Server};
-use crate::output::Output;
 use crate::protocol::{
     ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code,
 };
@@ -56,7 +55,7 @@ impl Gateway {
         relay: Relay,
     ) -> Result<Sent, Failure> {
         let Some(server) = self.servers.get(target.route.server) else {
-            let result = Box::pin(built_in(self.output.as_ref(), call, target)).await?;
+            let result = Box::pin(built_in(self, call, target)).await?;
             return Ok(Sent {
                 result,
                 lost_state: false,
@@ -214,18 +213,17 @@ impl Dialogue<'_> {
 }
 
 /// The gateway's own server.
-async fn built_in(
-    output: Option<&Output>,
-    call: &Call,
-    target: &Target,
-) -> Result<Object, Failure> {
+async fn built_in(gateway: &Gateway, call: &Call, target: &Target) -> Result<Object, Failure> {
     let (user, name) = (&call.caller.who.user, &target.route.original);
-    match (output, call.method) {
+    let max_bytes = gateway.max_output_bytes;
+    match (gateway.output(), call.method) {
         (Some(output), Method::CallTool) => Ok(output
-            .call_tool(user, name, call.params.present("arguments"))
+            .call_tool(user, name, call.params.present("arguments"), max_bytes)
             .await),
         (Some(output), Method::ReadResource) => {
-            let read = output.read_resource(user, name).await;
+            let read = output
+                .read_resource(user, name, max_bytes, gateway.max_binary_bytes)
+                .await;
             read.map_err(|why| Failure::no_resource(&target.asked_as, why).into())
         }
         _ => Err(RpcError::invalid_params("Stored output can only be read").into()),

@@ -2,6 +2,7 @@
 //! the path, and then its method's handler.
 
 mod body;
+mod download;
 mod guard;
 mod listener;
 mod read;
@@ -73,8 +74,11 @@ impl Front {
             Ok(origin) => origin,
             Err(why) => return refusal(StatusCode::FORBIDDEN, why),
         };
-        let peer = match origin {
-            Some(_) if head.method == Method::OPTIONS => Err(Box::new(guard::preflight(&head))),
+        let peer = match (origin, head.uri.path().strip_prefix(download::PATH)) {
+            (Some(_), _) if head.method == Method::OPTIONS => {
+                Err(Box::new(guard::preflight(&head)))
+            }
+            (_, Some(id)) => Err(Box::new(Box::pin(self.download(&head, id)).await)),
             _ => self.peer(&head).await,
         };
         let mut response = match peer {
@@ -96,14 +100,7 @@ impl Front {
             )
         };
         let name = endpoint_name(head.uri.path()).ok_or_else(not_found)?;
-        let identity = match (&self.authenticator, bearer(&head.headers)) {
-            (None, _) => self.local.clone(),
-            (Some(_), None) => return Err(self.challenge(head, None)),
-            (Some(authenticator), Some(bearer)) => {
-                let identified = authenticator.identify(bearer).await;
-                identified.map_err(|refused| self.challenge(head, Some(refused)))?
-            }
-        };
+        let identity = self.identify(head).await?;
         let is_open = |endpoint: &EndpointId| {
             *endpoint == Layout::MERGED
                 || self.edge.gateway.layout().is_open_to(*endpoint, &identity)
@@ -135,6 +132,17 @@ impl Front {
             connection: None,
             can_stream,
         })
+    }
+
+    async fn identify(&self, head: &Parts) -> Result<Arc<Identity>, Box<Response<Body>>> {
+        match (&self.authenticator, bearer(&head.headers)) {
+            (None, _) => Ok(self.local.clone()),
+            (Some(_), None) => Err(self.challenge(head, None)),
+            (Some(authenticator), Some(bearer)) => {
+                let identified = authenticator.identify(bearer).await;
+                identified.map_err(|refused| self.challenge(head, Some(refused)))
+            }
+        }
     }
 
     fn challenge(&self, head: &Parts, refused: Option<Refusal>) -> Box<Response<Body>> {

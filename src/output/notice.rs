@@ -4,10 +4,13 @@ use std::io;
 
 use serde_json::json;
 
+use super::block::Form;
+use super::id::Id;
 use super::plan::Kept;
 use super::preview::MAX_PREVIEW;
-use super::reading::READ_OUTPUT;
 use super::spill::{Part, Spill};
+use super::store::Store;
+use super::tools::{READ_OUTPUT, SEARCH_OUTPUT};
 use super::{Cap, HEADROOM, text_block};
 use crate::config::RESERVED_NAME;
 use crate::protocol::{Object, Raw};
@@ -17,10 +20,11 @@ pub const SCHEMA: Raw = Raw::literal(
     r#"{"type":"object","properties":{"trunkline/spilled":{"const":true},"notice":{"type":"string"},"preview":{"type":"string"},"uri":{"type":"string"}},"required":["trunkline/spilled","notice"]}"#,
 );
 /// The most that a notice takes with one link and no preview, for each place that it stands in.
-const NOTICE_SIZE: u64 = 700;
+const NOTICE_SIZE: u64 = 720;
 
 #[derive(Clone)]
 pub struct Notice {
+    form: Form,
     is_error: bool,
     size: u64,
     /// Clients then show the model only `structuredContent`, or insist on having one.
@@ -29,11 +33,13 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn about(result: &Object, cap: Cap) -> Notice {
+    pub fn about(result: &Object, form: Form, cap: Cap) -> Notice {
         Notice {
+            form,
             is_error: result.is_true("isError"),
             size: result.size(),
-            is_structured: cap.has_output_schema || result.present("structuredContent").is_some(),
+            is_structured: form == Form::Tool
+                && (cap.has_output_schema || result.present("structuredContent").is_some()),
             room: cap.max_bytes.saturating_sub(HEADROOM),
         }
     }
@@ -48,7 +54,7 @@ impl Notice {
         1 + u64::from(self.is_structured)
     }
 
-    pub fn result(&self, spill: &Spill, kept: &Kept) -> io::Result<Object> {
+    pub fn result(&self, spill: &Spill, kept: &Kept, store: &Store) -> io::Result<Object> {
         let words = self.words(&spill.parts);
         let build = |preview: &str, links: usize| {
             let links = spill
@@ -56,7 +62,7 @@ impl Notice {
                 .iter()
                 .filter(|part| part.id.is_some())
                 .take(links);
-            self.build(&words, preview, links.collect(), &kept.members)
+            self.build(&words, preview, links.collect(), kept)
         };
         // The notice names every part, so under a tight cap one link is enough.
         let size = |links| build(" ", links).0.size() + kept.blocks_size;
@@ -68,13 +74,18 @@ impl Notice {
         let room = self.room.saturating_sub(size(links)) / self.copies();
         let preview = spill.preview.render(room.min(MAX_PREVIEW as u64) as usize);
         let (result, blocks) = build(&preview, links);
-        Ok(result.with("content", kept.content_after(&blocks)?))
+        Ok(result.with(self.form.list(), kept.content_after(&blocks, store)?))
     }
 
     /// For a result that could not even be read.
     pub fn result_of_nothing(&self) -> Object {
-        let members = Object::new().with("isError", Raw::of(&self.is_error));
-        self.build(&self.words(&[]), "", Vec::new(), &members).0
+        let result = self
+            .build(&self.words(&[]), "", Vec::new(), &Kept::default())
+            .0;
+        match self.form {
+            Form::Tool => result.with("isError", Raw::of(&self.is_error)),
+            Form::Resource => result,
+        }
     }
 
     fn words(&self, parts: &[Part]) -> String {
@@ -86,9 +97,14 @@ impl Notice {
                  and could not be kept: all but the preview is lost. Calling again would run it again."
             );
         }
+        let or_read = match self.form {
+            Form::Tool => "",
+            Form::Resource => ", or read it as a resource",
+        };
         let mut words = format!(
             "The call {outcome}. Its result of {size} bytes is too large to show, so this is only \
-             a preview. To read on, call {RESERVED_NAME}__{READ_OUTPUT} with a uri:"
+             a preview. To read on, call {RESERVED_NAME}__{READ_OUTPUT} or \
+             {RESERVED_NAME}__{SEARCH_OUTPUT} with a uri{or_read}:"
         );
         for part in parts {
             let place = part.id.map_or("could not be kept".into(), |id| id.uri());
@@ -103,25 +119,46 @@ impl Notice {
         words: &str,
         preview: &str,
         links: Vec<&Part>,
-        members: &Object,
+        kept: &Kept,
     ) -> (Object, Vec<Raw>) {
-        let mut blocks = vec![text_block(words)];
-        blocks.extend((!preview.is_empty()).then(|| text_block(preview)));
-        blocks.extend(links.iter().filter_map(|part| link(part)));
-        let mut result = Object::new().with("content", Raw::array(blocks.clone()));
+        let first = links.first().and_then(|part| part.id);
+        let blocks = match self.form {
+            Form::Tool => {
+                let mut blocks = vec![text_block(words)];
+                blocks.extend((!preview.is_empty()).then(|| text_block(preview)));
+                blocks.extend(links.iter().filter_map(|part| link(part)));
+                blocks
+            }
+            Form::Resource => vec![item(first, &format!("{words}\n\n{preview}"), &kept.labels)],
+        };
+        let mut result = Object::new().with(self.form.list(), Raw::array(blocks.clone()));
         if self.is_structured {
             let mut structured =
                 json!({ "trunkline/spilled": true, "notice": words, "preview": preview });
-            if let Some(id) = links.first().and_then(|part| part.id) {
+            if let Some(id) = first {
                 structured["uri"] = id.uri().into();
             }
             result.set("structuredContent", Raw::of(&structured));
         }
-        for (key, value) in members.iter() {
+        for (key, value) in kept.members.iter() {
             result.push(key.clone(), value.clone());
         }
         (result, blocks)
     }
+}
+
+/// One item, since some clients read only the first, and not under the URI of what it stands for.
+fn item(id: Option<Id>, text: &str, labels: &[Raw]) -> Raw {
+    let meta = Object::new()
+        .with("trunkline/spilled", Raw::of(&true))
+        .with("trunkline/replaces", Raw::array(labels.iter().cloned()));
+    let uri = id.map_or("trunkline://output/lost".into(), Id::uri);
+    Object::new()
+        .with("uri", Raw::of(&uri))
+        .with("mimeType", Raw::of("text/plain"))
+        .with("text", Raw::of(text))
+        .with("_meta", meta.to_raw())
+        .to_raw()
 }
 
 fn link(part: &Part) -> Option<Raw> {

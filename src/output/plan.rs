@@ -2,10 +2,12 @@
 
 use std::io;
 
-use super::Cap;
-use super::block::{Binary, Block};
+use super::block::{Binary, Block, Form, Rest};
+use super::reading::json_of;
+use super::store::Store;
+use super::{Cap, base64_size};
 use crate::protocol::{Object, Raw};
-use crate::spool::{Children, Cursor, SMALL};
+use crate::spool::{Children, Cursor, SMALL, SPOOL_PAST};
 
 /// The most room that small members, small blocks and links to binary data take together.
 const MAX_KEPT: u64 = 12 << 10;
@@ -14,6 +16,7 @@ const LINK_SIZE: u64 = 500;
 
 #[derive(Default)]
 pub struct Plan {
+    pub form: Form,
     pub kept: Kept,
     pub content: Option<Raw>,
     /// How many blocks of `content` have text.
@@ -32,15 +35,20 @@ pub struct Plan {
 pub struct Kept {
     pub members: Object,
     pub blocks: Vec<Raw>,
-    /// What the blocks count toward the cap: all but their binary data.
+    /// What the blocks count toward the cap: all but their binary data and what is for the host.
     pub blocks_size: u64,
+    /// What a resource's stored items had besides their text or blob.
+    pub labels: Vec<Raw>,
+    /// The whole size of the blocks.
+    held: u64,
 }
 
 impl Plan {
     /// `None` when the result is within its caps. What is kept takes at most `room` bytes.
-    pub fn of(result: &Object, room: u64, cap: Cap, max_binary: u64) -> io::Result<Option<Plan>> {
+    pub fn of(result: &Object, form: Form, room: u64, cap: Cap) -> io::Result<Option<Plan>> {
         let mut plan = Plan {
-            content: result.get("content").cloned(),
+            form,
+            content: result.get(form.list()).cloned(),
             structured: result.present("structuredContent").cloned(),
             ..Plan::default()
         };
@@ -50,15 +58,17 @@ impl Plan {
             for_binary: room / 3,
         };
         plan.sort_members(result, &mut room);
-        // Base64 spends four bytes on three.
-        let max_base64 = max_binary.div_ceil(3).saturating_mul(4);
-        let base64 = plan.sort_blocks(&mut room, max_base64)?;
-        let fits = base64 <= max_base64 && result.size() - base64 <= cap.max_bytes;
+        let max_base64 = base64_size(cap.max_binary_bytes);
+        let Uncounted { base64, for_host } = plan.sort_blocks(&mut room, max_base64)?;
+        let fits = base64 <= max_base64 && result.size() - base64 - for_host <= cap.max_bytes;
         Ok((!fits).then_some(plan))
     }
 
     fn sort_members(&mut self, result: &Object, room: &mut Room) {
-        let planned = [result.get("content"), result.get("structuredContent")];
+        let planned = [
+            result.get(self.form.list()),
+            result.get("structuredContent"),
+        ];
         for (key, value) in result.iter() {
             if planned
                 .iter()
@@ -70,7 +80,9 @@ impl Plan {
             let name = key.name();
             let stays = match &*name {
                 // Of repeated names the last counts, so this is an earlier one.
-                "content" | "structuredContent" => false,
+                name if name == self.form.list() || name == "structuredContent" => false,
+                // Without these, a client caches the notice for no time and shares it with nobody.
+                "ttlMs" | "cacheScope" if self.form == Form::Resource => continue,
                 // These say what kind of result it is, so the notice leaves room for them.
                 "isError" | "resultType"
                     if value.size() <= 16 && self.kept.members.get(&name).is_none() =>
@@ -88,26 +100,25 @@ impl Plan {
         }
     }
 
-    /// Tells how much of the content is base64.
-    fn sort_blocks(&mut self, room: &mut Room, mut base64_left: u64) -> io::Result<u64> {
+    fn sort_blocks(&mut self, room: &mut Room, mut base64_left: u64) -> io::Result<Uncounted> {
+        let mut uncounted = Uncounted::default();
         let Some(content) = &self.content else {
-            return Ok(0);
+            return Ok(uncounted);
         };
         let Some(mut blocks) = Children::of_array(content)? else {
             self.content_has_more = true;
-            return Ok(0);
+            return Ok(uncounted);
         };
-        let mut all_base64 = 0;
-        while let Some(raw) = blocks.next(SMALL)? {
-            let (block, is_plain) = Block::of(&raw)?;
+        while let Some(raw) = blocks.next(self.kept.most_to_hold())? {
+            let (block, rest) = Block::of(&raw, self.form)?;
             let is_covered = match block {
                 Block::Text(_) => {
                     self.texts += 1;
-                    is_plain && self.texts == 1
+                    self.texts == 1 && self.kept.covers(rest, room)
                 }
                 Block::Binary(binary) => {
                     let base64 = binary.base64.size() - 2;
-                    all_base64 += base64;
+                    uncounted.base64 += base64;
                     let wrapping = raw.size() - base64 + 1;
                     if base64 <= base64_left && room.take_for_binary(wrapping) {
                         base64_left -= base64;
@@ -115,10 +126,15 @@ impl Plan {
                         true
                     } else if room.take_for_binary(LINK_SIZE) {
                         self.binaries.push(binary);
-                        is_plain
+                        self.kept.covers(rest, room)
                     } else {
                         false
                     }
+                }
+                Block::ForHost => {
+                    uncounted.for_host += raw.size();
+                    self.kept.add_block(raw, 1);
+                    true
                 }
                 Block::Other => {
                     let size = raw.size() + 1;
@@ -131,28 +147,51 @@ impl Plan {
             };
             self.content_has_more |= !is_covered;
         }
-        Ok(all_base64)
+        Ok(uncounted)
     }
 }
 
 impl Kept {
     fn add_block(&mut self, block: Raw, size: u64) {
+        self.held += block.size();
         self.blocks.push(block);
         self.blocks_size += size;
     }
 
-    /// A `content` array of `first` and the kept blocks, which may be spooled.
-    pub fn content_after(&self, first: &[Raw]) -> io::Result<Raw> {
-        let blocks = || first.iter().chain(&self.blocks);
-        let size: u64 = blocks().map(|block| block.size() + 1).sum();
-        let mut json = Vec::with_capacity(size as usize + 1);
-        for block in blocks() {
-            json.push(if json.is_empty() { b'[' } else { b',' });
-            io::copy(&mut Cursor::new(block), &mut json)?;
-        }
-        json.push(b']');
-        Ok(Raw::Memory(json.into()))
+    /// Blocks for the host have no cap, so past a point they are left in the spool.
+    fn most_to_hold(&self) -> u64 {
+        if self.held < 2 * SPOOL_PAST { SMALL } else { 0 }
     }
+
+    /// Whether nothing of a stored block is lost, once its label is kept.
+    fn covers(&mut self, rest: Rest, room: &mut Room) -> bool {
+        match rest {
+            Rest::Nothing => true,
+            Rest::Label(label) if room.take_for_binary(label.size() + 1) => {
+                self.labels.push(label);
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// An array of `first` and the kept blocks, which may be spooled.
+    pub fn content_after(&self, first: &[Raw], store: &Store) -> io::Result<Raw> {
+        json_of(store, self.held > 2 * SPOOL_PAST, |json| {
+            for (index, block) in first.iter().chain(&self.blocks).enumerate() {
+                json.write_all(if index == 0 { b"[" } else { b"," })?;
+                io::copy(&mut Cursor::new(block), json)?;
+            }
+            json.write_all(b"]")
+        })
+    }
+}
+
+/// The bytes of a result that do not count toward `max_bytes`.
+#[derive(Default)]
+struct Uncounted {
+    base64: u64,
+    for_host: u64,
 }
 
 /// The room for what stays in the result.

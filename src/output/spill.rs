@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::block::Block;
+use super::block::{Block, Form};
 use super::id::Id;
 use super::plan::Plan;
 use super::preview::Preview;
@@ -35,7 +35,7 @@ impl Spill {
         let mut spill = Spill::default();
         let mut has_more = plan.content_has_more;
         if let Some(content) = plan.content.as_ref().filter(|_| plan.texts > 0) {
-            has_more |= !spill.write_text(content, &mut batch)?;
+            has_more |= !spill.write_text(content, plan.form, &mut batch)?;
         }
         if let Some(structured) = &plan.structured {
             let mut sink = Sink::start(&batch, JSON, Encoding::Text);
@@ -50,7 +50,7 @@ impl Spill {
         }
         let mut rest = plan.other_members.clone();
         if let Some(content) = plan.content.as_ref().filter(|_| has_more) {
-            rest.push("content".into(), content.clone());
+            rest.push(plan.form.list().into(), content.clone());
         }
         if !rest.is_empty() {
             spill.write_rest(&rest, plan.texts > 0, &mut batch)?;
@@ -70,7 +70,7 @@ impl Spill {
     }
 
     /// Joins the text of all blocks with line breaks, and tells whether it was decoded exactly.
-    fn write_text(&mut self, content: &Raw, batch: &mut Batch) -> io::Result<bool> {
+    fn write_text(&mut self, content: &Raw, form: Form, batch: &mut Batch) -> io::Result<bool> {
         let mut sink = Sink::start(batch, "text/plain", Encoding::Text);
         let mut push = |text: &str| {
             sink.push(text.as_bytes());
@@ -79,7 +79,7 @@ impl Spill {
         let (mut texts, mut exact) = (0, true);
         let mut blocks = Children::of_array(content)?.ok_or(io::ErrorKind::InvalidData)?;
         while let Some(block) = blocks.next(SMALL)? {
-            if let (Block::Text(text), _) = Block::of(&block)? {
+            if let (Block::Text(text), _) = Block::of(&block, form)? {
                 push(if texts > 0 { "\n" } else { "" });
                 exact &= spool::unescape(&text, &mut push)?;
                 texts += 1;
@@ -107,7 +107,7 @@ impl Spill {
             }
         }
         self.commit("original JSON", sink, batch);
-        match rest.get("content") {
+        match rest.get("content").or(rest.get("contents")) {
             Some(content) if !has_text => self.preview.add_outline("content", content),
             _ => Ok(()),
         }

@@ -2,7 +2,9 @@
 
 mod capping;
 mod paging;
+mod resources;
 mod schemas;
+mod searching;
 mod storage;
 
 use std::time::Duration;
@@ -18,6 +20,7 @@ const OWNER: &str = "owner";
 
 struct Harness {
     output: Output,
+    config: OutputConfig,
     folder: TempDir,
     cap: Cap,
     /// Whether results come with their large members in a file.
@@ -45,21 +48,33 @@ fn harness_with(change: impl FnOnce(&mut OutputConfig)) -> Harness {
         folder,
         cap: Cap {
             max_bytes: config.max_bytes,
+            max_binary_bytes: config.max_binary_bytes,
             has_output_schema: false,
         },
         spools: false,
+        config,
     }
 }
 
 impl Harness {
     async fn cap(&self, json: impl ToString) -> Value {
+        value_of(
+            &self
+                .output
+                .cap(OWNER, self.sent(json), self.cap)
+                .await
+                .result,
+        )
+    }
+
+    fn sent(&self, json: impl ToString) -> Object {
         let mut result = Object::parse(&json.to_string().into()).unwrap();
         for (key, value) in result.clone().iter() {
             if self.spools && value.size() > 1000 {
                 result.set(key.clone(), spooled(value.json().unwrap()));
             }
         }
-        value_of(&self.output.cap(OWNER, result, self.cap).await.result)
+        result
     }
 
     /// Spills one text, and gives its URI.
@@ -68,10 +83,14 @@ impl Harness {
     }
 
     async fn read_as(&self, user: &str, arguments: Value) -> Value {
+        self.call(user, "read_output", arguments).await
+    }
+
+    async fn call(&self, user: &str, tool: &str, arguments: Value) -> Value {
         let arguments = Raw::of(&arguments);
         let result = self
             .output
-            .call_tool(user, "read_output", Some(&arguments))
+            .call_tool(user, tool, Some(&arguments), self.cap.max_bytes)
             .await;
         assert!(result.size() <= self.cap.max_bytes - HEADROOM);
         value_of(&result)
@@ -104,7 +123,14 @@ impl Harness {
     }
 
     async fn resource(&self, uri: &str) -> Value {
-        value_of(&self.output.read_resource(OWNER, uri).await.unwrap())["contents"][0].take()
+        value_of(
+            &self
+                .output
+                .read_resource(OWNER, uri, u64::MAX, u64::MAX)
+                .await
+                .unwrap(),
+        )["contents"][0]
+            .take()
     }
 }
 

@@ -183,6 +183,11 @@ impl Children {
         Ok(Some(Children(cursor)))
     }
 
+    /// Where the last child ended, from the start of its parent.
+    pub fn position(&self) -> u64 {
+        self.0.position()
+    }
+
     /// The next child, which is in memory if it has at most `small` bytes.
     pub fn next(&mut self, small: u64) -> io::Result<Option<Raw>> {
         if matches!(self.0.peek()?, None | Some(b']' | b'}')) {

@@ -2,14 +2,14 @@
 
 use crate::harness::*;
 
-fn numbered_lines(bytes: usize) -> String {
+pub fn numbered_lines(bytes: usize) -> String {
     (0..bytes / 32)
         .map(|line| format!("line {line:08} says \"größe\" ok\n"))
         .collect()
 }
 
 /// Checks the form of a spilled result, and returns its link.
-fn spill_of(answer: &Message, cap: usize) -> String {
+pub fn spill_of(answer: &Message, cap: usize) -> String {
     assert_contains(answer.text(), "trunkline__read_output");
     assert!(answer.result().to_string().len() <= cap, "{answer:?}");
     let blocks = answer.result()["content"].as_array().unwrap();
@@ -175,7 +175,64 @@ async fn a_spooled_message_under_its_cap_arrives_unchanged() {
     .await;
 }
 
-/// The bound tells a message that went to disk from one that was held whole.
+#[tokio::test]
+async fn a_match_is_read_on_from_its_offset() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let answer = client
+        .receive(&mock, text_result(&numbered_lines(100_000)))
+        .await;
+    assert_contains(answer.text(), "trunkline__search_output");
+    let uri = spill_of(&answer, 32_768);
+    let found = client
+        .call(
+            "trunkline__search_output",
+            json!({"uri": uri, "pattern": "0+2000 "}),
+        )
+        .await;
+    let (offset, line) = found
+        .text()
+        .lines()
+        .nth(1)
+        .unwrap()
+        .split_once(':')
+        .unwrap();
+    assert_contains(line, "line 00002000");
+    assert!(
+        page(&client, &uri, offset.parse().unwrap())
+            .await
+            .text()
+            .starts_with(line)
+    );
+}
+
+/// Answers over stdio with a text of so many MiB.
+fn flood(request: &Request, mebibytes: u64) {
+    let envelope = request.envelope(&text_result("HERE").to_string()) + "\n";
+    let (head, tail) = envelope.split_once("HERE").unwrap();
+    request.write(head);
+    (0..mebibytes).for_each(|_| request.write(vec![b'x'; 1 << 20]));
+    request.write(tail);
+}
+
+#[tokio::test]
+async fn past_256_mib_that_call_alone_fails() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let (bystander, held) = client.work(&mock).await;
+    let (call, request) = client.work(&mock).await;
+    flood(&request, 256);
+    held.say("unharmed");
+    let refusal = call.finish().await;
+    assert!(refusal.failed(), "{refusal:?}");
+    assert_contains(&refusal.raw, "limit of 256 MiB");
+    assert_eq!(bystander.finish().await.text(), "unharmed");
+}
+
+/// The bound tells a message that went to disk from one that was held whole. A first large message
+/// brings in the code, the threads and the buffers, whose cost varies with the machine's load.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_very_large_message_is_never_held_in_memory() {
@@ -195,16 +252,16 @@ async fn a_very_large_message_is_never_held_in_memory() {
             .unwrap()
     };
     let client = gateway.client(Modern);
-    let (call, request) = client.work(&mock).await;
+    let spill = async |mebibytes| {
+        let (call, request) = client.work(&mock).await;
+        flood(&request, mebibytes);
+        spill_of(&call.finish().await, 32_768);
+    };
+    spill(6).await;
     let before = peak_kib();
-    let envelope = request.envelope(&text_result("HERE").to_string()) + "\n";
-    let (head, tail) = envelope.split_once("HERE").unwrap();
-    request.write(head);
-    (0..MEBIBYTES).for_each(|_| request.write(vec![b'x'; 1 << 20]));
-    request.write(tail);
-    spill_of(&call.finish().await, 32_768);
+    spill(MEBIBYTES).await;
     assert!(
-        peak_kib() - before < MEBIBYTES << 10,
+        peak_kib().saturating_sub(before) < MEBIBYTES << 10,
         "from {before} to {} KiB",
         peak_kib()
     );

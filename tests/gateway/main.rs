@@ -10,6 +10,7 @@ mod cancellation;
 mod changes;
 mod commands;
 mod crowd;
+mod downloads;
 mod era_detection;
 mod expiry;
 mod fidelity;

@@ -146,7 +146,7 @@ async fn no_server_can_take_over_a_built_in_tool() {
     let client = gateway.client(Modern);
     assert_eq!(
         column(&client.list("tools").await, "name"),
-        ["trunkline__read_output"]
+        ["trunkline__read_output", "trunkline__search_output"]
     );
     client
         .call(

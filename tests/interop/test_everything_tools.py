@@ -58,7 +58,7 @@ def forget_earlier_events(client):
 
 def test_no_listed_tool_is_left_untested(client):
     tested = {f"everything__{name}" for name in {*PLAIN_TOOLS, *TOOLS_WITH_THEIR_OWN_TEST}}
-    assert client.tools().keys() == tested | {"trunkline__read_output"}
+    assert client.tools().keys() == tested | {"trunkline__read_output", "trunkline__search_output"}
 
 
 def test_plain_tools(client):

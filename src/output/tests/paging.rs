@@ -62,7 +62,7 @@ async fn bad_arguments_are_explained() {
     assert!(
         harness
             .output
-            .call_tool(OWNER, "other", None)
+            .call_tool(OWNER, "other", None, 32_768)
             .await
             .is_true("isError")
     );
@@ -72,7 +72,11 @@ async fn bad_arguments_are_explained() {
 async fn a_large_resource_is_whole_but_not_in_memory() {
     let (harness, text) = (harness(), lines(60_000));
     let uri = harness.spill(&text).await;
-    let result = harness.output.read_resource(OWNER, &uri).await.unwrap();
+    let result = harness
+        .output
+        .read_resource(OWNER, &uri, u64::MAX, 0)
+        .await
+        .unwrap();
     assert!(matches!(result.get("contents"), Some(Raw::Spooled(_))));
     assert!(
         harness.resource(&uri).await

@@ -34,7 +34,7 @@ async fn another_users_spill_looks_unknown() {
     assert_eq!(
         harness
             .output
-            .read_resource("../stranger", &uri)
+            .read_resource("../stranger", &uri, 32_768, 0)
             .await
             .unwrap_err(),
         foreign
@@ -112,7 +112,7 @@ async fn the_quota_takes_a_users_oldest_spills_whichever_process_wrote_them() {
     let neighbour = harness.output.cap("neighbour", result, harness.cap).await;
     assert_eq!(neighbour.spilled_bytes, 100_000);
     let (oldest, older) = (harness.spill(&text).await, harness.spill(&text).await);
-    harness.output = Output::open(&harness.output.config, harness.folder.path()).unwrap();
+    harness.output = Output::open(&harness.config, harness.folder.path()).unwrap();
     let newest = harness.spill(&text).await;
     assert!(
         harness
@@ -127,7 +127,7 @@ async fn the_quota_takes_a_users_oldest_spills_whichever_process_wrote_them() {
     assert!(
         harness
             .output
-            .read_resource("neighbour", &uri)
+            .read_resource("neighbour", &uri, 32_768, 0)
             .await
             .is_ok()
     );

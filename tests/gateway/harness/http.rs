@@ -118,6 +118,11 @@ impl Reply {
         })
     }
 
+    pub async fn bytes(mut self) -> Vec<u8> {
+        while promptly("a body", self.read()).await.is_some() {}
+        self.unread
+    }
+
     /// The first message that is no request or notification.
     pub async fn answer(mut self) -> Message {
         let mut before = Vec::new();

@@ -1,0 +1,109 @@
+//! A spill as the bytes of a file: text as it is, and binary data decoded.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
+use bytes::Bytes;
+use futures_util::{Stream, stream};
+
+use super::Output;
+use super::id::Id;
+use super::store::{Encoding, Stored};
+use crate::spool::unblock;
+
+const CHUNK: u64 = 768 << 10;
+/// Enough base64 to tell one that has line breaks or a prefix.
+const SAMPLE: u64 = 1024;
+
+pub struct Download {
+    stored: Arc<Stored>,
+    pub size: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    /// Or another user's.
+    #[error("there is no such output")]
+    Unknown,
+    #[error("this output has expired")]
+    Expired,
+    #[error("the server's data is not base64, so it can only be read as it was sent")]
+    NotBase64,
+    #[error("the store could not be read")]
+    Store(#[source] io::Error),
+}
+
+impl From<io::Error> for Unavailable {
+    fn from(error: io::Error) -> Unavailable {
+        match error.kind() {
+            io::ErrorKind::NotFound => Unavailable::Unknown,
+            io::ErrorKind::TimedOut => Unavailable::Expired,
+            _ => Unavailable::Store(error),
+        }
+    }
+}
+
+impl Output {
+    pub async fn download(&self, user: &str, id: &str) -> Result<Download, Unavailable> {
+        let id = Id::parse(id).ok_or(Unavailable::Unknown)?;
+        let opened = self.with_store(user, move |store, user| {
+            let stored = Arc::new(store.get(user, id)?);
+            Ok(decoded_size(&stored)?.map(|size| Download { stored, size }))
+        });
+        opened.await?.ok_or(Unavailable::NotBase64)
+    }
+}
+
+impl Download {
+    pub fn mime_type(&self) -> &str {
+        &self.stored.header.mime_type
+    }
+
+    pub fn is_text(&self) -> bool {
+        matches!(self.stored.header.encoding, Encoding::Text)
+    }
+
+    pub fn chunks(
+        self,
+        range: Range<u64>,
+    ) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
+        stream::try_unfold(range.start, move |start| {
+            let (stored, end) = (self.stored.clone(), range.end.min(start + CHUNK));
+            async move {
+                if start >= end {
+                    return Ok(None);
+                }
+                let chunk = unblock(move || decoded(&stored, start..end)).await?;
+                Ok(Some((chunk, end)))
+            }
+        })
+    }
+}
+
+fn decoded_size(stored: &Stored) -> io::Result<Option<u64>> {
+    if matches!(stored.header.encoding, Encoding::Text) {
+        return Ok(Some(stored.size()));
+    }
+    let whole_groups = stored.size().saturating_sub(1) / 4;
+    let head = BASE64.decode(stored.read(0..SAMPLE)?);
+    let last = BASE64.decode(stored.read(whole_groups * 4..stored.size())?);
+    Ok(head
+        .and(last)
+        .ok()
+        .map(|last| whole_groups * 3 + last.len() as u64))
+}
+
+fn decoded(stored: &Stored, Range { start, end }: Range<u64>) -> io::Result<Bytes> {
+    if matches!(stored.header.encoding, Encoding::Text) {
+        return stored.read(start..end);
+    }
+    let groups = start / 3..end.div_ceil(3);
+    let base64 = stored.read(groups.start * 4..groups.end * 4)?;
+    let bytes = Bytes::from(BASE64.decode(base64).map_err(io::Error::other)?);
+    let wanted = (start % 3) as usize..(end - groups.start * 3) as usize;
+    let wanted = bytes.get(wanted).ok_or(io::ErrorKind::InvalidData)?;
+    Ok(bytes.slice_ref(wanted))
+}

@@ -1,0 +1,198 @@
+//! Finds the lines of a spill that match a regular expression, in bounded memory. Blocks.
+
+use std::io;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use memchr::{memchr, memrchr};
+use regex::bytes::{Regex, RegexBuilder};
+
+use super::escape;
+use super::reading::{MAX_HELD, answer, check_offset};
+use super::store::Stored;
+use crate::protocol::Object;
+
+const MAX_PATTERN: usize = 1000;
+const MAX_COMPILED: usize = 2 << 20;
+/// After this, a search says how far it came.
+const MAX_TIME: Duration = Duration::from_secs(5);
+/// A longer line is searched in pieces of this size.
+const PIECE: usize = 16 << 10;
+/// The pieces share this much, so that no shorter match falls between two.
+const OVERLAP: usize = 4 << 10;
+/// The most that is shown of a match, of its line on either side, and of a line beside that.
+const SHOWN: usize = 160;
+/// What an excerpt can need on either side of a piece.
+const MARGIN: usize = 4 * SHOWN;
+
+/// The matches that start at `offset` or later, as many as fit in `room` bytes.
+pub fn lines(stored: &Stored, pattern: &str, offset: u64, room: u64) -> io::Result<Object> {
+    check_offset(stored, offset)?;
+    let regex = compile(pattern)?;
+    let (started, size) = (Instant::now(), stored.size());
+    let (mut window, mut at) = (Window::default(), offset);
+    let (mut shown, mut shown_until, mut room) = (String::new(), 0, room as usize);
+    while at < size && (at == offset || started.elapsed() < MAX_TIME) {
+        let from = window.move_to(stored, at)?;
+        let (found, onward) = window.find(&regex, from, size);
+        let is_new = |found: &Range<usize>| {
+            window.start + found.end.max(found.start + 1) as u64 > shown_until
+        };
+        if let Some(found) = found.filter(is_new) {
+            let (excerpt, until) = window.excerpt(&regex, &found, shown_until);
+            if !shown.is_empty() && escape::size(&excerpt) > room {
+                at = window.start + found.start as u64;
+                break;
+            }
+            shown += escape::head(&excerpt, room);
+            room = room.saturating_sub(escape::size(&excerpt));
+            shown_until = until;
+        }
+        at = window.start + onward as u64;
+    }
+    let next = (at < size).then_some(at);
+    let ending = match next {
+        Some(next) => {
+            format!("Searched to byte {next} of {size}. To go on, call again with offset {next}.")
+        }
+        None => format!("Searched to the end, at byte {size}."),
+    };
+    Ok(match &*shown {
+        "" => answer(&[&format!("No match. {ending}")], next),
+        shown => answer(
+            &[
+                shown,
+                &format!("[Each line starts with its byte offset. {ending}]"),
+            ],
+            next,
+        ),
+    })
+}
+
+fn compile(pattern: &str) -> io::Result<Regex> {
+    if pattern.len() > MAX_PATTERN {
+        return Err(io::Error::other(format!(
+            "pattern is longer than {MAX_PATTERN} bytes."
+        )));
+    }
+    let mut builder = RegexBuilder::new(pattern);
+    builder.multi_line(true).crlf(true).size_limit(MAX_COMPILED);
+    builder.build().map_err(|error| {
+        // The lines before the last repeat the pattern.
+        let error = error.to_string();
+        let cause = error.lines().last().unwrap_or_default();
+        io::Error::other(format!(
+            "pattern is not a usable regular expression ({cause})."
+        ))
+    })
+}
+
+/// The part of the spill that is in memory.
+#[derive(Default)]
+struct Window {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl Window {
+    fn end(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+
+    /// Covers a piece from `offset` with its margins, and tells where that offset is in the window.
+    fn move_to(&mut self, stored: &Stored, offset: u64) -> io::Result<usize> {
+        if self.end() < stored.size().min(offset + (PIECE + MARGIN) as u64) {
+            self.start = offset.saturating_sub(MARGIN as u64);
+            self.bytes = stored.read(self.start..self.start + MAX_HELD)?;
+        }
+        Ok((offset - self.start) as usize)
+    }
+
+    /// Searches to the end of the line or of the piece. Also tells where to search next.
+    fn find(&self, regex: &Regex, from: usize, size: u64) -> (Option<Range<usize>>, usize) {
+        let most = self.bytes.len().min(from + PIECE);
+        let (end, onward) = match memchr(b'\n', &self.bytes[from..most]) {
+            Some(length) => (from + length, from + length + 1),
+            None if self.start + most as u64 == size => (most, most),
+            None => (most, most - OVERLAP),
+        };
+        match regex.find_at(&self.bytes[..end], from) {
+            Some(found) if found.start() < onward || onward == end => {
+                (Some(found.range()), found.end().max(found.start() + 1))
+            }
+            _ => (None, onward),
+        }
+    }
+
+    /// The match's line between its neighbours, as `grep -b -C1` shows them, and the offset up to
+    /// which matches have then been shown.
+    fn excerpt(&self, regex: &Regex, found: &Range<usize>, shown_until: u64) -> (String, u64) {
+        let start = self.back_from(found.start);
+        let end = self.on_from(found.end.min(found.start + SHOWN));
+        let mut excerpt = String::new();
+        if start > 0 && self.starts_line(start) && self.start + start as u64 > shown_until {
+            excerpt += &self.line(self.back_from(start - 1)..start - 1, '-');
+        }
+        excerpt += &self.line(start..end, ':');
+        if !self.ends_line(end) {
+            return (excerpt, self.start + end as u64);
+        }
+        let mut until = end + 1;
+        if until < self.bytes.len() {
+            let after = until..self.on_from(until);
+            // A line that may match is left to be shown as a match.
+            if !self.ends_line(after.end) {
+                excerpt += &self.line(after, '-');
+            } else if !regex.is_match(&self.bytes[after.clone()]) {
+                until = after.end + 1;
+                excerpt += &self.line(after, '-');
+            }
+        }
+        (excerpt, self.start + until as u64)
+    }
+
+    fn line(&self, range: Range<usize>, mark: char) -> String {
+        let before = if self.starts_line(range.start) {
+            ""
+        } else {
+            "…"
+        };
+        let after = if self.ends_line(range.end) { "" } else { "…" };
+        let offset = self.start + range.start as u64;
+        let text = String::from_utf8_lossy(&self.bytes[range]);
+        format!("{offset}{mark}{before}{text}{after}\n")
+    }
+
+    /// The start of the line, or of a character that is about `SHOWN` bytes back.
+    fn back_from(&self, index: usize) -> usize {
+        let least = index.saturating_sub(SHOWN);
+        match memrchr(b'\n', &self.bytes[least..index]) {
+            Some(length) => least + length + 1,
+            None => self.character_at(least),
+        }
+    }
+
+    fn on_from(&self, index: usize) -> usize {
+        let most = self.bytes.len().min(index + SHOWN);
+        match memchr(b'\n', &self.bytes[index..most]) {
+            Some(length) => index + length,
+            None => self.character_at(most),
+        }
+    }
+
+    fn character_at(&self, index: usize) -> usize {
+        let is_start = |index: &usize| !matches!(self.bytes.get(*index), Some(0x80..0xc0));
+        (index.saturating_sub(3)..=index)
+            .rfind(is_start)
+            .unwrap_or(index)
+    }
+
+    fn starts_line(&self, index: usize) -> bool {
+        index == 0 || self.bytes[index - 1] == b'\n'
+    }
+
+    fn ends_line(&self, index: usize) -> bool {
+        matches!(self.bytes.get(index), None | Some(b'\n'))
+    }
+}

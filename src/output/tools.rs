@@ -1,0 +1,144 @@
+//! The built-in tools that read a spill back: their definitions and their arguments. Blocks.
+
+use std::io;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::reading::{self, DEFAULT_PAGE, find};
+use super::store::{Encoding, Store};
+use super::{pointer, search};
+use crate::protocol::{Object, Raw};
+
+pub const READ_OUTPUT: &str = "read_output";
+pub const SEARCH_OUTPUT: &str = "search_output";
+/// The most that a result takes besides what it shows of the spill.
+const WRAPPING: u64 = 260;
+
+/// The built-in tools, under their bare names.
+pub fn tools() -> Vec<Raw> {
+    let uri = json!({ "type": "string", "description": "The URI from the result's notice." });
+    let offset = json!({ "type": "integer", "minimum": 0, "description": "The byte to start at. Default: 0." });
+    vec![
+        tool(
+            READ_OUTPUT,
+            "Read stored output",
+            "Reads a page of a result that was too large to show and was stored under a \
+             trunkline://output/ URI. Each page but the last says at which offset to go on.",
+            json!({
+                "uri": uri,
+                "offset": offset,
+                "length": { "type": "integer", "minimum": 1, "description": format!("The most bytes to read. Default: {DEFAULT_PAGE}.") },
+            }),
+        ),
+        tool(
+            SEARCH_OUTPUT,
+            "Search stored output",
+            "Searches a result that was stored under a trunkline://output/ URI. Give pattern for \
+             the matching lines with their byte offsets, or pointer for one value of JSON.",
+            json!({
+                "uri": uri,
+                "pattern": { "type": "string", "description": "A regular expression, matched within each line. (?i) ignores case. No look-around or backreferences." },
+                "pointer": { "type": "string", "description": "A JSON pointer, such as /items/0/name. The empty one gives the shape of the whole." },
+                "offset": offset,
+            }),
+        ),
+    ]
+}
+
+fn tool(name: &str, title: &str, description: &str, properties: Value) -> Raw {
+    Raw::of(&json!({
+        "name": name,
+        "title": title,
+        "description": description,
+        "inputSchema": {
+            "type": "object",
+            "properties": properties,
+            "required": ["uri"],
+            "additionalProperties": false,
+        },
+        "annotations": { "readOnlyHint": true, "idempotentHint": true, "openWorldHint": false },
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Read {
+    uri: String,
+    offset: Option<u64>,
+    length: Option<u64>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Search {
+    uri: String,
+    pattern: Option<String>,
+    pointer: Option<String>,
+    offset: Option<u64>,
+}
+
+/// The result takes at most `room` bytes.
+pub fn call(
+    store: &Store,
+    user: &str,
+    name: &str,
+    arguments: Option<&Raw>,
+    room: u64,
+) -> io::Result<Object> {
+    let room = room.saturating_sub(WRAPPING);
+    match name {
+        READ_OUTPUT => {
+            let usage = "optionally offset and length (whole numbers of bytes)";
+            let Read {
+                uri,
+                offset,
+                length,
+            } = parse(arguments, usage)?;
+            let length = length.unwrap_or(DEFAULT_PAGE);
+            reading::read_output(&find(store, user, &uri)?, offset.unwrap_or(0), length, room)
+        }
+        SEARCH_OUTPUT => {
+            let usage = "pattern or pointer (strings), and optionally offset (a whole number)";
+            search_output(
+                store,
+                user,
+                parse(arguments, usage)?,
+                room.min(DEFAULT_PAGE),
+            )
+        }
+        _ => Err(io::Error::other(format!(
+            "there is no built-in tool {name:?}."
+        ))),
+    }
+}
+
+fn search_output(store: &Store, user: &str, asked: Search, room: u64) -> io::Result<Object> {
+    let stored = find(store, user, &asked.uri)?;
+    if matches!(stored.header.encoding, Encoding::Base64) {
+        return Err(io::Error::other(
+            "this output is binary data, which cannot be searched.",
+        ));
+    }
+    // Some models fill in every argument, with nothing for those that they do not mean.
+    let pattern = asked.pattern.filter(|pattern| !pattern.is_empty());
+    match (pattern, asked.pointer.as_deref(), asked.offset.unwrap_or(0)) {
+        (Some(pattern), None | Some(""), offset) => search::lines(&stored, &pattern, offset, room),
+        (None, Some(pointer), 0) => pointer::value(&stored, pointer, room),
+        _ => Err(io::Error::other(
+            "give either pattern, with an offset if need be, or pointer.",
+        )),
+    }
+}
+
+fn parse<T: DeserializeOwned>(arguments: Option<&Raw>, usage: &str) -> io::Result<T> {
+    let json = arguments
+        .filter(|value| value.is_object())
+        .and_then(Raw::json);
+    serde_json::from_str(json.unwrap_or("{}")).map_err(|error| {
+        io::Error::other(format!(
+            "the arguments are uri (a string), and {usage}: {error}"
+        ))
+    })
+}
