@@ -14,7 +14,7 @@ use crate::protocol::{Object, Raw};
 pub const READ_OUTPUT: &str = "read_output";
 pub const SEARCH_OUTPUT: &str = "search_output";
 /// The most that a result takes besides what it shows of the spill.
-const WRAPPING: u64 = 260;
+const WRAPPING: u64 = 250;
 
 /// The built-in tools, under their bare names.
 pub fn tools() -> Vec<Raw> {
