@@ -87,6 +87,17 @@ impl Setup {
             bearer_token: Some(token),
         })
     }
+
+    /// Half of the rules are about other tools; the rest cover every call, for other groups.
+    fn many_rules(folder: &Path) -> Result<Self> {
+        let rules = (0..500).map(|number| match number % 2 {
+            0 => json!({ "deny": format!("*__retired_{number}_*") }),
+            _ => json!({ "deny": "*", "groups": [format!("group-{number}")] }),
+        });
+        let mut setup = Self::api_key(folder)?;
+        setup.settings["policy"] = json!({ "rules": rules.collect::<Vec<_>>() });
+        Ok(setup)
+    }
 }
 
 /// The row that the others are variations of.
@@ -218,6 +229,20 @@ const ROWS: &[Row] = &[
         name: "api-key",
         title: "small call with an API key",
         setup: Setup::api_key,
+        yardstick: Yardstick::SmallCall,
+        ..SMALL_CALL
+    },
+    Row {
+        name: "audit",
+        title: "small call, audited to a file",
+        setup: |_| Setup::of(json!({ "audit": { "to": "audit.jsonl" } })),
+        yardstick: Yardstick::SmallCall,
+        ..SMALL_CALL
+    },
+    Row {
+        name: "rules",
+        title: "small call with an API key and 500 rules",
+        setup: Setup::many_rules,
         yardstick: Yardstick::SmallCall,
         ..SMALL_CALL
     },

@@ -10,6 +10,7 @@ mod http;
 mod message;
 mod mock;
 mod network;
+mod operator;
 mod table;
 mod wait;
 
@@ -20,7 +21,7 @@ pub use self::client::{Client, modern_meta};
 pub use self::gateway::{Gateway, Setup, key_of, trunkline};
 pub use self::http::{HttpRequest, Reply};
 pub use self::message::*;
-pub use self::mock::{Instance, Mock, Request, response};
+pub use self::mock::{Instance, Mock, Request, list_method, response};
 pub use self::network::{Authority, Proxy};
 pub use self::table::Era::{Legacy, Modern};
 pub use self::table::*;

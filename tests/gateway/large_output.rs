@@ -9,7 +9,7 @@ fn numbered_lines(bytes: usize) -> String {
 }
 
 /// Checks the form of a spilled result, and returns its link.
-fn spill_of(answer: &Message, cap: usize) -> String {
+pub fn spill_of(answer: &Message, cap: usize) -> String {
     assert_contains(answer.text(), "trunkline__read_output");
     assert!(answer.result().to_string().len() <= cap, "{answer:?}");
     let blocks = answer.result()["content"].as_array().unwrap();
@@ -33,7 +33,7 @@ async fn page(client: &Client, uri: &str, offset: u64) -> Message {
         .await
 }
 
-async fn read_back(client: &Client, uri: &str) -> String {
+pub async fn read_back(client: &Client, uri: &str) -> String {
     let (mut whole, mut offset) = (String::new(), Some(0));
     while let Some(from) = offset {
         let page = page(client, uri, from).await;

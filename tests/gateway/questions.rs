@@ -53,7 +53,7 @@ async fn converse(call: Call, mut request: Request, rounds: &[&[Value]]) -> Mess
 }
 
 /// Has the server put a question that must not be delivered, and checks that nobody hangs.
-async fn assert_refused(call: Call, mut request: Request, question: Value) {
+pub async fn assert_refused(call: Call, mut request: Request, question: Value) {
     if request.is_modern() {
         request.require(question);
         let result = call.finish().await;

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 const TASK_ID: &str = "servers-own-id";
 
-fn extension() -> Value {
+pub fn extension() -> Value {
     json!({"extensions": {"io.modelcontextprotocol/tasks": {}}})
 }
 
@@ -19,7 +19,7 @@ fn task(era: Era, status: &str) -> Value {
 }
 
 /// Its `work` tool runs only as a task, which is done at the second poll and results in `text`.
-fn worker(name: &str, kind: Kind, text: &str) -> Mock {
+pub fn worker(name: &str, kind: Kind, text: &str) -> Mock {
     let (mock, era, result) = (Mock::named(name, kind), kind.era, text_result(text));
     let (polls, outcome) = (mock.clone(), result.clone());
     mock.on("tasks/get", move |request| {
@@ -68,7 +68,7 @@ fn worker(name: &str, kind: Kind, text: &str) -> Mock {
 }
 
 /// Starts a task in the client's era's way, and returns the parameters that name it.
-async fn create(client: &Client, tool: &str) -> Value {
+pub async fn create(client: &Client, tool: &str) -> Value {
     let id = if client.era == Modern {
         let answer = client.call(tool, json!({})).await;
         assert_eq!(answer.result()["resultType"], "task");
@@ -84,7 +84,7 @@ async fn create(client: &Client, tool: &str) -> Value {
 }
 
 /// Polls a task to its end, and returns its result.
-async fn outcome(client: &Client, task: &Value) -> Value {
+pub async fn outcome(client: &Client, task: &Value) -> Value {
     let done = eventually("the task to complete", async || {
         let polled = client.request("tasks/get", task.clone()).await;
         assert_eq!(polled.result()["taskId"], task["taskId"]);

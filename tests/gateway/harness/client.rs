@@ -168,7 +168,7 @@ impl Client {
 
     /// The items of a list, which must come in one page.
     pub async fn list(&self, list: &str) -> Value {
-        let answer = self.request(&mock::list_method(list), json!({})).await;
+        let answer = self.request(&list_method(list), json!({})).await;
         assert_eq!(answer.result().get("nextCursor"), None);
         answer.result()[list].clone()
     }

@@ -55,6 +55,25 @@ impl Setup {
         self.config(json!({"auth": {"keys": keys}}))
     }
 
+    /// An `author` and a `colleague` in `eng`, a `lead` in `eng` and `leads`, an `admin` in
+    /// `platform`, and a `guest` in no group.
+    pub fn team(self) -> Self {
+        let entry =
+            |user, groups: &[&str]| json!({"user": user, "key": key_of(user), "groups": groups});
+        let keys = [
+            entry("author", &["eng"]),
+            entry("colleague", &["eng"]),
+            entry("lead", &["eng", "leads"]),
+            entry("admin", &["platform"]),
+            entry("guest", &[]),
+        ];
+        self.config(json!({"auth": {"keys": keys}, "admin": {"groups": ["platform"]}}))
+    }
+
+    pub fn hooks(self, hooks: Value) -> Self {
+        self.config(json!({"policy": {"hooks": hooks}}))
+    }
+
     pub fn args(mut self, args: &[&str]) -> Self {
         self.args.extend(args.iter().map(|&arg| arg.to_owned()));
         self
@@ -144,7 +163,7 @@ pub struct Gateway {
     pub setup: Setup,
     pub started: Instant,
     pub address: SocketAddr,
-    admin: SocketAddr,
+    pub(super) admin: SocketAddr,
     process: Child,
 }
 

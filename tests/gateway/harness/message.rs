@@ -85,6 +85,15 @@ impl Message {
         string(&self["error"]["message"])
     }
 
+    /// The id under which a call waits for a person, which the model must be told too.
+    #[track_caller]
+    pub fn waiting(&self) -> String {
+        let text = self.failure("Waiting for approval");
+        let id = string(&self["result"]["_meta"]["trunkline/approval"]);
+        assert_contains(text, &format!("trunkline approve {id}"));
+        id.to_owned()
+    }
+
     pub fn failed(&self) -> bool {
         self["error"].is_object() || self["result"]["isError"] == true
     }

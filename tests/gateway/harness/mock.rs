@@ -81,6 +81,17 @@ impl Mock {
             .list("resourceTemplates", json!([]))
     }
 
+    /// No MCP server but a policy hook, which answers each message with what `decide` makes of it.
+    pub fn hook(decide: impl Fn(&Value) -> Value + Send + Sync + 'static) -> Self {
+        Self::named("hook", MODERN_HTTP)
+            .gate(move |visit| Some(response(200, &[], decide(&visit.message).to_string())))
+    }
+
+    /// Its entry in `policy.hooks`.
+    pub fn hook_on(&self, point: &str) -> Value {
+        merged(self.entry(), json!({"on": point}))
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock()
     }

@@ -1,0 +1,170 @@
+//! `ask` with no approvers: the caller confirms through elicitation.
+
+use crate::harness::*;
+
+fn asking(mock: &Mock) -> Setup {
+    Gateway::before([mock]).rules(json!([{"ask": "mock", "reason": "It costs money."}]))
+}
+
+fn yes(_: &Value) -> Value {
+    json!({"action": "accept", "content": {"confirm": true}})
+}
+
+#[tokio::test]
+async fn the_caller_sees_the_tool_and_its_arguments_and_confirms_each_call() {
+    each(pairs(EITHER_ERA), async |(era, kind)| {
+        let mock = Mock::new(kind);
+        let gateway = asking(&mock).await;
+        let client = gateway.client(era).await;
+        for earlier in 0..2 {
+            let call = client.start("mock__echo", json!({"text": "the invoice"}));
+            let answer = call.finish_answering(|question| {
+                assert_eq!(mock.calls().len(), earlier);
+                yes(question)
+            });
+            let answer = answer.await;
+            assert_eq!(answer.text(), "the invoice");
+            let [question] = answer.preceding("elicitation/create")[..] else {
+                panic!("{:?}", answer.before)
+            };
+            for part in ["echo", "mock", "the invoice", "It costs money."] {
+                assert_contains(string(&question["message"]), part);
+            }
+        }
+        assert_eq!(mock.calls().len(), 2);
+        assert_lacks(&mock.transcript(), "confirm");
+        assert_lacks(&mock.transcript(), "requestState");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn any_answer_but_yes_leaves_no_trace() {
+    each(pairs(EITHER_ERA), async |(era, kind)| {
+        let mock = Mock::new(kind);
+        let gateway = asking(&mock).await;
+        let client = gateway.client(era).await;
+        for no in [
+            json!({"action": "decline"}),
+            json!({"action": "cancel"}),
+            json!({"action": "decline", "content": {"confirm": true}}),
+            json!({"action": "accept", "content": {"confirm": false}}),
+            json!({}),
+        ] {
+            let call = client.start("mock__echo", json!({"text": "telltale"}));
+            let answer = call.finish_answering(|_| no.clone()).await;
+            assert_contains(answer.failure("Declined"), "work around");
+        }
+        assert_eq!(
+            client
+                .start("mock__echo", json!({}))
+                .finish_answering(yes)
+                .await
+                .text(),
+            "echo"
+        );
+        assert_lacks(&mock.transcript(), "telltale");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_error_in_place_of_an_answer_leaves_no_trace() {
+    let mock = Mock::new(LEGACY_HTTP);
+    let gateway = asking(&mock).await;
+    let client = gateway.client(Legacy).await;
+    let mut call = client.start("mock__echo", json!({}));
+    let question = call.next().await;
+    let error = json!({"code": -32603, "message": "No screen"});
+    client
+        .tell(&json!({"jsonrpc": "2.0", "id": question["id"], "error": error}))
+        .await;
+    assert!(call.finish().await.failed());
+    assert!(mock.calls().is_empty());
+}
+
+#[tokio::test]
+async fn prompts_and_reads_are_confirmed_too() {
+    each(ERAS, async |era| {
+        let mock = Mock::new(LEGACY_HTTP);
+        let gateway = asking(&mock).await;
+        let client = gateway.client(era).await;
+        for (method, params) in [
+            ("prompts/get", json!({"name": "mock__greet"})),
+            ("resources/read", json!({"uri": NOTES})),
+        ] {
+            let send = || client.send(client.message(method, params.clone()));
+            assert!(
+                send()
+                    .finish_answering(|_| json!({"action": "decline"}))
+                    .await
+                    .failed()
+            );
+            assert!(mock.received(method).is_empty());
+            assert!(!send().finish_answering(yes).await.failed());
+            assert_eq!(mock.received(method).len(), 1);
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_confirmation_is_good_for_its_own_call_and_once() {
+    each(EITHER_ERA, async |kind| {
+        let mock = Mock::new(kind).tools(&["echo", "wipe"]);
+        let gateway = asking(&mock).team().await;
+        let client = gateway.client(Modern).user("author");
+        let confirmed = async || {
+            let first = client.tool_call("mock__echo", json!({"text": "shown"}));
+            client.retry(&first, &client.post(&first).answer().await, yes)
+        };
+
+        let mut bare = confirmed().await;
+        bare["params"]
+            .as_object_mut()
+            .unwrap()
+            .remove("requestState");
+        client.post(&bare).answer().await;
+        gateway
+            .client(Modern)
+            .user("colleague")
+            .post(&confirmed().await)
+            .answer()
+            .await;
+        for change in [
+            json!({"name": "mock__wipe"}),
+            json!({"arguments": {"text": "telltale"}}),
+        ] {
+            client
+                .post(&merged(confirmed().await, json!({"params": change})))
+                .answer()
+                .await;
+        }
+        assert!(mock.calls().is_empty(), "{}", mock.transcript());
+
+        let retry = confirmed().await;
+        assert_eq!(client.post(&retry).answer().await.text(), "shown");
+        client.post(&retry).answer().await;
+        assert_eq!(mock.calls().len(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_servers_own_questions_follow_one_confirmation() {
+    each(pairs(EITHER_ERA), async |(era, kind)| {
+        let mock = Mock::new(kind);
+        let gateway = asking(&mock).await;
+        let call = gateway.client(era).await.start("mock__work", json!({}));
+        let server = async {
+            let mut request = mock.next_call().await;
+            for round in ["first", "second"] {
+                assert_eq!(request.ask(&[form(round)]).await[0]["action"], "accept");
+            }
+            request.say("done");
+        };
+        let (answer, ()) = tokio::join!(call.finish_answering(yes), server);
+        assert_eq!((answer.text(), answer.before.len()), ("done", 3));
+    })
+    .await;
+}
