@@ -18,14 +18,14 @@ use tokio::time::{interval, timeout};
 
 use tokio_util::task::TaskTracker;
 
-use crate::config::{AuditSink, Config};
+use crate::config::{AuditSink, Auth, Config};
 use crate::gateway::{Gateway, Hooks};
 use crate::inbound::Edge;
 
 use crate::output::Output;
 
 use crate::state::{Sealer, generated_secret};
-use crate::telemetry::{Audit, Sink};
+use crate::telemetry::{Audit, Mask, Sink};
 use signals::Signals;
 
 /// With the ending of processes, this fits the 30 seconds that Kubernetes allows by default.
@@ -67,6 +67,7 @@ impl App {
         #[cfg(target_os = "linux")]
         rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
             .map_err(because("cannot protect the process"))?;
+        warn_of_strangers(config);
         let (data_dir, spills) = (&config.data_dir, role != Role::Bridge);
         let services = services::open(config, spills).await?;
         let unusable = || services::unusable_data_dir(config);
@@ -80,7 +81,8 @@ impl App {
             .then(|| Output::open(&config.output, data_dir))
             .transpose()
             .map_err(because(unusable()))?;
-        let hooks = Hooks::new(&config.hooks).map_err(because("cannot set up a hook"))?;
+        let hooks = Hooks::new(&config.hooks, Mask::new(&config.sensitive))
+            .map_err(because("cannot set up a hook"))?;
         let audit = config.audit.as_ref().map(|audit| {
             let (sink, name) = match &audit.to {
                 AuditSink::File(path) => (Sink::File(path.clone()), path.display().to_string()),
@@ -125,6 +127,33 @@ impl App {
             .as_ref()
             .inspect(|audit| audit.flush(CLEANUP / 4));
         tracing::info!("stopped");
+    }
+}
+
+/// With keys alone, every user and group is known, so a name that is not is most likely a typo.
+fn warn_of_strangers(config: &Config) {
+    let Some(Auth { keys, .. }) = config.auth.as_ref().filter(|auth| auth.issuers.is_empty())
+    else {
+        return;
+    };
+    for rule in &config.policy.rules {
+        let users = rule
+            .users
+            .iter()
+            .filter(|user| keys.iter().all(|key| key.user != **user));
+        let groups = rule
+            .groups
+            .iter()
+            .chain(rule.approvers.iter().flat_map(|groups| groups.iter()));
+        for name in
+            users.chain(groups.filter(|group| keys.iter().all(|key| !key.groups.contains(group))))
+        {
+            tracing::warn!(
+                rule = &*rule.label,
+                name,
+                "a rule names a user or group that no key has"
+            );
+        }
     }
 }
 

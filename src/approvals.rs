@@ -136,7 +136,12 @@ impl Approval {
             Approver::Operator => Some(
                 "this needs a named approver, not the admin token; set TRUNKLINE_KEY to your own key",
             ),
-            Approver::User { identity, .. } if self.user_id.as_deref() == Some(&*identity.user) => {
+            Approver::User { identity, .. }
+                if self
+                    .user_id
+                    .as_ref()
+                    .is_some_and(|caller| may_be_one_person(caller, &identity.user)) =>
+            {
                 Some("nobody can approve their own call")
             }
             Approver::User { identity, .. } => {
@@ -304,6 +309,16 @@ impl Approvals {
             .then_some(settled)
             .ok_or(Unsettled::Unknown)
     }
+}
+
+/// A person may well have a key and a token, or tokens of two issuers, under one name.
+fn may_be_one_person(one: &str, other: &str) -> bool {
+    let subject = |user| {
+        str::split_once(user, '#')
+            .filter(|(issuer, _)| issuer.contains("://"))
+            .map_or(user, |(_, subject)| subject)
+    };
+    subject(one) == subject(other)
 }
 
 fn read(stored: &[u8]) -> Result<Approval, StoreError> {

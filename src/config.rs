@@ -53,6 +53,17 @@ pub fn load(sources: &Sources) -> Result<Config, Mistakes> {
     load_in(sources, Environment::of_process())
 }
 
+/// The data folder alone, for someone who has the files but not the variables that the rest needs.
+pub fn data_dir(sources: &Sources) -> PathBuf {
+    let documents = sources.files.iter().enumerate();
+    let documents: Vec<_> = documents
+        .map(|(file, path)| Document::open(file, path))
+        .collect();
+    let environment = Environment::of_process();
+    let reader = Reader::new(&documents, &environment);
+    gateway::read(&reader, Section::new(reader.roots()), sources).data_dir
+}
+
 /// The configuration of `trunkline stdio --url`: the defaults, and one server named `remote`.
 pub fn bridge(url: &str, bearer: Option<SecretString>) -> Result<Config, Mistakes> {
     let environment = Environment::of_process();

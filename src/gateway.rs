@@ -2,6 +2,7 @@
 
 mod ask;
 mod call;
+mod completion;
 mod describe;
 mod failure;
 mod finish;
@@ -31,6 +32,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
@@ -50,12 +52,18 @@ use record::Meters;
 /// How long after start-up a list waits for servers that have yet to answer.
 const STARTUP_WAIT: Duration = Duration::from_secs(4);
 
+const JUDGING_AT_ONCE: usize = 2;
+
 pub struct Gateway {
     pub services: Arc<Services>,
     pub sealer: Sealer,
     pub approvals: Approvals,
     pub audit: Option<Audit>,
-    pub limits: Limits,
+    limits: Limits,
+    /// Each user's share of each server.
+    shares: Limits,
+    /// Turns at evaluating conditions on large arguments.
+    judging: Arc<Semaphore>,
     hooks: Hooks,
     oversight: Oversight,
     /// Set when shutdown begins.
@@ -94,7 +102,9 @@ impl Gateway {
         let gateway = Arc::new(Gateway {
             approvals: Approvals(services.store.clone()),
             audit,
-            limits: Limits::new(&config.limits, services.has_users),
+            limits: Limits::new(&config.limits, false),
+            shares: Limits::new(&[], services.has_users),
+            judging: Arc::new(Semaphore::new(JUDGING_AT_ONCE)),
             hooks,
             oversight: Oversight::default(),
             meters: Meters::new(services.catalog.layout()),
@@ -124,6 +134,11 @@ impl Gateway {
         self.services
             .catalog
             .view(caller.endpoint, &caller.who, &caller.identity)
+    }
+
+    /// Forgets the counts that no longer hold anyone back.
+    pub fn sweep(&self) {
+        self.limits.sweep(std::time::Instant::now());
     }
 
     pub fn servers(&self) -> &[Arc<Server>] {

@@ -19,6 +19,7 @@ mod listen;
 mod lists;
 mod pool;
 mod publish;
+mod question_tasks;
 mod questions;
 mod refresh;
 mod server;

@@ -61,10 +61,18 @@ impl Policy {
     /// Whether a rule could tell one tool of `server` from another. If so, a name that the server
     /// does not list must not be forwarded: it might be another spelling of a refused tool.
     pub fn singles_out_tools_of(&self, server: &str) -> bool {
-        self.rules.iter().any(|rule| {
-            rule.pattern.singles_out_tools_of(server)
-                || rule.reads().tool && rule.pattern.reaches(server)
-        })
+        self.reads_tools_of(server)
+            || self
+                .rules
+                .iter()
+                .any(|rule| rule.pattern.singles_out_tools_of(server))
+    }
+
+    /// Whether a rule about `server` looks at what its tools say of themselves.
+    pub fn reads_tools_of(&self, server: &str) -> bool {
+        self.rules
+            .iter()
+            .any(|rule| rule.reads().tool && rule.pattern.reaches(server))
     }
 
     fn matching(&self, subject: Subject) -> impl Iterator<Item = &Rule> {

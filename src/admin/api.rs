@@ -66,8 +66,13 @@ impl Admin {
                     .gateway
                     .approvals
                     .settle(id, approver, *verb == "approve")
-                    .await
-                    .map_err(unsettled)?;
+                    .await;
+                if let (Err(Unsettled::Forbidden(why)), Some(audit)) =
+                    (&settled, &self.gateway.audit)
+                {
+                    audit.write("approval", json!({"approval": id, "decision": "refused", "by": approver.name(), "why": why}));
+                }
+                let settled = settled.map_err(unsettled)?;
                 self.gateway.note_approval("approval", &settled);
                 self.gateway.reconcile().await.map_err(unsettled)?;
                 Ok(json!(settled))

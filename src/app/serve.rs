@@ -52,9 +52,20 @@ pub async fn serve(config: Config) -> Result<(), StartError> {
             *address,
         )
     });
-    let published = admin_url
-        .clone()
-        .map(|url| Address::publish(&config.data_dir, url));
+    // A certificate names the public host, not the address.
+    let public_host = config
+        .public_url
+        .as_ref()
+        .and_then(|url| url.host_str())
+        .unwrap_or("localhost");
+    let dialled = admin
+        .as_ref()
+        .zip(admin_url.clone())
+        .map(|((_, address), url)| match url.starts_with("https:") {
+            true => format!("https://{public_host}:{}", address.port()),
+            false => url,
+        });
+    let published = dialled.map(|url| Address::publish(&config.data_dir, url));
     let _published = published.transpose().map_err(unusable())?;
     announce(&config, &resource, address, admin_url);
 

@@ -12,7 +12,7 @@ use crate::approvals::{Approval, Approvals, Standing};
 use crate::catalog::{Held, Layout, List, Route, View};
 use crate::config::{Config, HookPoint, ServerConfig};
 use crate::identity::{Identity, Principal};
-use crate::outbound::{self, Entry, Services};
+use crate::outbound::{self, Entry, Services, State};
 use crate::policy::{Effect, Target};
 use crate::protocol::Raw;
 
@@ -85,16 +85,16 @@ pub async fn why(config: &Config, inquiry: &Inquiry) -> Result<Explanation, Star
         });
     };
     let stopped = why_not_started(&services, server).await?;
-    explanation.note(
-        "server",
-        format!(
-            "{}: {}",
-            server.name,
-            stopped
-                .clone()
-                .unwrap_or(live_state(config, &server.name).await)
-        ),
-    );
+    let live = live_state(config, &server.name).await;
+    let is_down = live
+        .as_ref()
+        .is_some_and(|(state, _)| state != State::Connected.as_str());
+    let state = stopped
+        .clone()
+        .or(live.map(|(state, cause)| format!("{state}: {cause}")));
+    let state = state
+        .unwrap_or_else(|| "allowed to start; no running gateway was reached for its state".into());
+    explanation.note("server", format!("{}: {state}", server.name));
     let listing = view.listing(route.server);
     let is_absent = listing.is_some_and(|listing| listing.tool(&route.original).is_none());
     explanation.note(
@@ -143,14 +143,19 @@ pub async fn why(config: &Config, inquiry: &Inquiry) -> Result<Explanation, Star
         &mut explanation,
     );
 
+    let was_never_up = is_down && listing.is_none();
     explanation.listed = stopped.is_none()
+        && !was_never_up
         && !is_absent
         && route.ruling.is_listed()
         && !matches!(route.held, Some(Held::New));
     explanation.callable =
-        explanation.listed && route.held.is_none() && judgement.effect >= Effect::Ask;
+        explanation.listed && !is_down && route.held.is_none() && judgement.effect >= Effect::Ask;
     explanation.verdict = match (judgement.effect, &route.held) {
         _ if stopped.is_some() => "Not listed: its server is not started.".into(),
+        _ if was_never_up => {
+            "Not listed: its server is not connected, and has yet to list its tools.".into()
+        }
         _ if is_absent => "Not listed: its server does not offer it.".into(),
         _ if !route.ruling.is_listed() => format!("Not listed: hidden by {rule}."),
         (_, Some(Held::New)) => {
@@ -163,6 +168,7 @@ pub async fn why(config: &Config, inquiry: &Inquiry) -> Result<Explanation, Star
             "Listed as it was: it has changed, and is held by `pin` until `trunkline approve`."
                 .into()
         }
+        _ if is_down => "Listed, but its server is not connected.".into(),
         (Effect::Ask, _) if judgement.approvers.is_empty() => {
             format!("Listed, and callable once confirmed, by {rule}.{reason}")
         }
@@ -240,27 +246,22 @@ async fn why_not_started(
     }))
 }
 
-async fn live_state(config: &Config, server: &str) -> String {
-    let state = async {
-        let answer = Remote::find(None, None, &config.data_dir)
-            .ok()??
-            .send(Method::GET, &["servers"])
-            .await
-            .ok()?
-            .ok()?;
-        let server = answer["servers"]
-            .as_array()?
-            .iter()
-            .find(|one| one["name"] == server)?;
-        Some(format!(
-            "{}: {}",
-            server["state"].as_str()?,
-            server["cause"].as_str()?
-        ))
-    };
-    state
+/// The state and its cause, if a gateway is running.
+async fn live_state(config: &Config, server: &str) -> Option<(String, String)> {
+    let answer = Remote::find(None, None, &config.data_dir)
+        .ok()??
+        .send(Method::GET, &["servers"])
         .await
-        .unwrap_or_else(|| "allowed to start; no running gateway was reached for its state".into())
+        .ok()?
+        .ok()?;
+    let server = answer["servers"]
+        .as_array()?
+        .iter()
+        .find(|one| one["name"] == server)?;
+    Some((
+        server["state"].as_str()?.into(),
+        server["cause"].as_str()?.into(),
+    ))
 }
 
 /// Limits and hooks depend on the moment, so they are named and not tried.

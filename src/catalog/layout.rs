@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::names::Naming;
-use crate::config::{Config, RESERVED_NAME};
+use crate::config::{Config, HookPoint, RESERVED_NAME};
 use crate::identity::Identity;
 use crate::policy::{Limits, Pattern, Policy, Ruling, Subject, Target};
 
@@ -17,10 +17,18 @@ pub struct Layout {
     by_name: HashMap<String, EndpointId>,
     policy: Policy,
     /// By configured server.
-    is_pinned: Vec<bool>,
-    forwards_unlisted: Vec<bool>,
+    guards: Vec<Guards>,
     /// Whether results are capped, which a bridge leaves to the gateway behind it.
     pub spills: bool,
+}
+
+/// What follows for a server from the policy about it.
+#[derive(Clone, Copy, Default)]
+struct Guards {
+    is_pinned: bool,
+    tells_tools_apart: bool,
+    judges_definitions: bool,
+    keeps_tasks: bool,
 }
 
 pub struct Endpoint {
@@ -99,19 +107,29 @@ impl Layout {
         let built_in = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
         let servers = configured.chain([built_in]).collect();
         let limits = Limits::new(&config.limits, false);
-        let forwards_unlisted = config.servers.iter().map(|server| {
-            let (name, mut hooked) = (
-                &server.name,
-                config.hooks.iter().flat_map(|hook| &hook.patterns),
-            );
-            !(server.pin
-                || policy.singles_out_tools_of(name)
-                || limits.singles_out_tools_of(name)
-                || hooked.any(|one| one.singles_out_tools_of(name)))
+        let guards = config.servers.iter().map(|server| {
+            let name = &server.name;
+            let reaches = |patterns: &[Pattern]| patterns.iter().any(|one| one.reaches(name));
+            let mut hooked = config.hooks.iter().flat_map(|hook| &hook.patterns);
+            Guards {
+                is_pinned: server.pin,
+                tells_tools_apart: server.pin
+                    || policy.singles_out_tools_of(name)
+                    || limits.singles_out_tools_of(name)
+                    || hooked.any(|one| one.singles_out_tools_of(name)),
+                judges_definitions: server.pin || policy.reads_tools_of(name),
+                keeps_tasks: config
+                    .hooks
+                    .iter()
+                    .any(|hook| hook.on != HookPoint::Call && reaches(&hook.patterns))
+                    || config
+                        .limits
+                        .iter()
+                        .any(|limit| limit.concurrent.is_some() && reaches(&limit.patterns)),
+            }
         });
         Layout {
-            is_pinned: config.servers.iter().map(|server| server.pin).collect(),
-            forwards_unlisted: forwards_unlisted.collect(),
+            guards: guards.collect(),
             servers,
             endpoints,
             by_name,
@@ -181,13 +199,28 @@ impl Layout {
     }
 
     pub(super) fn is_pinned(&self, server: ServerId) -> bool {
-        self.is_pinned.get(server) == Some(&true)
+        self.guards(server).is_pinned
+    }
+
+    /// Whether a decision on a tool holds only for the definition that it was made on.
+    pub fn judges_definitions(&self, server: ServerId) -> bool {
+        self.guards(server).judges_definitions
+    }
+
+    /// Whether the gateway runs the server's tasks itself. A task that went to its client would
+    /// outlive its call, and with that the hooks and the count that belong to the call.
+    pub fn keeps_tasks(&self, server: ServerId) -> bool {
+        self.guards(server).keeps_tasks
+    }
+
+    fn guards(&self, server: ServerId) -> Guards {
+        self.guards.get(server).copied().unwrap_or_default()
     }
 
     /// Whether a name that `server` does not list may be sent to it. Where anything tells its tools
     /// apart, that name might be another spelling of one that is refused.
     pub fn forwards_unlisted_tools(&self, server: ServerId) -> bool {
-        self.forwards_unlisted[server]
+        !self.guards(server).tells_tools_apart
     }
 
     /// The original name behind `exposed`, if `server` could be the one to list it. This only

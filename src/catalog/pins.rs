@@ -7,12 +7,14 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
-use super::{List, Listing, ServerId, Tool};
+use super::{List, Listing, ServerId};
 use crate::protocol::{Object, Raw, canonical};
-use crate::state::{Space, Store, StoreError};
+use crate::state::{Space, Store, StoreError, digest};
 
 /// Users' instances may differ in a tool, so several of its definitions can stand approved.
 const MAX_DEFINITIONS: usize = 8;
+/// Instructions go into the model's prompt, so they are pinned too, as a tool with no name.
+const INSTRUCTIONS: &str = "";
 const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// By server. `None` until a server has been seen.
@@ -40,13 +42,22 @@ pub enum Held {
 
 /// A tool whose definition is not recorded.
 pub struct Change {
-    pub tool: String,
+    tool: String,
     pub fingerprint: [u8; 32],
     now: Raw,
     before: Option<Raw>,
 }
 
 impl Change {
+    /// The tool's name, for people.
+    pub fn label(&self) -> &str {
+        if self.tool == INSTRUCTIONS {
+            "(instructions)"
+        } else {
+            &self.tool
+        }
+    }
+
     pub fn is_new(&self) -> bool {
         self.before.is_none()
     }
@@ -79,8 +90,8 @@ impl Pin {
     }
 }
 
-fn has(pins: &[Pin], tool: &Tool) -> bool {
-    let sha256 = hex::encode(tool.fingerprint);
+fn has(pins: &[Pin], fingerprint: [u8; 32]) -> bool {
+    let sha256 = hex::encode(fingerprint);
     pins.iter().any(|pin| pin.sha256 == sha256)
 }
 
@@ -148,27 +159,57 @@ impl Pins {
             .unwrap_or_default()
     }
 
-    pub(super) fn held(&self, server: ServerId, name: &str, tool: &Tool) -> Option<Held> {
+    /// If the listing's instructions are not approved, those that are, if there are any.
+    pub(super) fn held_instructions(
+        &self,
+        server: ServerId,
+        listing: &Listing,
+    ) -> Option<Option<String>> {
+        match self.held(server, INSTRUCTIONS, instructions(listing)?.1)? {
+            Held::New => Some(None),
+            Held::Changed(approved) => Some(approved.string("instructions").map(Into::into)),
+        }
+    }
+
+    pub(super) fn held(&self, server: ServerId, name: &str, fingerprint: [u8; 32]) -> Option<Held> {
         let records = self.records.read();
         let pins = records[server]
             .as_ref()
             .and_then(|record| record.get(name))
             .map_or(&[][..], Vec::as_slice);
         let approved = || pins.last()?.definition().object();
-        (!has(pins, tool)).then(|| approved().map_or(Held::New, Held::Changed))
+        (!has(pins, fingerprint)).then(|| approved().map_or(Held::New, Held::Changed))
     }
 }
 
+fn instructions(listing: &Listing) -> Option<(Object, [u8; 32])> {
+    let text = listing.source.description.instructions.as_ref()?;
+    Some((
+        Object::new().with("instructions", Raw::of(text)),
+        digest([text]),
+    ))
+}
+
 fn unrecorded(record: &Record, listing: &Listing) -> Vec<Change> {
-    let changes = listing.items(List::Tools).iter().filter_map(|item| {
-        let (tool, pins) = (
-            listing.tool(&item.key)?,
-            record.get(&item.key).map_or(&[][..], Vec::as_slice),
-        );
-        (!has(pins, tool)).then(|| Change {
-            tool: item.key.clone(),
-            fingerprint: tool.fingerprint,
-            now: item.definition.to_raw(),
+    let instructions = instructions(listing);
+    let tools = listing.items(List::Tools).iter().filter_map(|item| {
+        Some((
+            &*item.key,
+            &item.definition,
+            listing.tool(&item.key)?.fingerprint,
+        ))
+    });
+    let all = tools.chain(
+        instructions
+            .iter()
+            .map(|(text, fingerprint)| (INSTRUCTIONS, text, *fingerprint)),
+    );
+    let changes = all.filter_map(|(name, definition, fingerprint)| {
+        let pins = record.get(name).map_or(&[][..], Vec::as_slice);
+        (!has(pins, fingerprint)).then(|| Change {
+            tool: name.to_owned(),
+            fingerprint,
+            now: definition.to_raw(),
             before: pins.last().map(Pin::definition),
         })
     });

@@ -35,7 +35,9 @@ impl View {
         if let Some(tool) = &route.tool {
             self.respell_app(server, &mut definition);
             self.fit_schemas(era, &mut definition);
-            if tool.requires_task {
+            if self.layout.keeps_tasks(server) {
+                definition.remove("execution");
+            } else if tool.requires_task {
                 // For a client that asks for no task, the gateway runs one.
                 let optional = Raw::literal("\"optional\"");
                 definition.edit("execution", |execution| {

@@ -25,6 +25,8 @@ pub struct View {
     tools: Names,
     prompts: Names,
     claims: Claims,
+    /// The approved instructions of the pinned servers whose own have changed.
+    held_instructions: HashMap<ServerId, Option<String>>,
     /// Each list for each era, made when first asked for.
     pub(super) serialised: [[OnceLock<Raw>; 2]; 4],
 }
@@ -72,6 +74,14 @@ impl View {
                 .policy()
                 .may_see(Some(&user), layout.server_name(*server))
         });
+        let pinned = servers.iter().filter(|server| layout.is_pinned(**server));
+        let held = |&server: &ServerId| {
+            Some((
+                server,
+                pins.held_instructions(server, listings[server].as_ref()?)?,
+            ))
+        };
+        let held_instructions = pinned.filter_map(held).collect();
         let (tools, prompts, claims, serialised) = Default::default();
         let mut view = View {
             layout,
@@ -82,6 +92,7 @@ impl View {
             tools,
             prompts,
             claims,
+            held_instructions,
             serialised,
         };
         view.tools = view.names(List::Tools, pins);
@@ -153,12 +164,14 @@ impl View {
     }
 
     pub fn instructions(&self) -> Option<String> {
-        let of = |server: ServerId| {
-            self.listing(server)?
+        let of = |server: ServerId| match self.held_instructions.get(&server) {
+            Some(approved) => approved.as_deref(),
+            None => self
+                .listing(server)?
                 .source
                 .description
                 .instructions
-                .as_deref()
+                .as_deref(),
         };
 
         let part = |&server: &ServerId| {
@@ -183,6 +196,7 @@ impl View {
         let mut listings = self
             .servers
             .iter()
+            .filter(|server| !self.layout.keeps_tasks(**server))
             .filter_map(|server| self.listing(*server));
         listings.any(|listing| match era {
             Era::Legacy => listing.capabilities().legacy_tasks,
@@ -276,7 +290,7 @@ impl View {
         let held = tool
             .as_ref()
             .filter(|_| self.layout.is_pinned(server))
-            .and_then(|tool| pins.held(server, original, tool));
+            .and_then(|tool| pins.held(server, original, tool.fingerprint));
         Arc::new(Route {
             tool,
             held,

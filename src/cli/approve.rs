@@ -1,6 +1,7 @@
 //! `trunkline approve`.
 
 use std::io::{Write, stdout};
+use std::path::Path;
 
 use http::Method;
 use serde_json::{Value, json};
@@ -36,9 +37,15 @@ pub struct Approve {
 
 impl Approve {
     pub(super) fn run(mut self) -> Result<(), Error> {
-        let config = config::load(&std::mem::take(&mut self.files).or_default())?;
-        let answer =
-            super::block_on(self.ask(&config))?.map_err(|why| Error::Failed(visible(&why)))?;
+        let sources = std::mem::take(&mut self.files).or_default();
+        let failed = |why: String| Error::Failed(visible(&why));
+        let answer = match super::block_on(self.ask_gateway(&config::data_dir(&sources)))?
+            .map_err(failed)?
+        {
+            Some(answer) => answer,
+            None => super::block_on(self.in_store(&config::load(&sources)?))?
+                .map_err(|error| failed(error.to_string()))?,
+        };
         if self.json {
             return Ok(writeln!(stdout(), "{answer}")?);
         }
@@ -65,7 +72,8 @@ impl Approve {
         Ok(writeln!(stdout(), "{last}")?)
     }
 
-    async fn ask(&self, config: &Config) -> Result<Value, String> {
+    /// `None` if there is no gateway to ask, and the store will do.
+    async fn ask_gateway(&self, data_dir: &Path) -> Result<Option<Value>, String> {
         let key = super::key_from_environment();
         let needs_gateway = key.is_some() || self.admin.is_some();
         let (method, path) = match &self.id {
@@ -79,19 +87,18 @@ impl Approve {
             ),
             None => (Method::GET, vec!["approvals"]),
         };
-        let unreached = match Remote::find(self.admin.clone(), key, &config.data_dir)? {
+        let unreached = match Remote::find(self.admin.clone(), key, data_dir)? {
             Some(gateway) => match gateway.send(method, &path).await {
-                Ok(answer) => return answer,
+                Ok(answer) => return answer.map(Some),
                 Err(cause) => cause,
             },
             None => "no gateway is running in the data folder to check TRUNKLINE_KEY; give --admin, or unset it".into(),
         };
         if needs_gateway {
-            return Err(unreached);
+            Err(unreached)
+        } else {
+            Ok(None)
         }
-        self.in_store(config)
-            .await
-            .map_err(|error| error.to_string())
     }
 
     /// A gateway on stdio has no listener, and a server can be approved before any gateway runs.

@@ -7,7 +7,10 @@ use url::Url;
 use super::mistake::quoted;
 use super::reader::{Field, Reader};
 use super::server::Entry;
-use super::settings::{Config, ProcessConfig, TransportConfig, USER_DIR};
+use super::settings::{AuditSink, Config, IssuerKeys, ProcessConfig, TransportConfig, USER_DIR};
+
+/// What the gateway keeps in the data folder.
+const KEPT: [&str; 5] = ["secret", "admin-token", "state.db", "output", "users"];
 
 /// `entries` are those of `config.servers`.
 pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
@@ -24,6 +27,25 @@ pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
                 .iter()
                 .map(|tls| (tls.key.clone(), "the TLS key")),
         );
+    let issuers = config.auth.iter().flat_map(|auth| &auth.issuers);
+    let key_sets = issuers.filter_map(|issuer| match &issuer.keys {
+        IssuerKeys::File(file) => Some((file.clone(), "a `jwksFile`")),
+        _ => None,
+    });
+    let audit = config.audit.iter().filter_map(|audit| match &audit.to {
+        AuditSink::File(file) => Some((file.clone(), "the audit")),
+        AuditSink::Stdout => None,
+    });
+    let private = private.chain(key_sets).chain(audit);
+    let (data_dir, user_dir) = (
+        real(&config.data_dir),
+        real(&some_user_dir(&config.data_dir)),
+    );
+    let is_in_data_dir = |path: &PathBuf| {
+        KEPT.iter()
+            .any(|kept| path.starts_with(data_dir.join(kept)))
+            && !path.starts_with(&user_dir)
+    };
     // A link to a secret gives it away too, to a server that follows links.
     let private = private.flat_map(|(path, what)| {
         let link = path
@@ -51,7 +73,11 @@ pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
             let mut exposed = private
                 .iter()
                 .filter(|(path, _)| named.iter().any(|named| path.starts_with(named)));
-            if let Some((_, what)) = exposed.next() {
+            let within = named
+                .iter()
+                .any(is_in_data_dir)
+                .then_some("the data folder");
+            if let Some(what) = exposed.next().map(|(_, what)| *what).or(within) {
                 arg.report_key(format!(
                     "this argument of the server {} would let its users reach {what}; \
                      name a folder that does not hold it, or use `${{userDir}}`",
@@ -62,16 +88,24 @@ pub fn check(reader: &Reader, entries: &[Entry], config: &Config) {
     }
 }
 
+fn some_user_dir(data_dir: &Path) -> PathBuf {
+    data_dir.join("users/user/server")
+}
+
 /// What the argument could name: `PATH`, `--flag=PATH`, a list of these, `PATH:target` or a `file:` URI.
 fn paths_in(arg: Field, process: &ProcessConfig, data_dir: &Path) -> Vec<PathBuf> {
-    let user_dir = data_dir.join("users/user/server");
+    let user_dir = some_user_dir(data_dir);
     let fill = |text: &str| text.replace(USER_DIR, &user_dir.to_string_lossy());
     let (text, cwd) = (
         fill(&arg.best_text().unwrap_or_default()),
         fill(&process.cwd.to_string_lossy()),
     );
     let home = arg.reader.environment().get("HOME").map(Path::new);
-    let items = text.split(',').chain([&*text]);
+    // The words of a command for a shell. A lone dot or slash is as likely to be prose.
+    let words = text
+        .split_whitespace()
+        .filter(|word| word.len() > 1 && word.starts_with(['/', '~']) || text.ends_with(" /"));
+    let items = text.split(',').chain([&*text]).chain(words);
     let values = items.flat_map(|item| [item, item.split_once('=').map_or("", |(_, value)| value)]);
     let values = values.flat_map(|value| {
         [

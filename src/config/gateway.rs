@@ -29,6 +29,11 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
     let mut auth_layers = top.layers("auth");
     let auth = auth_layers.pop();
     for replaced in auth_layers {
+        let is_lifted =
+            replaced.written().is_none() && auth.is_some_and(|last| last.written().is_some());
+        if let Some(last) = auth.filter(|_| is_lifted) {
+            last.report_key("a later file cannot switch off an earlier file's `auth`");
+        }
         auth::read(replaced.dormant());
     }
     let listen = listen(reader, top.get("listen"), sources, auth.is_some());

@@ -10,7 +10,7 @@ use super::values::name;
 pub fn read(list: Field) -> Vec<IssuerConfig> {
     let mut issuers: Vec<IssuerConfig> = Vec::new();
     for field in list.items() {
-        match issuer(field) {
+        match issuer(field, issuers.is_empty()) {
             Some(new) if issuers.iter().any(|old| old.issuer == new.issuer) => {
                 field.report_key("this issuer is given twice; `audience` takes a list");
             }
@@ -20,7 +20,7 @@ pub fn read(list: Field) -> Vec<IssuerConfig> {
     issuers
 }
 
-fn issuer(field: Field) -> Option<IssuerConfig> {
+fn issuer(field: Field, is_first: bool) -> Option<IssuerConfig> {
     let mut entry = Section::of(field)?;
     let keys = match (entry.get("jwksUrl"), entry.get("jwksFile")) {
         (None, None) => Some(IssuerKeys::Discovered),
@@ -39,6 +39,11 @@ fn issuer(field: Field) -> Option<IssuerConfig> {
     let extra_roots = entry.read("caFile", certificates).unwrap_or_default();
     let user_claim = entry.read("userClaim", name);
     let groups_claim = entry.read("groupsClaim", name);
+    let groups_prefix = entry.read("groupsPrefix", |field| Some(field.text()?.to_string()));
+    // Whoever can name a group at a further issuer must not thereby join the first one's.
+    let groups_prefix =
+        groups_prefix.or_else(|| Some(format!("{}#", issuer.as_ref().filter(|_| !is_first)?)));
+    let scopes = entry.get("scopes").map(|list| list.one_or_more(scope));
     entry.finish_with(field, "an issuer", &["issuer", "audience"]);
     Some(IssuerConfig {
         issuer: issuer?,
@@ -47,6 +52,8 @@ fn issuer(field: Field) -> Option<IssuerConfig> {
         extra_roots,
         user_claim: user_claim.unwrap_or_else(|| "sub".into()),
         groups_claim: groups_claim.unwrap_or_else(|| "groups".into()),
+        groups_prefix: groups_prefix.unwrap_or_default(),
+        scopes: scopes.unwrap_or_default(),
     })
 }
 
@@ -60,6 +67,17 @@ fn identifier(text: &str, is_contacted: bool) -> Result<String, String> {
         return Err("must be a URL, spelled exactly as the tokens' `iss`".into());
     }
     Ok(text.to_owned())
+}
+
+/// It goes between quotes in a header.
+fn scope(field: Field) -> Option<String> {
+    let is_allowed = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\\');
+    field.parse(
+        |text| match !text.is_empty() && text.chars().all(is_allowed) {
+            true => Ok(text.to_owned()),
+            false => Err("must be one scope, with no spaces or quotes"),
+        },
+    )
 }
 
 fn audience(field: Field) -> Option<String> {

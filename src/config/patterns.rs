@@ -34,6 +34,16 @@ fn flaw(pattern: &Pattern, text: &str, servers: &[ServerConfig]) -> Option<Strin
     // Trying the server that the pattern names first keeps long lists of rules quick.
     let named = servers.iter().filter(|server| server.name == head);
     let reached = named.chain(servers).filter(|s| pattern.reaches(&s.name));
+    let is_wild = text.contains(['*', '?']) && servers.iter().any(|server| server.name == head);
+    let is_caught = |other: &&ServerConfig| {
+        other.name != head && !unprefixed.starts_with(&other.name) && pattern.reaches(&other.name)
+    };
+    if let Some(other) = servers.iter().filter(|_| is_wild).find(is_caught) {
+        return Some(format!(
+            "would also match the server {}; give that another name",
+            quoted(&other.name)
+        ));
+    }
     let mut renamed = None;
     for server in reached {
         renamed = Some(original_name(pattern, text, server)?);

@@ -169,6 +169,10 @@ pub struct IssuerConfig {
     pub extra_roots: Vec<rustls::pki_types::CertificateDer<'static>>,
     pub user_claim: String,
     pub groups_claim: String,
+    /// Put before each of a token's groups.
+    pub groups_prefix: String,
+    /// What clients are told to ask the issuer for.
+    pub scopes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]

@@ -41,6 +41,12 @@ impl Gateway {
             self.layout().server_name(target.route.server),
             canonical::visible(&target.route.original),
         );
+        let exactly = digest([
+            server,
+            call.method.as_str(),
+            &target.route.original,
+            &arguments,
+        ]);
         let approval = Approval {
             user: Some(call.caller.identity.name.clone()),
             user_id: Some(call.caller.who.user.to_string()),
@@ -49,7 +55,12 @@ impl Gateway {
                 .iter()
                 .map(|groups| groups.to_vec())
                 .collect(),
-            ..Approval::new(Kind::Call, server, Some(&name), arguments)
+            ..Approval::new(
+                Kind::Call,
+                server,
+                Some(&self.services.mask.apply(&name)),
+                self.services.mask.apply(&arguments),
+            )
         };
         let confirmed = match approval.approvers.is_empty() {
             true => self.confirm(call, target, &approval, judgement).await,
@@ -57,17 +68,17 @@ impl Gateway {
         };
         let standing = match confirmed {
             Some(standing) => standing,
-            None => {
-                self.spend(call, target, &approval, judgement, record)
-                    .await?
-            }
+            None => self.spend(exactly, &approval, judgement, record).await?,
         };
         match standing {
             Standing::Approved(by) => {
                 record.note(|trail| trail.approved_by = Some(by));
                 Ok(())
             }
-            Standing::Declined(by) => Err(Refusal::Declined { by }.into()),
+            Standing::Declined(by) => {
+                record.note(|trail| trail.declined_by = Some(by.clone()));
+                Err(Refusal::Declined { by }.into())
+            }
             Standing::Waiting => {
                 Err(Refusal::Denied(Some("It needs confirming, and no answer came".into())).into())
             }
@@ -133,20 +144,13 @@ impl Gateway {
     /// Takes the call's approval out of the store, or leaves the call waiting there.
     async fn spend(
         &self,
-        call: &Call,
-        target: &Target,
+        call: [u8; 32],
         approval: &Approval,
         judgement: &Judgement,
         record: &mut Record<'_>,
     ) -> Result<Standing, Failure> {
         let approvers = serde_json::to_string(&approval.approvers).unwrap_or_default();
-        let key = approval.key(digest([
-            &approval.server,
-            call.method.as_str(),
-            &target.route.original,
-            &approval.detail,
-            &approvers,
-        ]));
+        let key = approval.key(digest([&call[..], approvers.as_bytes()]));
         let found = self
             .approvals
             .spend(&key, approval)

@@ -1,56 +1,142 @@
-//! The gates that need no wait: rules, pins, mirrored headers and limits.
+//! The gates that ask nobody: limits, rules, pins and mirrored headers.
 
 use std::time::Instant;
 
 use super::failure::Refusal;
 use super::record::Record;
 use super::resolve::Target;
-use super::{Call, Caller, Failure, Gateway};
+use super::{Call, Failure, Gateway, completion};
 use crate::catalog::{Held, List};
-use crate::policy::{self, Effect, Judgement, Permit};
-use crate::protocol::{Method, Object, RpcError, code};
+use crate::policy::{self, Effect, Exceeded, Judgement, Permit};
+use crate::protocol::{Method, Raw, RpcError, code};
+
+/// Conditions on larger arguments are evaluated off the threads that serve calls.
+const JUDGED_INLINE: u64 = 16 << 10;
 
 impl Gateway {
-    /// Completes the ruling that made the listing, now that the arguments are known.
-    pub(super) fn judge(
+    /// Takes the call's place in its user's share of the server, and turns away one that is
+    /// already over a limit before it can cost anything.
+    pub(super) fn admit(
         &self,
-        caller: &Caller,
-        target: &Target,
-        params: &Object,
-        record: &mut Record,
-    ) -> Result<Judgement, Failure> {
-        let judgement = target
-            .route
-            .ruling
-            .decide(&caller.identity, params.present("arguments"));
-        record.decided(judgement.effect, judgement.rule.as_ref());
-        match judgement.effect {
-            Effect::Allow | Effect::Ask => Ok(judgement),
-            Effect::Deny => {
-                Err(Refusal::Denied(judgement.reason.as_deref().map(str::to_owned)).into())
-            }
-            Effect::Hide => Err(Failure::unknown(target.list, &target.asked_as)),
-        }
-    }
-
-    pub(super) fn limit(
-        &self,
-        caller: &Caller,
-        method: Method,
+        call: &Call,
         target: &Target,
         record: &mut Record,
     ) -> Result<Option<Permit>, Failure> {
-        // Reading one's own spill is always offered, and a task's call has been counted.
-        if target.route.server == self.layout().built_in() || method.is_about_task() {
+        record.aim(&target.route);
+        // A limit's answer would give a hidden tool away.
+        if !self.is_limited(target) || !target.route.ruling.is_listed() {
             return Ok(None);
         }
-        let admitted = self
-            .limits
-            .admit(&caller.who.user, self.subject_of(target), Instant::now());
-        admitted.map(Some).map_err(|exceeded| {
-            record.decided(Effect::Deny, Some(&exceeded.rule));
-            Refusal::Limited(exceeded).into()
-        })
+        let (user, subject) = (&call.caller.who.user, self.subject_of(target));
+        let share = self.shares.admit(user, subject, Instant::now);
+        let checked = share.and_then(|share| match call.method.is_about_task() {
+            true => Ok(share),
+            false => self
+                .limits
+                .check(user, subject, Instant::now)
+                .map(|()| share),
+        });
+        checked.map_err(|exceeded| limited(exceeded, record))
+    }
+
+    /// Counts a call that is about to be sent. `None` if no limit covers it.
+    pub(super) fn charge(
+        &self,
+        call: &Call,
+        target: &Target,
+        record: &mut Record,
+    ) -> Result<Option<Permit>, Failure> {
+        // A task's call has been counted.
+        if !self.is_limited(target) || call.method.is_about_task() {
+            return Ok(None);
+        }
+        let admitted =
+            self.limits
+                .admit(&call.caller.who.user, self.subject_of(target), Instant::now);
+        admitted.map_err(|exceeded| limited(exceeded, record))
+    }
+
+    /// The gateway's own tools are always offered.
+    fn is_limited(&self, target: &Target) -> bool {
+        target.route.server != self.layout().built_in()
+    }
+
+    /// Completes the ruling that made the listing, now that the arguments are known.
+    pub(super) async fn judge(
+        &self,
+        call: &Call,
+        target: &Target,
+        record: &mut Record<'_>,
+    ) -> Result<Judgement, Failure> {
+        let (ruling, user) = (&target.route.ruling, &call.caller.identity);
+        let judgement = match call.params.present("arguments") {
+            _ if call.method == Method::Complete => completion::judge(call, target)?,
+            Some(arguments) if !ruling.is_settled() && arguments.size() > JUDGED_INLINE => {
+                Box::pin(self.judge_apart(call, target, arguments.clone())).await?
+            }
+            arguments => ruling.decide(user, arguments),
+        };
+        record.decided(judgement.effect, judgement.rule.as_ref());
+        match (judgement.effect, &target.route.held) {
+            (Effect::Hide, _) => Err(Failure::unknown(target.list, &target.asked_as)),
+            (Effect::Deny, _) => {
+                Err(Refusal::Denied(judgement.reason.as_deref().map(str::to_owned)).into())
+            }
+            (_, Some(held)) => {
+                record.decided(Effect::Deny, Some(&"pin".into()));
+                Err(Refusal::Held {
+                    is_new: matches!(held, Held::New),
+                }
+                .into())
+            }
+            (_, None) => Ok(judgement),
+        }
+    }
+
+    async fn judge_apart(
+        &self,
+        call: &Call,
+        target: &Target,
+        arguments: Raw,
+    ) -> Result<Judgement, Refusal> {
+        let turn = self.judging.clone().acquire_owned().await;
+        let (ruling, user) = (target.route.ruling.clone(), call.caller.identity.clone());
+        let judged =
+            tokio::task::spawn_blocking(move || (ruling.decide(&user, Some(&arguments)), turn).0);
+        judged
+            .await
+            .map_err(|_| Refusal::Unchecked("the rules could not be evaluated"))
+    }
+
+    /// Whether the caller's instance must be up before the call goes further: because the
+    /// decision rests on what that instance lists, or because an approval would be wasted.
+    pub(super) fn must_wake(&self, target: &Target, judgement: &Judgement) -> bool {
+        let rests_on_listing =
+            target.route.tool.is_some() && self.layout().judges_definitions(target.route.server);
+        rests_on_listing || judgement.effect == Effect::Ask
+    }
+
+    /// Returns whether the caller's listing has changed meanwhile.
+    pub(super) async fn wake(
+        &self,
+        call: &Call,
+        target: &Target,
+        record: &mut Record<'_>,
+    ) -> Result<bool, Failure> {
+        let Some(server) = self.servers.get(target.route.server) else {
+            return Ok(false);
+        };
+        record.pause();
+        let woken = server.wake(&call.caller.who).await;
+        record.resume();
+        woken.map_err(|fault| Failure::Unanswered {
+            server: server.name().clone(),
+            fault,
+        })?;
+        Ok(!std::sync::Arc::ptr_eq(
+            &target.view,
+            &self.view(&call.caller),
+        ))
     }
 
     /// The target as patterns name it.
@@ -63,18 +149,12 @@ impl Gateway {
     }
 }
 
-impl Target {
-    pub(super) fn check_pin(&self, record: &mut Record) -> Result<(), Failure> {
-        let Some(held) = &self.route.held else {
-            return Ok(());
-        };
-        record.decided(Effect::Deny, Some(&"pin".into()));
-        Err(Refusal::Held {
-            is_new: matches!(held, Held::New),
-        }
-        .into())
-    }
+fn limited(exceeded: Exceeded, record: &mut Record) -> Failure {
+    record.decided(Effect::Deny, Some(&exceeded.rule));
+    Refusal::Limited(exceeded).into()
+}
 
+impl Target {
     /// What a load balancer may have routed by must be what the server will act on.
     pub(super) fn check_mirrors(&self, call: &Call) -> Result<(), Failure> {
         let (Some(sent), Some(tool)) = (&call.mirrored, &self.route.tool) else {

@@ -21,7 +21,7 @@ use hook::{Hook, MAX_MESSAGE, Said};
 pub(super) struct About<'a> {
     pub caller: &'a Caller,
     pub method: Method,
-    /// A task's tool is not known, so it has every hook that could be about its server.
+
     pub subject: policy::Target<'a>,
     pub params: &'a Object,
 }
@@ -68,11 +68,10 @@ impl Gateway {
     }
 
     fn hooks_on(&self, point: HookPoint, call: &Call, target: &Target) -> Vec<&Hook> {
-        match target.route.server == self.layout().built_in() {
+        // What follows a task's call was decided with that call.
+        match target.route.server == self.layout().built_in() || call.method.is_about_task() {
             true => Vec::new(),
-            false => self
-                .hooks
-                .on(point, self.subject_of(target), call.method.is_about_task()),
+            false => self.hooks.on(point, self.subject_of(target), false),
         }
     }
 
@@ -84,13 +83,7 @@ impl Gateway {
         record: &mut Record<'_>,
     ) -> Result<bool, Failure> {
         let mut was_rewritten = false;
-        // What follows a task's call was decided with that call.
-        for hook in self
-            .hooks_on(HookPoint::Call, call, target)
-            .into_iter()
-            .filter(|_| !call.method.is_about_task())
-            .collect::<Vec<_>>()
-        {
+        for hook in self.hooks_on(HookPoint::Call, call, target) {
             let refusal = match hook
                 .consult(self.about(call, target).message("call"), "arguments")
                 .await
@@ -124,95 +117,32 @@ impl Gateway {
         &self,
         call: &mut Call,
         target: &Target,
-        was_approved: bool,
+        relay: Relay,
         record: &mut Record<'_>,
     ) -> Result<Sent, Failure> {
-        let mut sent = match self.hooks_on(HookPoint::Question, call, target) {
-            hooks if hooks.is_empty() => self.send(call, target, Relay::after(was_approved)).await,
-            hooks => self.send_intercepting(call, target, &hooks).await,
-        };
-        let (hooks, about) = (
+        let (hooks, server) = (
             self.hooks_on(HookPoint::Result, call, target),
-            self.about(call, target),
+            self.subject_of(target).server,
         );
-        match &mut sent {
-            _ if hooks.is_empty() => {}
-            Ok(Sent { result, .. }) => match (ResultType::of(result), call.method) {
-                (ResultType::InputRequired, _) => {}
-                (ResultType::Task, _)
-                | (_, Method::GetTask | Method::CancelTask | Method::UpdateTask) => {
-                    hook_task(&hooks, &about, result, Some(record)).await?;
-                }
-                (_, Method::CallTool)
-                    if call.params.present("task").is_some()
-                        && result.get("content").is_none()
-                        && result.get("task").is_some() => {}
-                _ => {
-                    *result = hook_outcome(&hooks, &about, Ok(std::mem::take(result)), Some(record))
-                        .await?
-                }
-            },
-            // An error can give away as much as a result.
-            Err(Failure::Server(error)) => {
-                let result = hook_outcome(&hooks, &about, Err(error.clone()), Some(record)).await?;
-                sent = Ok(Sent {
-                    result,
-                    lost_state: false,
-                });
+        // Any of a server's calls may carry another's question or log message.
+        let sent = match [HookPoint::Question, HookPoint::Result]
+            .map(|point| self.hooks.reaches(point, server))
+        {
+            _ if target.route.server == self.layout().built_in() => {
+                self.send(call, target, relay).await
             }
-            Err(_) => {}
-        }
-        sent
-    }
-
-    /// Puts the state of a task that a server sent by itself before the result hooks.
-    pub(super) async fn hook_task_notice(
-        &self,
-        caller: &Caller,
-        server: &str,
-        task: &mut Object,
-    ) -> Result<(), Failure> {
-        let about = About {
-            caller,
-            method: Method::GetTask,
-            subject: policy::Target::server(server),
-            params: &Object::new(),
+            [false, false] => self.send(call, target, relay).await,
+            [_, is_muted] => self.send_intercepting(call, target, is_muted).await,
         };
-        hook_task(
-            &self.hooks.on(HookPoint::Result, about.subject, true),
-            &about,
-            task,
-            None,
-        )
-        .await
-    }
-}
-
-async fn hook_task(
-    hooks: &[&Hook],
-    about: &About<'_>,
-    task: &mut Object,
-    record: Option<&mut Record<'_>>,
-) -> Result<(), Failure> {
-    let outcome = match (task.present("result"), task.present("error")) {
-        _ if hooks.is_empty() => return Ok(()),
-        (Some(result), _) => Ok(spool::open(result)
-            .await
-            .ok()
-            .flatten()
-            .ok_or(Refusal::Withheld(None))?),
-        (None, Some(error)) => Err(RpcError::read(error)),
-        (None, None) => return Ok(()),
-    };
-    match hook_outcome(hooks, about, outcome, record).await {
-        Ok(result) => {
-            task.remove("error");
-            task.set("status", Raw::literal("\"completed\""));
-            task.set("result", result.to_raw());
-            Ok(())
-        }
-        Err(Failure::Server(_)) => Ok(()),
-        Err(failure) => Err(failure),
+        let (outcome, lost_state) = match sent {
+            _ if hooks.is_empty() => return sent,
+            Ok(Sent { result, lost_state }) => (Ok(result), lost_state),
+            // An error can give away as much as a result.
+            Err(Failure::Server(error)) => (Err(error), false),
+            Err(failure) => return Err(failure),
+        };
+        let result = hook_outcome(&hooks, &self.about(call, target), outcome, record).await?;
+        Ok(Sent { result, lost_state })
     }
 }
 
@@ -221,7 +151,7 @@ async fn hook_outcome(
     hooks: &[&Hook],
     about: &About<'_>,
     outcome: Result<Object, RpcError>,
-    mut record: Option<&mut Record<'_>>,
+    record: &mut Record<'_>,
 ) -> Result<Object, Failure> {
     let too_large = || {
         Refusal::Withheld(Some(
@@ -244,9 +174,7 @@ async fn hook_outcome(
         let reason = match hook.consult(message, "result").await {
             Said::Allow => continue,
             Said::Use(mut result) => {
-                record.iter_mut().for_each(|record| {
-                    record.note(|trail| trail.rewritten_by.push(hook.label.clone()))
-                });
+                record.note(|trail| trail.rewritten_by.push(hook.label.clone()));
                 // A hook replaces what the result says, not what kind of answer it is.
                 result.remove(ResultType::MEMBER);
                 outcome = Ok(result);
@@ -255,9 +183,7 @@ async fn hook_outcome(
             Said::Deny(reason) => reason,
             Said::Nothing => Some("A policy hook that must check it gave no decision".into()),
         };
-        record
-            .into_iter()
-            .for_each(|record| record.decided(Effect::Deny, Some(&hook.label)));
+        record.decided(Effect::Deny, Some(&hook.label));
         return Err(Refusal::Withheld(reason).into());
     }
     outcome.map_err(Failure::Server)

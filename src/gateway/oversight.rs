@@ -137,7 +137,7 @@ impl Gateway {
 
     fn request_for(&self, server: ServerId, change: &Change, difference: String) -> Approval {
         let (name, difference) = (
-            canonical::visible(&change.tool),
+            canonical::visible(change.label()),
             self.services.mask.apply(&difference),
         );
         Approval::new(

@@ -21,26 +21,31 @@ impl Gateway {
             return answer.await;
         }
         record.audit(&call.caller, &call.params, &call.meta)?;
-        let target = self.resolve(call, record).await?;
-        record.aim(&target.route);
-
-        let mut judgement = self.judge(&call.caller, &target, &call.params, record)?;
-        target.check_pin(record)?;
+        let mut target = self.resolve(call, record).await?;
+        let _share = self.admit(call, &target, record)?;
+        let mut judgement = self.judge(call, &target, record).await?;
+        if self.must_wake(&target, &judgement) && Box::pin(self.wake(call, &target, record)).await?
+        {
+            target = Box::pin(self.resolve(call, record)).await?;
+            judgement = Box::pin(self.judge(call, &target, record)).await?;
+        }
         target.check_mirrors(call)?;
         target.address(call);
-        let _permit = self.limit(&call.caller, call.method, &target, record)?;
 
         record.pause();
-        if self.hooks.has_any() && Box::pin(self.hook_call(call, &target, record)).await? {
-            judgement = self.judge(&call.caller, &target, &call.params, record)?;
+        let is_hooked = self.hooks.has_any();
+        if is_hooked && Box::pin(self.hook_call(call, &target, record)).await? {
+            judgement = Box::pin(self.judge(call, &target, record)).await?;
         }
-        let was_approved = judgement.effect == Effect::Ask;
-        if was_approved {
+        let needs_approval = judgement.effect == Effect::Ask;
+        if needs_approval {
             Box::pin(self.obtain_approval(call, &target, &judgement, record)).await?;
         }
-        let sent = match self.hooks.has_any() {
-            true => Box::pin(self.send_hooked(call, &target, was_approved, record)).await,
-            false => self.send(call, &target, Relay::after(was_approved)).await,
+        let permit = self.charge(call, &target, record)?;
+        let relay = Relay::unless_counted(needs_approval || permit.is_some());
+        let sent = match is_hooked {
+            true => Box::pin(self.send_hooked(call, &target, relay, record)).await,
+            false => self.send(call, &target, relay).await,
         };
         record.resume();
         if let Ok(sent) = &sent {

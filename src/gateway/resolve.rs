@@ -226,7 +226,7 @@ impl Gateway {
             .open_task_id(caller, &id)
             .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
         let view = self.view(caller);
-        if !view.servers().contains(&server) {
+        if !view.servers().contains(&server) || self.layout().keeps_tasks(server) {
             return Err(RpcError::invalid_params("Task not found").into());
         }
         let route = Arc::new(Route::new(server, &original, Ruling::allow()));

@@ -21,16 +21,16 @@ pub struct Sent {
 /// it does all for a legacy one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Relay {
-    /// Hooks are to see every question.
+    /// Hooks are to see every question and result.
     Nothing,
-    /// An approval is for one call, so its rounds stay within that call.
+    /// An approval or a limit counts one call, so its rounds stay within that call.
     Tasks,
     RoundsAndTasks,
 }
 
 impl Relay {
-    pub fn after(was_approved: bool) -> Relay {
-        if was_approved {
+    pub fn unless_counted(is_counted: bool) -> Relay {
+        if is_counted {
             Relay::Tasks
         } else {
             Relay::RoundsAndTasks
@@ -45,6 +45,7 @@ pub struct Dialogue<'a> {
     /// What the server is told that the client can do.
     pub capabilities: ClientCapabilities,
     relay: Relay,
+    judged_as: Option<[u8; 32]>,
     lost_state: bool,
 }
 
@@ -67,7 +68,8 @@ impl Gateway {
             .listing(server.id())
             .map(|listing| listing.capabilities())
             .unwrap_or_default();
-        if !offered.legacy_tasks || call.caller.era == Era::Modern {
+        let keeps_tasks = self.layout().keeps_tasks(server.id());
+        if !offered.legacy_tasks || keeps_tasks || call.caller.era == Era::Modern {
             call.params.remove("task");
         }
         self.open_related_task(call, server.id());
@@ -79,14 +81,20 @@ impl Gateway {
         let must_run_task =
             needs_task && offered.legacy_tasks && call.params.present("task").is_none();
 
-        let relay = if call.caller.era == Era::Modern {
+        let relay = if call.caller.era == Era::Modern && !keeps_tasks {
             relay
         } else {
             Relay::Nothing
         };
         let capabilities = (call.channel.wants.capabilities & server.features())
             .without(ClientCapabilities::TASKS.only_if(relay == Relay::Nothing));
+        let judged = target
+            .route
+            .tool
+            .as_ref()
+            .filter(|_| self.layout().judges_definitions(server.id()));
         let mut dialogue = Dialogue {
+            judged_as: judged.map(|tool| tool.fingerprint),
             server,
             call,
             capabilities,
@@ -94,6 +102,11 @@ impl Gateway {
             lost_state: false,
         };
         questions::take_url_answers(&mut dialogue)?;
+        if relay < Relay::RoundsAndTasks && dialogue.call.method.has_rounds() {
+            // The client has been given no round of the server's, so it has none to answer.
+            dialogue.call.params.remove("inputResponses");
+            dialogue.call.params.remove("requestState");
+        }
         let outcome = match must_run_task {
             true => Box::pin(tasks::run_legacy_task(&mut dialogue)).await?,
             false => dialogue.send_call().await?,
@@ -133,6 +146,10 @@ impl Dialogue<'_> {
             meta,
             channel: Some(channel),
             capabilities: self.capabilities,
+            judged_as: self
+                .judged_as
+                .as_ref()
+                .filter(|_| method == Method::CallTool),
         };
         let reply = self
             .server

@@ -151,6 +151,7 @@ impl Gateway {
             let listing = self.services.catalog.listing(server.id(), &caller.who);
             listing.is_some_and(|listing| listing.capabilities().list_tasks)
                 && server.has_own_instance(&caller.who)
+                && !self.layout().keeps_tasks(server.id())
         });
         let lists = servers.map(|server| async move {
             let (mut tasks, mut params) = (Vec::new(), Object::new());

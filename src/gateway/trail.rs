@@ -1,19 +1,25 @@
 //! A call's line in the audit.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use regex::Regex;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
 use super::{Caller, Gateway};
 use crate::protocol::{Method, Object, Raw, canonical, write};
-use crate::telemetry::{Audit, Verdict};
+use crate::telemetry::{Audit, Mask, Verdict};
 
 const MAX_ARGUMENTS: u64 = 64 << 10;
 const MAX_NAME: usize = 2048;
 /// An argument whose name has one of these is taken for a credential.
-const SECRET_NAMES: [&str; 9] = [
+const SECRET_NAMES: [&str; 14] = [
+    "cookie",
+    "pwd",
+    "accesskey",
+    "dsn",
+    "connectionstring",
     "password",
     "passwd",
     "passphrase",
@@ -24,6 +30,12 @@ const SECRET_NAMES: [&str; 9] = [
     "credential",
     "authorization",
 ];
+
+/// A URL's password, or what follows an authorization scheme.
+static INLINE_SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(://[^\s/:@]*:)[^\s/@]+(@)|((?:[Bb]earer|Basic) )[\w.~+/=-]{8,}")
+        .expect("the expression is valid")
+});
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -45,6 +57,8 @@ pub struct Trail {
     pub approval: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub approved_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub declined_by: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub rewritten_by: Vec<Arc<str>>,
     outcome: &'static str,
@@ -128,7 +142,7 @@ impl Trail {
             size @ MAX_ARGUMENTS.. => format!("\"{size} bytes, too large to record\""),
             _ => {
                 let flat = write::on_one_line(
-                    without_secrets(arguments)
+                    without_secrets(arguments, &gateway.services.mask)
                         .bytes()
                         .cloned()
                         .unwrap_or_default(),
@@ -166,25 +180,35 @@ fn is_secret_name(name: &str) -> bool {
     SECRET_NAMES.iter().any(|secret| letters.contains(secret))
 }
 
-fn without_secrets(value: &Raw) -> Raw {
+fn without_secrets(value: &Raw, mask: &Mask) -> Raw {
     if let Some(object) = value.is_object().then(|| value.object()).flatten() {
+        let is_secret_pair = ["name", "key"].iter().any(|member| {
+            object
+                .string(member)
+                .is_some_and(|name| is_secret_name(&name))
+        });
         let mut kept = Object::new();
         for (key, member) in object.iter() {
-            let is_secret = !member.is_number() && is_secret_name(&key.name());
+            let name = key.name();
+            // `max_tokens` is a count.
+            let is_count = member.is_number() && name.to_ascii_lowercase().contains("token");
+            let is_secret = is_secret_name(&name) && !is_count || name == "value" && is_secret_pair;
             kept.push(
                 key.clone(),
                 if is_secret {
                     Raw::literal("\"***\"")
                 } else {
-                    without_secrets(member)
+                    without_secrets(member, mask)
                 },
             );
         }
         return kept.to_raw();
     }
     match value.is_array().then(|| value.items()).flatten() {
-        Some(items) => Raw::array(items.iter().map(without_secrets)),
-        None => value.clone(),
+        Some(items) => Raw::array(items.iter().map(|item| without_secrets(item, mask))),
+        None => value.string().map_or(value.clone(), |text| {
+            Raw::of(&INLINE_SECRET.replace_all(&mask.apply(&text), "${1}${3}***${2}"))
+        }),
     }
 }
 
@@ -214,8 +238,16 @@ mod tests {
         let arguments =
             Raw::literal(r#"{"db":[{"API_Key":"k","n":1.10}],"max_tokens":5,"path":"/a"}"#);
         assert!(
-            without_secrets(&arguments)
+            without_secrets(&arguments, &Mask::default())
                 .is(r#"{"db":[{"API_Key":"***","n":1.10}],"max_tokens":5,"path":"/a"}"#)
+        );
+        let inline = Raw::literal(
+            r#"["pg://me:pw@db","-H 'Bearer abcdefgh.1'",{"name":"TOKEN","value":"v"},"a\u0022cdef"]"#,
+        );
+        let masked = without_secrets(&inline, &Mask::new(&["a\"cdef".into()]));
+        assert!(
+            masked
+                .is(r#"["pg://me:***@db","-H 'Bearer ***'",{"name":"TOKEN","value":"***"},"***"]"#)
         );
         assert_eq!(
             without_credentials("pg://me:pw@db/a@b?sig=1"),

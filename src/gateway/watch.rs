@@ -11,6 +11,7 @@ use super::record::Record;
 use super::resolve::Target;
 use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::{List, ServerId};
+use crate::config::HookPoint;
 use crate::notices::{Channel, Notice, Registration, Wants};
 use crate::outbound::{Subscription, Topic};
 use crate::policy::Effect;
@@ -80,10 +81,6 @@ impl Watch {
         };
         record.audit(caller, &params, &Object::new())?;
         let (target, original) = self.resolve(&topic).await?;
-        record.aim(&target.route);
-        if gateway.judge(caller, &target, &params, record)?.effect == Effect::Ask {
-            return Err(Refusal::cannot_ask().into());
-        }
         if matches!(topic, Topic::Resource(_)) {
             let params = Object::new().with("uri", target.route.quoted.clone());
             let channel = Channel::new(Wants::default());
@@ -95,8 +92,12 @@ impl Watch {
                 mirrored: None,
                 channel,
             };
-            drop(gateway.limit(caller, call.method, &target, record)?);
+            drop(gateway.admit(&call, &target, record)?);
+            if gateway.judge(&call, &target, record).await?.effect == Effect::Ask {
+                return Err(Refusal::cannot_ask().into());
+            }
             gateway.hook_call(&mut call, &target, record).await?;
+            drop(gateway.charge(&call, &target, record)?);
         }
         record.pause();
         let server = gateway.servers.get(target.route.server);
@@ -216,10 +217,13 @@ impl Watch {
                     params.set("uri", Raw::of(&view().qualify(server.id(), &uri)));
                 }
             }
+            Method::TaskChanged | Method::TaskStatus
+                if gateway.layout().keeps_tasks(server.id()) =>
+            {
+                return None;
+            }
+            Method::Log if gateway.hooks.reaches(HookPoint::Result, server.name()) => return None,
             Method::TaskChanged | Method::TaskStatus => {
-                Box::pin(gateway.hook_task_notice(caller, server.name(), &mut params))
-                    .await
-                    .ok()?;
                 Box::pin(gateway.present_task(caller, server, &view(), &mut params))
                     .await
                     .ok()?;

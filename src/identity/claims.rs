@@ -29,7 +29,10 @@ pub fn identity(
     Ok(Identity {
         user: user.into(),
         name,
-        groups: groups(&claims, &config.groups_claim)?,
+        groups: groups(&claims, &config.groups_claim)?
+            .iter()
+            .map(|group| format!("{}{group}", config.groups_prefix))
+            .collect(),
         claims,
         expires: Some(expires),
         class: Default::default(),
@@ -93,6 +96,8 @@ pub mod tests {
             extra_roots: Vec::new(),
             user_claim: "sub".into(),
             groups_claim: "realm.roles".into(),
+            groups_prefix: String::new(),
+            scopes: Vec::new(),
         }
     }
 

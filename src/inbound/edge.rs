@@ -121,7 +121,7 @@ impl Edge {
     pub fn sweep(&self) {
         self.streams.sweep();
         self.asked.sweep();
-        self.gateway.limits.sweep(std::time::Instant::now());
+        self.gateway.sweep();
         self.sessions.sweep();
     }
 

@@ -15,6 +15,7 @@ use super::dialect::Request;
 use super::entry::Entry;
 use super::fault::{Delivery, Fault, Kind};
 use super::inbox::Inbox;
+use super::question_tasks::QuestionTasks;
 use super::switchboard::{Answer, Switchboard};
 use super::transport::{Outgoing, Wire};
 use crate::catalog::Tool;
@@ -30,6 +31,7 @@ pub struct Connection {
     pub board: Switchboard,
     /// The server's open questions by their ids, each with the means to withdraw it.
     pub questions: Mutex<HashMap<Bytes, CancellationToken>>,
+    pub question_tasks: QuestionTasks,
     /// Whether a user's request has been sent, after which nothing here is fit for other users.
     pub is_touched: AtomicBool,
     /// A place in `Revision::NEWEST_FIRST`.
@@ -45,6 +47,7 @@ impl Connection {
             wire,
             board: Switchboard::new(),
             questions: Mutex::default(),
+            question_tasks: QuestionTasks::default(),
             is_touched: AtomicBool::new(false),
             revision: AtomicU8::new(1),
             trouble: watch::Sender::new(None),

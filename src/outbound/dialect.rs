@@ -28,6 +28,8 @@ pub struct Request<'a> {
     pub channel: Option<&'a Arc<Channel>>,
     /// The capabilities to declare on behalf of the client.
     pub capabilities: ClientCapabilities,
+    /// The fingerprint of the tool as policy saw it, if the call may run under no other.
+    pub judged_as: Option<&'a [u8; 32]>,
 }
 
 impl<'a> Request<'a> {
@@ -39,6 +41,7 @@ impl<'a> Request<'a> {
             meta: &NO_META,
             channel: None,
             capabilities: ClientCapabilities::NONE,
+            judged_as: None,
         }
     }
 

@@ -145,17 +145,24 @@ impl Instance {
             }
             // Looked up here, since a retry must mirror parameters as the new listing says.
             let has_mirrors = request.method == Method::CallTool && link.connection.is_stateless();
-            let tool = has_mirrors.then(|| {
-                self.listing()?
-                    .tool(&request.params.string("name")?)
-                    .cloned()
-            });
+            let needs_tool = has_mirrors || request.judged_as.is_some();
+            let tool = needs_tool
+                .then(|| {
+                    self.listing()?
+                        .tool(&request.params.string("name")?)
+                        .cloned()
+                })
+                .flatten();
+            if request
+                .judged_as
+                .is_some_and(|judged| tool.as_ref().is_none_or(|tool| tool.fingerprint != *judged))
+            {
+                return Err(Fault::not_sent(
+                    "its tool has changed since the call was checked; call it again",
+                ));
+            }
             let answer = link
-                .request(
-                    request,
-                    tool.flatten().as_deref(),
-                    self.entry().config.timeout,
-                )
+                .request(request, tool.as_deref(), self.entry().config.timeout)
                 .await;
             if answer
                 .as_ref()

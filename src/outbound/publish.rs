@@ -191,7 +191,7 @@ fn compare_with_pins(
         let difference = format!("{:.4000}", services.mask.apply(&change.difference()));
         tracing::warn!(
             server,
-            tool = entry.quote(&change.tool),
+            tool = entry.quote(change.label()),
             is_new = change.is_new(),
             is_held,
             difference,

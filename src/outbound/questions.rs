@@ -32,12 +32,25 @@ impl Connection {
             |id: &Raw, outcome| self.send_later(ready(Some(write::response(id, &outcome))));
         let needed = match ClientCapabilities::needed_for(request.method, &request.params) {
             _ if request.method == Method::Ping => return answer(&request.id, Ok(Object::new())),
+            None if matches!(
+                request.method,
+                Method::GetTask | Method::TaskResult | Method::CancelTask
+            ) =>
+            {
+                let outcome = self.question_tasks.answer(request.method, &request.params);
+                return self
+                    .send_later(async move { Some(write::response(&request.id, &outcome.await)) });
+            }
             None => return answer(&request.id, Err(request.method_not_found())),
             Some(needed) => needed,
         };
         let Request {
-            id, method, params, ..
+            id,
+            method,
+            mut params,
+            ..
         } = request;
+        let as_task = params.remove("task").filter(|task| task.is_object());
         let mut question = Question {
             connection: Arc::downgrade(self),
             method,
@@ -65,6 +78,14 @@ impl Connection {
             Ok(answered) => answered,
             Err(error) => return answer(&id, Err(error)),
         };
+        if let Some(wanted) = as_task {
+            let created = self.question_tasks.create(&wanted).map(|task| {
+                let state = task.state().to_raw();
+                tokio::spawn(async move { task.run(question.until_answered(answered)).await });
+                Object::new().with("task", state)
+            });
+            return answer(&id, created);
+        }
         let (key, withdrawn) = (
             id.bytes().cloned().unwrap_or_default(),
             CancellationToken::new(),

@@ -86,7 +86,33 @@ impl Limits {
     }
 
     /// Counts a call against every limit that covers it, or against none if one is exceeded.
-    pub fn admit(&self, user: &User, target: Target, now: Instant) -> Result<Permit, Exceeded> {
+    /// `None` if none covers it.
+    pub fn admit(
+        &self,
+        user: &User,
+        target: Target,
+        clock: impl FnOnce() -> Instant,
+    ) -> Result<Option<Permit>, Exceeded> {
+        self.weigh(user, target, clock, true)
+    }
+
+    /// Whether a call would be admitted now. It is not counted.
+    pub fn check(
+        &self,
+        user: &User,
+        target: Target,
+        clock: impl FnOnce() -> Instant,
+    ) -> Result<(), Exceeded> {
+        self.weigh(user, target, clock, false).map(drop)
+    }
+
+    fn weigh(
+        &self,
+        user: &User,
+        target: Target,
+        clock: impl FnOnce() -> Instant,
+        counts: bool,
+    ) -> Result<Option<Permit>, Exceeded> {
         let covering = self
             .limits
             .iter()
@@ -101,16 +127,18 @@ impl Limits {
         });
         let keyed: Vec<_> = keyed.collect();
         if keyed.is_empty() {
-            return Ok(Permit(None));
+            return Ok(None);
         }
 
-        let mut counters = self.counters.lock();
+        let (now, mut counters) = (clock(), self.counters.lock());
         let refusals = keyed
             .iter()
             .filter_map(|(key, limit)| counters.get_mut(key)?.refusal(limit, now));
         // The longest wait is the one after which a retry can succeed.
         if let Some(exceeded) = refusals.max_by_key(|exceeded| exceeded.retry_after) {
             return Err(exceeded);
+        } else if !counts {
+            return Ok(None);
         }
         let mut held = Vec::new();
         for (key, limit) in keyed {
@@ -124,7 +152,7 @@ impl Limits {
             }
         }
         let holds = !held.is_empty();
-        Ok(Permit(holds.then(|| (self.counters.clone(), held))))
+        Ok(Some(Permit(holds.then(|| (self.counters.clone(), held)))))
     }
 
     /// Forgets the counters that no longer hold anyone back.

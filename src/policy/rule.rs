@@ -144,6 +144,22 @@ impl Rule {
                 return Verdict::Unknown(Failure::Spelling);
             }
         }
+        // To most servers these name something else. So they count only against a URI that slips
+        // past a restriction, as `/.env?` slips past `endsWith('.env')`.
+        let applies_to = |spelling: String| {
+            matches!(
+                when.evaluate(Facts {
+                    uri: Some(&spelling),
+                    ..facts
+                }),
+                Ok(true)
+            )
+        };
+        let slips_past =
+            reads.uri && self.effect != Effect::Allow && matches!(when.evaluate(facts), Ok(false));
+        if slips_past && uri::careless_readings(uri).into_iter().any(applies_to) {
+            return Verdict::Unknown(Failure::Spelling);
+        }
         verdict
     }
 

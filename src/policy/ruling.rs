@@ -87,6 +87,11 @@ impl Ruling {
         })))
     }
 
+    /// Whether the arguments make no difference.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.0, State::Settled(_))
+    }
+
     pub fn is_listed(&self) -> bool {
         !matches!(&self.0, State::Settled(judgement) if judgement.effect == Effect::Hide)
     }

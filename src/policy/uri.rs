@@ -26,6 +26,27 @@ pub fn other_spellings(uri: &str, keep_escapes: bool) -> Vec<String> {
     spellings
 }
 
+/// What a server makes of the URI that reads it as a file's path: decoded once too often, and
+/// without its query, its host or a closing slash.
+pub fn careless_readings(uri: &str) -> Vec<String> {
+    let normal = normalise(uri);
+    let without_query = normal.split('?').next().unwrap_or_default();
+    let path = as_path(&decode(&decode(without_query, |_| true), |_| true));
+    let local = path
+        .strip_prefix("file://")
+        .and_then(|rest| Some(format!("file://{}", &rest[rest.find('/')?..])));
+    let path = local.unwrap_or(path);
+    let trimmed = path
+        .strip_suffix('/')
+        .filter(|trimmed| !trimmed.ends_with('/'))
+        .map(str::to_owned);
+    trimmed
+        .into_iter()
+        .chain([path])
+        .filter(|reading| reading != uri)
+        .collect()
+}
+
 /// Lower-case scheme and host, with no dot segments, default port, user or fragment.
 fn normalise(uri: &str) -> String {
     let Ok(url) = Url::parse(uri) else {

@@ -77,6 +77,22 @@ impl ClientCapabilities {
             "extensions",
             Some((APPS_EXTENSION, APPS_SETTINGS)),
         );
+        let questions = [
+            (Self::FORM, "elicitation", r#"{"create":{}}"#),
+            (Self::SAMPLING, "sampling", r#"{"createMessage":{}}"#),
+        ];
+        // Only the gateway's own handshake is legacy, and it holds such tasks itself.
+        for (_, kind, methods) in questions
+            .into_iter()
+            .filter(|(flag, ..)| era == Era::Legacy && self.has(*flag))
+        {
+            declared.edit("tasks", |tasks| {
+                tasks.set("cancel", Raw::EMPTY_OBJECT);
+                tasks.edit("requests", |requests| {
+                    requests.set(kind, Raw::literal(methods))
+                });
+            });
+        }
         declared.to_raw()
     }
 

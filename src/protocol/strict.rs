@@ -9,7 +9,7 @@ pub const MAX_NESTING: usize = 256;
 const MAX_MEMBERS: usize = 256;
 
 const ENVELOPE: [&str; 6] = ["jsonrpc", "id", "method", "params", "result", "error"];
-const PARAMS: [&str; 10] = [
+const PARAMS: [&str; 11] = [
     "name",
     "arguments",
     "uri",
@@ -20,6 +20,7 @@ const PARAMS: [&str; 10] = [
     "requestState",
     "inputResponses",
     "argument",
+    "context",
 ];
 pub const REFERENCE: [&str; 3] = ["type", "name", "uri"];
 

@@ -20,8 +20,6 @@ PLAIN_TOOLS = {
     "get-sum": ({"a": 2, "b": 40}, "42"),
     "get-tiny-image": ({}, "image"),
 }
-# The server's two `*-async` tools are absent: it lists them only to a client that runs tasks for it,
-# which the gateway does not offer.
 TOOLS_WITH_THEIR_OWN_TEST = {
     "get-resource-links",
     "get-roots-list",
@@ -30,8 +28,10 @@ TOOLS_WITH_THEIR_OWN_TEST = {
     "toggle-simulated-logging",
     "toggle-subscriber-updates",
     "trigger-elicitation-request",
+    "trigger-elicitation-request-async",
     "trigger-long-running-operation",
     "trigger-sampling-request",
+    "trigger-sampling-request-async",
     "trigger-url-elicitation",
 }
 RESEARCH = {"topic": "canals", "ambiguous": True}
@@ -108,6 +108,13 @@ def test_the_clients_model_is_sampled(client):
     )
     [question] = client.events["sampling"]
     assert "A riddle" in question["messages"][0]["content"]["text"]
+
+
+def test_questions_that_are_asked_as_tasks_are_answered(client):
+    assert "[COMPLETED]" in text_of(client.call("everything__trigger-elicitation-request-async"))
+    sampled = text_of(client.call("everything__trigger-sampling-request-async", prompt="A riddle"))
+    assert "[COMPLETED]" in sampled
+    assert "A sampled reply" in sampled
 
 
 def test_the_clients_roots_are_listed(client):

@@ -10,6 +10,7 @@ use crate::config::{HookConfig, HookPoint};
 use crate::net::Client;
 use crate::policy::Target;
 use crate::protocol::{Object, headers, strict};
+use crate::telemetry::Mask;
 
 /// The most that is sent to a hook or taken from it.
 pub const MAX_MESSAGE: usize = 64 << 20;
@@ -20,6 +21,7 @@ pub struct Hook {
     config: HookConfig,
     client: Client,
     pub label: Arc<str>,
+    mask: Arc<Mask>,
 }
 
 pub enum Said {
@@ -32,7 +34,8 @@ pub enum Said {
 }
 
 impl Hooks {
-    pub fn new(configured: &[HookConfig]) -> Result<Hooks, BoxError> {
+    pub fn new(configured: &[HookConfig], mask: Mask) -> Result<Hooks, BoxError> {
+        let mask = Arc::new(mask);
         let hook = |config: &HookConfig| {
             let mut headers = config.headers.clone();
             headers.insert(CONTENT_TYPE, HeaderValue::from_static(headers::JSON));
@@ -41,6 +44,7 @@ impl Hooks {
                 config: config.clone(),
                 client,
                 label: config.label.clone(),
+                mask: mask.clone(),
             })
         };
         configured
@@ -52,6 +56,10 @@ impl Hooks {
 
     pub fn has_any(&self) -> bool {
         !self.0.is_empty()
+    }
+
+    pub fn reaches(&self, point: HookPoint, server: &str) -> bool {
+        !self.on(point, Target::server(server), true).is_empty()
     }
 
     /// In the order of the configuration. With `any_tool`, all that could match a tool of the server.
@@ -79,7 +87,7 @@ impl Hook {
             .unwrap_or_else(|cause| {
                 tracing::warn!(
                     hook = &*self.label,
-                    cause,
+                    cause = self.mask.excerpt(&cause),
                     "a hook gave no decision, which counts as a denial"
                 );
                 Said::Nothing
@@ -106,7 +114,7 @@ impl Hook {
             .find(|(key, value)| !known.contains(&&*key.name()) && !value.is("null"))
         {
             return Err(format!(
-                "its answer has the unknown member `{:.100}`",
+                "its answer has the unknown member `{}`",
                 key.name()
             ));
         }

@@ -8,8 +8,11 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
+use serde_json::json;
+
 use super::About;
-use super::hook::{Hook, Said};
+use super::hook::Said;
+use crate::config::HookPoint;
 use crate::gateway::resolve::Target;
 use crate::gateway::send::{Relay, Sent};
 use crate::gateway::{Call, Failure, Gateway, as_request};
@@ -17,19 +20,23 @@ use crate::notices::{Channel, Event, Question, Wants};
 use crate::protocol::{ClientCapabilities, Outcome, RpcError, code};
 
 impl Gateway {
+    /// `is_muted` keeps back the text that would reach the client beside the result, unseen by its hooks.
     pub(super) async fn send_intercepting(
         &self,
         call: &mut Call,
         target: &Target,
-        hooks: &[&Hook],
+        is_muted: bool,
     ) -> Result<Sent, Failure> {
         // A hook may answer what the client cannot.
         let client = call.channel.clone();
         let answerable = ClientCapabilities::ELICITATION
             | ClientCapabilities::ALL_SAMPLING
             | ClientCapabilities::ROOTS;
+        let answerable =
+            answerable.only_if(!self.hooks_on(HookPoint::Question, call, target).is_empty());
         let server = Channel::new(Wants {
             capabilities: client.wants.capabilities | answerable,
+            log_level: client.wants.log_level.filter(|_| !is_muted),
             ..client.wants
         });
         client
@@ -47,11 +54,15 @@ impl Gateway {
         };
         let mut open = FuturesUnordered::new();
         let pass_on = |event, open: &mut FuturesUnordered<_>| match event {
-            Event::Notification(method, params) if !client.notify(method, params.clone()) => {
-                self.services.metrics.dropped_messages.inc()
+            Event::Notification(method, mut params) => {
+                if is_muted {
+                    params.remove("message");
+                }
+                if !client.notify(method, params) {
+                    self.services.metrics.dropped_messages.inc();
+                }
             }
-            Event::Notification(..) => {}
-            Event::Question(question) => open.push(intercept(hooks, &about, &client, question)),
+            Event::Question(question) => open.push(intercept(self, &about, &client, question)),
         };
         let next_event = || poll_fn(|cx| server.poll_event(cx));
         let mut sending = pin!(self.send(call, target, Relay::Nothing));
@@ -68,7 +79,12 @@ impl Gateway {
     }
 }
 
-async fn intercept(hooks: &[&Hook], about: &About<'_>, client: &Arc<Channel>, question: Question) {
+async fn intercept(
+    gateway: &Gateway,
+    about: &About<'_>,
+    client: &Arc<Channel>,
+    question: Question,
+) {
     let Question {
         server,
         method,
@@ -80,8 +96,26 @@ async fn intercept(hooks: &[&Hook], about: &About<'_>, client: &Arc<Channel>, qu
         let message = about
             .message("question")
             .with("question", as_request(method, params.to_raw()));
-        for hook in hooks {
-            match hook.consult(message.clone(), "answer").await {
+        for hook in gateway
+            .hooks
+            .on(HookPoint::Question, about.subject, may_be_anothers)
+        {
+            let said = hook.consult(message.clone(), "answer").await;
+            if let Some(audit) = &gateway.audit {
+                let decision = match said {
+                    Said::Allow => "allow",
+                    Said::Use(_) => "answer",
+                    Said::Deny(_) | Said::Nothing => "deny",
+                };
+                let (user, server, tool) = (
+                    &about.caller.identity.name,
+                    about.subject.server,
+                    about.subject.tool,
+                );
+                let line = json!({"user": user, "server": server, "tool": tool, "method": method.as_str(), "decision": decision, "rule": hook.label});
+                audit.write("question", line);
+            }
+            match said {
                 Said::Allow => {}
                 Said::Use(answer) => return Some(Ok(answer)),
                 Said::Deny(reason) => {

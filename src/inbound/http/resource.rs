@@ -21,6 +21,7 @@ const UNQUOTABLE: &AsciiSet = &CONTROLS.add(b'"').add(b'\\');
 pub struct Resource {
     /// With none, there is no metadata: a client would start a sign-in that leads nowhere.
     issuers: Vec<String>,
+    scopes: Vec<String>,
     scheme: &'static str,
     public_base: Option<String>,
     /// The path under which a proxy serves the gateway.
@@ -34,6 +35,10 @@ impl Resource {
         let prefix = public.map_or("", |url| url.path().trim_end_matches('/'));
         let prefix = prefix.strip_suffix("/mcp").unwrap_or(prefix);
         Resource {
+            scopes: issuers
+                .clone()
+                .flat_map(|issuer| issuer.scopes.clone())
+                .collect(),
             issuers: issuers.map(|issuer| issuer.issuer.clone()).collect(),
             scheme: super::scheme(config.tls.is_some()),
             public_base: public.map(|url| url.origin().ascii_serialization() + prefix),
@@ -59,11 +64,14 @@ impl Resource {
                 &format!("Not found: the metadata is at {METADATA}"),
             ),
             (&Method::GET | &Method::HEAD, Some(path)) => {
-                let metadata = json!({
+                let mut metadata = json!({
                     "resource": self.url(head, path),
                     "authorization_servers": self.issuers,
                     "bearer_methods_supported": ["header"],
                 });
+                if !self.scopes.is_empty() {
+                    metadata["scopes_supported"] = json!(self.scopes);
+                }
                 let body = Bytes::from(metadata.to_string());
                 with_content_type(StatusCode::OK, JSON, body.into())
             }
@@ -114,6 +122,9 @@ impl Resource {
         if !self.issuers.is_empty() {
             let metadata = self.url(head, &format!("{METADATA}{}", head.uri.path()));
             parameters.push(format!(r#"resource_metadata="{metadata}""#));
+        }
+        if !self.scopes.is_empty() {
+            parameters.push(format!(r#"scope="{}""#, self.scopes.join(" ")));
         }
         let mut response = refusal(StatusCode::UNAUTHORIZED, &format!("Unauthorized: {why}"));
         let challenge = format!("Bearer {}", parameters.join(", "));
