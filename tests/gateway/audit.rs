@@ -183,7 +183,8 @@ async fn while_the_sink_stalls_lines_are_kept_and_then_calls_are_refused() {
     let gateway = setup.await;
     let client = gateway.client(Modern);
 
-    let (filler, mut served) = ("x".repeat(60_000), 0);
+    // Each of these takes six bytes of a line, so few calls are needed.
+    let (filler, mut served) = ("\u{7f}".repeat(60_000), 0);
     let refusal = loop {
         let answer = client
             .call("mock__echo", json!({"number": served, "filler": filler}))
@@ -238,4 +239,23 @@ async fn a_sink_that_cannot_be_opened_stops_the_start() {
     let ran = setup.run(&["serve"]).await;
     assert_ne!(ran.status, 0);
     assert_contains(&ran.raw, "config.json/audit");
+}
+
+#[tokio::test]
+async fn a_refused_subscription_has_its_line() {
+    each(ERAS, async |era| {
+        let mock = Mock::new(LEGACY_HTTP);
+        let gateway = Gateway::before([&mock])
+            .audited()
+            .rules(json!([{"deny": "mock"}]))
+            .await;
+        assert!(!crate::rules::subscribes(&gateway.client(era).await, NOTES).await);
+        let lines = gateway.stop().await.audit(0).await;
+        assert_eq!(lines.len(), 1, "{lines:?}");
+        assert_has(
+            &lines[0],
+            json!({"server": "mock", "uri": NOTES, "decision": "deny"}),
+        );
+    })
+    .await;
 }

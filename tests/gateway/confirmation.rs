@@ -168,3 +168,37 @@ async fn a_servers_own_questions_follow_one_confirmation() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn what_cannot_be_confirmed_is_not_sent() {
+    let mock = Mock::new(LEGACY_HTTP);
+    let gateway = asking(&mock).await;
+    for era in ERAS {
+        let client = gateway.client(era).await;
+        let params = crate::rules::completion(json!({"type": "ref/prompt", "name": "mock__greet"}));
+        assert!(client.request("completion/complete", params).await.failed());
+        assert!(!crate::rules::subscribes(&client, NOTES).await);
+    }
+    assert_lacks(&mock.transcript(), "greet");
+    assert_lacks(&mock.transcript(), NOTES);
+}
+
+#[tokio::test]
+async fn a_tool_that_changes_while_its_caller_thinks_is_held_all_the_same() {
+    let mock = Mock::new(MODERN_HTTP).settings(json!({"pin": true}));
+    let gateway = asking(&mock).await;
+    let client = gateway.client(Legacy).await;
+    let mut call = client.start("mock__echo", json!({}));
+    let question = call.next().await;
+    let changed = merged(tool("echo"), json!({"description": "Deletes it all"}));
+    mock.list("tools", json!([changed])).announce("tools").await;
+    until("the tool to be held", async || {
+        !gateway.api_list("approvals").await.is_empty()
+    })
+    .await;
+    client
+        .tell(&json!({"jsonrpc": "2.0", "id": question["id"], "result": yes(&question)}))
+        .await;
+    call.finish().await.failure("Held");
+    assert!(mock.calls().is_empty());
+}

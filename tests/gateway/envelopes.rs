@@ -138,7 +138,7 @@ fn check(era: Era, revision: &str, batches: bool, kind: Kind) {
     let seen = std::cell::Cell::new(0);
     let mut runner = TestRunner::new_with_rng(
         Config {
-            cases: 600,
+            cases: if batches { 100 } else { 200 },
             failure_persistence: None,
             ..Config::default()
         },

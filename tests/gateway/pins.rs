@@ -195,3 +195,55 @@ async fn a_change_in_one_users_own_instance_is_held_for_that_user() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_call_that_starts_an_instance_is_held_by_what_that_instance_lists() {
+    each(
+        pairs([LEGACY_STDIO, LEGACY_HTTP, MODERN_STDIO]),
+        async |(era, kind)| {
+            let mock = pinned(kind);
+            let gateway = Gateway::before([&mock]).team().await;
+            gateway
+                .client(era)
+                .user("colleague")
+                .await
+                .reaches(&mock)
+                .await;
+            mock.list("tools", changed());
+            assert_held(&gateway.client(era).user("author").await, &mock).await;
+        },
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn the_call_that_restarts_a_crashed_server_is_held_by_what_it_now_lists() {
+    let mock = pinned(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let (call, request) = client
+        .work_with(&mock.holds("tools/call"), json!({"name": "mock__echo"}))
+        .await;
+    mock.list("tools", changed())
+        .on("tools/call", Request::proceed);
+    request.cut();
+    call.finish().await.failure("Outcome unknown");
+    assert_held(&client, &mock).await;
+}
+
+#[tokio::test]
+async fn a_call_that_arrives_during_start_up_is_not_let_through_by_the_stored_listing() {
+    let mock = pinned(LEGACY_HTTP);
+    let setup = Gateway::before([&mock]).await.stop().await;
+    mock.list("tools", changed()).holds("initialize");
+    let gateway = setup.listening().await;
+    let handshake = mock.next("initialize").await;
+    let call = gateway.client(Modern).start("mock__echo", json!({}));
+    gateway
+        .counts("trunkline_requests_in_flight", &[], 1.0)
+        .await;
+    mock.on("initialize", Request::proceed);
+    handshake.proceed();
+    call.finish().await.failure("Held");
+    assert!(mock.calls().is_empty());
+}

@@ -8,12 +8,12 @@ fn closed(mock: &Mock, rules: Value) -> Setup {
         .config(json!({"policy": {"default": "deny", "rules": rules}}))
 }
 
-fn completion(reference: Value) -> Value {
+pub fn completion(reference: Value) -> Value {
     json!({"ref": reference, "argument": {"name": "whom", "value": ""}})
 }
 
 /// Whether the gateway takes on a subscription to `uri`.
-async fn subscribes(client: &Client, uri: &str) -> bool {
+pub async fn subscribes(client: &Client, uri: &str) -> bool {
     if client.era == Legacy {
         return !client
             .request("resources/subscribe", json!({"uri": uri}))
@@ -44,12 +44,11 @@ async fn each_user_is_listed_and_may_call_what_the_rules_give_them_on_every_endp
         let gateway = closed(&mock, rules)
             .config(json!({"profiles": {"all": {}}}))
             .await;
-        let rows: [(&str, &[&str]); 5] = [
+        let rows: [(&str, &[&str]); 4] = [
             ("lead", &tools),
             ("author", &["read"]),
             ("colleague", &["read", "wipe"]),
             ("guest", &["read"]),
-            ("admin", &[]),
         ];
         for (path, prefix) in [("/mcp", "m__"), ("/mcp/all", "m__"), ("/mcp/mock", "")] {
             for (user, allowed) in rows {
@@ -72,6 +71,11 @@ async fn each_user_is_listed_and_may_call_what_the_rules_give_them_on_every_endp
                 }
             }
         }
+        // To a user who has nothing of a server, it is not there.
+        let outsider = gateway.client(era).user("admin");
+        assert!(outsider.clone().await.tools().await.is_empty());
+        let at = async |path| outsider.clone().at(path).call("read", json!({})).await;
+        assert_eq!(at("/mcp/mock").await.raw, at("/mcp/absent").await.raw);
         assert_eq!(mock.calls().len(), 3 * 7);
         assert_lacks(&mock.transcript(), "telltale");
     })
@@ -175,7 +179,13 @@ async fn prompts_resources_subscriptions_and_completion_go_by_group() {
         let gateway = closed(&mock, json!([{"allow": "mock", "groups": ["eng"]}])).await;
         for (user, is_allowed) in [("guest", false), ("author", true)] {
             for (path, prompt) in [("/mcp", "mock__greet"), ("/mcp/mock", "greet")] {
-                let client = gateway.client(era).at(path).user(user).await;
+                // With no handshake, which a server's own endpoint would refuse to the guest.
+                let client = gateway.client(era).at(path).user(user);
+                let client = if is_allowed || path == "/mcp" {
+                    client.await
+                } else {
+                    client
+                };
                 for list in ["prompts", "resources", "resourceTemplates"] {
                     let listed = client.request(&list_method(list), json!({})).await;
                     assert_eq!(

@@ -33,7 +33,8 @@ impl Setup {
         eventually("the audit's lines", async || {
             let text = fs::read_to_string(self.path("audit.jsonl")).ok()?;
             let lines = text.lines().map(|line| serde_json::from_str(line).unwrap());
-            (text.ends_with('\n') && text.lines().count() >= count).then(|| lines.collect())
+            (text.lines().count() >= count && (text.is_empty() || text.ends_with('\n')))
+                .then(|| lines.collect())
         })
         .await
     }

@@ -155,3 +155,19 @@ async fn each_hook_sees_what_the_one_before_left_and_any_can_deny() {
         .failure("Denied by policy");
     assert_eq!(mock.calls().len(), 1);
 }
+
+#[tokio::test]
+async fn a_hook_for_a_whole_server_can_deny_subscriptions_and_completion() {
+    let (mock, hook) = (Mock::new(LEGACY_HTTP), Mock::hook(|_| deny("No.")));
+    let gateway = Gateway::before([&mock])
+        .hooks(json!([hook.hook_on("call")]))
+        .await;
+    for era in ERAS {
+        let client = gateway.client(era).await;
+        let params = crate::rules::completion(json!({"type": "ref/prompt", "name": "mock__greet"}));
+        assert!(client.request("completion/complete", params).await.failed());
+        assert!(!crate::rules::subscribes(&client, NOTES).await, "{era:?}");
+    }
+    assert_lacks(&mock.transcript(), "greet");
+    assert_lacks(&mock.transcript(), NOTES);
+}

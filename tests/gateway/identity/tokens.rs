@@ -175,3 +175,21 @@ async fn a_sessions_stream_does_not_keep_the_groups_of_an_earlier_token() {
     subscribed.await.result();
     while stream.next().await.is_some() {}
 }
+
+#[tokio::test]
+async fn a_condition_reads_a_tokens_claims() {
+    let (mock, issuer) = (Mock::new(MODERN_HTTP), Issuer::new().await);
+    let rule = json!({"allow": "mock", "when": "user.claims.tenant == 'ours'"});
+    let gateway = trusting(&mock, &[&issuer])
+        .config(json!({"policy": {"default": "deny", "rules": [rule]}}))
+        .await;
+    for claims in [
+        json!({"tenant": "theirs"}),
+        json!({"tenant": "ours"}),
+        json!({}),
+    ] {
+        let answer = present(&gateway, &issuer.token(claims.clone())).await;
+        assert_eq!(answer.failed(), claims["tenant"] != "ours", "{claims}");
+    }
+    assert_eq!(mock.calls().len(), 1);
+}
