@@ -307,3 +307,32 @@ async fn a_rule_for_no_server_is_an_error_and_one_for_no_tool_is_logged() {
     assert_eq!(lines.len(), 1, "{lines:?}");
     assert_contains(string(&lines[0]["rule"]), "mock__ecoh");
 }
+
+#[tokio::test]
+async fn annotations_are_those_of_the_instance_that_would_run_the_call() {
+    let marked = |hint| {
+        json!([merged(
+            tool("echo"),
+            json!({"annotations": {"readOnlyHint": hint}})
+        )])
+    };
+    let mock = Mock::new(LEGACY_STDIO).list("tools", marked(true));
+    let gateway = closed(
+        &mock,
+        json!([{"allow": "mock", "when": "tool.annotations.readOnlyHint"}]),
+    )
+    .await;
+    gateway
+        .client(Modern)
+        .user("colleague")
+        .reaches(&mock)
+        .await;
+    mock.list("tools", marked(false));
+    let answer = gateway
+        .client(Modern)
+        .user("author")
+        .call("mock__echo", json!({}))
+        .await;
+    assert!(answer.failed(), "{answer:?}");
+    assert_eq!(mock.calls().len(), 1);
+}
