@@ -15,9 +15,8 @@ pub fn fit(method: Method, params: &mut Object, revision: Revision, id: u64) -> 
     let mut spreads = Vec::new();
     match method {
         Method::Elicit if params.string("mode").as_deref() == Some("url") => {
-            if params.present("elicitationId").is_none() {
-                params.set("elicitationId", Raw::of(&id.to_string()));
-            }
+            let known = params.present("elicitationId").cloned();
+ params.set("elicitationId", known.unwrap_or_else(|| Raw::of(&id.to_string())));
         }
         _ if revision >= Revision::V2025_11_25 => {}
         Method::Elicit => {
