@@ -33,7 +33,7 @@ async fn page(client: &Client, uri: &str, offset: u64) -> Message {
         .await
 }
 
-async fn read_back(client: &Client, uri: &str) -> String {
+pub async fn read_back(client: &Client, uri: &str) -> String {
     let (mut whole, mut offset) = (String::new(), Some(0));
     while let Some(from) = offset {
         let page = page(client, uri, from).await;
