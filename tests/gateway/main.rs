@@ -49,6 +49,7 @@ mod rules;
 mod secrecy;
 mod startup;
 mod stdio;
+mod storage;
 mod tasks;
 mod users;
 mod why;

@@ -5,6 +5,7 @@
 interop=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 cache=$interop/.cache
 node_version=22.22.3
+minio_version=2025.01.20.14.49.07
 
 fail() {
   echo "tests/interop: $*" >&2
@@ -66,6 +67,15 @@ install_python_packages() {
     "$venv/bin/pip" install --quiet --requirement "$requirements"
     cp "$requirements" "$venv/installed.txt"
   done
+}
+
+# Only `run` calls this. The tests find the server at .cache/minio/bin/minio.
+install_minio() {
+  [[ -x $cache/minio/bin/minio ]] && return
+  command -v micromamba >/dev/null || fail "micromamba is missing; it installs conda-forge's minio-server"
+  rm -rf "$cache/minio"
+  micromamba create --quiet --yes --prefix "$cache/minio" --channel conda-forge "minio-server=$minio_version" ||
+    fail "micromamba could not install conda-forge's minio-server $minio_version"
 }
 
 mkdir -p "$cache"

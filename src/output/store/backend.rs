@@ -52,7 +52,8 @@ impl Backend {
                 (bucket.objects.clone(), Place::Bucket(bucket), mask)
             }
             _ => {
-                private_folder(&root.join(OBJECTS))?;
+                let named = |error| io::Error::other(format!("{}: {error}", root.display()));
+                private_folder(&root.join(OBJECTS)).map_err(named)?;
                 let folder = LocalFileSystem::new_with_prefix(&root)?.with_fsync(true);
                 (Arc::new(folder), Place::Folder(root), Mask::new(&[]))
             }
