@@ -1,5 +1,6 @@
 //! What each user is offered on each endpoint: immutable views, swapped when a listing changes.
 
+pub mod built_in;
 mod definition;
 mod idle_rules;
 mod instructions;
@@ -7,6 +8,7 @@ mod layout;
 mod listing;
 mod names;
 mod pins;
+mod search;
 mod serialise;
 mod uris;
 mod view;

@@ -1,7 +1,9 @@
 //! The middle of the gateway, where a call knows no transport. `pipeline.rs` is its story.
 
 mod ask;
+mod built_in;
 mod call;
+mod caps;
 mod completion;
 mod describe;
 mod failure;
@@ -37,12 +39,12 @@ use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::approvals::Approvals;
-use crate::catalog::{Discovered, EndpointId, Layout, List, Listing, View};
-use crate::config::Config;
+use crate::catalog::{self, EndpointId, Layout, View};
+use crate::config::{Config, OutputConfig};
 use crate::identity::Principal;
 use crate::notices::Wants;
 use crate::outbound::{Server, Services, State};
-use crate::output::{self, Output};
+use crate::output::Output;
 use crate::policy::Limits;
 use crate::state::Sealer;
 use crate::telemetry::Audit;
@@ -71,8 +73,7 @@ pub struct Gateway {
     servers: Vec<Arc<Server>>,
     /// `None` in a bridge, which caps nothing.
     output: Option<Output>,
-    max_output_bytes: u64,
-    max_binary_bytes: u64,
+    caps: OutputConfig,
     startup_ends: Instant,
     meters: Meters,
 }
@@ -88,11 +89,9 @@ impl Gateway {
         audit: Option<Audit>,
     ) -> Arc<Gateway> {
         if output.is_some() {
-            let mut built_in = Discovered::default();
-            built_in.items[List::Tools as usize] = output::tools();
             services.catalog.set_baseline(
                 services.catalog.layout().built_in(),
-                Arc::new(Listing::new(built_in)),
+                Arc::new(catalog::built_in::listing()),
             );
         }
         let starts = config.servers.iter().enumerate();
@@ -114,8 +113,7 @@ impl Gateway {
             draining: CancellationToken::new(),
             servers,
             output,
-            max_output_bytes: config.output.max_bytes,
-            max_binary_bytes: config.output.max_binary_bytes,
+            caps: config.output.clone(),
             startup_ends: Instant::now() + STARTUP_WAIT,
         });
         // Approved servers start before any list can be asked for. A failure is met again, and reported, below.

@@ -25,6 +25,8 @@ pub struct Tool {
     /// Whether the server runs it only as a task of 2025-11-25.
     pub requires_task: bool,
     pub annotations: Option<Raw>,
+    /// Its `anthropic/maxResultSizeChars`.
+    pub max_result_size: Option<u64>,
     /// Of its whole definition, however that is spelled. Pins store it.
     pub fingerprint: [u8; 32],
 }
@@ -224,6 +226,10 @@ impl Tool {
         Ok(Tool {
             mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
+            max_result_size: definition
+                .object("_meta")
+                .and_then(|meta| meta.get("anthropic/maxResultSizeChars")?.parse::<f64>())
+                .map(|size| size as u64),
             fingerprint: digest([canonical::text(&definition.to_raw())]),
             has_output_schema: definition.get("outputSchema").is_some(),
             requires_task: task_support().is_some_and(|support| support.is("\"required\"")),

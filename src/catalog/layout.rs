@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::built_in::{CALL_TOOL, LIST_RESOURCES, READ_RESOURCE, SEARCH_TOOLS};
 use super::names::Naming;
-use crate::config::{Config, HookPoint, RESERVED_NAME};
+use crate::config::{Config, HookPoint, Profile, RESERVED_NAME};
 use crate::identity::Identity;
 use crate::policy::{Limits, Pattern, Policy, Ruling, Subject, Target};
 
@@ -41,11 +42,33 @@ pub struct Endpoint {
 
 enum Scope {
     All,
-    Profile(Vec<Pattern>),
+    Profile(Profile),
     Server(ServerId),
 }
 
 impl Endpoint {
+    pub fn profile(&self) -> Option<&Profile> {
+        match &self.scope {
+            Scope::Profile(profile) => Some(profile),
+            _ => None,
+        }
+    }
+
+    /// Whether search stands in for the listing of servers' tools.
+    pub fn searches_tools(&self) -> bool {
+        self.profile().is_some_and(|profile| profile.searches_tools)
+    }
+
+    fn offers_built_in(&self, tool: Option<&str>) -> bool {
+        match tool {
+            Some(SEARCH_TOOLS | CALL_TOOL) => self.searches_tools(),
+            Some(LIST_RESOURCES | READ_RESOURCE) => {
+                self.profile().is_some_and(|profile| profile.resource_tools)
+            }
+            _ => true,
+        }
+    }
+
     /// The server that is served here under its own names.
     pub fn only_server(&self) -> Option<ServerId> {
         match self.scope {
@@ -89,7 +112,7 @@ impl Layout {
                 .collect();
             endpoints.push(Endpoint {
                 name: profile.name.clone(),
-                scope: Scope::Profile(profile.include.clone()),
+                scope: Scope::Profile(profile.clone()),
                 servers,
             });
         }
@@ -190,8 +213,13 @@ impl Layout {
             tool: subject.tool,
         };
         match &self.endpoints[endpoint].scope {
-            _ if server == self.built_in() => Ruling::allow(),
-            Scope::Profile(include) if !include.iter().any(|one| one.matches(target)) => {
+            _ if server == self.built_in()
+                && self.endpoints[endpoint].offers_built_in(subject.tool) =>
+            {
+                Ruling::allow()
+            }
+            _ if server == self.built_in() => Ruling::hide("the profile's settings"),
+            Scope::Profile(profile) if !profile.include.iter().any(|one| one.matches(target)) => {
                 Ruling::hide("the profile's include")
             }
             _ => self.policy.ruling(user, subject),

@@ -1,7 +1,8 @@
 //! A view's lists as they go out to the clients of each era.
 
 use super::definition::Item;
-use super::{Held, List, ServerId, View};
+use super::search::Index;
+use super::{Held, List, Route, ServerId, View};
 use crate::output::widen_output_schema;
 use crate::protocol::{Era, Object, Raw};
 
@@ -9,28 +10,90 @@ impl View {
     /// The whole list as one JSON array.
     pub fn list(&self, list: List, era: Era) -> &Raw {
         self.serialised[list as usize][era as usize].get_or_init(|| {
-            let items = self.visible(list);
+            let is_searched = list == List::Tools && self.endpoint().searches_tools();
+            let items = self
+                .visible(list)
+                .filter(|(server, _)| !is_searched || *server == self.layout.built_in());
             Raw::array(items.filter_map(|(server, item)| self.present(list, era, server, item)))
         })
     }
 
+    /// The definitions of the tools that best match `query`, among those that a listing would show.
+    pub fn search(&self, query: &str, limit: usize, era: Era) -> Vec<Raw> {
+        let tools_of = |server| {
+            self.listing(server)
+                .map_or(&[][..], |listing| listing.items(List::Tools))
+        };
+        let (index, places) = self.index.get_or_init(|| {
+            let all = self.servers().iter().flat_map(|&server| {
+                tools_of(server)
+                    .iter()
+                    .enumerate()
+                    .map(move |(place, item)| (server, place, item))
+            });
+            let shown: Vec<_> = all
+                .filter_map(|(server, place, item)| {
+                    Some((server, place, self.shown(List::Tools, server, item)?.2))
+                })
+                .collect();
+            let index =
+                Index::new(shown.iter().map(|(server, _, definition)| {
+                    (self.layout.server_name(*server), *definition)
+                }));
+            (
+                index,
+                shown
+                    .iter()
+                    .map(|(server, place, _)| (*server, *place))
+                    .collect(),
+            )
+        });
+        let found = index
+            .search(query, limit)
+            .into_iter()
+            .map(|tool| places[tool]);
+        let for_model = |tool: Raw| {
+            let mut tool = tool.object()?;
+            ["outputSchema", "icons", "execution", "_meta"]
+                .into_iter()
+                .for_each(|member| _ = tool.remove(member));
+            Some(tool.to_raw())
+        };
+        found
+            .filter_map(|(server, place)| {
+                for_model(self.present(List::Tools, era, server, &tools_of(server)[place])?)
+            })
+            .collect()
+    }
+
+    /// A tool's or a prompt's exposed name, its route and the definition to show, unless it is not listed.
+    fn shown<'a>(
+        &'a self,
+        list: List,
+        server: ServerId,
+        item: &'a Item,
+    ) -> Option<(String, &'a Route, &'a Object)> {
+        let name = self.expose(server, &item.key);
+        let route = self.route(list, &name)?.ok().filter(|route| {
+            route.server == server && route.original == item.key && route.ruling.is_listed()
+        })?;
+        // The danger in a changed tool is in its text, which no model is to read before a person has.
+        let definition = match &route.held {
+            Some(Held::New) => return None,
+            Some(Held::Changed(approved)) => approved,
+            None => &item.definition,
+        };
+        Some((name, route, definition))
+    }
+
     fn present(&self, list: List, era: Era, server: ServerId, item: &Item) -> Option<Raw> {
-        let mut definition = item.definition.clone();
         if matches!(list, List::Resources | List::Templates) {
+            let mut definition = item.definition.clone();
             self.respell_member(server, &mut definition, list.key());
             return Some(definition.to_raw());
         }
-        let name = self.expose(server, &item.key);
-        let route = self
-            .route(list, &name)?
-            .ok()
-            .filter(|route| route.server == server)?;
-        // The danger in a changed tool is in its text, which no model is to read before a person has.
-        match &route.held {
-            Some(Held::New) => return None,
-            Some(Held::Changed(approved)) => definition = approved.clone(),
-            None => {}
-        }
+        let (name, route, definition) = self.shown(list, server, item)?;
+        let mut definition = definition.clone();
         definition.set("name", Raw::of(&name));
         if let Some(tool) = &route.tool {
             self.respell_app(server, &mut definition);

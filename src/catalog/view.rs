@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use super::definition::Item;
 use super::instructions::{self, Part};
 use super::pins::{Held, Pins};
+use super::search::Index;
 use super::uris::{self, Claims, Unrouted};
 use super::{Endpoint, EndpointId, Layout, List, Listing, Listings, ServerId, Tool};
 use crate::identity::Identity;
@@ -29,6 +30,8 @@ pub struct View {
     held_instructions: HashMap<ServerId, Option<String>>,
     /// Each list for each era, made when first asked for.
     pub(super) serialised: [[OnceLock<Raw>; 2]; 4],
+    /// The index, and where each tool in it stands in its server's listing.
+    pub(super) index: OnceLock<(Index, Vec<(ServerId, usize)>)>,
 }
 
 /// A route, or the cause for which the name has none.
@@ -94,6 +97,7 @@ impl View {
             claims,
             held_instructions,
             serialised,
+            index: OnceLock::new(),
         };
         view.tools = view.names(List::Tools, pins);
         view.prompts = view.names(List::Prompts, pins);
@@ -327,7 +331,9 @@ impl View {
     /// give it away; nor does a held one, or it could put another out of use unapproved.
     fn contest(&self, name: String, holder: &mut Result<Arc<Route>, String>, newcomer: Arc<Route>) {
         match holder {
-            _ if newcomer.server == self.layout.built_in() => *holder = Ok(newcomer),
+            _ if newcomer.server == self.layout.built_in() && newcomer.ruling.is_listed() => {
+                *holder = Ok(newcomer)
+            }
             _ if !newcomer.ruling.is_listed() || newcomer.held.is_some() => {}
             Ok(held) if !held.ruling.is_listed() || held.held.is_some() => *holder = Ok(newcomer),
             Ok(held) => {

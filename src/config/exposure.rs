@@ -7,7 +7,9 @@ use url::Url;
 use super::mistake::quoted;
 use super::reader::{Field, Reader};
 use super::server::Entry;
-use super::settings::{AuditSink, Config, IssuerKeys, ProcessConfig, StoreConfig, TransportConfig, USER_DIR};
+use super::settings::{
+    AuditSink, Config, IssuerKeys, ProcessConfig, StoreConfig, TransportConfig, USER_DIR,
+};
 
 /// What the gateway keeps in the data folder.
 const KEPT: [&str; 5] = ["secret", "admin-token", "state.db", "output", "users"];

@@ -21,8 +21,14 @@ impl Gateway {
         target: &Target,
         sent: Result<Sent, Failure>,
     ) -> Result<Object, Failure> {
-        let Some(server) = self.servers.get(target.route.server) else {
-            return Ok(sent?.result);
+        let server = self.servers.get(target.route.server);
+        let cap = self.cap_for(
+            &call.caller,
+            server.map(Arc::as_ref),
+            target.route.tool.as_deref(),
+        );
+        let Some(server) = server else {
+            return Ok(self.cap(&call.caller, sent?.result, cap, call.method).await);
         };
         let Sent {
             mut result,
@@ -30,7 +36,9 @@ impl Gateway {
         } = match sent {
             // As a result it can be spilled, where an error would reach the model whole.
             Err(Failure::Server(error))
-                if call.method == Method::CallTool && self.is_over_cap(server, error.members()) =>
+                if call.method == Method::CallTool
+                    && self.output.is_some()
+                    && error.members().size() > cap.max_bytes =>
             {
                 let data = error
                     .data()
@@ -58,35 +66,27 @@ impl Gateway {
                 result.edit("task", |task| self.present_task_id(caller, name, task));
             }
             (_, Method::CallTool | Method::TaskResult) => {
-                qualify_links(&target.view, server.id(), &mut result);
-                if self.is_over_cap(server, &result) {
-                    let has_output_schema = target
-                        .route
-                        .tool
-                        .as_ref()
-                        .is_some_and(|tool| tool.has_output_schema);
-                    result = Box::pin(self.spill(
-                        caller,
-                        server,
-                        &target.view,
-                        result,
-                        has_output_schema,
-                    ))
+                result = self
+                    .present_result(caller, server, &target.view, result, cap)
                     .await;
-                }
             }
             (_, Method::GetPrompt) => {
                 Box::pin(load(&mut result, "messages")).await;
                 qualify_links(&target.view, server.id(), &mut result);
             }
-            (_, Method::ReadResource)
-                if target.asked_as.string().as_deref() != Some(&target.route.original) =>
-            {
-                Box::pin(load(&mut result, "contents")).await;
-                content::replace_items(&mut result, "contents", "\"uri\"", |part| {
-                    let uri = target.view.qualify(server.id(), &part.string("uri")?);
-                    Some(part.with("uri", Raw::of(&uri)).to_raw())
-                });
+            (_, Method::ReadResource) => {
+                // An App's page is for the host, whatever its contents call themselves.
+                if !target.route.original.starts_with("ui://") {
+                    result = self.cap(caller, result, cap, call.method).await;
+                }
+                if target.asked_as.string().as_deref() != Some(&target.route.original) {
+                    Box::pin(load(&mut result, "contents")).await;
+                    content::replace_items(&mut result, "contents", "\"uri\"", |part| {
+                        let uri = part.string("uri").filter(|uri| !is_spill_uri(uri))?;
+                        let uri = target.view.qualify(server.id(), &uri);
+                        Some(part.with("uri", Raw::of(&uri)).to_raw())
+                    });
+                }
             }
             _ => {}
         }
@@ -104,45 +104,24 @@ impl Gateway {
         Ok(result)
     }
 
-    fn max_bytes(&self, server: &Server) -> u64 {
-        server
-            .config()
-            .max_output_bytes
-            .unwrap_or(self.max_output_bytes)
-    }
-
-    fn is_over_cap(&self, server: &Server, result: &Object) -> bool {
-        self.output.is_some() && result.size() > self.max_bytes(server)
-    }
-
-    async fn spill(
+    /// A tool's result, with its links leading home and within its cap.
+    async fn present_result(
         &self,
         caller: &Caller,
         server: &Server,
         view: &View,
-        result: Object,
-        has_output_schema: bool,
+        mut result: Object,
+        cap: Cap,
     ) -> Object {
-        let Some(output) = &self.output else {
-            return result;
-        };
-        let cap = Cap {
-            max_bytes: self.max_bytes(server),
-            max_binary_bytes: self.max_binary_bytes,
-            has_output_schema,
-        };
+        qualify_links(view, server.id(), &mut result);
         let was_spooled = result
             .get("content")
             .is_some_and(|content| content.bytes().is_none());
-        let mut capped = output.cap(&caller.who.user, result, cap).await;
-        self.services
-            .metrics
-            .spilled_bytes
-            .inc_by(capped.spilled_bytes);
+        result = self.cap(caller, result, cap, Method::CallTool).await;
         if was_spooled {
-            qualify_links_but(view, server.id(), &mut capped.result, is_spill_uri);
+            qualify_links_but(view, server.id(), &mut result, is_spill_uri);
         }
-        capped.result
+        result
     }
 
     /// Readies a task's state. The result and the questions in it pass as those of a call do.
@@ -175,14 +154,19 @@ impl Gateway {
         let unreadable = |error: std::io::Error| {
             unusable(format!("its task's result could not be read ({error})"))
         };
-        if let Some(mut result) = spool::open(task.get("result").unwrap_or(&Raw::NULL))
+        if let Some(result) = spool::open(task.get("result").unwrap_or(&Raw::NULL))
             .await
             .map_err(unreadable)?
         {
-            qualify_links(view, server.id(), &mut result);
-            if self.is_over_cap(server, &result) {
-                result = self.spill(caller, server, view, result, false).await;
-            }
+            let result = self
+                .present_result(
+                    caller,
+                    server,
+                    view,
+                    result,
+                    self.cap_for(caller, Some(server), None),
+                )
+                .await;
             let loaded = spool::load_members(&result, MAX_LOADED)
                 .await
                 .map_err(unreadable)?;

@@ -10,10 +10,20 @@ use crate::protocol::Object;
 
 impl Gateway {
     pub(super) async fn run(self: Arc<Self>, mut call: Call) -> Result<Object, Failure> {
+        let stand_in = match self.unwrap_stand_in(&mut call) {
+            Ok(stand_in) => stand_in,
+            Err(refusal) => {
+                self.record_refusal(call.method);
+                return Ok(refusal);
+            }
+        };
         let mut record = Record::begin(&self, call.method);
         let outcome = self.pass(&mut call, &mut record).await;
         record.end(&outcome);
-        outcome
+        match stand_in {
+            Some(stand_in) => Box::pin(self.wrap_stand_in(stand_in, &call.caller, outcome)).await,
+            None => outcome,
+        }
     }
 
     async fn pass(&self, call: &mut Call, record: &mut Record<'_>) -> Result<Object, Failure> {

@@ -158,7 +158,9 @@ pub fn take_url_answers(dialogue: &mut Dialogue) -> Result<(), Failure> {
         .filter(|(key, _)| key.as_bytes().starts_with(URL_KEY.as_bytes()))
     {
         dialogue.call.params.remove("inputResponses");
-        if answer.object().is_none_or(|answer| answer.string("action").as_deref() != Some("accept"))
+        if answer
+            .object()
+            .is_none_or(|answer| answer.string("action").as_deref() != Some("accept"))
         {
             return Err(dialogue.unfinished("the user declined to open its link".into()));
         }

@@ -5,9 +5,7 @@ use std::sync::Arc;
 use super::resolve::Target;
 use super::{Call, Failure, Gateway, questions, tasks};
 use crate::outbound::{Fault, Request, Server};
-use crate::protocol::{
-    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, code,
-};
+use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, code};
 
 const NO_COMPLETIONS: Raw = Raw::literal(r#"{"values":[]}"#);
 
@@ -56,7 +54,7 @@ impl Gateway {
         relay: Relay,
     ) -> Result<Sent, Failure> {
         let Some(server) = self.servers.get(target.route.server) else {
-            let result = Box::pin(built_in(self, call, target)).await?;
+            let result = Box::pin(self.built_in(call, target)).await?;
             return Ok(Sent {
                 result,
                 lost_state: false,
@@ -226,23 +224,5 @@ impl Dialogue<'_> {
         self.unanswered(Fault::maybe_ran(format!(
             "it answered with {what}, which this client cannot take"
         )))
-    }
-}
-
-/// The gateway's own server.
-async fn built_in(gateway: &Gateway, call: &Call, target: &Target) -> Result<Object, Failure> {
-    let (user, name) = (&call.caller.who.user, &target.route.original);
-    let max_bytes = gateway.max_output_bytes;
-    match (gateway.output(), call.method) {
-        (Some(output), Method::CallTool) => Ok(output
-            .call_tool(user, name, call.params.present("arguments"), max_bytes)
-            .await),
-        (Some(output), Method::ReadResource) => {
-            let read = output
-                .read_resource(user, name, max_bytes, gateway.max_binary_bytes)
-                .await;
-            read.map_err(|why| Failure::no_resource(&target.asked_as, why).into())
-        }
-        _ => Err(RpcError::invalid_params("Stored output can only be read").into()),
     }
 }

@@ -96,6 +96,14 @@ impl RpcError {
         self.code
     }
 
+    /// Whether the client's software, rather than its model, is to act on it.
+    pub fn asks_of_client(&self) -> bool {
+        matches!(
+            self.code,
+            code::MISSING_CAPABILITY | code::URL_ELICITATION_REQUIRED
+        )
+    }
+
     pub fn message(&self) -> Cow<'_, str> {
         self.members.string("message").unwrap_or_default()
     }

@@ -16,7 +16,10 @@ pub fn fit(method: Method, params: &mut Object, revision: Revision, id: u64) -> 
     match method {
         Method::Elicit if params.string("mode").as_deref() == Some("url") => {
             let known = params.present("elicitationId").cloned();
- params.set("elicitationId", known.unwrap_or_else(|| Raw::of(&id.to_string())));
+            params.set(
+                "elicitationId",
+                known.unwrap_or_else(|| Raw::of(&id.to_string())),
+            );
         }
         _ if revision >= Revision::V2025_11_25 => {}
         Method::Elicit => {

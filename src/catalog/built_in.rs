@@ -1,0 +1,67 @@
+//! The gateway's own tools that a profile can ask for.
+
+use serde_json::{Value, json};
+
+use super::{Discovered, List, Listing};
+use crate::output;
+use crate::protocol::Raw;
+
+pub const SEARCH_TOOLS: &str = "search_tools";
+pub const CALL_TOOL: &str = "call_tool";
+pub const LIST_RESOURCES: &str = "list_resources";
+pub const READ_RESOURCE: &str = "read_resource";
+
+pub const USUAL_MATCHES: usize = 8;
+pub const MOST_MATCHES: usize = 50;
+
+/// These, and the ones for stored output.
+pub fn listing() -> Listing {
+    let text = |description: &str| json!({"type": "string", "description": description});
+    let for_profiles = [
+        tool(
+            SEARCH_TOOLS,
+            "Finds tools, and gives their names and input schemas for trunkline__call_tool. It matches words, not \
+             meaning: give a few keywords of the kind that a tool's name and description would have, with the product, \
+             the action and its object, and synonyms where you are unsure. If nothing fits, try other words.",
+            json!({
+                "query": text("Keywords, such as: jira create issue."),
+                "limit": {"type": "integer", "minimum": 1, "maximum": MOST_MATCHES, "description": format!("Default: {USUAL_MATCHES}.")},
+            }),
+            &["query"],
+        ),
+        tool(
+            CALL_TOOL,
+            "Calls a tool that trunkline__search_tools found, and gives its result.",
+            json!({
+                "name": text("The tool's name, as the search gave it."),
+                "arguments": {"type": "object", "additionalProperties": true, "description": "As the tool's input schema has them."},
+            }),
+            &["name"],
+        ),
+        tool(
+            LIST_RESOURCES,
+            "Lists the resources and URI templates of all servers, for trunkline__read_resource.",
+            json!({"offset": {"type": "integer", "minimum": 0, "description": "Where to go on, as the last page said. Default: 0."}}),
+            &[],
+        ),
+        tool(
+            READ_RESOURCE,
+            "Reads a resource.",
+            json!({"uri": text("A listed URI, a filled-in template, or a link from a result.")}),
+            &["uri"],
+        ),
+    ];
+    let mut built_in = Discovered::default();
+    built_in.items[List::Tools as usize] =
+        output::tools().into_iter().chain(for_profiles).collect();
+    Listing::new(built_in)
+}
+
+fn tool(name: &str, description: &str, properties: Value, required: &[&str]) -> Raw {
+    Raw::of(&json!({
+        "name": name,
+        "description": description,
+        "inputSchema": {"type": "object", "properties": properties, "required": required},
+        "annotations": {"readOnlyHint": name != CALL_TOOL},
+    }))
+}

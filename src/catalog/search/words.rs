@@ -1,0 +1,92 @@
+//! Text as the words that search compares.
+
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use rust_stemmers::{Algorithm, Stemmer};
+
+const MAX_TEXT: usize = 16 * 1024;
+const UNTELLING: &str = "a about all an and any are as at be been by can could did do does for from had has have how i \
+    if in into is it its me my need of on or our please should so some that the their them then there these they this \
+    those to us use using want was we what when where which will with would you your";
+
+static STEMMER: LazyLock<Stemmer> = LazyLock::new(|| Stemmer::create(Algorithm::English));
+/// Scripts without spaces are taken a character at a time.
+static WORD: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\p{Alphabetic}\p{N}--\p{Han}--\p{Hiragana}--\p{Katakana}]+").expect("the expression is valid")
+});
+static RELATIVES: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
+    let mut relatives: HashMap<_, Vec<_>> = HashMap::new();
+    for group in include_str!("related.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(split)
+    {
+        for word in &group {
+            relatives
+                .entry(word.clone())
+                .or_default()
+                .extend(group.iter().filter(|other| *other != word).cloned());
+        }
+    }
+    relatives
+});
+
+/// Stems, split at punctuation and at changes of case. `GitHub` is both its parts and itself.
+pub fn split(text: &str) -> Vec<String> {
+    let words = WORD
+        .find_iter(&text[..text.floor_char_boundary(MAX_TEXT)])
+        .flat_map(|word| {
+            let parts = at_case_changes(word.as_str());
+            let whole = (parts.len() > 1).then_some(word.as_str());
+            parts.into_iter().chain(whole)
+        });
+    let telling = words
+        .map(str::to_lowercase)
+        .filter(|word| !is_untelling(word));
+    telling
+        .map(|word| STEMMER.stem(&word).into_owned())
+        .collect()
+}
+
+pub fn related(stem: &str) -> impl Iterator<Item = &str> {
+    RELATIVES
+        .get(stem)
+        .into_iter()
+        .flatten()
+        .map(String::as_str)
+}
+
+fn is_untelling(word: &str) -> bool {
+    static SET: LazyLock<std::collections::HashSet<&str>> =
+        LazyLock::new(|| UNTELLING.split_whitespace().collect());
+    SET.contains(word)
+}
+
+fn at_case_changes(word: &str) -> Vec<&str> {
+    let letters: Vec<_> = word.char_indices().collect();
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for (place, &(at, letter)) in letters.iter().enumerate().skip(1) {
+        let (before, rest) = (letters[place - 1].1, &letters[place + 1..]);
+        // In `HTTPServer` the last capital begins a word, and in `IDs` it does not.
+        let begins_word = rest.first().is_some_and(|(_, next)| next.is_lowercase())
+            && !matches!(rest, [(_, 's')]);
+        if letter.is_uppercase() && (!before.is_uppercase() || begins_word) {
+            parts.push(&word[std::mem::replace(&mut start, at)..at]);
+        }
+    }
+    parts.push(&word[start..]);
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_split_at_case_and_punctuation() {
+        assert_eq!(split("get_the-PRs"), ["get", "prs"]);
+        assert_eq!(split("myHTTPServer"), ["http", "server", "myhttpserv"]);
+    }
+}

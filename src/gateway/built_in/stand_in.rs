@@ -1,0 +1,130 @@
+//! The two tools that stand for another request. The call is rewritten into that request before
+//! any gate, so policy, limits and the audit meet exactly what a direct one would show them.
+
+use crate::catalog::built_in::{CALL_TOOL, READ_RESOURCE};
+use crate::config::RESERVED_NAME;
+use crate::gateway::{Call, Caller, Failure, Gateway};
+use crate::protocol::{Method, Object, Raw, ResultType, content, strict};
+use crate::spool;
+
+const MAX_LOADED: u64 = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum StandIn {
+    ForTool,
+    ForResource,
+}
+
+impl Gateway {
+    /// Rewrites the call if it is to one of them. The error is the tool's result.
+    pub(in crate::gateway) fn unwrap_stand_in(
+        &self,
+        call: &mut Call,
+    ) -> Result<Option<StandIn>, Object> {
+        let profile = self.layout().endpoints()[call.caller.endpoint].profile();
+        let Some(profile) = profile.filter(|_| call.method == Method::CallTool) else {
+            return Ok(None);
+        };
+        let (stand_in, target) = match own_name(&call.params).as_deref() {
+            Some(CALL_TOOL) if profile.searches_tools => (StandIn::ForTool, "name"),
+            Some(READ_RESOURCE) if profile.resource_tools => (StandIn::ForResource, "uri"),
+            _ => return Ok(None),
+        };
+        let refuse = |why: String| content::tool_error(&format!("Not run: {why}."));
+        let inner = call.params.object("arguments").unwrap_or_default();
+        strict::unambiguous(&inner, &[target, "arguments"]).map_err(refuse)?;
+        let named = inner
+            .get(target)
+            .filter(|named| named.is_string())
+            .ok_or_else(|| refuse(format!("`{target}` must be text")))?;
+        // A tool's argument that is put beside `arguments` would otherwise be dropped in silence.
+        let is_known =
+            |name: &str| name == target || name == "arguments" && stand_in == StandIn::ForTool;
+        if let Some((stray, _)) = inner.iter().find(|(key, _)| !is_known(&key.name())) {
+            return Err(refuse(format!(
+                "`{:.100}` is no parameter of this tool",
+                stray.name()
+            )));
+        }
+        for outer in ["name", "arguments", "task"] {
+            call.params.remove(outer);
+        }
+        call.params.set(target, named.clone());
+        inner
+            .present("arguments")
+            .inspect(|arguments| call.params.set("arguments", (*arguments).clone()));
+        call.mirrored = None;
+        if stand_in == StandIn::ForResource {
+            call.method = Method::ReadResource;
+        } else if matches!(
+            own_name(&call.params).as_deref(),
+            Some(CALL_TOOL | READ_RESOURCE)
+        ) {
+            return Err(refuse("call that tool directly".into()));
+        }
+        Ok(Some(stand_in))
+    }
+
+    /// Makes the outcome of the request into the result of the tool that stood for it.
+    pub(in crate::gateway) async fn wrap_stand_in(
+        &self,
+        stand_in: StandIn,
+        caller: &Caller,
+        outcome: Result<Object, Failure>,
+    ) -> Result<Object, Failure> {
+        match outcome {
+            // The tool that was called exists, so what is wrong is for the model to read.
+            Err(Failure::Request(error) | Failure::Server(error)) if !error.asks_of_client() => {
+                Ok(content::tool_error(&error.message()))
+            }
+            Ok(read)
+                if stand_in == StandIn::ForResource
+                    && ResultType::of(&read) == ResultType::Complete =>
+            {
+                let contents =
+                    spool::load(read.get("contents").unwrap_or(&Raw::NULL), MAX_LOADED).await;
+                let Some(contents) = contents.ok().and_then(|contents| contents.items()) else {
+                    return Ok(content::tool_error(
+                        "Not read: the resource's contents are malformed or too large.",
+                    ));
+                };
+                let result =
+                    Object::new().with("content", Raw::array(contents.into_iter().map(as_block)));
+                Ok(self
+                    .cap(
+                        caller,
+                        result,
+                        self.cap_for(caller, None, None),
+                        Method::CallTool,
+                    )
+                    .await)
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+fn own_name(params: &Object) -> Option<String> {
+    Some(
+        params
+            .string("name")?
+            .strip_prefix(RESERVED_NAME)?
+            .strip_prefix("__")?
+            .to_owned(),
+    )
+}
+
+/// As text or an image where it can be, since clients that know only tools show little else.
+fn as_block(part: Raw) -> Raw {
+    let mut fields = part.object().unwrap_or_default();
+    let of_type = |kind| Object::new().with("type", Raw::of(kind));
+    let image_type = fields
+        .remove("mimeType")
+        .filter(|kind| kind.string().is_some_and(|kind| kind.starts_with("image/")));
+    let block = match (fields.remove("text"), fields.remove("blob").zip(image_type)) {
+        (Some(text), _) => of_type("text").with("text", text),
+        (_, Some((data, kind))) => of_type("image").with("data", data).with("mimeType", kind),
+        _ => of_type("resource").with("resource", part),
+    };
+    block.to_raw()
+}
