@@ -80,7 +80,7 @@ impl App {
         let output = spills
             .then(|| Output::open(&config.output, data_dir))
             .transpose()
-            .map_err(because(unusable()))?;
+            .map_err(because("cannot open the store for output"))?;
         let hooks = Hooks::new(&config.hooks, Mask::new(&config.sensitive))
             .map_err(because("cannot set up a hook"))?;
         let audit = config.audit.as_ref().map(|audit| {
@@ -97,6 +97,9 @@ impl App {
         )
         .await;
         tokio::spawn(keep_house(edge.clone()));
+        edge.gateway
+            .output()
+            .map(|output| tokio::spawn(sweep_output(output.clone())));
         Ok(App {
             edge,
             running: TaskTracker::new(),
@@ -157,6 +160,14 @@ fn warn_of_strangers(config: &Config) {
     }
 }
 
+/// Apart from the rest, since a bucket that hangs can hold it up.
+async fn sweep_output(output: Output) {
+    loop {
+        output.sweep().await;
+        tokio::time::sleep(SWEEP_DISK_EVERY).await;
+    }
+}
+
 async fn keep_house(edge: Arc<Edge>) {
     let (mut memory, mut disk) = (interval(SWEEP_EVERY), interval(SWEEP_DISK_EVERY));
     loop {
@@ -166,9 +177,7 @@ async fn keep_house(edge: Arc<Edge>) {
                 if let Err(error) = edge.gateway.services.store.remove_expired().await {
                     tracing::warn!(cause = error.to_string(), "expired state could not be removed");
                 }
-                if let Some(output) = edge.gateway.output() {
-                    output.sweep().await;
-                }
+
             }
         }
     }

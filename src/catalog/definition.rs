@@ -25,6 +25,9 @@ pub struct Tool {
     /// Whether the server runs it only as a task of 2025-11-25.
     pub requires_task: bool,
     pub annotations: Option<Raw>,
+    /// Whether it belongs to an MCP App, and whether only that App may call it.
+    pub has_app: bool,
+    pub is_for_app_only: bool,
     /// Its `anthropic/maxResultSizeChars`.
     pub max_result_size: Option<u64>,
     /// Of its whole definition, however that is spelled. Pins store it.
@@ -223,12 +226,19 @@ impl Item {
 impl Tool {
     pub(super) fn read(definition: &Object) -> Result<Tool, String> {
         let task_support = || definition.object("execution")?.remove("taskSupport");
+        let meta = definition.object("_meta").unwrap_or_default();
+        let visibility = meta
+            .object("ui")
+            .and_then(|app| app.get("visibility")?.parse::<Vec<String>>());
         Ok(Tool {
+            has_app: meta.get("ui").or(meta.get("ui/resourceUri")).is_some(),
+            is_for_app_only: visibility
+                .is_some_and(|seen_by| !seen_by.iter().any(|who| who == "model")),
             mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
-            max_result_size: definition
-                .object("_meta")
-                .and_then(|meta| meta.get("anthropic/maxResultSizeChars")?.parse::<f64>())
+            max_result_size: meta
+                .get("anthropic/maxResultSizeChars")
+                .and_then(Raw::parse::<f64>)
                 .map(|size| size as u64),
             fingerprint: digest([canonical::text(&definition.to_raw())]),
             has_output_schema: definition.get("outputSchema").is_some(),

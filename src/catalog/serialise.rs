@@ -11,9 +11,11 @@ impl View {
     pub fn list(&self, list: List, era: Era) -> &Raw {
         self.serialised[list as usize][era as usize].get_or_init(|| {
             let is_searched = list == List::Tools && self.endpoint().searches_tools();
-            let items = self
-                .visible(list)
-                .filter(|(server, _)| !is_searched || *server == self.layout.built_in());
+            let items = self.visible(list).filter(|(server, item)| {
+                !is_searched
+                    || *server == self.layout.built_in()
+                    || self.is_for_app_only(*server, item)
+            });
             Raw::array(items.filter_map(|(server, item)| self.present(list, era, server, item)))
         })
     }
@@ -32,6 +34,7 @@ impl View {
                     .map(move |(place, item)| (server, place, item))
             });
             let shown: Vec<_> = all
+                .filter(|(server, _, item)| !self.is_for_app_only(*server, item))
                 .filter_map(|(server, place, item)| {
                     Some((server, place, self.shown(List::Tools, server, item)?.2))
                 })
@@ -64,6 +67,12 @@ impl View {
                 for_model(self.present(List::Tools, era, server, &tools_of(server)[place])?)
             })
             .collect()
+    }
+
+    /// The host must find such a tool in the listing, and the model must not find it by search.
+    fn is_for_app_only(&self, server: ServerId, item: &Item) -> bool {
+        self.tool(server, item)
+            .is_some_and(|tool| tool.is_for_app_only)
     }
 
     /// A tool's or a prompt's exposed name, its route and the definition to show, unless it is not listed.

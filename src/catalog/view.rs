@@ -114,6 +114,10 @@ impl View {
         &self.layout.endpoints()[self.endpoint]
     }
 
+    pub(super) fn tool(&self, server: ServerId, item: &Item) -> Option<&Arc<Tool>> {
+        self.listing(server)?.tool(&item.key)
+    }
+
     pub fn servers(&self) -> &[ServerId] {
         &self.servers
     }
@@ -358,13 +362,9 @@ impl View {
     /// An MCP App calls its server's tools by the names it was written with. Those work unlisted,
     /// wherever they can mean only one tool.
     fn add_app_aliases(&self, names: &mut Names, pins: &Pins) {
-        let is_for_app = |item: &Item| {
-            let meta = item.definition.object("_meta");
-            meta.is_some_and(|meta| meta.get("ui").or(meta.get("ui/resourceUri")).is_some())
-        };
         let with_apps: HashSet<_> = self
             .visible(List::Tools)
-            .filter(|(_, item)| is_for_app(item))
+            .filter(|(server, item)| self.tool(*server, item).is_some_and(|tool| tool.has_app))
             .map(|(server, _)| server)
             .collect();
         let mut owners: HashMap<&str, Vec<ServerId>> = HashMap::new();

@@ -4,7 +4,7 @@ use super::{Caller, Gateway};
 use crate::catalog::Tool;
 use crate::outbound::Server;
 use crate::output::Cap;
-use crate::protocol::{Method, Object};
+use crate::protocol::{Method, Object, Raw, RpcError, content};
 
 /// How far a tool can raise its own cap.
 const HIGHEST_ASKED: u64 = 4 << 20;
@@ -37,6 +37,33 @@ impl Gateway {
             max_binary_bytes: binary.unwrap_or(global.max_binary_bytes),
             has_output_schema: tool.is_some_and(|tool| tool.has_output_schema),
         }
+    }
+
+    /// Spills an error that is over the cap, and puts the notice in its place.
+    pub(super) async fn cap_error(&self, caller: &Caller, error: RpcError, cap: Cap) -> RpcError {
+        if self.output.is_none() || error.members().size() <= cap.max_bytes {
+            return error;
+        }
+        let spilled = self
+            .cap(
+                caller,
+                content::error_as_result(&error),
+                Cap {
+                    has_output_schema: false,
+                    ..cap
+                },
+                Method::CallTool,
+            )
+            .await;
+        let blocks = spilled
+            .get("content")
+            .and_then(Raw::items)
+            .unwrap_or_default();
+        let texts: Vec<_> = blocks
+            .iter()
+            .filter_map(|block| Some(block.object()?.string("text")?.into_owned()))
+            .collect();
+        RpcError::new(error.code(), texts.join("\n\n"))
     }
 
     /// Takes the result of a `resources/read` or of a tool.

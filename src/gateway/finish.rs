@@ -8,7 +8,7 @@ use super::{Call, Caller, Failure, Gateway};
 use crate::catalog::{ServerId, View};
 use crate::outbound::{Fault, Server};
 use crate::output::{Cap, is_spill_uri};
-use crate::protocol::{ClientCapabilities, Method, Object, Raw, ResultType, content};
+use crate::protocol::{ClientCapabilities, Method, Object, Raw, ResultType, RpcError, content};
 use crate::spool;
 
 /// What must be in memory to be edited can be as large as this.
@@ -34,21 +34,21 @@ impl Gateway {
             mut result,
             lost_state,
         } = match sent {
-            // As a result it can be spilled, where an error would reach the model whole.
+            // A tool's error becomes a result, which is what clients show to a model.
             Err(Failure::Server(error))
                 if call.method == Method::CallTool
                     && self.output.is_some()
                     && error.members().size() > cap.max_bytes =>
             {
-                let data = error
-                    .data()
-                    .and_then(Raw::json)
-                    .map(|data| format!("\n{data}"))
-                    .unwrap_or_default();
                 Sent {
-                    result: content::tool_error(&format!("The server answered with {error}{data}")),
+                    result: content::error_as_result(&error),
                     lost_state: false,
                 }
+            }
+            Err(Failure::Server(error)) => {
+                return Err(Failure::Server(
+                    Box::pin(self.cap_error(&call.caller, error, cap)).await,
+                ));
             }
             sent => sent?,
         };
@@ -66,9 +66,17 @@ impl Gateway {
                 result.edit("task", |task| self.present_task_id(caller, name, task));
             }
             (_, Method::CallTool | Method::TaskResult) => {
+                // An App's data is for its page, and the model never sees it.
+                let has_app = target.route.tool.as_ref().is_some_and(|tool| tool.has_app);
+                let for_app = (has_app && result.size() > cap.max_bytes)
+                    .then(|| result.remove("_meta"))
+                    .flatten();
                 result = self
                     .present_result(caller, server, &target.view, result, cap)
                     .await;
+                for_app
+                    .into_iter()
+                    .for_each(|meta| result.set("_meta", meta));
             }
             (_, Method::GetPrompt) => {
                 Box::pin(load(&mut result, "messages")).await;
@@ -151,6 +159,21 @@ impl Gateway {
         }
         self.present_task_id(caller, server.name(), task);
         self.present_input_requests(caller, server.name(), task);
+        let cap = self.cap_for(caller, Some(server), None);
+        if let Some(error) = task
+            .get("error")
+            .filter(|error| error.size() > cap.max_bytes)
+        {
+            let error = RpcError::read(
+                &spool::load(error, MAX_LOADED)
+                    .await
+                    .map_err(|error| unusable(error.to_string()))?,
+            );
+            task.set(
+                "error",
+                self.cap_error(caller, error, cap).await.members().to_raw(),
+            );
+        }
         let unreadable = |error: std::io::Error| {
             unusable(format!("its task's result could not be read ({error})"))
         };
@@ -158,15 +181,7 @@ impl Gateway {
             .await
             .map_err(unreadable)?
         {
-            let result = self
-                .present_result(
-                    caller,
-                    server,
-                    view,
-                    result,
-                    self.cap_for(caller, Some(server), None),
-                )
-                .await;
+            let result = self.present_result(caller, server, view, result, cap).await;
             let loaded = spool::load_members(&result, MAX_LOADED)
                 .await
                 .map_err(unreadable)?;

@@ -82,13 +82,7 @@ impl Gateway {
             (Effect::Deny, _) => {
                 Err(Refusal::Denied(judgement.reason.as_deref().map(str::to_owned)).into())
             }
-            (_, Some(held)) => {
-                record.decided(Effect::Deny, Some(&"pin".into()));
-                Err(Refusal::Held {
-                    is_new: matches!(held, Held::New),
-                }
-                .into())
-            }
+            (_, Some(held)) => Err(held_back(held, record)),
             (_, None) => Ok(judgement),
         }
     }
@@ -139,6 +133,24 @@ impl Gateway {
         ))
     }
 
+    /// A tool can change while a person thinks.
+    pub(super) fn check_pin_again(
+        &self,
+        call: &Call,
+        target: &Target,
+        record: &mut Record,
+    ) -> Result<(), Failure> {
+        let view = self.view(&call.caller);
+        let route = target
+            .route
+            .tool
+            .as_ref()
+            .and_then(|_| view.route(List::Tools, &target.asked_as.string()?)?.ok());
+        route
+            .and_then(|route| route.held.as_ref())
+            .map_or(Ok(()), |held| Err(held_back(held, record)))
+    }
+
     /// The target as patterns name it.
     pub(super) fn subject_of<'a>(&'a self, target: &'a Target) -> policy::Target<'a> {
         let tool = (target.list == List::Tools).then_some(&*target.route.original);
@@ -147,6 +159,14 @@ impl Gateway {
             tool,
         }
     }
+}
+
+fn held_back(held: &Held, record: &mut Record) -> Failure {
+    record.decided(Effect::Deny, Some(&"pin".into()));
+    Refusal::Held {
+        is_new: matches!(held, Held::New),
+    }
+    .into()
 }
 
 fn limited(exceeded: Exceeded, record: &mut Record) -> Failure {

@@ -6,32 +6,49 @@ use super::record::Record;
 use super::send::Relay;
 use super::{Call, Failure, Gateway};
 use crate::policy::Effect;
-use crate::protocol::Object;
+use crate::protocol::{Method, Object};
 
 impl Gateway {
     pub(super) async fn run(self: Arc<Self>, mut call: Call) -> Result<Object, Failure> {
         let stand_in = match self.unwrap_stand_in(&mut call) {
             Ok(stand_in) => stand_in,
             Err(refusal) => {
-                self.record_refusal(call.method);
-                return Ok(refusal);
+                let (mut record, refusal) = (Record::begin(&self, Method::CallTool), Ok(refusal));
+                record.audit(&call.caller, &call.params, &call.meta)?;
+                record.end(&refusal);
+                return refusal;
             }
         };
         let mut record = Record::begin(&self, call.method);
-        let outcome = self.pass(&mut call, &mut record).await;
+        let outcome = self.pass(&mut call, &mut record, stand_in.is_some()).await;
         record.end(&outcome);
         match stand_in {
-            Some(stand_in) => Box::pin(self.wrap_stand_in(stand_in, &call.caller, outcome)).await,
+            Some(stand_in) => Box::pin(self.wrap_stand_in(stand_in, &call, outcome)).await,
             None => outcome,
         }
     }
 
-    async fn pass(&self, call: &mut Call, record: &mut Record<'_>) -> Result<Object, Failure> {
+    async fn pass(
+        &self,
+        call: &mut Call,
+        record: &mut Record<'_>,
+        is_by_model: bool,
+    ) -> Result<Object, Failure> {
         if let Some(answer) = self.describe(call) {
             return answer.await;
         }
         record.audit(&call.caller, &call.params, &call.meta)?;
         let mut target = self.resolve(call, record).await?;
+        // A host keeps an App's own tools from the model, but cannot see behind a stand-in.
+        if is_by_model
+            && target
+                .route
+                .tool
+                .as_ref()
+                .is_some_and(|tool| tool.is_for_app_only)
+        {
+            return Err(Failure::unknown(target.list, &target.asked_as));
+        }
         let _share = self.admit(call, &target, record)?;
         let mut judgement = self.judge(call, &target, record).await?;
         if self.must_wake(&target, &judgement) && Box::pin(self.wake(call, &target, record)).await?
@@ -50,6 +67,7 @@ impl Gateway {
         let needs_approval = judgement.effect == Effect::Ask;
         if needs_approval {
             Box::pin(self.obtain_approval(call, &target, &judgement, record)).await?;
+            self.check_pin_again(call, &target, record)?;
         }
         let permit = self.charge(call, &target, record)?;
         let relay = Relay::unless_counted(needs_approval || permit.is_some());

@@ -227,11 +227,11 @@ impl Edge {
 /// Takes the keys that describe the client's hop out of its `_meta`, and gives the progress token.
 pub fn end_hop(meta: &mut Object) -> Option<Raw> {
     let token = meta.present(meta::PROGRESS_TOKEN).cloned();
-    if !meta.is_empty() {
-        meta::PER_HOP
-            .into_iter()
-            .for_each(|key| drop(meta.remove(key)));
-    }
+    meta.retain(|key| {
+        !meta::PER_HOP
+            .iter()
+            .any(|name| name.as_bytes() == key.as_bytes())
+    });
     token
 }
 

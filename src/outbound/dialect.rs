@@ -50,36 +50,42 @@ impl<'a> Request<'a> {
             .channel
             .map(|channel| channel.wants)
             .unwrap_or_default();
-        let mut meta = self.meta.clone();
-        if wants.progress {
+        let is_modern = era == Era::Modern;
+        let hop = [
             // The request's id is unique on this connection, which clients' tokens are not.
-            meta.set(meta::PROGRESS_TOKEN, Raw::of(&id));
-        }
-        if era == Era::Modern {
-            meta.set(meta::PROTOCOL_VERSION, MODERN_VERSION);
-            meta.set(meta::CLIENT_INFO, meta::TRUNKLINE);
-            meta.set(meta::CLIENT_CAPABILITIES, self.capabilities.to_raw(era));
-            if let Some(level) = wants.log_level {
-                meta.set(meta::LOG_LEVEL, Raw::of(&level));
-            }
-        }
+            (meta::PROGRESS_TOKEN, wants.progress.then(|| Raw::of(&id))),
+            (meta::PROTOCOL_VERSION, is_modern.then_some(MODERN_VERSION)),
+            (meta::CLIENT_INFO, is_modern.then_some(meta::TRUNKLINE)),
+            (
+                meta::CLIENT_CAPABILITIES,
+                is_modern.then(|| self.capabilities.to_raw(era)),
+            ),
+            (
+                meta::LOG_LEVEL,
+                wants
+                    .log_level
+                    .filter(|_| is_modern)
+                    .map(|level| Raw::of(&level)),
+            ),
+        ];
         let mut params = Cow::Borrowed(self.params);
         // Answers reach a legacy server only as replies to its own questions.
         if era == Era::Legacy && params.get("inputResponses").is_some() {
             params.to_mut().remove("inputResponses");
         }
         // Nothing from a client is ever spooled.
-        write::request(id, self.method, &params, &meta)
+        write::request(id, self.method, &params, self.meta, &hop)
             .into_bytes()
             .unwrap_or_default()
     }
 
     /// The headers in which the modern era mirrors the body.
     pub(super) fn headers(&self, tool: Option<&Tool>) -> Vec<(HeaderName, HeaderValue)> {
-        let mut mirrored = vec![(
+        let mut mirrored = Vec::with_capacity(2);
+        mirrored.push((
             headers::METHOD,
             HeaderValue::from_static(self.method.as_str()),
-        )];
+        ));
         if let Some(target) = self
             .method
             .target()

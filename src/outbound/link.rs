@@ -81,7 +81,16 @@ impl Link {
         let mask = &self.connection.entry().services.mask;
         match Box::pin(self.judge(request, answer)).await {
             // A server may well echo the credential that it refuses.
-            Ok(outcome) => Ok(outcome.map_err(|error| error.rewritten(|json| mask.apply(json)))),
+            Ok(Err(error))
+                if error
+                    .members()
+                    .iter()
+                    .filter_map(|(_, value)| value.json())
+                    .any(|json| mask.applies_to(json)) =>
+            {
+                Ok(Err(error.rewritten(|json| mask.apply(json))))
+            }
+            Ok(outcome) => Ok(outcome),
             Err(fault) => {
                 let fault = Fault {
                     cause: mask.apply(&fault.cause),

@@ -34,9 +34,11 @@ pub async fn supervise(server: Arc<Server>, instance: Arc<Instance>) {
         crashes: VecDeque::new(),
     };
     tokio::select! {
-        never = life.run() => match never {},
-        () = server.until_idle(&instance) => {}
+        // A process that shutdown ends has not failed.
+        biased;
         () = instance.stop.cancelled() => {}
+        () = server.until_idle(&instance) => {}
+        never = life.run() => match never {},
     }
     let is_shutdown = server.entry.services.stop.is_cancelled();
     if !is_shutdown {

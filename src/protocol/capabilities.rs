@@ -1,6 +1,7 @@
 //! What clients and servers declare, reduced to what the gateway acts on.
 
 use std::ops::{BitAnd, BitOr};
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -52,9 +53,20 @@ impl ClientCapabilities {
     }
 
     pub fn to_raw(self, era: Era) -> Raw {
-        if self == Self::NONE {
-            return Raw::EMPTY_OBJECT;
+        // Every modern request declares one of these, so each is made once and never freed.
+        static MODERN: [OnceLock<&str>; 256] = [const { OnceLock::new() }; 256];
+        match MODERN
+            .get(usize::from(self.0))
+            .filter(|_| era == Era::Modern)
+        {
+            Some(known) => Raw::literal(
+                known.get_or_init(|| self.declare(era).json().unwrap_or("{}").to_owned().leak()),
+            ),
+            None => self.declare(era),
         }
+    }
+
+    fn declare(self, era: Era) -> Raw {
         let mut declared = Object::new();
         let mut declare = |flag, group, member: Option<(&'static str, Raw)>| {
             if self.has(flag) {

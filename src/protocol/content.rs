@@ -1,6 +1,6 @@
 //! Content blocks in results: making them, editing them, and fitting them to an older revision.
 
-use super::{Method, Object, Raw, Revision};
+use super::{Method, Object, Raw, Revision, RpcError};
 
 pub fn text(text: &str) -> Raw {
     let block = Object::new().with("type", Raw::literal("\"text\""));
@@ -10,6 +10,26 @@ pub fn text(text: &str) -> Raw {
 pub fn tool_error(message: &str) -> Object {
     let result = Object::new().with("content", Raw::array([text(message)]));
     result.with("isError", Raw::literal("true"))
+}
+
+/// An error with all that it holds. Its message and data may be large, and are copied sparingly.
+pub fn error_as_result(error: &RpcError) -> Object {
+    let message = Object::new().with("type", Raw::literal("\"text\"")).with(
+        "text",
+        error.members().get("message").cloned().unwrap_or(Raw::NULL),
+    );
+    let data = error
+        .data()
+        .and_then(Raw::json)
+        .map(|data| format!(", with the data {data}"))
+        .unwrap_or_default();
+    let blocks = [
+        message.to_raw(),
+        text(&format!("That was error {}{data}", error.code())),
+    ];
+    Object::new()
+        .with("content", Raw::array(blocks))
+        .with("isError", Raw::literal("true"))
 }
 
 pub fn append_text(result: &mut Object, message: &str) {

@@ -9,6 +9,9 @@ use serde_json::value::RawValue;
 
 use super::{Raw, Rope};
 
+/// Room for a result and what the gateway adds to it, so that few objects grow.
+const USUAL_MEMBERS: usize = 6;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
     members: Vec<(Key, Raw)>,
@@ -155,6 +158,10 @@ impl Object {
         });
     }
 
+    pub fn retain(&mut self, keeps: impl Fn(&Key) -> bool) {
+        self.members.retain(|(key, _)| keeps(key));
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &(Key, Raw)> {
         self.members.iter()
     }
@@ -231,7 +238,7 @@ impl<'de> Visitor<'de> for Members<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
-        let mut members = Vec::new();
+        let mut members = Vec::with_capacity(USUAL_MEMBERS);
         while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
             Members::check_count::<A::Error>(members.len())?;
             members.push((Key::within(self.0, key), Raw::within(self.0, value)));

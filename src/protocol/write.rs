@@ -5,15 +5,18 @@ use super::{Method, Object, Outcome, Raw, Rope, RpcError};
 /// Room for the envelope and a small payload, so that most messages take one allocation.
 const TYPICAL: usize = 512;
 
-/// `meta` becomes the `_meta` of `params`, which must have none.
-pub fn request(id: u64, method: Method, params: &Object, meta: &Object) -> Rope {
+/// A `_meta` key that describes one hop, and its value if it has one.
+pub type Hop = (&'static str, Option<Raw>);
+
+/// `meta` and `hop` together become the `_meta` of `params`, which must have none.
+pub fn request(id: u64, method: Method, params: &Object, meta: &Object, hop: &[Hop]) -> Rope {
     let mut out = Rope::with_capacity(TYPICAL);
     out.text(r#"{"jsonrpc":"2.0","id":"#);
     out.number(id);
     out.text(r#","method":""#);
     out.text(method.as_str());
     out.text(r#"","params":"#);
-    with_meta(&mut out, params, meta);
+    with_meta(&mut out, params, meta, hop);
     out.text("}");
     out
 }
@@ -54,19 +57,33 @@ fn answer(id: &Raw, kind: &str, body: &Object) -> Rope {
     out
 }
 
-fn with_meta(out: &mut Rope, params: &Object, meta: &Object) {
-    if meta.is_empty() {
+fn with_meta(out: &mut Rope, params: &Object, meta: &Object, hop: &[Hop]) {
+    let mut hop = hop
+        .iter()
+        .filter_map(|(key, value)| Some((key, value.as_ref()?)))
+        .peekable();
+    if meta.is_empty() && hop.peek().is_none() {
         return params.write(out);
     }
     out.text("{");
     params.write_members(out);
     out.text(if params.is_empty() {
-        "\"_meta\":"
+        "\"_meta\":{"
     } else {
-        ",\"_meta\":"
+        ",\"_meta\":{"
     });
-    meta.write(out);
-    out.text("}");
+    meta.write_members(out);
+    for (place, (key, value)) in hop.enumerate() {
+        out.text(if place == 0 && meta.is_empty() {
+            "\""
+        } else {
+            ",\""
+        });
+        out.text(key);
+        out.text("\":");
+        out.raw(value);
+    }
+    out.text("}}");
 }
 
 /// Makes JSON text fit on one line, as stdio and SSE need. In valid JSON a line break can only

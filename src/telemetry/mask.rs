@@ -16,6 +16,12 @@ impl Mask {
         Mask { secrets }
     }
 
+    pub fn applies_to(&self, text: &str) -> bool {
+        self.secrets
+            .iter()
+            .any(|secret| text.contains(secret.expose_secret()))
+    }
+
     pub fn apply(&self, text: &str) -> String {
         let hide =
             |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "***");

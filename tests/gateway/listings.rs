@@ -167,7 +167,7 @@ async fn the_order_does_not_depend_on_which_server_was_quicker() {
         }
         orders.push(column(&gateway.client(Modern).list("tools").await, "name"));
     }
-    assert_eq!(orders[0].len(), 5, "{orders:?}");
+    assert_eq!(orders[0].len(), 6, "{orders:?}");
     assert_eq!(orders[0], orders[1]);
 }
 

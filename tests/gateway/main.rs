@@ -24,6 +24,7 @@ mod hooks;
 mod http_edge;
 mod identity;
 mod isolation;
+mod large_catalogs;
 mod large_output;
 mod legacy_clients;
 mod limits;

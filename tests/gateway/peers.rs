@@ -105,7 +105,7 @@ async fn the_sdks_client_lists_reads_calls_and_answers_questions() {
                 .serve_with_lifecycle(transport, lifecycle)
                 .await
                 .unwrap();
-            assert_eq!(client.list_all_tools().await.unwrap().len(), 3);
+            assert_eq!(client.list_all_tools().await.unwrap().len(), 4);
             assert_eq!(
                 client.list_all_prompts().await.unwrap()[0].name,
                 "mock__greet"

@@ -204,7 +204,9 @@ async fn a_spooled_read_keeps_the_qualified_uri_that_was_asked_for() {
     let bulky = owner("one", MODERN_HTTP, &[NOTES], &[]).on("resources/read", |request| {
         request.reply(json!({"contents": [{"uri": NOTES, "text": "x".repeat(5 << 20)}]}));
     });
-    let gateway = Gateway::before([&bulky, &owner("two", MODERN_HTTP, &[NOTES], &[])]).await;
+    let gateway = Gateway::before([&bulky, &owner("two", MODERN_HTTP, &[NOTES], &[])])
+        .config(json!({"output": {"maxBytes": 8 << 20}}))
+        .await;
     let uri = format!("trunkline://server/one/{NOTES}");
     assert_eq!(
         gateway.client(Modern).read(&uri).await.result()["contents"][0]["uri"],

@@ -198,7 +198,7 @@ fn what_is_replaced_is_still_checked() {
 auth: { login: {}, keys: [{ user: a, key: '${UNSET}' }] }
 mcpServers: { s: { command: x, oauth: {} } }
 profiles: { p: { tools: find } }";
-    let second = "{ auth: none, mcpServers: { s: { command: x } }, profiles: { p: {} } }";
+    let second = "{ auth: { keys: [{ user: a, key: 0123456789abcdef }] }, mcpServers: { s: { command: x } }, profiles: { p: {} } }";
     let mistakes = ["`login` is not", "`oauth` is not", "`tools` must be"];
     check(yaml(first).then("b.yaml", second), Fails(&mistakes));
 }
@@ -259,4 +259,13 @@ proptest::proptest! {
             assert!(mistakes.to_string().lines().all(|line| line.contains(name)));
         }
     }
+}
+
+#[test]
+fn a_later_file_cannot_switch_auth_off() {
+    let first = yaml("auth: { keys: [{ user: a, key: 0123456789abcdef }] }");
+    check(
+        first.then("b.yaml", "auth: none"),
+        Fails(&["cannot switch off"]),
+    );
 }

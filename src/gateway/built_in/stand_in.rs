@@ -3,7 +3,7 @@
 
 use crate::catalog::built_in::{CALL_TOOL, READ_RESOURCE};
 use crate::config::RESERVED_NAME;
-use crate::gateway::{Call, Caller, Failure, Gateway};
+use crate::gateway::{Call, Failure, Gateway};
 use crate::protocol::{Method, Object, Raw, ResultType, content, strict};
 use crate::spool;
 
@@ -46,6 +46,11 @@ impl Gateway {
                 stray.name()
             )));
         }
+        if stand_in == StandIn::ForTool
+            && matches!(own_name(&inner).as_deref(), Some(CALL_TOOL | READ_RESOURCE))
+        {
+            return Err(refuse("call that tool directly".into()));
+        }
         for outer in ["name", "arguments", "task"] {
             call.params.remove(outer);
         }
@@ -56,11 +61,6 @@ impl Gateway {
         call.mirrored = None;
         if stand_in == StandIn::ForResource {
             call.method = Method::ReadResource;
-        } else if matches!(
-            own_name(&call.params).as_deref(),
-            Some(CALL_TOOL | READ_RESOURCE)
-        ) {
-            return Err(refuse("call that tool directly".into()));
         }
         Ok(Some(stand_in))
     }
@@ -69,13 +69,13 @@ impl Gateway {
     pub(in crate::gateway) async fn wrap_stand_in(
         &self,
         stand_in: StandIn,
-        caller: &Caller,
+        Call { caller, params, .. }: &Call,
         outcome: Result<Object, Failure>,
     ) -> Result<Object, Failure> {
         match outcome {
             // The tool that was called exists, so what is wrong is for the model to read.
             Err(Failure::Request(error) | Failure::Server(error)) if !error.asks_of_client() => {
-                Ok(content::tool_error(&error.message()))
+                Ok(content::error_as_result(&error))
             }
             Ok(read)
                 if stand_in == StandIn::ForResource
@@ -88,16 +88,30 @@ impl Gateway {
                         "Not read: the resource's contents are malformed or too large.",
                     ));
                 };
-                let result =
-                    Object::new().with("content", Raw::array(contents.into_iter().map(as_block)));
-                Ok(self
-                    .cap(
-                        caller,
-                        result,
-                        self.cap_for(caller, None, None),
-                        Method::CallTool,
-                    )
-                    .await)
+                let is_one = contents.len() == 1;
+                let result = Object::new().with(
+                    "content",
+                    Raw::array(
+                        contents
+                            .into_iter()
+                            .flat_map(|part| as_blocks(part, is_one)),
+                    ),
+                );
+                // All else has been capped as a resource.
+                match params
+                    .string("uri")
+                    .is_some_and(|uri| uri.starts_with("ui://"))
+                {
+                    true => Ok(self
+                        .cap(
+                            caller,
+                            result,
+                            self.cap_for(caller, None, None),
+                            Method::CallTool,
+                        )
+                        .await),
+                    false => Ok(result),
+                }
             }
             outcome => outcome,
         }
@@ -115,8 +129,12 @@ fn own_name(params: &Object) -> Option<String> {
 }
 
 /// As text or an image where it can be, since clients that know only tools show little else.
-fn as_block(part: Raw) -> Raw {
+fn as_blocks(part: Raw, is_alone: bool) -> impl Iterator<Item = Raw> {
     let mut fields = part.object().unwrap_or_default();
+    let heading = fields
+        .string("uri")
+        .filter(|_| !is_alone)
+        .map(|uri| content::text(&format!("{uri}:")));
     let of_type = |kind| Object::new().with("type", Raw::of(kind));
     let image_type = fields
         .remove("mimeType")
@@ -126,5 +144,5 @@ fn as_block(part: Raw) -> Raw {
         (_, Some((data, kind))) => of_type("image").with("data", data).with("mimeType", kind),
         _ => of_type("resource").with("resource", part),
     };
-    block.to_raw()
+    heading.into_iter().chain([block.to_raw()])
 }

@@ -72,7 +72,7 @@ impl LegacyExchange {
         self.open_questions.push((ticket.id, may_be_anothers));
         self.progress.1 = true;
         Frame::Question(
-            write::request(ticket.id, method, &params, &Object::new()),
+            write::request(ticket.id, method, &params, &Object::new(), &[]),
             ticket,
         )
     }

@@ -40,6 +40,7 @@ struct Watched {
     watch: Arc<Watch>,
     /// Those of the credential under which `watch` decides.
     class: usize,
+    groups: Vec<String>,
     /// Ends the stream that is open, if one is.
     stream: Option<CancellationToken>,
     last_used: Instant,
@@ -95,8 +96,9 @@ impl Edge {
             opened,
             ..
         } = session;
+        let groups = &caller.identity.groups;
         let class = self.gateway.services.catalog.class_of(&caller.identity);
-        let is_outdated = |watched: &Watched| watched.class != class;
+        let is_outdated = |watched: &Watched| watched.class != class || watched.groups != *groups;
         if self.streams.0.lock().get(&session).is_some_and(is_outdated) {
             self.streams.end(session);
         }
@@ -112,6 +114,7 @@ impl Edge {
             Watched {
                 watch,
                 class,
+                groups: groups.clone(),
                 stream: None,
                 last_used: Instant::now(),
             }

@@ -125,11 +125,10 @@ async fn a_tasks_result_passes_the_hook_of_its_tool() {
         let hook = censor().settings(json!({"match": "mock__work"}));
         let gateway = behind(&hook, &mock).await;
         let client = gateway.client(era).capabilities(tasks::extension()).await;
-        let result = if era == kind.era {
-            tasks::outcome(&client, &tasks::create(&client, "mock__work").await).await
-        } else {
-            client.call("mock__work", json!({})).await.result().clone()
-        };
+        // A task that reached the client could be fetched later, past the hook.
+        let mut call = client.tool_call("mock__work", json!({}));
+        call["params"]["task"] = json!({});
+        let result = client.send(call).finish().await.result().clone();
         assert_eq!(result["content"][0]["text"], "a [removed] word", "{result}");
     })
     .await;

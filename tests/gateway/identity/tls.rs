@@ -142,7 +142,7 @@ async fn the_admin_listener_has_tls_only_beyond_loopback() {
     let setup = setup.config(json!({"admin": {"listen": "0.0.0.0:0"}}));
     let gateway = setup.listening().await;
     let announced = gateway.logs("listening").remove(0);
-    let port = string(&announced["admin"]).strip_prefix("https://0.0.0.0:");
+    let port = string(&announced["admin"]).strip_prefix("https://127.0.0.1:");
     let admin = SocketAddr::new(gateway.address.ip(), port.unwrap().parse().unwrap());
     let tunnel = certificate.tunnel(admin, "http/1.1").await;
     let health = HttpRequest::new("GET", tunnel, "/healthz").answer().await;
