@@ -18,6 +18,7 @@ mod raw;
 mod result;
 mod revision;
 mod rope;
+mod scanner;
 pub mod sse;
 pub mod strict;
 pub mod write;

@@ -51,8 +51,19 @@ pub fn sign(result: &mut Object) {
         trunkline!(),
         "}"
     ));
-    match result.present("_meta").is_some() {
-        true => result.edit("_meta", |meta| meta.set(SERVER_INFO, TRUNKLINE)),
-        false => result.set("_meta", ALONE),
-    }
+    let Some(mut meta) = result
+        .present("_meta")
+        .map_or(Some(Object::new()), Raw::object)
+    else {
+        return;
+    };
+    meta.remove(SERVER_INFO);
+    result.set(
+        "_meta",
+        if meta.is_empty() {
+            ALONE
+        } else {
+            meta.with(SERVER_INFO, TRUNKLINE).to_raw()
+        },
+    );
 }

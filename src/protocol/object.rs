@@ -1,16 +1,29 @@
 //! A JSON object opened one level deep: its members in order, each value still raw.
 
 use std::borrow::Cow;
-use std::fmt;
 
 use bytes::Bytes;
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
 
-use super::{Raw, Rope};
+use super::scanner::Scanner;
+use super::{Raw, Rope, meta};
 
-/// Room for a result and what the gateway adds to it, so that few objects grow.
-const USUAL_MEMBERS: usize = 6;
+/// These are in most messages, and as constants they need no counted reference to its buffer.
+const COMMON_KEYS: [&str; 14] = [
+    "jsonrpc",
+    "id",
+    "method",
+    "params",
+    "result",
+    "name",
+    "arguments",
+    "_meta",
+    "content",
+    "resultType",
+    meta::PROTOCOL_VERSION,
+    meta::CLIENT_INFO,
+    meta::CLIENT_CAPABILITIES,
+    meta::SERVER_INFO,
+];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Object {
@@ -29,9 +42,13 @@ impl Key {
         Key(Bytes::from(quoted).slice(1..end))
     }
 
-    pub(super) fn within(source: &Bytes, quoted: &RawValue) -> Key {
-        let quoted = quoted.get();
-        let inner = quoted.get(1..quoted.len() - 1).unwrap_or_default();
+    pub(super) fn within(source: &Bytes, quoted: &str) -> Key {
+        let inner = quoted
+            .get(1..quoted.len().saturating_sub(1))
+            .unwrap_or_default();
+        if let Some(common) = COMMON_KEYS.iter().find(|common| **common == inner) {
+            return Key::from(*common);
+        }
         // A name with a lone surrogate cannot be decoded, and equals none that we look for.
         if inner.contains('\\')
             && let Ok(name) = serde_json::from_str::<String>(quoted)
@@ -69,11 +86,17 @@ impl Object {
         }
     }
 
+    pub(super) fn with_capacity(members: usize) -> Object {
+        Object {
+            members: Vec::with_capacity(members),
+        }
+    }
+
     pub fn parse(source: &Bytes) -> Option<Object> {
-        let text = simdutf8::basic::from_utf8(source).ok()?;
-        let mut parser = serde_json::Deserializer::from_str(text);
-        let object = Members(source).deserialize(&mut parser).ok()?;
-        parser.end().ok().map(|()| object)
+        if source == "{}" {
+            return Some(Object::new());
+        }
+        Scanner::whole(source, Scanner::object).ok()
     }
 
     /// Of repeated names the last counts, as it does in the common JSON parsers.
@@ -201,49 +224,6 @@ impl Object {
         let mut out = Rope::with_capacity(self.size() as usize);
         self.write(&mut out);
         out.into_bytes().map_or(Raw::NULL, Raw::Memory)
-    }
-}
-
-/// Reads an object's members as slices of the buffer that is being parsed.
-pub(super) struct Members<'a>(pub &'a Bytes);
-
-impl Members<'_> {
-    /// An opened member takes many times the memory of a short one's text.
-    const MOST: usize = 100_000;
-
-    pub fn check_count<E: serde::de::Error>(count: usize) -> Result<(), E> {
-        if count < Members::MOST {
-            return Ok(());
-        }
-        Err(E::custom(format_args!(
-            "an object has over {} members",
-            Members::MOST
-        )))
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Members<'_> {
-    type Value = Object;
-
-    fn deserialize<D: Deserializer<'de>>(self, parser: D) -> Result<Object, D::Error> {
-        parser.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Members<'_> {
-    type Value = Object;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Object, A::Error> {
-        let mut members = Vec::with_capacity(USUAL_MEMBERS);
-        while let Some((key, value)) = map.next_entry::<&RawValue, &RawValue>()? {
-            Members::check_count::<A::Error>(members.len())?;
-            members.push((Key::within(self.0, key), Raw::within(self.0, value)));
-        }
-        Ok(Object { members })
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::Object;
+use super::scanner::Scanner;
 
 /// One valid JSON value, unparsed. The readers below give `None` for a value of another type,
 /// and for a spooled one, which only `crate::spool` can read.
@@ -51,10 +51,6 @@ impl Raw {
         }
         json.push(b']');
         Raw::Memory(json.into())
-    }
-
-    pub(super) fn within(source: &Bytes, value: &RawValue) -> Raw {
-        Raw::Memory(source.slice_ref(value.get().as_bytes()))
     }
 
     /// The length of the JSON text in bytes.
@@ -120,9 +116,7 @@ impl Raw {
     }
 
     pub fn items(&self) -> Option<Vec<Raw>> {
-        let source = self.bytes()?;
-        let items: Vec<&RawValue> = self.parse()?;
-        Some(items.iter().map(|item| Raw::within(source, item)).collect())
+        Scanner::whole(self.bytes()?, |scanner| scanner.items(usize::MAX)).ok()
     }
 }
 

@@ -1,0 +1,207 @@
+//! Stepping through the members or items of one level of JSON. serde_json checks and skips each
+//! value; its `RawValue` would do the same, but reads every value twice.
+
+use std::fmt;
+
+use bytes::Bytes;
+use serde::de::IgnoredAny;
+
+use super::{Key, Object, Raw};
+
+/// An opened member takes many times the memory of a short one's text.
+const MAX_MEMBERS: usize = 100_000;
+/// Room for a result and what the gateway adds to it, so that few objects grow.
+const USUAL_MEMBERS: usize = 6;
+
+pub struct Scanner<'a> {
+    source: &'a Bytes,
+    text: &'a str,
+    at: usize,
+}
+
+#[derive(Debug)]
+pub enum Malformed {
+    NotUtf8,
+    /// What should have stood at a byte.
+    Expected(&'static str, usize),
+    /// The value that begins at a byte.
+    Value(serde_json::Error, usize),
+    TooMany(usize, &'static str),
+}
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Malformed::NotUtf8 => write!(f, "the message is not valid UTF-8"),
+            Malformed::Expected(what, at) => write!(f, "expected {what} at byte {at}"),
+            Malformed::Value(error, at) => write!(f, "{error} of the value at byte {at}"),
+            Malformed::TooMany(most, what) => write!(f, "there are over {most} {what}"),
+        }
+    }
+}
+
+impl<'a> Scanner<'a> {
+    /// Gives what `read` makes of `source`, which must hold nothing more than it reads.
+    pub fn whole<T>(
+        source: &'a Bytes,
+        read: impl FnOnce(&mut Scanner<'a>) -> Result<T, Malformed>,
+    ) -> Result<T, Malformed> {
+        let text = simdutf8::basic::from_utf8(source).map_err(|_| Malformed::NotUtf8)?;
+        let mut scanner = Scanner {
+            source,
+            text,
+            at: 0,
+        };
+        let value = read(&mut scanner)?;
+        scanner.peek().map_or(Ok(value), |_| {
+            Err(Malformed::Expected("the end", scanner.at))
+        })
+    }
+
+    /// The next byte that is not whitespace.
+    pub fn peek(&mut self) -> Option<u8> {
+        loop {
+            match self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
+                byte => return Some(*byte),
+            }
+        }
+    }
+
+    pub fn value(&mut self) -> Result<Raw, Malformed> {
+        let start = self.skip_value()?;
+        Ok(Raw::Memory(self.source.slice(start..self.at)))
+    }
+
+    pub fn object(&mut self) -> Result<Object, Malformed> {
+        self.object_with(|scanner, _| scanner.value())
+    }
+
+    /// `value` reads what follows each key.
+    pub fn object_with(
+        &mut self,
+        mut value: impl FnMut(&mut Self, &Key) -> Result<Raw, Malformed>,
+    ) -> Result<Object, Malformed> {
+        let mut object = Object::with_capacity(USUAL_MEMBERS);
+        self.expect(b'{', "`{`")?;
+        while self.has_another(b'}', object.is_empty())? {
+            if object.len() == MAX_MEMBERS {
+                return Err(Malformed::TooMany(MAX_MEMBERS, "members in an object"));
+            }
+            let key = self.key()?;
+            self.expect(b':', "`:`")?;
+            let value = value(self, &key)?;
+            object.push(key, value);
+        }
+        Ok(object)
+    }
+
+    pub fn items(&mut self, most: usize) -> Result<Vec<Raw>, Malformed> {
+        let mut items = Vec::new();
+        self.expect(b'[', "`[`")?;
+        while self.has_another(b']', items.is_empty())? {
+            if items.len() == most {
+                return Err(Malformed::TooMany(most, "items in a batch"));
+            }
+            items.push(self.value()?);
+        }
+        Ok(items)
+    }
+
+    fn key(&mut self) -> Result<Key, Malformed> {
+        if self.peek() != Some(b'"') {
+            return Err(Malformed::Expected("a key", self.at));
+        }
+        let start = self.skip_value()?;
+        Ok(Key::within(
+            self.source,
+            self.text.get(start..self.at).unwrap_or_default(),
+        ))
+    }
+
+    /// Returns where the value began.
+    fn skip_value(&mut self) -> Result<usize, Malformed> {
+        self.peek();
+        let start = self.at;
+        let rest = self.text.get(start..).unwrap_or_default();
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
+        let skipped = values.next().ok_or(Malformed::Expected("a value", start))?;
+        skipped.map_err(|error| Malformed::Value(error, start))?;
+        self.at += values.byte_offset();
+        Ok(start)
+    }
+
+    fn has_another(&mut self, closing: u8, is_first: bool) -> Result<bool, Malformed> {
+        if self.peek() == Some(closing) {
+            self.at += 1;
+            return Ok(false);
+        } else if !is_first {
+            self.expect(b',', "`,` or a closing bracket")?;
+        }
+        Ok(true)
+    }
+
+    fn expect(&mut self, byte: u8, name: &'static str) -> Result<(), Malformed> {
+        if self.peek() != Some(byte) {
+            return Err(Malformed::Expected(name, self.at));
+        }
+        self.at += 1;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use serde_json::Value;
+
+    use super::*;
+
+    const SAMPLE: [&str; 23] = [
+        " ",
+        "{",
+        r#""a""#,
+        ":",
+        "1.10",
+        ",",
+        r#""n\u0061me""#,
+        " : ",
+        "[",
+        "true",
+        ",",
+        "{}",
+        "]",
+        ",",
+        "\n",
+        r#""é\"""#,
+        ":",
+        "{",
+        r#""id""#,
+        ":",
+        "null",
+        "}",
+        "}",
+    ];
+    const STRAYS: [&str; 14] = [
+        "", "{", "}", "[", "]", ",", ":", "\"", "\\", "0", "\"\t\"", "nul", "\u{c}", "é",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(4000))]
+        #[test]
+        fn it_accepts_and_reads_what_serde_json_does(edits in prop::collection::vec((any::<Index>(), select(&STRAYS[..]), any::<bool>()), 0..3)) {
+            let mut tokens = SAMPLE.to_vec();
+            for (place, stray, replaces) in edits {
+                let place = place.index(tokens.len());
+                tokens.splice(place..place + usize::from(replaces), [stray]);
+            }
+            for text in [tokens.concat(), format!("[{0},{0}]", tokens.concat())] {
+                let expected = serde_json::from_str::<Value>(&text).ok().filter(|value| value.is_object() || value.is_array());
+                let raw = Raw::Memory(text.clone().into());
+                let rebuilt = raw.object().map(|object| object.to_raw()).or_else(|| raw.items().map(Raw::array));
+                prop_assert_eq!(rebuilt.map(|raw| raw.parse::<Value>().unwrap()), expected, "{}", text);
+            }
+        }
+    }
+}
