@@ -33,15 +33,16 @@ pub fn judge(call: &Call, target: &Target) -> Result<Judgement, Failure> {
 
 /// Those already chosen, and the one that is being typed.
 fn arguments_so_far(params: &Object) -> Result<Object, String> {
-    let [context, argument] =
-        ["context", "argument"].map(|name| params.object(name).unwrap_or_default());
-    strict::unambiguous(&context, &["arguments"])?;
-    strict::unambiguous(&argument, &["name", "value"])?;
-    if context.size() + argument.size() > MAX_ARGUMENTS {
+    // Measured unopened: an object with too many members to open would pass for an empty one.
+    let parts = ["context", "argument"].map(|name| params.get(name));
+    if parts.into_iter().flatten().map(Raw::size).sum::<u64>() > MAX_ARGUMENTS {
         return Err(format!(
             "A completion's arguments may have at most {MAX_ARGUMENTS} bytes"
         ));
     }
+    let [context, argument] = parts.map(|part| part.and_then(Raw::object).unwrap_or_default());
+    strict::unambiguous(&context, &["arguments"])?;
+    strict::unambiguous(&argument, &["name", "value"])?;
     let mut arguments = context.object("arguments").unwrap_or_default();
     if let Some(name) = argument.string("name") {
         arguments.set(
@@ -81,5 +82,13 @@ mod tests {
             expand("x://{host}{/path*}{?q}", &arguments),
             "x://h/secret/{?q}"
         );
+    }
+
+    #[test]
+    fn a_context_too_wide_to_open_is_refused_and_not_judged_as_empty() {
+        let padding = r#""a":0,"#.repeat(100_000);
+        let params = format!(r#"{{"context":{{{padding}"arguments":{{"path":"secret/"}}}}}}"#);
+        let refusal = arguments_so_far(&Object::parse(&params.into()).unwrap()).unwrap_err();
+        assert!(refusal.contains("at most 16384 bytes"), "{refusal}");
     }
 }
