@@ -37,12 +37,7 @@ async fn a_clients_cancellation_reaches_the_server_in_every_pair() {
 async fn a_modern_client_cancels_by_closing_a_stream_that_has_begun() {
     let mock = Mock::new(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).await;
-    let (mut call, request) = gateway
-        .client(Modern)
-        .work_with(&mock, json!({"_meta": {"progressToken": 1}}))
-        .await;
-    request.progress(1, "under way");
-    call.next().await;
+    let (call, request) = gateway.client(Modern).work_under_way(&mock).await;
     drop(call);
     request.cancelled().await;
 }

@@ -38,12 +38,7 @@ async fn a_stream_that_breaks_before_its_answer_leaves_the_outcome_unknown() {
     each(EITHER_ERA, async |kind| {
         let mock = Mock::new(kind);
         let gateway = Gateway::before([&mock]).await;
-        let (mut call, request) = gateway
-            .client(Modern)
-            .work_with(&mock, json!({"_meta": {"progressToken": 1}}))
-            .await;
-        request.progress(1, "under way");
-        call.next().await;
+        let (call, request) = gateway.client(Modern).work_under_way(&mock).await;
         request.cut();
         call.finish().await.failure("Outcome unknown");
         assert_eq!(mock.calls().len(), 1);

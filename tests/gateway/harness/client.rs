@@ -138,6 +138,15 @@ impl Client {
         (call, request)
     }
 
+    /// A call whose stream has begun, with a progress notification.
+    pub async fn work_under_way(&self, mock: &Mock) -> (Call, Request) {
+        let params = json!({"_meta": {"progressToken": 1}});
+        let (mut call, request) = self.work_with(mock, params).await;
+        request.progress(1, "under way");
+        call.next().await;
+        (call, request)
+    }
+
     /// What this client gets when the mock answers its call with `result`.
     pub async fn receive(&self, mock: &Mock, result: Value) -> Message {
         let (call, request) = self.work(mock).await;
