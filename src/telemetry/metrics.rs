@@ -6,7 +6,7 @@ use std::time::Duration;
 use prometheus::core::Collector;
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder,
+    PullingGauge, Registry, TextEncoder,
 };
 
 use super::feed::Feed;
@@ -94,6 +94,11 @@ impl Metrics {
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
         registry.register(Box::new(super::traces::counters()))?;
+        registry.register(Box::new(PullingGauge::new(
+            "trunkline_runtime_tasks",
+            "Live tasks of the async runtime.",
+            Box::new(live_tasks),
+        )?))?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let counters = |name, help, labels: &[&str]| {
@@ -225,6 +230,11 @@ impl Metrics {
     pub fn render(&self) -> prometheus::Result<String> {
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
+}
+
+fn live_tasks() -> f64 {
+    tokio::runtime::Handle::try_current()
+        .map_or(0.0, |runtime| runtime.metrics().num_alive_tasks() as f64)
 }
 
 pub(super) fn add<M: Collector + Clone + 'static>(
