@@ -27,6 +27,7 @@ mod sensitive;
 mod server;
 mod server_policy;
 mod settings;
+mod short_options;
 mod stamp;
 #[cfg(test)]
 mod tests;

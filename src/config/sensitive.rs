@@ -11,6 +11,7 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::settings::USER_DIR;
+use super::short_options::CommandLine;
 
 /// Anything shorter turns up in ordinary text.
 const MIN_SECRET_LENGTH: usize = 6;
@@ -77,6 +78,21 @@ impl Sensitive {
     pub fn consider_arguments(&mut self, arguments: &[String]) {
         self.consider_words(arguments.iter().map(String::as_str));
         arguments.iter().for_each(|one| self.consider_line(one));
+    }
+
+    /// Finds `-pX`, also in a command for a shell, and gives the line with `argument` on it.
+    /// The word after a lone `-p` is too often an ordinary one to be masked.
+    pub fn consider_glued<'t>(
+        &mut self,
+        mut line: CommandLine<'t>,
+        argument: &'t str,
+    ) -> CommandLine<'t> {
+        for word in argument.split_whitespace() {
+            let secret = line.glued_secret(word).unwrap_or_default();
+            self.add(secret.trim_matches(['"', '\'']));
+            line = line.after(word);
+        }
+        line
     }
 
     /// Text with words of its own: a command for a shell, a connection string or JSON.

@@ -16,6 +16,8 @@ use std::fmt::Write;
 use secrecy::ExposeSecret;
 
 use super::*;
+use crate::identity::Identity;
+use crate::policy::{Policy, Subject};
 
 const TOKEN: &str = "tok-5up3r-53cr3t-v4lu3";
 
@@ -129,6 +131,19 @@ fn describe(config: &Config) -> String {
     let secrets = Vec::from_iter(config.secrets.iter().map(|s| s.expose_secret()));
     let masks = Vec::from_iter(config.sensitive.iter().map(|s| s.expose_secret()));
     text + &format!("running {names:?}\nrules {rules:?}\nsecrets {secrets:?}\nmasks {masks:?}")
+}
+
+/// Whether the user `local` sees a tool, or with none the server's prompts and resources.
+fn is_listed(policy: &Policy, server: &str, tool: Option<&str>) -> bool {
+    let subject = Subject {
+        server,
+        tool,
+        annotations: None,
+        uri: None,
+    };
+    policy
+        .ruling(&Identity::named("local", Vec::new()), subject)
+        .is_listed()
 }
 
 enum Expect<'a> {

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
-use std::path::Path;
 
 use super::Variable;
 use super::gather::{Found, Gathered};
@@ -10,6 +9,7 @@ use super::suspects::{self, Holder, VARIABLE};
 use crate::config::dialect::variable_name;
 use crate::config::document::{Entry, Node, Value};
 use crate::config::mistake::{quoted, quoted_stray};
+use crate::config::short_options::CommandLine;
 use crate::config::variables::{self, Environment, Piece, Template};
 
 pub struct Variables<'a> {
@@ -66,21 +66,13 @@ impl<'a> Variables<'a> {
                 Value::Map(members.iter().map(member).collect())
             }
             (Value::List(args), ["args"]) => {
-                let program =
-                    Path::new(server.entry.text_of("command").unwrap_or_default()).file_name();
-                let program = program.and_then(|name| name.to_str()).unwrap_or_default();
-                let mut previous = "";
+                let mut next = CommandLine::of(server.entry.text_of("command").unwrap_or_default());
                 let arg = |(at, arg): (usize, &Node)| {
-                    let flag =
-                        std::mem::replace(&mut previous, args[at].text().unwrap_or_default());
+                    let (line, text) = (next, args[at].text().unwrap_or_default());
+                    next = line.after(text);
                     let what = format!("argument {}", at + 1);
-                    arg.with(self.scalar(
-                        server,
-                        arg,
-                        &what,
-                        argument_stem(flag, previous),
-                        Holder::Argument(program, flag),
-                    ))
+                    let stem = argument_stem(line, text);
+                    arg.with(self.scalar(server, arg, &what, stem, Holder::Argument(line)))
                 };
                 Value::List(args.iter().enumerate().map(arg).collect())
             }
@@ -255,7 +247,7 @@ impl<'a> Variables<'a> {
 }
 
 /// The option that an argument is, or is the value of.
-fn argument_stem<'t>(flag: &'t str, arg: &'t str) -> &'t str {
+fn argument_stem<'t>(line: CommandLine<'t>, arg: &'t str) -> &'t str {
     let is_name = |name: &&str| {
         name.trim_start_matches('-').len() > 1
             && name
@@ -268,9 +260,9 @@ fn argument_stem<'t>(flag: &'t str, arg: &'t str) -> &'t str {
         .split_once('=')
         .filter(|(_, value)| value.contains(|c| c != '='))
         .map(|(name, _)| name);
-    let flag = Some(flag).filter(|flag| flag.starts_with("--"));
+    let flag = Some(line.previous).filter(|flag| flag.starts_with("--"));
     let is_secret_flag = flag.is_some_and(crate::config::sensitive::sounds_secret);
-    own.filter(|_| !is_secret_flag)
+    own.filter(|_| !is_secret_flag && line.secret(arg).is_none())
         .filter(is_name)
         .or(flag.filter(is_name))
         .unwrap_or("secret")

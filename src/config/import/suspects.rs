@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use crate::config::sensitive::sounds_secret;
+use crate::config::short_options::CommandLine;
 
 /// Stands for a variable in the text that is searched. No value can hold it.
 pub const VARIABLE: char = '\0';
@@ -42,8 +43,7 @@ const SECRET_WORDS: &[&str] = &[
 pub enum Holder<'a> {
     Variable(&'a str),
     Header(&'a str),
-    /// With the program's name, and the argument before it.
-    Argument(&'a str, &'a str),
+    Argument(CommandLine<'a>),
     Setting(&'a str),
 }
 
@@ -60,6 +60,9 @@ static USER: LazyLock<Regex> = LazyLock::new(|| regex(r"\b(?:https?|wss?)://([^\
 static QUERY: LazyLock<Regex> = LazyLock::new(|| regex(r"[?&#](?:[\w.-]*=)?([^\s&#'\x22]+)"));
 static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r"(?:[\w.-]+=)?([^\s'\x22,;]+)"));
 static URL_PART: LazyLock<Regex> = LazyLock::new(|| regex(r"[^/?&#=:@]+"));
+static SHELL_WORD: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"(?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|\S)+"#));
+static SHELL_VARIABLE: LazyLock<Regex> = LazyLock::new(|| regex(r"^\$[A-Z_][A-Z0-9_]*$"));
 
 /// In order, and apart from each other.
 pub fn find(text: &str, holder: Holder) -> Vec<Range<usize>> {
@@ -73,7 +76,11 @@ pub fn find(text: &str, holder: Holder) -> Vec<Range<usize>> {
                 || (!text.contains(VARIABLE) && !parts.is_empty())
                 || (!is_place(text) && !is_wordy(text))
         }
-        Holder::Argument(program, flag) => is_value_of(program, flag, text),
+        Holder::Argument(line) => {
+            let secret = short_secret(line, text);
+            parts.extend(secret.map(|secret| text.len() - secret.len()..text.len()));
+            is_value_of(line.previous, text)
+        }
         Holder::Setting(name) => is_named(name, text),
     };
     if is_whole {
@@ -85,7 +92,9 @@ pub fn find(text: &str, holder: Holder) -> Vec<Range<usize>> {
             .map_or(0, |token| token.start());
         parts = Vec::from_iter(Some(start..text.len()));
     }
-    if let Holder::Argument(_, "-e" | "--env" | "-H" | "--header" | "--headers") = holder
+    if let Holder::Argument(line) = holder
+        && (["-e", "--env", "-H", "--header", "--headers"].contains(&line.previous)
+            || matches!(text.get(..2), Some("-e" | "-H")))
         && let Some((name, value)) = text.split_once(['=', ':'])
     {
         let start = text.len() - value.trim_start().len();
@@ -107,21 +116,39 @@ pub fn find(text: &str, holder: Holder) -> Vec<Range<usize>> {
     joined
 }
 
-fn is_value_of(program: &str, flag: &str, text: &str) -> bool {
-    let has_letters = |text: &str| text.contains(char::is_alphabetic);
-    let runs_packages = ["npx", "uvx", "uv", "pnpm", "bunx", "docker", "podman"].contains(&program);
-    match flag {
-        _ if text.starts_with("--") => false,
-        "-p" | "-P" | "-k" | "-t" | "-a" => {
-            has_letters(text) && !is_place(text) && !(runs_packages && flag == "-p")
+fn is_value_of(flag: &str, text: &str) -> bool {
+    flag.starts_with('-') && !flag.contains('=') && !text.starts_with("--") && is_named(flag, text)
+}
+
+fn short_secret<'t>(line: CommandLine, word: &'t str) -> Option<&'t str> {
+    line.secret(word).filter(|secret| !is_path(secret))
+}
+
+/// What short options carry in a command for a shell, and in the commands that it quotes.
+fn in_shell_command(text: &str) -> Vec<Range<usize>> {
+    let (mut parts, mut line) = (Vec::new(), CommandLine::default());
+    for word in SHELL_WORD.find_iter(text) {
+        let (bare, end) = unquoted(word.as_str(), word.end());
+        if let Some(secret) = short_secret(line, bare) {
+            let (secret, end) = unquoted(secret, end);
+            parts.extend((!SHELL_VARIABLE.is_match(secret)).then(|| end - secret.len()..end));
+        } else if bare.len() < word.len() {
+            let start = end - bare.len();
+            let quoted = in_shell_command(bare).into_iter();
+            parts.extend(quoted.map(|part| start + part.start..start + part.end));
         }
-        "-u" | "--user" => {
-            text.split_once(':')
-                .is_some_and(|(_, password)| has_letters(password))
-                && !is_place(text)
-        }
-        _ => flag.starts_with('-') && !flag.contains('=') && is_named(flag, text),
+        line = line.after(bare);
     }
+    parts
+}
+
+/// What one pair of quotes encloses, and where that ends.
+fn unquoted(word: &str, end: usize) -> (&str, usize) {
+    let inside = ['\'', '"'].into_iter().find_map(|quote| {
+        let inside = word.strip_prefix(quote)?.strip_suffix(quote)?;
+        (!inside.contains(quote)).then_some(inside)
+    });
+    inside.map_or((word, end), |inside| (inside, end - 1))
 }
 
 /// Whether the name that the value goes by gives it away.
@@ -157,6 +184,9 @@ fn within(text: &str) -> Vec<Range<usize>> {
             .captures_iter(text)
             .filter_map(|found| named_value(text, found.get(1)?, found.get(2)?)),
     );
+    if text.contains(char::is_whitespace) {
+        parts.extend(in_shell_command(text));
+    }
     for found in PASSWORD.captures_iter(text) {
         let is_package =
             ["npm", "jsr", "github"].contains(&&found[1]) || found[3].starts_with("sha256:");

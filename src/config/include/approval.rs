@@ -14,6 +14,7 @@ use crate::config::mistake::visible;
 use crate::config::reader::Field;
 use crate::config::sensitive::Sensitive;
 use crate::config::settings::{EntryApproval, ServerConfig, TransportConfig};
+use crate::config::short_options::CommandLine;
 use crate::config::variables;
 
 const HIDDEN: &str = "[hidden]";
@@ -62,6 +63,7 @@ fn expanded(transport: &TransportConfig) -> Json {
 fn summary(entry: Field) -> String {
     let mut lines = vec![format!("from: {}", entry.file().display())];
     let mut read = BTreeSet::new();
+    let program = entry.node().text_of("command").unwrap_or_default();
     for setting in entry.node().members() {
         let mut value = setting.node.to_json();
         read.extend(variables::names(&value.to_string()).map(str::to_owned));
@@ -70,7 +72,7 @@ fn summary(entry: Field) -> String {
                 read.extend(globs.iter().filter_map(Json::as_str).map(str::to_owned))
             }
             ("url", Json::String(url)) => *url = shown_url(url),
-            ("args", Json::Array(args)) => hide_in_arguments(args),
+            ("args", Json::Array(args)) => hide_in_arguments(program, args),
             ("env", Json::Object(env)) => hide_in_map(env, Sensitive::consider_literal),
             ("auth" | "oauth", _) => hide_client_secret(&mut value),
             ("headers", Json::Object(headers)) => hide_in_map(headers, Sensitive::consider),
@@ -106,22 +108,21 @@ fn hide_client_secret(settings: &mut Json) {
     }
 }
 
-fn hide_in_arguments(args: &mut [Json]) {
-    let mut previous = String::new();
-    for arg in args {
-        if let Json::String(text) = arg {
-            let pair = [std::mem::replace(&mut previous, text.clone()), text.clone()];
-            // What a shell could take for a command stays in view.
-            let is_word = |secret: &str| {
-                !secret.contains(|c: char| c.is_whitespace() || ";|`$(<>".contains(c))
-            };
-            let is_flag = pair[0].starts_with('-') && !pair[0].contains('=');
-            *text = hide(
-                text,
-                |secrets| secrets.consider_arguments(&pair[usize::from(!is_flag)..]),
-                is_word,
-            );
-        }
+fn hide_in_arguments(program: &str, args: &mut [Json]) {
+    // What a shell could take for a command stays in view.
+    let is_word =
+        |secret: &str| !secret.contains(|c: char| c.is_whitespace() || ";|`$(<>".contains(c));
+    let written = args.to_vec();
+    let (mut previous, mut line) = ("", CommandLine::of(program));
+    for (arg, text) in args.iter_mut().zip(written.iter().map(Json::as_str)) {
+        let Some(text) = text else { continue };
+        let is_flag = previous.starts_with('-') && !previous.contains('=');
+        let pair = [std::mem::replace(&mut previous, text), text].map(str::to_owned);
+        let find = |secrets: &mut Sensitive| {
+            secrets.consider_arguments(&pair[usize::from(!is_flag)..]);
+            line = secrets.consider_glued(line, text);
+        };
+        *arg = hide(text, find, is_word).into();
     }
 }
 

@@ -9,6 +9,7 @@ use crate::config::mistake::quoted_stray;
 use crate::config::reader::Field;
 use crate::config::section::Section;
 use crate::config::settings::{ProcessConfig, USER_DIR};
+use crate::config::short_options::CommandLine;
 
 /// The keys that are a mistake on a remote server.
 pub const KEYS: &[&str] = &["args", "env", "envFile", "inheritEnv", "cwd"];
@@ -19,8 +20,13 @@ pub fn read(server: Field, entry: &mut Section, shared: bool) -> ProcessConfig {
     let mut env = entry.read("envFile", env_file::read).unwrap_or_default();
     env.extend(entry.map("env", |field| variable(field, shared)));
     let cwd = entry.read("cwd", |field| cwd(field, shared));
+    let command = entry.read("command", command).unwrap_or_default();
+    let words = [&command].into_iter().chain(&args);
+    words.fold(CommandLine::default(), |line, word| {
+        server.reader.sensitive().consider_glued(line, word)
+    });
     ProcessConfig {
-        command: entry.read("command", command).unwrap_or_default(),
+        command,
         args,
         env,
         inherit_env: entry.list("inheritEnv", inherited),

@@ -1,8 +1,6 @@
 //! `include` and `serverPolicy`.
 
 use super::*;
-use crate::identity::Identity;
-use crate::policy::Subject;
 
 fn including(name: &str, text: &str) -> Case {
     yaml(&format!("include: [{name}]")).beside(name, text)
@@ -64,17 +62,6 @@ enabled = false"#;
     check(including("c.toml", text), Gives(&parts));
 
     let policy = including("c.toml", text).load().0.unwrap().policy;
-    let is_listed = |(server, tool)| {
-        let subject = Subject {
-            server,
-            tool,
-            annotations: None,
-            uri: None,
-        };
-        policy
-            .ruling(&Identity::named("local", Vec::new()), subject)
-            .is_listed()
-    };
     let subjects = [
         ("a", Some("read")),
         ("a", Some("write")),
@@ -82,7 +69,8 @@ enabled = false"#;
         ("a", None),
         ("b", Some("x")),
     ];
-    assert_eq!(subjects.map(is_listed), [true, false, false, true, true]);
+    let listed = subjects.map(|(server, tool)| is_listed(&policy, server, tool));
+    assert_eq!(listed, [true, false, false, true, true]);
     assert!(policy.singles_out_tools_of("a") && !policy.singles_out_tools_of("b"));
 }
 

@@ -7,8 +7,6 @@ mod secrets;
 use std::path::Path;
 
 use super::*;
-use crate::identity::Identity;
-use crate::policy::Subject;
 
 /// A home folder with a project in `work`, where `import` has run.
 struct Home {
@@ -99,18 +97,7 @@ impl Home {
 
     fn listed<const N: usize>(&self, server: &str, tools: [&str; N]) -> [bool; N] {
         let policy = self.config(&[]).policy;
-        tools.map(|tool| {
-            let tool = Some(tool).filter(|tool| !tool.is_empty());
-            let subject = Subject {
-                server,
-                tool,
-                annotations: None,
-                uri: None,
-            };
-            policy
-                .ruling(&Identity::named("local", Vec::new()), subject)
-                .is_listed()
-        })
+        tools.map(|tool| is_listed(&policy, server, Some(tool).filter(|tool| !tool.is_empty())))
     }
 }
 

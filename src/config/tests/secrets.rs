@@ -183,3 +183,18 @@ fn a_secret_within_a_command_line_or_json_is_masked() {
         assert_eq!(mask.apply("western swordfish"), "western ***", "{settings}");
     }
 }
+
+#[test]
+fn a_password_glued_to_its_option_is_masked_and_hidden_from_approvers() {
+    let entry =
+        r#"{"command": "npx", "args": ["-p=package", "server", "-pswordfish", "-transport"]}"#;
+    let text = format!(r#"{{"mcpServers": {{"s": {entry}}}}}"#);
+    let case = || yaml("include: [m.json]").beside("m.json", &text);
+    check(case(), Gives(&[r#"masks ["swordfish"]"#]));
+    let server = case().load().0.unwrap().servers.remove(0);
+    let summary = server.approval.unwrap().summary;
+    assert!(
+        summary.contains("-p=package") && !summary.contains("fish"),
+        "{summary}"
+    );
+}

@@ -10,6 +10,11 @@ const ARGUMENTS: &[&[&str]] = &[
     &["--api-key=«two words»"],
     &["--password", "«-dash»"],
     &["-p", "«swordfish»"],
+    &["-p«sword fish»"],
+    &["-eANYTHING=«hunter22»"],
+    &["-HX-Anything: «hunter22»"],
+    &["-c", "mkdir -p data && mysql -p'«sword fish»' -p$PASSWORD"],
+    &["-c", r#"ssh db "mysql '-p«swordfish»' app""#],
     &["-u", "«admin:swordfish»"],
     &["-e", "DB_PASSWORD=«swordfish»"],
     &["-e", "ANYTHING=«hunter22»"],
@@ -118,6 +123,29 @@ fn check_lifted(entry: serde_json::Value) {
 fn secrets_in_arguments_become_variables() {
     for args in ARGUMENTS {
         check_lifted(json!({ "command": "server", "args": args }));
+    }
+}
+
+#[test]
+fn secrets_of_short_options_become_variables_and_their_other_values_stay() {
+    let lines = [
+        "mysql -uroot -p«swordfish» -P3306 app",
+        "/usr/bin/mysqldump -p«4821» app",
+        "mysql -p«password» app",
+        "mysql -p«mysecret» app",
+        "docker exec -ti db mariadb -p«4821»",
+        "server -p«swordfish=1» -P«Tuna» -p=«marlin»",
+        "server -a«hunter22» -k«SwordFish» -t=«marlin» -u«admin:4821fish»",
+        "server -p «735102948»",
+        "npx -y -p package server -p «swordfish» -p«marlin»",
+        "docker run -p53:53/udp -p 127.0.0.1:80:80 -u app:app -t image -p «swordfish»",
+        "uvx --from package -ppython3.12 server",
+        "server -port=80 -p8080 -transport stdio -apiUrl x -project-root . -p./data -pv",
+    ];
+    for line in lines {
+        let words = Vec::from_iter(line.split(' '));
+        check_lifted(json!({ "command": words[0], "args": words[1..] }));
+        check_lifted(json!({ "command": "sh", "args": ["-c", line] }));
     }
 }
 
