@@ -130,7 +130,7 @@ fn check_tools(result: &Value, servers: usize) -> Result<()> {
         .iter()
         .map(|tool| (tool["name"].as_str().unwrap_or_default(), tool));
     let named: Vec<_> = named
-        .filter(|(name, _)| !name.starts_with("trunkline__"))
+        .filter(|(name, _)| !name.starts_with("trunkline__") && !name.starts_with("proxy__"))
         .collect();
     let tools = work::tools();
     require(

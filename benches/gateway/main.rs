@@ -1,7 +1,9 @@
-//! The end-to-end benchmark: the gateway's CPU time for each right answer, beside nginx's.
+//! The end-to-end benchmark: the gateway's CPU time for each right answer, beside nginx's and mcp-proxy's.
 
 mod backend;
+mod chart;
 mod check;
+mod cpu;
 mod era;
 mod load;
 mod measure;
@@ -9,9 +11,11 @@ mod memory;
 mod meter;
 mod nginx;
 mod payload;
+mod peer;
 mod process;
 mod report;
 mod rows;
+mod shape;
 mod token;
 mod trunkline;
 mod work;
@@ -25,8 +29,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use measure::Plan;
 use process::Cores;
+use report::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const SECTIONS: &[&str] = &["cpu", "memory"];
 
 // The system allocator maps and unmaps every large body, which would slow the load's core.
 #[global_allocator]
@@ -37,7 +44,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench gateway --")]
 struct Options {
-    /// Run only the rows whose name contains one of these; `memory` is the table of memory
+    /// Run only these sections, or the rows of `cpu` whose name contains one of these
     filters: Vec<String>,
     /// Rounds for each row
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -48,6 +55,12 @@ struct Options {
     /// The binary to measure
     #[arg(long, default_value = env!("CARGO_BIN_EXE_trunkline"))]
     gateway: PathBuf,
+    /// Leave out mcp-proxy, which is otherwise installed into the target folder
+    #[arg(long)]
+    no_peer: bool,
+    /// Put the tables and the chart into docs/
+    #[arg(long, conflicts_with = "no_peer")]
+    write: bool,
     /// Passed by `cargo bench`
     #[arg(long = "bench", hide = true)]
     _bench: bool,
@@ -95,40 +108,44 @@ async fn run_until_signal(options: Options) -> Result<()> {
 }
 
 async fn run(options: Options) -> Result<()> {
-    let runs_all = options.filters.is_empty();
-    let (memory, filters): (Vec<_>, Vec<_>) =
-        (options.filters.iter().cloned()).partition(|filter| filter == "memory");
+    let (sections, filters): (Vec<_>, Vec<_>) =
+        (options.filters.iter().cloned()).partition(|filter| SECTIONS.contains(&filter.as_str()));
+    let wants =
+        |section: &str| options.filters.is_empty() || sections.iter().any(|name| name == section);
     let rows = rows::matching(&filters)?;
+    let runs_rows = wants("cpu") || !filters.is_empty();
+    if options.write && !filters.is_empty() {
+        return Err("--write takes whole sections, not rows".into());
+    } else if cfg!(debug_assertions) {
+        eprintln!("warning: this load generator is unoptimised, so the proxies wait and cost more");
+    }
     let gateway = options.gateway.canonicalize();
-    let gateway = gateway.map_err(|error| format!("{}: {error}", options.gateway.display()))?;
-    let cores = Cores::claim()?;
-    if runs_all || !filters.is_empty() {
-        let plan = Plan {
-            gateway: gateway.clone(),
-            nginx: nginx::find()?,
-            cores,
-            rounds: options.rounds,
-            round_time: options.seconds,
-        };
-        run_rows(rows, &plan).await?;
-    }
-    if runs_all || !memory.is_empty() {
-        memory::run(&gateway, cores).await?;
-    }
-    Ok(())
-}
-
-async fn run_rows(rows: Vec<&rows::Row>, plan: &Plan) -> Result<()> {
-    report::print_heading(plan);
-    let mut peak_memory = None;
-    for row in rows {
-        let figures = measure::row(row, plan).await;
-        let figures = figures.map_err(|error| format!("row {}: {error}", row.name))?;
-        report::print_row(row, &figures);
-        if let Some(target) = row.memory_target {
-            peak_memory = Some((figures.peak_memory, target));
+    let plan = Plan {
+        gateway: gateway.map_err(|error| format!("{}: {error}", options.gateway.display()))?,
+        nginx: nginx::find()?,
+        peer: (runs_rows && !options.no_peer)
+            .then(peer::install)
+            .transpose()?,
+        cores: Cores::claim()?,
+        rounds: options.rounds,
+        round_time: options.seconds,
+    };
+    let publish = |table: Table| {
+        if options.write {
+            table.publish()
+        } else {
+            Ok(())
+        }
+    };
+    if runs_rows {
+        let (table, chart) = cpu::run(&rows, &plan).await?;
+        publish(table)?;
+        if options.write {
+            std::fs::write(report::in_docs("performance.svg"), chart)?;
         }
     }
-    report::print_footing(peak_memory);
+    if wants("memory") {
+        publish(memory::run(&plan.gateway, plan.cores).await?)?;
+    }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Measures one row: fresh processes, a warm-up, then rounds in which the proxies take turns.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,7 @@ use crate::load::{Load, Proxy};
 use crate::meter::{self, CpuTime};
 use crate::process::{Cores, Process};
 use crate::rows::{Row, SMALL_CALL, Yardstick};
-use crate::{Result, backend, nginx, trunkline};
+use crate::{Result, backend, nginx, peer, trunkline};
 
 const WARM_UP: Duration = Duration::from_millis(500);
 
@@ -17,15 +18,28 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Plan {
     pub gateway: PathBuf,
     pub nginx: PathBuf,
+    pub peer: Option<PathBuf>,
     pub cores: Cores,
     pub rounds: u16,
     pub round_time: Duration,
 }
 
 pub struct Figures {
-    pub gateway: Costs,
-    pub nginx: Costs,
-    /// The gateway's, in MB.
+    pub gateway: Usage,
+    pub nginx: Usage,
+    /// `None` if the peer is left out, or cannot do the work.
+    pub peer: Option<Usage>,
+}
+
+impl Figures {
+    pub fn share_of_peer(&self) -> Option<f64> {
+        Some(self.gateway.costs.median / self.peer.as_ref()?.costs.median)
+    }
+}
+
+pub struct Usage {
+    pub costs: Costs,
+    /// In MB.
     pub peak_memory: f64,
 }
 
@@ -37,7 +51,7 @@ pub struct Costs {
 }
 
 impl Costs {
-    fn of(mut rounds: Vec<f64>) -> Self {
+    pub fn of(mut rounds: Vec<f64>) -> Self {
         rounds.sort_by(f64::total_cmp);
         let last = rounds.len() - 1;
         Self {
@@ -52,77 +66,94 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
     let scratch = tempfile::Builder::new()
         .prefix("trunkline-bench-")
         .tempdir()?;
-    let folder = scratch.path();
-    let (_backend, backend) = backend::http::start(plan.cores, folder).await?;
+    let (folder, cores) = (scratch.path(), plan.cores);
+    let (_backend, backend) = backend::http::start(cores, folder).await?;
+    let setup = (row.setup)(folder)?;
+    let as_gateway = || Proxy::Gateway {
+        bearer_token: setup.bearer_token.clone(),
+    };
 
-    let (process, address) = nginx::start(&plan.nginx, backend, plan.cores, folder).await?;
     let nginx_row = match row.yardstick {
         Yardstick::SameWork => row,
         Yardstick::SmallCall => &SMALL_CALL,
     };
-    let nginx = Contender {
-        process,
-        load: Load {
-            row: nginx_row,
-            proxy: Proxy::Nginx,
-            address,
-        },
-    };
+    let started = nginx::start(&plan.nginx, backend, cores, folder).await?;
+    let mut nginx = Contender::warm(started, nginx_row, Proxy::Nginx).await?;
 
-    let setup = (row.setup)(folder)?;
-    let (process, address) = trunkline::start(
-        &plan.gateway,
-        row,
-        setup.settings,
-        backend,
-        plan.cores,
-        folder,
-    )
-    .await?;
-    let proxy = Proxy::Gateway {
-        bearer_token: setup.bearer_token,
-    };
-    let gateway = Contender {
-        process,
-        load: Load {
-            row,
-            proxy,
-            address,
-        },
-    };
+    let mut peer = None;
+    if let Some(program) = &plan.peer {
+        let warm = async {
+            let started = peer::start(program, row, &setup.settings, backend, cores, folder);
+            Contender::warm(started.await?, row, as_gateway()).await
+        };
+        peer = (warm.await)
+            .inspect_err(|error| eprintln!("row {}: {error}", row.name))
+            .ok();
+    }
 
-    nginx.turn(WARM_UP).await?;
-    gateway.turn(WARM_UP).await?;
-    let (mut nginx_costs, mut gateway_costs) = (Vec::new(), Vec::new());
+    let settings = setup.settings.clone();
+    let started = trunkline::start(&plan.gateway, row, settings, backend, cores, folder).await?;
+    let mut gateway = Contender::warm(started, row, as_gateway()).await?;
+
     for _ in 0..plan.rounds {
-        nginx_costs.push(nginx.turn(plan.round_time).await?);
-        gateway_costs.push(gateway.turn(plan.round_time).await?);
+        for contender in [&mut nginx, &mut gateway].into_iter().chain(&mut peer) {
+            contender.take_turn(plan.round_time).await?;
+        }
     }
     Ok(Figures {
-        gateway: Costs::of(gateway_costs),
-        nginx: Costs::of(nginx_costs),
-        peak_memory: meter::peak_memory(gateway.process.id())?,
+        gateway: gateway.usage()?,
+        nginx: nginx.usage()?,
+        peer: peer.map(Contender::usage).transpose()?,
     })
 }
 
-struct Contender<'a> {
+pub struct Contender<'a> {
     process: Process,
     load: Load<'a>,
+    rounds: Vec<f64>,
 }
 
-impl Contender<'_> {
-    /// Returns microseconds of CPU time for each answer.
-    async fn turn(&self, time: Duration) -> Result<f64> {
-        let outcome = tokio::time::timeout(time + PATIENCE, self.cost(time)).await;
-        let outcome = outcome.unwrap_or_else(|_| Err("a request got no answer".into()));
-        outcome.map_err(|error| self.process.blame(&error.to_string()).into())
+impl<'a> Contender<'a> {
+    pub async fn warm(
+        (process, address): (Process, SocketAddr),
+        row: &'a Row,
+        proxy: Proxy,
+    ) -> Result<Self> {
+        let mut contender = Self {
+            process,
+            load: Load {
+                row,
+                proxy,
+                address,
+            },
+            rounds: Vec::new(),
+        };
+        contender.take_turn(WARM_UP).await?;
+        contender.rounds.clear();
+        Ok(contender)
     }
 
+    pub async fn take_turn(&mut self, time: Duration) -> Result<()> {
+        let outcome = tokio::time::timeout(time + PATIENCE, self.cost(time)).await;
+        let outcome = outcome.unwrap_or_else(|_| Err("a request got no answer".into()));
+        let cost = outcome.map_err(|error| self.process.blame(&error.to_string()))?;
+        self.rounds.push(cost);
+        Ok(())
+    }
+
+    /// Microseconds of CPU time for each answer.
     async fn cost(&self, time: Duration) -> Result<f64> {
         let mut clients = self.load.connect().await?;
         let before = CpuTime::of(self.process.id())?;
         let answers = clients.run_until(Instant::now() + time).await?;
         let spent = CpuTime::of(self.process.id())?.since(&before);
         Ok(spent.as_secs_f64() * 1e6 / answers as f64)
+    }
+
+    pub fn usage(self) -> Result<Usage> {
+        Ok(Usage {
+            peak_memory: meter::peak_memory(self.process.id())?,
+            costs: Costs::of(self.rounds),
+        })
     }
 }

@@ -12,9 +12,10 @@ use crate::era::Era;
 use crate::load::Connection;
 use crate::payload::HUGE_TEXT;
 use crate::process::Cores;
+use crate::report::{Table, verdict};
 use crate::rows::Transport;
 use crate::work::{GIANT, GIANT_REPEATS, server_name};
-use crate::{Result, backend, meter, report, trunkline};
+use crate::{Result, backend, meter, trunkline};
 
 const SOURCES: [(&str, Transport, Era); 3] = [
     ("stdio", Transport::Stdio, Era::Legacy),
@@ -28,12 +29,17 @@ const TAG: &str = "1";
 const PAUSE: Duration = Duration::from_millis(1);
 const PATIENCE: Duration = Duration::from_secs(300);
 
-pub async fn run(gateway: &Path, cores: Cores) -> Result<()> {
-    println!(
-        "\nResults of 100 MB, and another client's small calls to another server meanwhile.\n"
-    );
-    println!("| From | At once | Peak RSS, MB | Seconds | Small calls | Their p99, ms | Target |");
-    println!("|---|--:|--:|--:|--:|--:|---|");
+pub async fn run(gateway: &Path, cores: Cores) -> Result<Table> {
+    let columns = [
+        "From",
+        "At once",
+        "Peak RSS, MB",
+        "Seconds",
+        "Small calls",
+        "Their p99, ms",
+        "Target",
+    ];
+    let mut table = Table::new("memory", &columns);
     for (name, transport, era) in SOURCES {
         for (count, target) in CROWDS {
             let figures = timeout(PATIENCE, measure(gateway, cores, transport, era, count)).await?;
@@ -44,16 +50,19 @@ pub async fn run(gateway: &Path, cores: Cores) -> Result<()> {
             } = figures.map_err(|error| format!("memory, {count} from {name}: {error}"))?;
             latencies.sort();
             let p99 = latencies.get(latencies.len() * 99 / 100);
-            println!(
-                "| {name} | {count} | {peak:.1} | {:.2} | {} | {:.1} | {target} MB, {} |",
-                took.as_secs_f64(),
-                latencies.len(),
-                p99.ok_or("no small call was answered")?.as_secs_f64() * 1e3,
-                report::verdict(peak, target)
-            );
+            let p99 = p99.ok_or("no small call was answered")?;
+            table.row(&[
+                name.to_owned(),
+                count.to_string(),
+                format!("{peak:.1}"),
+                format!("{:.2}", took.as_secs_f64()),
+                latencies.len().to_string(),
+                format!("{:.1}", p99.as_secs_f64() * 1e3),
+                format!("{target} MB, {}", verdict(peak, target)),
+            ]);
         }
     }
-    Ok(())
+    Ok(table)
 }
 
 struct Figures {
@@ -76,10 +85,7 @@ async fn measure(
     let mut settings = json!({ "output": { "quotaPerUser": "2GiB" } });
     settings["mcpServers"][BYSTANDER] = backend::stdio::entry(cores, Era::Modern, BYSTANDER)?;
     for server in &servers {
-        settings["mcpServers"][server] = match transport {
-            Transport::Http => backend::http::entry(backend, era, server),
-            Transport::Stdio => backend::stdio::entry(cores, era, server)?,
-        };
+        settings["mcpServers"][server] = transport.entry(backend, cores, era, server)?;
     }
     let (process, address) =
         trunkline::start_with(gateway, settings, cores, scratch.path()).await?;

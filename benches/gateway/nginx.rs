@@ -1,10 +1,10 @@
 //! The yardstick: nginx, set up only to copy bytes.
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::Result;
-use crate::process::{Cores, Process};
+use crate::process::{Cores, Process, free_address};
 
 pub fn find() -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
@@ -22,14 +22,11 @@ pub async fn start(
     cores: Cores,
     folder: &Path,
 ) -> Result<(Process, SocketAddr)> {
-    // nginx cannot listen on port 0.
-    let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+    let address = free_address()?;
     std::fs::write(folder.join("nginx.conf"), configuration(address, backend))?;
     let arguments = ["-p", "./", "-c", "nginx.conf", "-e", "stderr"];
     let mut process = Process::start("nginx", cores.proxy, program, &arguments, folder)?;
-    process
-        .wait_until(|_| TcpStream::connect(address).ok())
-        .await?;
+    process.wait_until_listening(address).await?;
     Ok((process, address))
 }
 

@@ -34,8 +34,13 @@ fn escaped_text(bytes: usize) -> String {
         r#"A board above the platform says \"on time\" for every service but the last one.\n"#,
         r"Passengers for Zürich change at the junction, where the café stays open all night.\n",
     ];
+    filled(&LINES, bytes)
+}
+
+/// As many of `lines`, over and over, as fit in `bytes`.
+pub fn filled(lines: &[&str], bytes: usize) -> String {
     let mut text = String::with_capacity(bytes);
-    for line in LINES.iter().cycle() {
+    for line in lines.iter().cycle() {
         if text.len() + line.len() > bytes {
             break;
         }

@@ -1,6 +1,7 @@
 //! Child processes: pinned to a core, logged to a file, and ended when dropped.
 
 use std::fs::{self, File};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -15,7 +16,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
 pub struct Cores {
-    /// For the gateway and nginx, which take turns.
+    /// For the proxies, which take turns.
     pub proxy: u32,
     /// For the load generator and the backends.
     pub load: u32,
@@ -37,6 +38,11 @@ impl Cores {
         }
         Ok(Self { proxy, load })
     }
+}
+
+/// For a program that cannot listen on port 0.
+pub fn free_address() -> Result<SocketAddr> {
+    Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }
 
 pub struct Process {
@@ -90,6 +96,11 @@ impl Process {
         Err(self
             .blame(&format!("not listening after {TIME_TO_START:?}"))
             .into())
+    }
+
+    pub async fn wait_until_listening(&mut self, address: SocketAddr) -> Result<()> {
+        self.wait_until(|_| TcpStream::connect(address).ok().map(drop))
+            .await
     }
 
     /// An error message with the end of the log, which is about to be removed.

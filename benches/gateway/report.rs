@@ -1,48 +1,62 @@
-//! Prints the results as Markdown, a row as soon as it is measured.
+//! Results as Markdown tables: printed as they are measured, and put into the manual on request.
 
-use crate::measure::{Costs, Figures, Plan};
-use crate::rows::{Row, Yardstick};
+use std::fs;
+use std::path::{Path, PathBuf};
 
-pub fn print_heading(plan: &Plan) {
-    if cfg!(debug_assertions) {
-        eprintln!("warning: this load generator is unoptimised, so the proxies wait and cost more");
+use crate::Result;
+use crate::measure::Costs;
+
+pub struct Table {
+    /// Names the table's place in the manual.
+    section: &'static str,
+    text: String,
+}
+
+impl Table {
+    /// The first column holds words, and the others figures.
+    pub fn new(section: &'static str, columns: &[&str]) -> Self {
+        let rule = "--:|".repeat(columns.len() - 1);
+        let text = format!("| {} |\n|---|{rule}\n", columns.join(" | "));
+        print!("\n{text}");
+        Self { section, text }
     }
-    println!(
-        "CPU time for each right answer, in µs: the median (and range) of {} rounds of {:?}.\n",
-        plan.rounds, plan.round_time
-    );
-    println!("| Work | nginx | Trunkline | Ratio | Target |");
-    println!("|---|--:|--:|--:|---|");
-}
 
-pub fn print_row(row: &Row, figures: &Figures) {
-    let unit = match row.yardstick {
-        Yardstick::SameWork => 'N',
-        Yardstick::SmallCall => 'U',
-    };
-    let ratio = figures.gateway.median / figures.nginx.median;
-    let target = row
-        .target
-        .map(|target| format!("{target:.1} {unit}, {}", verdict(ratio, target)));
-    println!(
-        "| {} | {} | {} | {ratio:.2} {unit} | {} |",
-        row.title,
-        cell(&figures.nginx),
-        cell(&figures.gateway),
-        target.unwrap_or_default()
-    );
-}
+    pub fn row(&mut self, cells: &[impl AsRef<str>]) {
+        let cells: Vec<_> = cells.iter().map(AsRef::as_ref).collect();
+        self.add(&format!("| {} |\n", cells.join(" | ")));
+    }
 
-/// `peak_memory` is the figure and its target, if the row that has one was run.
-pub fn print_footing(peak_memory: Option<(f64, f64)>) {
-    println!("\nN is nginx's cost on the same work, U its cost on the small legacy call.");
-    if let Some((peak, target)) = peak_memory {
-        let verdict = verdict(peak, target);
-        println!("Peak memory on the small call: {peak:.1} MB (target {target} MB, {verdict}).");
+    /// A sentence under the last row.
+    pub fn note(&mut self, sentence: &str) {
+        self.add(&format!("\n{sentence}\n"));
+    }
+
+    fn add(&mut self, text: &str) {
+        print!("{text}");
+        self.text.push_str(text);
+    }
+
+    /// Replaces what stands between the section's two marks in the manual.
+    pub fn publish(&self) -> Result<()> {
+        let path = in_docs("performance.md");
+        let page = fs::read_to_string(&path)?;
+        let start = format!("<!-- {} -->\n", self.section);
+        let end = format!("<!-- end of {} -->", self.section);
+        let missing = || format!("{} lacks the marks of {}", path.display(), self.section);
+        let (before, rest) = page.split_once(&start).ok_or_else(missing)?;
+        let (_, after) = rest.split_once(&end).ok_or_else(missing)?;
+        let page = format!("{before}{start}\n{}\n{end}{after}", self.text);
+        Ok(fs::write(path, page)?)
     }
 }
 
-fn cell(costs: &Costs) -> String {
+pub fn in_docs(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("docs")
+        .join(name)
+}
+
+pub fn cell(costs: &Costs) -> String {
     format!("{:.1} ({:.0}–{:.0})", costs.median, costs.least, costs.most)
 }
 

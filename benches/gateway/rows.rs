@@ -1,12 +1,15 @@
 //! The rows of the table, as data.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::era::Era::{self, Legacy, Modern};
+use crate::process::Cores;
+use crate::shape::Shape;
 use crate::work::Work;
-use crate::{Result, token};
+use crate::{Result, backend, token};
 
 pub struct Row {
     /// What filters match.
@@ -33,6 +36,16 @@ pub struct Row {
 pub enum Transport {
     Http,
     Stdio,
+}
+
+impl Transport {
+    /// A server's entry in a gateway's configuration.
+    pub fn entry(self, backend: SocketAddr, cores: Cores, era: Era, server: &str) -> Result<Value> {
+        match self {
+            Self::Http => Ok(backend::http::entry(backend, era, server)),
+            Self::Stdio => backend::stdio::entry(cores, era, server),
+        }
+    }
 }
 
 /// What nginx does while the gateway does the row's work.
@@ -76,8 +89,8 @@ impl Setup {
         let (token, keys) = token::signed(&json!({
             "iss": issuer, "aud": audience, "exp": expires, "sub": "load", "groups": ["staff"],
         }))?;
-        std::fs::write(folder.join("keys.json"), keys.to_string())?;
-        let trusted = json!({ "issuer": issuer, "audience": audience, "jwksFile": "keys.json" });
+        std::fs::write(folder.join(token::KEY_SET), keys.to_string())?;
+        let trusted = json!({ "issuer": issuer, "audience": audience, "jwksFile": token::KEY_SET });
         let rule = json!({ "allow": "*", "groups": ["staff"], "when": "args.tag != 'refused'" });
         Ok(Self {
             settings: json!({
@@ -211,6 +224,42 @@ const ROWS: &[Row] = &[
         connections: 8,
         yardstick: Yardstick::SmallCall,
         target: Some(12.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "shape-chinese",
+        title: "24 KB of Chinese",
+        work: Work::Shaped(Shape::Chinese),
+        target: Some(2.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "shape-escaped",
+        title: "24 KB of Chinese in `\\u` escapes",
+        work: Work::Shaped(Shape::EscapedChinese),
+        target: Some(2.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "shape-quoted",
+        title: "24 KB of JSON quoted as text",
+        work: Work::Shaped(Shape::QuotedJson),
+        target: Some(2.0),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "shape-deep",
+        title: "20 KB of objects, 100 levels deep",
+        work: Work::Shaped(Shape::Deep),
+        target: Some(3.2),
+        ..SMALL_CALL
+    },
+    Row {
+        name: "shape-image",
+        title: "300 KB image in base64",
+        work: Work::Shaped(Shape::Image),
+        connections: 8,
+        target: Some(2.2),
         ..SMALL_CALL
     },
     Row {

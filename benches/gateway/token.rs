@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::Result;
 
+/// The file, in a row's folder, that holds the public keys.
+pub const KEY_SET: &str = "keys.json";
+
 pub fn signed(claims: &Value) -> Result<(String, Value)> {
     let pair = KeyPair::generate(KeySize::Rsa2048)?;
     let header = BASE64.encode(r#"{"alg":"RS256","typ":"JWT"}"#);

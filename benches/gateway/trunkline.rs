@@ -6,8 +6,8 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::process::{Cores, Process};
-use crate::rows::{Row, Transport};
-use crate::{Result, backend, work};
+use crate::rows::Row;
+use crate::{Result, work};
 
 const CONFIGURATION: &str = "trunkline.json";
 
@@ -20,10 +20,8 @@ pub async fn start(
     folder: &Path,
 ) -> Result<(Process, SocketAddr)> {
     for server in (0..row.servers).map(work::server_name) {
-        settings["mcpServers"][&server] = match row.transport {
-            Transport::Http => backend::http::entry(backend, row.server, &server),
-            Transport::Stdio => backend::stdio::entry(cores, row.server, &server)?,
-        };
+        settings["mcpServers"][&server] =
+            row.transport.entry(backend, cores, row.server, &server)?;
     }
     start_with(program, settings, cores, folder).await
 }

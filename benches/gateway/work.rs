@@ -6,6 +6,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::payload::{self, HUGE_TEXT, ROWS, TEXT};
+use crate::shape::Shape;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Work {
@@ -15,6 +16,7 @@ pub enum Work {
     LargeArguments,
     HugeResult,
     GiantResult,
+    Shaped(Shape),
     ListTools,
     GetPrompt,
     ReadResource,
@@ -28,13 +30,18 @@ pub const GIANT_REPEATS: usize = 96;
 
 pub const PROMPT: &str = "greeting";
 
-const TOOLS: [(&str, Work); 6] = [
+const TOOLS: [(&str, Work); 11] = [
     ("small", Work::SmallCall),
     ("text", Work::TextResult),
     ("rows", Work::RowsResult),
     ("arguments", Work::LargeArguments),
     ("huge", Work::HugeResult),
     (GIANT, Work::GiantResult),
+    ("chinese", Work::Shaped(Shape::Chinese)),
+    ("escaped", Work::Shaped(Shape::EscapedChinese)),
+    ("quoted", Work::Shaped(Shape::QuotedJson)),
+    ("deep", Work::Shaped(Shape::Deep)),
+    ("image", Work::Shaped(Shape::Image)),
 ];
 
 pub fn server_name(index: usize) -> String {
@@ -115,6 +122,7 @@ impl Work {
             Self::TextResult => format!(r#""content":[{}]"#, block(&TEXT)),
             Self::HugeResult => format!(r#""content":[{}]"#, block(&HUGE_TEXT)),
             Self::GiantResult => format!(r#""content":[{}]"#, block(GAP)),
+            Self::Shaped(shape) => shape.result(&block("done")),
             Self::RowsResult => format!(
                 r#""content":[{}],"structuredContent":{{"rows":{}}}"#,
                 block("rows"),

@@ -21,7 +21,7 @@ use tokio::net::TcpListener;
 use super::{ARGUMENT, Message, Refusal, Server};
 use crate::era::{EVENT_STREAM, Era, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER};
 use crate::process::{Cores, Process};
-use crate::{Result, work};
+use crate::{Result, token, work};
 
 type Reply = http::Result<Response<BoxBody<Bytes, Infallible>>>;
 
@@ -56,6 +56,10 @@ pub(super) async fn serve() -> Result<()> {
 
 async fn respond(request: Request<Incoming>) -> Reply {
     let (head, body) = request.into_parts();
+    if head.uri.path().strip_prefix('/') == Some(token::KEY_SET) {
+        let keys = std::fs::read_to_string(token::KEY_SET);
+        return plain(StatusCode::OK, keys.unwrap_or_default());
+    }
     let Some(server) = server_at(head.uri.path()) else {
         return plain(StatusCode::NOT_FOUND, String::new());
     };
