@@ -2,7 +2,6 @@
 
 import os
 import re
-from pathlib import Path
 from urllib.request import urlopen
 
 from harness.client import CLIENT_OF_ERA, connected, text_of
@@ -15,7 +14,7 @@ def test_the_readme_starts_a_gateway_and_uses_it(tmp_path, monkeypatch):
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "README.md").read_text(), re.S)
     [start] = [block for block in blocks if "trunkline serve" in block]
     [use] = [block for block in blocks if "trunkline call" in block]
-    programs = [Path(os.environ["TRUNKLINE_BIN"]).parent, NODE_MODULES / ".bin", os.environ["PATH"]]
+    programs = [tmp_path, NODE_MODULES / ".bin", os.environ["PATH"]]
     (tmp_path / "trunkline").symlink_to(os.environ["TRUNKLINE_BIN"])
     monkeypatch.setenv("PATH", os.pathsep.join(map(str, programs)))
     (tmp_path / "node_modules").symlink_to(NODE_MODULES)
