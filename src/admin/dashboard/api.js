@@ -4,7 +4,7 @@
 const TOKEN = "trunkline.session";
 const POLL_MS = 2000;
 
-export class Refused extends Error {
+class Refused extends Error {
   /**
    * @param {number} status 0 if the gateway was not reached
    * @param {string} message

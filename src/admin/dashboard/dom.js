@@ -4,7 +4,7 @@
 const UNSEEN = /[\u{e0100}-\u{e01ef}]|(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu;
 
 /** @param {string} text */
-export function visible(text) {
+function visible(text) {
   const spell = (/** @type {string} */ unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
   return text.replaceAll("\r\n", "\n").replace(UNSEEN, (unseen) => unseen.split("").map(spell).join(""));
 }
