@@ -1,8 +1,10 @@
 //! A spill's name: when it was made, then 128 random bits.
 
 use std::fmt;
-use std::io;
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::state::random;
 
 const URI_PREFIX: &str = "trunkline://output/";
 
@@ -18,13 +20,11 @@ pub struct Id {
 }
 
 impl Id {
-    pub fn new() -> io::Result<Id> {
-        let mut random = [0; 16];
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| io::Error::other("no random bytes"))?;
-        Ok(Id {
+    pub fn new() -> Id {
+        Id {
             micros: now().as_micros() as u64,
-            random: u128::from_be_bytes(random),
-        })
+            random: u128::from_be_bytes(random()),
+        }
     }
 
     pub fn parse(name: &str) -> Option<Id> {

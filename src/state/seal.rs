@@ -139,10 +139,14 @@ impl Sealer {
     }
 }
 
+/// From the kernel. AWS-LC's generator would first spend 20 ms or more on seeding itself.
 pub fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
-    // AWS-LC aborts the process rather than return without entropy.
-    let _ = aws_lc_rs::rand::fill(&mut bytes);
+    if let Err(error) = getrandom::fill(&mut bytes) {
+        // Any secret made from here on could be guessed.
+        eprintln!("error: the system gives no random bytes: {error}");
+        std::process::abort();
+    }
     bytes
 }
 

@@ -47,7 +47,7 @@ impl Batch<'_> {
         let Store {
             backend, quotas, ..
         } = self.store;
-        let (owner, id, file) = (self.owner, Id::new()?, upload.file.into_inner()?);
+        let (owner, id, file) = (self.owner, Id::new(), upload.file.into_inner()?);
         let stored = Stored::in_file(id, file.reopen()?)?;
         let published = backend.publish(Key { owner, id }, file);
         published.inspect_err(|_| self.has_failed = true)?;
