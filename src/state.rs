@@ -11,6 +11,7 @@ mod space;
 mod sqlite;
 mod store;
 mod vault;
+mod worker;
 
 pub use self::redis::{Count, Full, Place, RedisAddress};
 pub use copy::Copied;

@@ -3,19 +3,19 @@
 use std::fs::OpenOptions;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::Arc;
+
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use rusqlite::{Connection, OptionalExtension, params};
 
+use super::worker::Worker;
 use super::{Space, StoreError};
 
 const FORMAT: i64 = 1;
 /// Keys are ASCII wherever a prefix is asked for.
 const HAS_PREFIX: &str = "space = ?1 AND key >= ?2 AND key < ?2 || char(127) AND expires > ?3";
 
-pub struct Sqlite(Arc<Mutex<Connection>>);
+pub struct Sqlite(Worker<Connection>);
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Sqlite, StoreError> {
@@ -46,7 +46,7 @@ impl Sqlite {
              PRAGMA user_version = {FORMAT};
              COMMIT;"
         ))?;
-        Ok(Sqlite(Arc::new(Mutex::new(database))))
+        Ok(Sqlite(Worker::new(database)))
     }
 
     pub async fn put(
@@ -69,7 +69,8 @@ impl Sqlite {
         self.run(move |database, now| {
             let query = "SELECT value FROM entries WHERE space = ? AND key = ? AND expires > ?";
             database
-                .query_row(query, params![space.name(), key, now], |row| row.get(0))
+                .prepare_cached(query)?
+                .query_row(params![space.name(), key, now], |row| row.get(0))
                 .optional()
         })
         .await
@@ -184,9 +185,11 @@ impl Sqlite {
     pub async fn count(&self, space: Space, prefix: String) -> Result<usize, StoreError> {
         self.run(move |database, now| {
             let query = format!("SELECT count(*) FROM entries WHERE {HAS_PREFIX}");
-            database.query_row(&query, params![space.name(), prefix, now], |row| {
-                row.get::<_, u32>(0).map(|count| count as usize)
-            })
+            database
+                .prepare_cached(&query)?
+                .query_row(params![space.name(), prefix, now], |row| {
+                    row.get::<_, u32>(0).map(|count| count as usize)
+                })
         })
         .await
     }
@@ -215,9 +218,10 @@ impl Sqlite {
         &self,
         work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let database = self.0.clone();
-        let done = tokio::task::spawn_blocking(move || work(&database.lock(), super::now() as i64));
-        Ok(done.await.map_err(std::io::Error::other)??)
+        let done = self
+            .0
+            .run(move |database| work(database, super::now() as i64));
+        Ok(done.await??)
     }
 }
 

@@ -1,0 +1,84 @@
+//! Blocking work on one resource, in order and on one thread at a time. A thread for each job
+//! would make hundreds that only wait for one another.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+type Job<R> = Box<dyn FnOnce(&R) + Send>;
+
+pub struct Worker<R>(Arc<Shared<R>>);
+
+struct Shared<R> {
+    resource: Mutex<R>,
+    /// `None` while no thread is at work.
+    waiting: Mutex<Option<VecDeque<Job<R>>>>,
+}
+
+impl<R: Send + 'static> Worker<R> {
+    pub fn new(resource: R) -> Worker<R> {
+        Worker(Arc::new(Shared {
+            resource: Mutex::new(resource),
+            waiting: Mutex::new(None),
+        }))
+    }
+
+    /// Once begun, the work is done even if nobody waits for it any more.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&R) -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let (done, outcome) = oneshot::channel();
+        if self
+            .0
+            .push(Box::new(|resource| _ = done.send(work(resource))))
+        {
+            // If the thread panics or never starts, those who wait are told and the next starts another.
+            let shift = scopeguard::guard(self.0.clone(), |shared| *shared.waiting.lock() = None);
+            tokio::task::spawn_blocking(move || {
+                while let Some(job) = shift.pop() {
+                    job(&shift.resource.lock());
+                }
+                scopeguard::ScopeGuard::into_inner(shift);
+            });
+        }
+        outcome.await.map_err(io::Error::other)
+    }
+}
+
+impl<R> Shared<R> {
+    /// Returns whether it needs a thread.
+    fn push(&self, job: Job<R>) -> bool {
+        let mut waiting = self.waiting.lock();
+        let was_idle = waiting.is_none();
+        waiting.get_or_insert_default().push_back(job);
+        was_idle
+    }
+
+    fn pop(&self) -> Option<Job<R>> {
+        let mut waiting = self.waiting.lock();
+        waiting.take_if(|jobs| jobs.is_empty());
+        waiting.as_mut()?.pop_front()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn jobs_run_in_the_order_in_which_they_came() {
+        let worker = Worker::new(RefCell::new(Vec::new()));
+        let note = |number| worker.run(move |seen| seen.borrow_mut().push(number));
+        join_all((0..30).map(note)).await;
+        let seen = worker.run(RefCell::take).await.unwrap();
+        assert_eq!(seen, Vec::from_iter(0..30));
+    }
+}
