@@ -1,6 +1,7 @@
 //! Wiring: from a configuration to a running gateway, and down again.
 
 mod copy;
+mod descriptors;
 mod doctor;
 mod files;
 mod generation;
@@ -14,6 +15,7 @@ mod stdio;
 mod why;
 
 pub use copy::copy_state;
+pub use descriptors::make_room_for_descriptors;
 pub use doctor::{Round, doctor};
 pub use files::Files;
 pub use serve::serve;
@@ -28,9 +30,10 @@ use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
-use crate::config::{Auth, Config};
+use crate::config::{Auth, Config, ServerConfig, TransportConfig};
 use crate::gateway::Gateway;
 use crate::inbound::Edge;
+use crate::net;
 use crate::output::Output;
 use crate::telemetry::traces;
 use replica::Replica;
@@ -94,6 +97,10 @@ impl App {
     async fn start(mut config: Config, role: Role) -> Result<App, StartError> {
         protect_process()?;
         role.adapt(&mut config);
+        if config.servers.iter().any(is_reached_over_tls) {
+            // While the store is being opened.
+            tokio::spawn(net::prepare_tls());
+        }
         let gateway = generation::start(config, role, None).await?;
         gateway.open();
         let edge = Edge::new(gateway.clone()).await;
@@ -146,6 +153,10 @@ impl App {
             .inspect(|audit| audit.flush((deadline - Instant::now()).min(CLEANUP / 4)));
         tracing::info!("stopped");
     }
+}
+
+fn is_reached_over_tls(server: &ServerConfig) -> bool {
+    matches!(&server.transport, TransportConfig::Remote(remote) if matches!(remote.url.scheme(), "https" | "wss"))
 }
 
 /// With keys alone, every user and group is known, so a name that is not is most likely a typo.

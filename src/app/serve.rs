@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
-use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::TaskTracker;
 
@@ -21,12 +21,10 @@ use crate::inbound::http::{Ending, Front, Guard, Resource, listen, scheme, tls};
 
 const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 9787);
 const BACKLOG: u32 = 4096;
-/// Each stream takes a descriptor, and the usual soft limit is 1,024.
-const WANTED_DESCRIPTORS: u64 = 65_536;
 
 pub async fn serve(config: Config, files: Files) -> Result<(), StartError> {
     let mut signals = Signals::new()?;
-    raise_descriptor_limit();
+
     let tls = OptionFuture::from(config.tls.as_ref().map(tls::acceptor)).await;
     let tls = tls.transpose().map_err(because("cannot serve TLS"))?;
     let (main, address) = bind(config.listen)?;
@@ -171,21 +169,6 @@ pub(super) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), Sta
 /// On loopback the admin listener stays plain, since a certificate seldom names that address.
 fn is_beyond_loopback(address: SocketAddr) -> bool {
     !address.ip().to_canonical().is_loopback()
-}
-
-fn raise_descriptor_limit() {
-    let limit = getrlimit(Nofile);
-    let wanted = limit.maximum.unwrap_or(u64::MAX).min(WANTED_DESCRIPTORS);
-    if limit.current.is_some_and(|current| current < wanted) {
-        // Where this is refused, running out is reported when it happens.
-        let _ = setrlimit(
-            Nofile,
-            Rlimit {
-                current: Some(wanted),
-                ..limit
-            },
-        );
-    }
 }
 
 fn base_url(has_tls: bool, mut address: SocketAddr) -> String {

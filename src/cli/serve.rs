@@ -32,6 +32,7 @@ impl Serve {
             only: self.only,
             ..self.files.or_default()
         })?;
+        app::make_room_for_descriptors();
         super::run_gateway(app::serve(config, files))
     }
 }

@@ -16,6 +16,8 @@ use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 use tower::util::{BoxCloneSyncService, MapErr};
 use tower::{BoxError, ServiceExt, service_fn};
 use url::{Host, Url};
@@ -31,10 +33,10 @@ pub type Connector = BoxCloneSyncService<Uri, Socket, BoxError>;
 type Tcp = HttpConnector<MapErr<GaiResolver, fn(io::Error) -> Failed>>;
 
 static PROXIES: LazyLock<Matcher> = LazyLock::new(Matcher::from_env);
-static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    roots
+    Arc::new(roots)
 });
 
 pub struct Route {
@@ -75,16 +77,19 @@ impl Route {
             .cloned()
     }
 
-    /// Blocks while it reads the system's roots, which it does only where TLS is used.
+    pub fn uses_tls(&self, uri: &Uri) -> bool {
+        let is_tls = |uri: &Uri| uri.scheme_str() == Some("https");
+        is_tls(uri) || self.proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()))
+    }
+
+    /// Where it `uses_tls`, this may block unless `prepare_tls` has ended.
     pub fn connector(
         self,
         uri: &Uri,
         extra_roots: &[CertificateDer<'static>],
         allows_http2: bool,
     ) -> Result<Connector, BoxError> {
-        let is_tls = |uri: &Uri| uri.scheme_str() == Some("https");
-        let uses_tls = is_tls(uri) || self.proxy.as_ref().is_some_and(|proxy| is_tls(proxy.uri()));
-        let tls = tls_config(uses_tls, extra_roots)?;
+        let tls = tls_config(self.uses_tls(uri), extra_roots)?;
         let secured = || {
             HttpsConnectorBuilder::new()
                 .with_tls_config(tls.clone())
@@ -160,6 +165,19 @@ impl Route {
     }
 }
 
+/// Does, once and on other threads, what would block the first connection and all that come with
+/// it: reading the system's roots, and seeding AWS-LC's generator from the CPU's jitter.
+pub async fn prepare_tls() {
+    static PREPARED: OnceCell<()> = OnceCell::const_new();
+    let prepare = async || {
+        let _ = tokio::join!(
+            spawn_blocking(|| LazyLock::force(&SYSTEM_ROOTS)),
+            spawn_blocking(|| aws_lc_rs::rand::fill(&mut [0])),
+        );
+    };
+    PREPARED.get_or_init(prepare).await;
+}
+
 /// Blocks while it reads the system's roots.
 pub fn tls_config(
     has_system_roots: bool,
@@ -167,11 +185,11 @@ pub fn tls_config(
 ) -> Result<ClientConfig, rustls::Error> {
     let mut roots = match has_system_roots {
         true => SYSTEM_ROOTS.clone(),
-        false => RootCertStore::empty(),
+        false => Arc::new(RootCertStore::empty()),
     };
     extra_roots
         .iter()
-        .try_for_each(|root| roots.add(root.clone()))?;
+        .try_for_each(|root| Arc::make_mut(&mut roots).add(root.clone()))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;

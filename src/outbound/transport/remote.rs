@@ -16,7 +16,7 @@ use super::authorized::{Denial, authorized};
 use super::{Event, Tap};
 use crate::config::{RemoteConfig, RemoteKind};
 use crate::credentials::{Challenge, Token};
-use crate::net::{Connector, Obstacle, Route, explain, pooled};
+use crate::net::{Connector, Obstacle, Route, explain, pooled, prepare_tls};
 use crate::outbound::entry::Entry;
 use crate::outbound::expiry::Refusal;
 use crate::outbound::fault::{Delivery, Fault, Kind, Symptom};
@@ -58,14 +58,11 @@ impl Target {
 
 impl Remote {
     pub async fn new(config: &RemoteConfig, tap: Option<Arc<Tap>>) -> Result<Remote, String> {
-        let config = config.clone();
-        let built = tokio::task::spawn_blocking(move || Remote::build(&config, tap)).await;
-        built
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| format!("its client could not be set up: {error}"))
+        let built = Remote::build(config, tap).await;
+        built.map_err(|error| format!("its client could not be set up: {error}"))
     }
 
-    fn build(config: &RemoteConfig, tap: Option<Arc<Tap>>) -> Result<Remote, BoxError> {
+    async fn build(config: &RemoteConfig, tap: Option<Arc<Tap>>) -> Result<Remote, BoxError> {
         let is_websocket = config.kind == RemoteKind::WebSocket;
         let is_tls = matches!(config.url.scheme(), "https" | "wss");
         let scheme = if is_tls { "https" } else { "http" };
@@ -100,6 +97,9 @@ impl Remote {
             headers
                 .entry(HOST)
                 .or_insert(url[Position::BeforeHost..Position::AfterPort].parse()?);
+        }
+        if route.uses_tls(&uri) {
+            prepare_tls().await;
         }
         let connector = route.connector(&uri, &config.extra_roots, !is_websocket)?;
         let client = pooled(connector.clone(), is_tls);
