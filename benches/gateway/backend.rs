@@ -1,6 +1,7 @@
 //! The servers behind the proxies: nearly free, yet strict about their era, so that a proxy
 //! cannot gain by leaving work out.
 
+pub mod growing;
 pub mod http;
 pub mod stdio;
 
@@ -150,6 +151,9 @@ impl Server<'_> {
         let name = name.unwrap_or_default();
         let work = match (request.method, self.era) {
             ("tools/call", _) => Work::of_tool(name),
+            ("tools/list", _) if self.name == growing::SERVER => {
+                return Ok(format!(r#""tools":{}"#, growing::tools()));
+            }
             ("tools/list", _) => Some(Work::ListTools),
             ("prompts/get", _) => (name == work::PROMPT).then_some(Work::GetPrompt),
             ("resources/read", _) => {

@@ -6,8 +6,9 @@ use std::time::Instant;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
@@ -39,7 +40,7 @@ pub struct Load<'a> {
     pub address: SocketAddr,
 }
 
-pub struct Clients(Vec<Client>);
+pub struct Clients(pub Vec<Client>);
 
 impl Load<'_> {
     /// Clients that have shaken hands and had one answer, so that neither is measured.
@@ -65,9 +66,7 @@ impl Load<'_> {
             bearer_token: Some(token),
         } = &self.proxy
         {
-            connection
-                .headers
-                .insert(AUTHORIZATION, format!("Bearer {token}").try_into()?);
+            connection.bear(token)?;
         }
         let target = work.target(&server, &prefix);
         match era {
@@ -113,7 +112,7 @@ fn request(work: Work, era: Era, target: &str, id: u64) -> String {
     envelope(work.method(), work.params(target, id), era, id)
 }
 
-fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
+pub fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
     if era == Era::Modern {
         let meta = json!({
             "io.modelcontextprotocol/protocolVersion": era.revision(),
@@ -126,7 +125,7 @@ fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{{{params}}}}}"#)
 }
 
-struct Client {
+pub struct Client {
     connection: Connection,
     id: u64,
     request: Template,
@@ -144,6 +143,11 @@ impl Client {
                 return Ok(answers);
             }
         }
+    }
+
+    pub async fn ask_in_new_session(&mut self) -> Result<()> {
+        self.connection.initialize().await?;
+        self.ask().await
     }
 
     async fn ask(&mut self) -> Result<()> {
@@ -184,6 +188,20 @@ impl Connection {
         })
     }
 
+    pub fn bear(&mut self, token: &str) -> Result<()> {
+        self.headers
+            .insert(AUTHORIZATION, format!("Bearer {token}").try_into()?);
+        Ok(())
+    }
+
+    /// The answer to a modern `tools/list` with the id 1.
+    pub async fn list_tools(&mut self) -> Result<Bytes> {
+        self.headers.remove(NAME_HEADER);
+        self.announce("tools/list", None)?;
+        let request = envelope("tools/list", String::new(), Era::Modern, 1);
+        Ok(self.post(request.into(), StatusCode::OK).await?.1)
+    }
+
     /// One modern call, and its result.
     pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Value> {
         self.announce("tools/call", Some(tool))?;
@@ -200,7 +218,8 @@ impl Connection {
     }
 
     /// Opens a legacy session.
-    async fn initialize(&mut self) -> Result<()> {
+    pub async fn initialize(&mut self) -> Result<()> {
+        self.headers.remove(SESSION_HEADER);
         let revision = Era::Legacy.revision();
         let request = json!({
             "jsonrpc": "2.0",
@@ -225,7 +244,7 @@ impl Connection {
     }
 
     /// Sets the headers that mirror a modern request's body.
-    fn announce(&mut self, method: &str, target: Option<&str>) -> Result<()> {
+    pub fn announce(&mut self, method: &str, target: Option<&str>) -> Result<()> {
         self.headers
             .insert(VERSION_HEADER, Era::Modern.revision().try_into()?);
         self.headers.insert(METHOD_HEADER, method.try_into()?);
@@ -235,13 +254,18 @@ impl Connection {
         Ok(())
     }
 
-    async fn post(&mut self, body: Bytes, expected: StatusCode) -> Result<(HeaderMap, Bytes)> {
+    /// Returns with the response's head.
+    pub async fn send(&mut self, method: Method, body: Bytes) -> Result<Response<Incoming>> {
         let mut request = Request::new(Full::new(body));
-        *request.method_mut() = Method::POST;
+        *request.method_mut() = method;
         *request.uri_mut() = self.path.clone();
         *request.headers_mut() = self.headers.clone();
         self.sender.ready().await?;
-        let (head, body) = self.sender.send_request(request).await?.into_parts();
+        Ok(self.sender.send_request(request).await?)
+    }
+
+    async fn post(&mut self, body: Bytes, expected: StatusCode) -> Result<(HeaderMap, Bytes)> {
+        let (head, body) = self.send(Method::POST, body).await?.into_parts();
         let body = body.collect().await?.to_bytes();
         if head.status != expected {
             return Err(format!("wrong answer: HTTP {}\n{}", head.status, excerpt(&body)).into());

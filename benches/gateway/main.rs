@@ -15,6 +15,7 @@ mod peer;
 mod process;
 mod report;
 mod rows;
+mod scale;
 mod shape;
 mod token;
 mod trunkline;
@@ -33,7 +34,7 @@ use report::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const SECTIONS: &[&str] = &["cpu", "memory"];
+const SECTIONS: &[&str] = &["cpu", "memory", "scale"];
 
 // The system allocator maps and unmaps every large body, which would slow the load's core.
 #[global_allocator]
@@ -146,6 +147,9 @@ async fn run(options: Options) -> Result<()> {
     }
     if wants("memory") {
         publish(memory::run(&plan.gateway, plan.cores).await?)?;
+    }
+    if wants("scale") {
+        publish(scale::run(&plan).await?)?;
     }
     Ok(())
 }

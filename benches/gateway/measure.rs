@@ -39,6 +39,8 @@ impl Figures {
 
 pub struct Usage {
     pub costs: Costs,
+    /// Answers a second, in the median round.
+    pub rate: f64,
     /// In MB.
     pub peak_memory: f64,
 }
@@ -110,7 +112,8 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
 pub struct Contender<'a> {
     process: Process,
     load: Load<'a>,
-    rounds: Vec<f64>,
+    /// Each round's cost and rate.
+    rounds: Vec<(f64, f64)>,
 }
 
 impl<'a> Contender<'a> {
@@ -141,19 +144,23 @@ impl<'a> Contender<'a> {
         Ok(())
     }
 
-    /// Microseconds of CPU time for each answer.
-    async fn cost(&self, time: Duration) -> Result<f64> {
+    /// Microseconds of CPU time for each answer, and answers a second.
+    async fn cost(&self, time: Duration) -> Result<(f64, f64)> {
         let mut clients = self.load.connect().await?;
         let before = CpuTime::of(self.process.id())?;
-        let answers = clients.run_until(Instant::now() + time).await?;
+        let started = Instant::now();
+        let answers = clients.run_until(started + time).await? as f64;
+        let rate = answers / started.elapsed().as_secs_f64();
         let spent = CpuTime::of(self.process.id())?.since(&before);
-        Ok(spent.as_secs_f64() * 1e6 / answers as f64)
+        Ok((spent.as_secs_f64() * 1e6 / answers, rate))
     }
 
     pub fn usage(self) -> Result<Usage> {
+        let (costs, rates) = self.rounds.into_iter().unzip();
         Ok(Usage {
             peak_memory: meter::peak_memory(self.process.id())?,
-            costs: Costs::of(self.rounds),
+            costs: Costs::of(costs),
+            rate: Costs::of(rates).median,
         })
     }
 }

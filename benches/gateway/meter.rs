@@ -59,7 +59,16 @@ impl CpuTime {
 
 /// The most resident memory that the process has had, in MB.
 pub fn peak_memory(pid: u32) -> Result<f64> {
-    let kibibytes: f64 = status(pid, "VmHWM:")?.trim_end_matches(" kB").parse()?;
+    megabytes(pid, "VmHWM:")
+}
+
+/// In MB.
+pub fn resident_memory(pid: u32) -> Result<f64> {
+    megabytes(pid, "VmRSS:")
+}
+
+fn megabytes(pid: u32, label: &str) -> Result<f64> {
+    let kibibytes: f64 = status(pid, label)?.trim_end_matches(" kB").parse()?;
     Ok(kibibytes * 1024.0 / 1e6)
 }
 

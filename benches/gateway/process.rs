@@ -20,6 +20,8 @@ pub struct Cores {
     pub proxy: u32,
     /// For the load generator and the backends.
     pub load: u32,
+    /// Whether the gateway may use the load's core as well.
+    has_both: bool,
 }
 
 impl Cores {
@@ -36,7 +38,26 @@ impl Cores {
         if !output.status.success() {
             return Err(String::from_utf8_lossy(&output.stderr).into());
         }
-        Ok(Self { proxy, load })
+        Ok(Self {
+            proxy,
+            load,
+            has_both: false,
+        })
+    }
+
+    pub fn both(self) -> Self {
+        Self {
+            has_both: true,
+            ..self
+        }
+    }
+
+    /// As taskset reads them.
+    pub fn of_gateway(self) -> String {
+        match self.has_both {
+            true => format!("{},{}", self.load, self.proxy),
+            false => self.proxy.to_string(),
+        }
     }
 }
 
@@ -55,7 +76,7 @@ impl Process {
     /// Runs `program` in `folder`, with an environment that cannot change how it behaves.
     pub fn start(
         name: &'static str,
-        core: u32,
+        cores: impl ToString,
         program: &Path,
         arguments: &[&str],
         folder: &Path,
@@ -63,7 +84,7 @@ impl Process {
         let log = folder.join(format!("{name}.log"));
         // taskset becomes the program, so the child's id is the one to meter.
         let child = Command::new("taskset")
-            .args(["-c", &core.to_string()])
+            .args(["-c", &cores.to_string()])
             .arg(program)
             .args(arguments)
             .current_dir(folder)
@@ -115,7 +136,7 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
-    fn is_running(&mut self) -> bool {
+    pub fn is_running(&mut self) -> bool {
         matches!(self.child.try_wait(), Ok(None))
     }
 }

@@ -35,14 +35,26 @@ pub async fn start_with(
 ) -> Result<(Process, SocketAddr)> {
     settings["listen"] = json!("127.0.0.1:0");
     settings["admin"]["listen"] = json!("127.0.0.1:0");
-    settings["dataDir"] = json!("data");
-    std::fs::write(folder.join(CONFIGURATION), format!("{settings:#}"))?;
-    let arguments = ["serve", "-c", CONFIGURATION];
-    let mut process = Process::start("trunkline", cores.proxy, program, &arguments, folder)?;
+    configure(settings, folder)?;
+    let mut process = launch(program, cores, folder)?;
     let address = process
         .wait_until(|log| log.lines().find_map(listening_address))
         .await?;
     Ok((process, address))
+}
+
+pub fn configure(mut settings: Value, folder: &Path) -> Result<()> {
+    settings["dataDir"] = json!("data");
+    Ok(std::fs::write(
+        folder.join(CONFIGURATION),
+        format!("{settings:#}"),
+    )?)
+}
+
+/// Returns at once.
+pub fn launch(program: &Path, cores: Cores, folder: &Path) -> Result<Process> {
+    let arguments = ["serve", "-c", CONFIGURATION];
+    Process::start("trunkline", cores.of_gateway(), program, &arguments, folder)
 }
 
 fn listening_address(log_line: &str) -> Option<SocketAddr> {

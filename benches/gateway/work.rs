@@ -1,6 +1,7 @@
 //! The kinds of work: what a client asks, and what a server answers.
 
 use std::iter;
+use std::sync::LazyLock;
 
 use bytes::Bytes;
 use serde_json::Value;
@@ -43,6 +44,8 @@ const TOOLS: [(&str, Work); 11] = [
     ("deep", Work::Shaped(Shape::Deep)),
     ("image", Work::Shaped(Shape::Image)),
 ];
+
+static LISTED: LazyLock<String> = LazyLock::new(|| Value::from(tools()).to_string());
 
 pub fn server_name(index: usize) -> String {
     format!("server{index}")
@@ -128,7 +131,7 @@ impl Work {
                 block("rows"),
                 *ROWS
             ),
-            Self::ListTools => format!(r#""tools":{}"#, Value::from(tools())),
+            Self::ListTools => format!(r#""tools":{}"#, *LISTED),
             Self::GetPrompt => {
                 format!(
                     r#""messages":[{{"role":"user","content":{}}}]"#,

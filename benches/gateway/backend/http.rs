@@ -18,7 +18,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{ARGUMENT, Message, Refusal, Server};
+use super::{ARGUMENT, Message, Refusal, Server, growing};
 use crate::era::{EVENT_STREAM, Era, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER};
 use crate::process::{Cores, Process};
 use crate::{Result, token, work};
@@ -83,6 +83,12 @@ async fn respond(request: Request<Incoming>) -> Reply {
         }
         (Ok(answer), Era::Modern) if message.is_giant() => {
             chunked(server, "application/json", work::pieces(&answer))
+        }
+        (Ok(answer), Era::Legacy)
+            if server.name == growing::SERVER && message.method == "tools/call" =>
+        {
+            let events = [growing::grow(), &answer].map(|json| event(json).into());
+            chunked(server, EVENT_STREAM, events.into())
         }
         (Ok(answer), Era::Legacy) => chunked(server, EVENT_STREAM, vec![event(&answer).into()]),
         (Ok(answer), Era::Modern) => plain(StatusCode::OK, answer),

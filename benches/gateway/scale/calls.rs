@@ -1,0 +1,67 @@
+//! Calls at two gateways that take turns, and differ in their number of tools or of cores.
+
+use serde_json::{Value, json};
+
+use super::{Findings, MANY_SERVERS, Stage, Target, scratch};
+use crate::load::Proxy;
+use crate::measure::{Contender, Plan, Usage};
+use crate::rows::{Row, SMALL_CALL};
+use crate::{Result, trunkline};
+
+/// Enough that the gateway works some twenty times as long on a call as its client and its server.
+const CONDITIONS: usize = 500;
+
+pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
+    let (few, one, both) = (SMALL_CALL.servers, plan.cores, plan.cores.both());
+    let gateways = [(few, one), (MANY_SERVERS, one), (few, both)];
+    let [usual, with_many_tools, on_both] = take_turns(plan, json!({}), gateways).await?;
+    let cost = |of: &Usage| of.costs.median / usual.costs.median;
+    let what = "CPU of a small call with 10,000 tools, against 100";
+    findings.add(what, cost(&with_many_tools), "×", Target::AtMost(1.1));
+    let what = "CPU of a small call on two cores, against one";
+    findings.add(what, cost(&on_both), "×", Target::None);
+
+    let [on_one, on_both] = take_turns(plan, conditions(), [(few, one), (few, both)]).await?;
+    let what = "calls a second under 500 conditions on two cores, against one";
+    findings.add(what, on_both.rate / on_one.rate, "×", Target::AtLeast(1.5));
+    Ok(())
+}
+
+/// Each is evaluated on every call's arguments, and none holds.
+fn conditions() -> Value {
+    let rule = |number| json!({ "deny": "*__small", "when": format!("args.tag.contains('refused {number}')") });
+    json!({ "policy": { "rules": Value::from_iter((0..CONDITIONS).map(rule)) } })
+}
+
+/// Each gateway has its number of servers and its cores. The calls go to the first two servers.
+async fn take_turns<const N: usize>(
+    plan: &Plan,
+    settings: Value,
+    gateways: [(usize, crate::process::Cores); N],
+) -> Result<[Usage; N]> {
+    let stage = Stage::new(plan).await?;
+    let (mut contenders, mut folders) = (Vec::new(), Vec::new());
+    for (servers, cores) in gateways {
+        let (row, folder) = (
+            Row {
+                servers,
+                ..SMALL_CALL
+            },
+            scratch()?,
+        );
+        let (program, settings) = (&plan.gateway, settings.clone());
+        let started =
+            trunkline::start(program, &row, settings, stage.backend, cores, folder.path());
+        let proxy = Proxy::Gateway { bearer_token: None };
+        contenders.push(Contender::warm(started.await?, &SMALL_CALL, proxy).await?);
+        folders.push(folder);
+    }
+    for _ in 0..plan.rounds {
+        for contender in &mut contenders {
+            contender.take_turn(plan.round_time).await?;
+        }
+    }
+    let usages = contenders.into_iter().map(Contender::usage);
+    let usages: Vec<_> = usages.collect::<Result<_>>()?;
+    usages.try_into().map_err(|_| "a gateway is missing".into())
+}
