@@ -1,0 +1,206 @@
+//! One approval: its stored form, and who may see and settle it.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::ServerConfig;
+use crate::identity::Identity;
+use crate::state::{self, Store, StoreError};
+
+const WAITS_FOR: Duration = Duration::from_secs(24 * 3600);
+/// An approved call must be repeated within this.
+const CALL_GOOD_FOR: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Call,
+    Server,
+    Tool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    #[default]
+    Waiting,
+    /// By whom.
+    Approved(String),
+    Declined(String),
+}
+
+/// This is its stored form, and what the admin API shows.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Approval {
+    /// Random, so that it never comes to mean something else than a person was shown.
+    pub id: String,
+    pub kind: Kind,
+    pub server: String,
+    /// The tool, prompt or URI.
+    pub name: Option<String>,
+    /// The caller's name, and the id that no other user has.
+    pub user: Option<String>,
+    pub user_id: Option<String>,
+    /// The arguments, the server's entry, or how the tool differs.
+    pub detail: String,
+    /// If there are any, an approver needs one group of each list.
+    pub approvers: Vec<Vec<String>>,
+    pub standing: Standing,
+    pub since: u64,
+}
+
+#[derive(Clone, Copy)]
+pub enum Approver<'a> {
+    /// Whoever can read the data folder, and so its admin token.
+    Operator,
+    User {
+        identity: &'a Identity,
+        is_admin: bool,
+    },
+    /// A user at their own page, who may also confirm their own call, as their client could.
+    Person(&'a Identity),
+}
+
+impl Approval {
+    pub fn new(kind: Kind, server: &str, name: Option<&str>, detail: String) -> Approval {
+        Approval {
+            id: hex::encode(state::random::<6>()),
+            kind,
+            server: server.to_owned(),
+            name: name.map(str::to_owned),
+            user: None,
+            user_id: None,
+            detail,
+            approvers: Vec::new(),
+            standing: Standing::Waiting,
+            since: state::now(),
+        }
+    }
+
+    /// The key and the request for a server that needs one.
+    pub fn of_server(server: &ServerConfig) -> Option<(String, Approval)> {
+        let entry = server
+            .approval
+            .as_ref()
+            .filter(|_| !server.disabled && server.blocked.is_none())?;
+        let request = Approval::new(Kind::Server, &server.name, None, entry.summary.clone());
+        Some((
+            request.key(state::digest([server.name.as_bytes(), &entry.digest])),
+            request,
+        ))
+    }
+
+    /// The store's key, from a digest of exactly what is to be approved.
+    pub fn key(&self, digest: [u8; 32]) -> String {
+        format!("{}{}", self.prefix(), hex::encode(digest))
+    }
+
+    pub(super) fn prefix(&self) -> String {
+        let owner = self
+            .user_id
+            .as_ref()
+            .map(|user| hex::encode(state::digest([user])) + "/");
+        format!("{}{}", self.kind.prefix(), owner.unwrap_or_default())
+    }
+
+    fn is_for(&self, identity: &Identity) -> bool {
+        let is_in =
+            |groups: &Vec<String>| groups.iter().any(|group| identity.groups.contains(group));
+        !self.approvers.is_empty() && self.approvers.iter().all(is_in)
+    }
+
+    pub(super) fn is_shown_to(&self, approver: Approver) -> bool {
+        match approver {
+            Approver::Operator => true,
+            Approver::User { identity, is_admin } => is_admin || self.is_for(identity),
+            Approver::Person(identity) => {
+                self.is_for(identity) || self.user_id.as_deref() == Some(&identity.user)
+            }
+        }
+    }
+
+    /// Why `approver`, who is shown it, cannot settle it.
+    pub fn objection(&self, approver: Approver) -> Option<&'static str> {
+        match approver {
+            _ if self.approvers.is_empty() => None,
+            Approver::Operator => Some(
+                "this needs a named approver, not the admin token; set TRUNKLINE_KEY to your own key",
+            ),
+            Approver::User { identity, .. } | Approver::Person(identity)
+                if self
+                    .user_id
+                    .as_ref()
+                    .is_some_and(|caller| may_be_one_person(caller, &identity.user)) =>
+            {
+                Some("nobody can approve their own call")
+            }
+            Approver::User { identity, .. } | Approver::Person(identity) => {
+                (!self.is_for(identity)).then_some("you are not among its approvers")
+            }
+        }
+    }
+
+    pub(super) fn lifetime(&self) -> Duration {
+        match (self.kind, &self.standing) {
+            (_, Standing::Waiting) => WAITS_FOR,
+            (Kind::Call, _) => CALL_GOOD_FOR,
+            (Kind::Server | Kind::Tool, _) => Store::FOR_EVER,
+        }
+    }
+
+    pub(super) fn to_stored(&self) -> Vec<u8> {
+        serde_json::to_vec(self).unwrap_or_default()
+    }
+}
+
+impl Kind {
+    pub(super) fn prefix(self) -> &'static str {
+        match self {
+            Kind::Call => "call/",
+            Kind::Server => "server/",
+            Kind::Tool => "tool/",
+        }
+    }
+}
+
+impl Approver<'_> {
+    pub fn name(self) -> String {
+        match self {
+            Approver::Operator => "the operator".into(),
+            Approver::User { identity, .. } | Approver::Person(identity) => identity.name.clone(),
+        }
+    }
+}
+
+/// A person may well have a key and a token, or tokens of two issuers, under one name.
+fn may_be_one_person(one: &str, other: &str) -> bool {
+    let subject = |user| {
+        str::split_once(user, '#')
+            .filter(|(issuer, _)| issuer.contains("://"))
+            .map_or(user, |(_, subject)| subject)
+    };
+    subject(one) == subject(other)
+}
+
+pub(super) fn read(stored: &[u8]) -> Result<Approval, StoreError> {
+    serde_json::from_slice(stored).map_err(|error| StoreError::Io(error.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_format_reads_and_writes_the_same() {
+        let stored = concat!(
+            r#"{"id":"0a1b2c3d4e5f","kind":"call","server":"db","name":"drop","user":"ci","userId":"ci","#,
+            r#""detail":"{}","approvers":[["leads"]],"standing":{"approved":"lead"},"since":1}"#
+        );
+        assert_eq!(
+            read(stored.as_bytes()).unwrap().to_stored(),
+            stored.as_bytes()
+        );
+    }
+}
