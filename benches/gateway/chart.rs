@@ -12,7 +12,7 @@ const TOP: f64 = 56.0;
 const LINE: f64 = 24.0;
 const BAR: f64 = 16.0;
 
-/// Rows at which the peer fails are left out.
+/// Rows that the peer cannot do are left out.
 pub fn draw(measured: &[(&Row, Figures)]) -> String {
     let bars: Vec<_> = measured
         .iter()

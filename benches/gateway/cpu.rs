@@ -54,7 +54,7 @@ fn cells(row: &Row, figures: &Figures, has_peer: bool) -> [String; 7] {
         cell(&figures.nginx.costs),
         match &figures.peer {
             Some(peer) => cell(&peer.costs),
-            None if has_peer => "fails".to_owned(),
+            None if has_peer => "cannot".to_owned(),
             None => String::new(),
         },
         cell(&figures.gateway.costs),

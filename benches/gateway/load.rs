@@ -30,6 +30,7 @@ const SPILLS_PER_CLIENT: u64 = 8;
 
 pub enum Proxy {
     Gateway { bearer_token: Option<String> },
+    Peer { bearer_token: Option<String> },
     Nginx,
 }
 
@@ -59,10 +60,14 @@ impl Load<'_> {
         let server = work::server_name(index % servers);
         let (path, prefix) = match self.proxy {
             Proxy::Gateway { .. } => ("/mcp".to_owned(), format!("{server}__")),
+            Proxy::Peer { .. } => ("/".to_owned(), format!("{server}__")),
             Proxy::Nginx => (backend::http::path(era, &server), String::new()),
         };
         let mut connection = Connection::open(self.address, &path).await?;
         if let Proxy::Gateway {
+            bearer_token: Some(token),
+        }
+        | Proxy::Peer {
             bearer_token: Some(token),
         } = &self.proxy
         {
@@ -93,7 +98,9 @@ impl Load<'_> {
     fn expected(&self) -> Expected {
         match (&self.proxy, self.row.work) {
             (Proxy::Gateway { .. }, _) if self.row.spills => Expected::Spill,
-            (Proxy::Gateway { .. }, Work::ListTools) => Expected::MergedTools(self.row.servers),
+            (Proxy::Gateway { .. } | Proxy::Peer { .. }, Work::ListTools) => {
+                Expected::MergedTools(self.row.servers)
+            }
             (_, work) => Expected::Result(work),
         }
     }

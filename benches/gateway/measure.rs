@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::load::{Load, Proxy};
 use crate::meter::{self, CpuTime};
 use crate::process::{Cores, Process};
-use crate::rows::{Row, SMALL_CALL, Yardstick};
+use crate::rows::{Row, SMALL_CALL, Setup, Yardstick};
 use crate::{Result, backend, nginx, peer, trunkline};
 
 const WARM_UP: Duration = Duration::from_millis(500);
@@ -71,9 +71,6 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
     let (folder, cores) = (scratch.path(), plan.cores);
     let (_backend, backend) = backend::http::start(cores, folder).await?;
     let setup = (row.setup)(folder)?;
-    let as_gateway = || Proxy::Gateway {
-        bearer_token: setup.bearer_token.clone(),
-    };
 
     let nginx_row = match row.yardstick {
         Yardstick::SameWork => row,
@@ -83,19 +80,18 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
     let mut nginx = Contender::warm(started, nginx_row, Proxy::Nginx).await?;
 
     let mut peer = None;
-    if let Some(program) = &plan.peer {
-        let warm = async {
-            let started = peer::start(program, row, &setup.settings, backend, cores, folder);
-            Contender::warm(started.await?, row, as_gateway()).await
-        };
-        peer = (warm.await)
-            .inspect_err(|error| eprintln!("row {}: {error}", row.name))
-            .ok();
+    if let Some(program) = plan.peer.as_ref().filter(|_| peer::can_do(row)) {
+        let started = peer::start(program, row, &setup.settings, backend, cores, folder).await?;
+        let bearer_token = setup.bearer_token.clone();
+        peer = Some(Contender::warm(started, row, Proxy::Peer { bearer_token }).await?);
     }
 
-    let settings = setup.settings.clone();
+    let Setup {
+        settings,
+        bearer_token,
+    } = setup;
     let started = trunkline::start(&plan.gateway, row, settings, backend, cores, folder).await?;
-    let mut gateway = Contender::warm(started, row, as_gateway()).await?;
+    let mut gateway = Contender::warm(started, row, Proxy::Gateway { bearer_token }).await?;
 
     for _ in 0..plan.rounds {
         for contender in [&mut nginx, &mut gateway].into_iter().chain(&mut peer) {

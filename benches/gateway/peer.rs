@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::era::Era;
 use crate::process::{Cores, Process, free_address};
 use crate::rows::{Row, Transport};
 use crate::{Result, token, work};
@@ -28,6 +29,11 @@ pub fn install() -> Result<PathBuf> {
         }
     }
     Ok(program)
+}
+
+/// It opens every server with `initialize`, and does not start if they all refuse that.
+pub fn can_do(row: &Row) -> bool {
+    row.server == Era::Legacy
 }
 
 /// `settings` are Trunkline's for the row.

@@ -78,6 +78,14 @@ async fn respond(request: Request<Incoming>) -> Reply {
         return plain(StatusCode::ACCEPTED, String::new());
     };
     match (server.answer(id, &message), server.era) {
+        // mcp-proxy learns the revision from this header alone.
+        (Ok(answer), Era::Legacy) if message.method == "initialize" => {
+            let mut response = chunked(server, EVENT_STREAM, vec![event(&answer).into()])?;
+            response
+                .headers_mut()
+                .insert(VERSION_HEADER, server.era.revision().try_into()?);
+            Ok(response)
+        }
         (Ok(answer), Era::Legacy) if message.is_giant() => {
             chunked(server, EVENT_STREAM, work::pieces(&event(&answer)))
         }
