@@ -124,6 +124,18 @@ impl Admin {
         }
     }
 
+    pub fn is_for_api(path: &str) -> bool {
+        path.starts_with("/api/")
+    }
+
+    /// The answer to a request that shutdown has cut short.
+    pub fn gone() -> Response<Body> {
+        respond(error(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the gateway has stopped",
+        ))
+    }
+
     pub async fn serve(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
         let answered = self.route(&head, Unread::new(body)).await;
@@ -137,7 +149,7 @@ impl Admin {
         guard::admit(head, &gateway.config, &self.place)
             .map_err(|why| error(StatusCode::FORBIDDEN, why))?;
         let (media_type, body) = match head.uri.path() {
-            path if path.starts_with("/api/") => {
+            path if Admin::is_for_api(path) => {
                 let mut answer = Rope::with_capacity(0);
                 answer.raw(&self.api(&gateway, head, body).await?);
                 (JSON, answer.into())
@@ -150,7 +162,7 @@ impl Admin {
                 let text = text.map_err(|cause| error(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
                 (METRICS_FORMAT, Bytes::from(text).into())
             }
-            "/healthz" => return Ok(respond((StatusCode::OK, json!({"alive": true})))),
+            "/healthz" => return Ok(respond(health())),
             "/readyz" => return Ok(respond(readiness(&gateway))),
             path => {
                 let why = "the endpoints are /, /metrics, /healthz, /readyz and /api/";
@@ -171,6 +183,13 @@ fn respond((status, body): Answer) -> Response<Body> {
             .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
     response
+}
+
+fn health() -> Answer {
+    match crate::overload::lag::is_stuck() {
+        false => (StatusCode::OK, json!({"alive": true})),
+        true => (StatusCode::SERVICE_UNAVAILABLE, json!({"alive": false})),
+    }
 }
 
 /// It does not count against readiness: every replica would be unready at once, though most calls go on.

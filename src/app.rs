@@ -6,6 +6,7 @@ mod doctor;
 mod files;
 mod generation;
 mod links;
+mod lookout;
 mod reload;
 mod replica;
 mod serve;

@@ -11,6 +11,7 @@ mod failure;
 mod finish;
 mod following;
 mod gates;
+mod holding;
 mod hooks;
 mod lineage;
 mod oversight;
@@ -120,6 +121,7 @@ impl Gateway {
             hooks,
             audit,
         } = parts;
+        crate::overload::MEMORY.set_limit(config.memory_budget);
         if output.is_some() && earlier.is_none() {
             services.catalog.set_baseline(
                 services.catalog.layout().built_in(),

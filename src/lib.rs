@@ -18,6 +18,7 @@ mod notices;
 mod oauth;
 mod outbound;
 mod output;
+mod overload;
 mod policy;
 mod protocol;
 mod spool;

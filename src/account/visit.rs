@@ -7,11 +7,12 @@ use cookie::Cookie;
 use http::StatusCode;
 use http::header::{COOKIE, HOST, ORIGIN};
 use http::request::Parts;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use serde::de::DeserializeOwned;
 
 use super::page::{Stop, stop};
+use crate::overload::{self, LARGE};
 
 const MAX_BODY: usize = 64 << 10;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,10 +26,10 @@ pub struct Visit {
 
 impl Visit {
     pub async fn read(head: Parts, body: Incoming, public_origin: Option<String>) -> Visit {
-        let body = tokio::time::timeout(PATIENCE, Limited::new(body, MAX_BODY).collect()).await;
+        let body = tokio::time::timeout(PATIENCE, gather(body)).await;
         Visit {
             head,
-            body: body.ok().and_then(Result::ok).map(|body| body.to_bytes()),
+            body: body.ok().flatten(),
             public_origin,
         }
     }
@@ -85,6 +86,23 @@ impl Visit {
                     .is_some_and(|(_, of)| Some(of) == host)
         })
     }
+}
+
+/// No real form is large, so strangers who have used up their share of memory lock nobody out.
+async fn gather(mut body: Incoming) -> Option<Bytes> {
+    let (mut whole, mut hold) = (Vec::new(), None);
+    while let Some(frame) = body.frame().await {
+        let chunk = frame.ok()?.into_data().unwrap_or_default();
+        let size = Some(whole.len() + chunk.len()).filter(|size| *size <= MAX_BODY)?;
+        if size as u64 > LARGE && hold.is_none() {
+            hold = Some(overload::reserve(&overload::stranger(), MAX_BODY as u64).ok()?);
+        }
+        whole.extend_from_slice(&chunk);
+    }
+    Some(match hold {
+        Some(hold) => hold.tie(whole.into()),
+        None => whole.into(),
+    })
 }
 
 /// A form with no fields.

@@ -12,7 +12,7 @@ use futures_util::future::OptionFuture;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::TaskTracker;
 
-use super::{App, Files, Role, Signals, StartError, because, replica};
+use super::{App, Files, Role, Signals, StartError, because, lookout, replica};
 use crate::account::{Account, Site};
 use crate::admin::{Address, Admin, Place};
 use crate::config::{AuditSink, Config};
@@ -96,16 +96,10 @@ pub async fn serve(config: Config, files: Files) -> Result<(), StartError> {
             running: app.running.clone(),
         },
     ));
-    if let Some(((admin, address), api)) = admin.zip(api.clone()) {
-        let serve = move |request| api.clone().serve(request);
-        // It answers to the very end, so that draining shows as unready rather than dead.
-        tokio::spawn(listen(
-            admin,
-            tls.filter(|_| is_beyond_loopback(address)),
-            serve,
-            Ending::default(),
-        ));
-    }
+    let admin = admin.zip(api.clone()).map(|((listener, address), api)| {
+        (listener, tls.filter(|_| is_beyond_loopback(address)), api)
+    });
+    lookout::start(admin).map_err(because("cannot start a thread"))?;
     drop(gateway);
     let install = |edge: &Arc<Edge>| {
         replica::rotate_keys(edge);

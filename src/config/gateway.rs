@@ -13,7 +13,7 @@ use super::reader::{Field, Reader};
 use super::section::Section;
 use super::server_policy::ServerPolicy;
 use super::settings::{AuditConfig, AuditSink, Config, TlsConfig};
-use super::values::{count, flag, name};
+use super::values::{count, flag, name, size};
 use super::{Sources, address, auth, exposure, hooks, include, limits, output, rules, server};
 
 const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 8787);
@@ -22,6 +22,9 @@ const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOS
 const MIN_NAME_LENGTH: u32 = 16;
 
 const MIN_SECRET_LENGTH: usize = 32;
+
+/// With less, a result of the largest size that stays in memory might never find room.
+const MIN_MEMORY_BUDGET: u64 = 32 << 20;
 
 pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> Config {
     // Room for YAML anchors, as in Compose files.
@@ -48,6 +51,7 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         .flat_map(|((entry, _), server)| include::restrict(*entry, server))
         .collect();
     let max_name_length = top.read("maxNameLength", count(MIN_NAME_LENGTH));
+    let memory_budget = top.read("memoryBudget", size(MIN_MEMORY_BUDGET));
     let secrets = top.get("secret").map(|field| field.one_or_more(secret));
     let (auth_field, auth) = (auth, auth.and_then(auth::read));
     let mut admin = top.section("admin");
@@ -70,6 +74,7 @@ pub fn read<'a>(reader: &'a Reader, mut top: Section<'a>, sources: &Sources) -> 
         peers,
         secrets: secrets.unwrap_or_default(),
         max_name_length: max_name_length.unwrap_or(55),
+        memory_budget: memory_budget.unwrap_or(crate::overload::DEFAULT_MEMORY_BUDGET),
         profiles: rules::profiles(top.named("profiles"), &servers),
         hooks: hooks::read(policy.gathered("hooks"), &servers),
         limits: limits::read(policy.gathered("limits"), &servers),

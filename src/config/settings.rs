@@ -47,6 +47,7 @@ pub struct Config {
     /// Newest first. Empty when the secret is the one generated in `data_dir`.
     pub secrets: Vec<SecretString>,
     pub max_name_length: usize,
+    pub memory_budget: u64,
     /// In the order of the files.
     pub servers: Vec<ServerConfig>,
     pub profiles: Vec<Profile>,

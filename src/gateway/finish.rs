@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::resolve::Target;
 use super::send::Sent;
-use super::{Call, Caller, Failure, Gateway};
+use super::{Call, Caller, Failure, Gateway, holding};
 use crate::catalog::{ServerId, View};
 use crate::outbound::{Fault, Server};
 use crate::output::{Cap, is_spill_uri};
@@ -20,6 +20,7 @@ impl Gateway {
         call: &Call,
         target: &Target,
         sent: Result<Sent, Failure>,
+        is_squeezed: bool,
     ) -> Result<Object, Failure> {
         let server = self.servers.get(target.route.server);
         let cap = self.cap_for(
@@ -27,6 +28,11 @@ impl Gateway {
             server.map(Arc::as_ref),
             target.route.tool.as_deref(),
         );
+        let cap = if is_squeezed {
+            holding::squeezed(cap)
+        } else {
+            cap
+        };
         let Some(server) = server else {
             return Ok(self.cap(&call.caller, sent?.result, cap, call.method).await);
         };

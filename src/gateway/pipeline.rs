@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::counting::Charge;
 use super::record::Record;
 use super::send::Relay;
-use super::{Call, Failure, Gateway};
+use super::{Call, Failure, Gateway, holding};
 use crate::policy::Effect;
 use crate::protocol::Object;
 
@@ -39,6 +39,7 @@ impl Gateway {
             return answer.await;
         }
         record.audit(&call.caller, &call.params, &call.meta)?;
+        let _room = holding::admit(call)?;
         let mut target = self.resolve(call, record).await?;
         if target.route.is_sign_in {
             return Box::pin(self.authenticate(call, &target, record)).await;
@@ -90,6 +91,9 @@ impl Gateway {
         if let Ok(sent) = &sent {
             record.note(|trail| trail.result_bytes = sent.result.size());
         }
-        self.finish(call, &target, sent).await
+        match holding::is_large(&sent) {
+            true => Box::pin(self.finish_large(call, &target, sent)).await,
+            false => self.finish(call, &target, sent, false).await,
+        }
     }
 }

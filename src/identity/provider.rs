@@ -24,6 +24,9 @@ use crate::state::{Vault, random};
 const METADATA_LASTS: Duration = Duration::from_secs(3600);
 /// Anyone can begin a sign-in, which must not become a way to hammer a provider that is down.
 const FAILURE_LASTS: Duration = Duration::from_secs(1);
+/// Anyone can come back with a made-up code. These wait their turn, and refreshes do not.
+const MAX_EXCHANGES: usize = 32;
+const EXCHANGE_WAIT: Duration = Duration::from_secs(10);
 /// Asked for where the provider's metadata offers them, unless `scopes` is set.
 const OPTIONAL_SCOPES: [&str; 2] = ["groups", "offline_access"];
 
@@ -37,6 +40,7 @@ pub struct Provider {
     keys: Arc<Issuer>,
     naming: Naming,
     discovered: tokio::sync::Mutex<Option<Discovered>>,
+    exchanges: tokio::sync::Semaphore,
 }
 
 struct Discovered {
@@ -84,6 +88,7 @@ impl Provider {
             },
             naming: Naming::new(auth),
             discovered: Default::default(),
+            exchanges: tokio::sync::Semaphore::new(MAX_EXCHANGES),
             config,
         })))
     }
@@ -179,6 +184,9 @@ impl Provider {
             ("code_verifier", &attempt.pkce.verifier),
             ("redirect_uri", &attempt.redirect_uri),
         ];
+        let turn = tokio::time::timeout(EXCHANGE_WAIT, self.exchanges.acquire()).await;
+        let busy = |_| Lapse::Unavailable("too many sign-ins are under way".into());
+        let _turn = turn.map_err(busy)?;
         let tokens = self.client.tokens(&self.web, &metadata, &form).await?;
         let person = self.describe(&metadata, &tokens, None).await?;
         if !person.has_nonce(&attempt.nonce) {

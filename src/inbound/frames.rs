@@ -8,6 +8,7 @@ use http::StatusCode;
 
 use super::asked::Ticket;
 use super::legacy::Session;
+use crate::overload::{MEMORY, PER_TRANSFER};
 use crate::protocol::{Outcome, Piece, Raw, Rope, RpcError, write};
 use crate::spool;
 
@@ -82,6 +83,9 @@ impl Frame {
 pub fn chunks(message: Rope) -> impl Stream<Item = io::Result<Bytes>> + Send {
     stream::iter(message.into_pieces()).flat_map(|piece| match piece {
         Piece::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
-        Piece::Spooled(span) => spool::chunks(span).boxed().right_stream(),
+        Piece::Spooled(span) => {
+            let (hold, _) = MEMORY.add(None, PER_TRANSFER);
+            hold.beside(spool::chunks(span)).boxed().right_stream()
+        }
     })
 }

@@ -1,6 +1,7 @@
 //! Streamable HTTP toward clients. A request passes, in order: Host and Origin, the credential,
 //! the path, and then its method's handler.
 
+mod activity;
 mod body;
 mod download;
 mod forward;
@@ -10,11 +11,12 @@ mod listener;
 mod read;
 mod resource;
 mod respond;
+mod room;
 pub mod tls;
 
 pub use body::Body;
 pub use guard::{Guard, hosts};
-pub use listener::{Ending, listen};
+pub use listener::{Ending, listen, listen_apart};
 pub use read::Unread;
 pub use resource::Resource;
 pub use respond::with_content_type;
@@ -36,6 +38,7 @@ use crate::account::Account;
 use crate::catalog::{EndpointId, Layout};
 use crate::gateway::Place;
 use crate::identity::{Authenticator, Identity, LOCAL, Refusal, bearer};
+use crate::overload;
 use crate::protocol::{Era, Object, Raw, headers};
 use respond::{empty, refusal};
 
@@ -213,7 +216,7 @@ impl Front {
                 "Unsupported media type: send `Content-Type: application/json`",
             );
         }
-        let answer = match (body.read().await, self.fleet()) {
+        let answer = match (body.read_for(Some(&peer.identity.user)).await, self.fleet()) {
             (Ok(message), None) => self.edge.receive(&peer, &message),
             (Ok(message), Some(fleet)) => {
                 match self.edge.receive_or_refer(fleet, &peer, &message) {
@@ -224,6 +227,7 @@ impl Front {
                     }
                 }
             }
+            (Err((StatusCode::SERVICE_UNAVAILABLE, error)), _) => return room::not_now(&error),
             (Err((status, error)), _) => {
                 self.edge
                     .refuse(crate::protocol::Method::Unknown, status, &Raw::NULL, &error)
@@ -236,6 +240,11 @@ impl Front {
     async fn session_method(&self, head: &Parts, peer: Peer<'_>) -> Response<Body> {
         match (&head.method, peer.session) {
             (&Method::GET, Presented::Valid(session)) => {
+                let has_users = self.authenticator.is_some();
+                let room = match overload::admit_stream(&peer.identity.user, has_users) {
+                    Ok(room) => room,
+                    Err(why) => return room::overloaded(why),
+                };
                 let (nothing, home) = (Default::default(), Errand::to(Place::Home));
                 if let Some(fleet) = self.fleet()
                     && let Some(stream) = self.forward(fleet, head, &peer, &nothing, home).await
@@ -249,7 +258,7 @@ impl Front {
                     peer.credential(),
                     session,
                 );
-                respond::event_stream(frames.take_until(peer.identity.expiry()))
+                respond::event_stream(room.beside(frames.take_until(peer.identity.expiry())))
             }
             (&Method::DELETE, Presented::Valid(session)) => {
                 self.edge.end_session(&peer, session).await;

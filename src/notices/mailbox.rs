@@ -5,13 +5,17 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use crate::overload::{Hold, LARGE, MEMORY};
+
 const MAX_ITEMS: usize = 4096;
 const MAX_BYTES: u64 = 16 << 20;
+/// What an item takes beside its own bytes.
+const PER_ITEM: u64 = 512;
 
 pub struct Mailbox<T>(Mutex<Queue<T>>);
 
 struct Queue<T> {
-    items: VecDeque<(T, u64)>,
+    items: VecDeque<(T, u64, Option<Hold>)>,
     bytes: u64,
     reader: Option<Waker>,
 }
@@ -41,7 +45,16 @@ impl<T> Mailbox<T> {
         if queue.items.len() >= MAX_ITEMS >> halved || queue.bytes >= MAX_BYTES >> halved {
             return false;
         }
-        queue.items.push_back((item, bytes));
+        // A reader that keeps up loses nothing, however short memory is.
+        let is_behind = queue.bytes + queue.items.len() as u64 * PER_ITEM > LARGE;
+        let hold = is_behind.then(|| match worth {
+            Worth::Chatter => MEMORY.spare(bytes + PER_ITEM),
+            Worth::Essential => MEMORY.take(None, bytes + PER_ITEM),
+        });
+        if matches!(hold, Some(None)) {
+            return false;
+        }
+        queue.items.push_back((item, bytes, hold.flatten()));
         queue.bytes += bytes;
         let reader = queue.reader.take();
         drop(queue);
@@ -50,13 +63,13 @@ impl<T> Mailbox<T> {
     }
 
     pub fn holds(&self, wanted: impl Fn(&T) -> bool) -> bool {
-        self.0.lock().items.iter().any(|(item, _)| wanted(item))
+        self.0.lock().items.iter().any(|(item, ..)| wanted(item))
     }
 
     pub fn poll_take(&self, cx: &mut Context) -> Poll<T> {
         let mut queue = self.0.lock();
         match queue.items.pop_front() {
-            Some((item, bytes)) => {
+            Some((item, bytes, _hold)) => {
                 queue.bytes -= bytes;
                 Poll::Ready(item)
             }

@@ -20,10 +20,13 @@ use crate::config::{Isolation, ServerConfig};
 use crate::credentials::Bearer;
 use crate::identity::Principal;
 use crate::notices::{Channel, Wants};
+use crate::overload::{Cause, MEMORY, PER_CALL};
 use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
 
 /// A stuck server would otherwise pile up the requests of clients that time out and try again.
 const MAX_BYTES_IN_FLIGHT: u64 = 128 << 20;
+/// Requests of up to this size do not meet that limit.
+const SMALL_REQUEST: u64 = 32 << 10;
 /// A user's instance of a stateless server is only their token, their listing and one stream.
 const MAX_STATELESS_USERS: usize = 1024;
 
@@ -167,16 +170,15 @@ impl Server {
         request: Request<'_>,
     ) -> Result<Reply, Fault> {
         let bytes = request.params.size() + request.meta.size();
-        let before = self.bytes_in_flight.fetch_add(bytes, Ordering::Relaxed);
+        let weight = bytes + PER_CALL / 2;
+        let before = self.bytes_in_flight.fetch_add(weight, Ordering::Relaxed);
         let _in_flight = scopeguard::guard((), |()| {
-            _ = self.bytes_in_flight.fetch_sub(bytes, Ordering::Relaxed)
+            _ = self.bytes_in_flight.fetch_sub(weight, Ordering::Relaxed)
         });
-        // Small requests are bounded by their number, and stay welcome.
-        if before + bytes > MAX_BYTES_IN_FLIGHT && bytes > MAX_BYTES_IN_FLIGHT >> 12 {
-            return Err(Fault::not_sent(format!(
-                "{} MiB of requests are already waiting for it",
-                MAX_BYTES_IN_FLIGHT >> 20
-            )));
+        let is_over = before + weight > MAX_BYTES_IN_FLIGHT && bytes > SMALL_REQUEST;
+        // A request is in memory twice. A slow server leaves as much for the others as it holds.
+        if (is_over || 2 * before > MEMORY.free()) && !request.method.is_about_task() {
+            return Err(Fault::not_sent(Cause::Server.shed()));
         }
         let (lease, mut link) = self.reach(who).await?;
         if lease.is_unrecorded() {

@@ -47,6 +47,11 @@ impl RpcError {
         RpcError::new(code::INTERNAL_ERROR, message)
     }
 
+    /// For a request that was refused for now, through no fault of its own.
+    pub fn not_run(why: &str) -> RpcError {
+        RpcError::internal(format!("Not run: {why}. Try again later."))
+    }
+
     pub fn method_not_found(name: &str) -> RpcError {
         RpcError::new(
             code::METHOD_NOT_FOUND,

@@ -189,6 +189,10 @@ impl Object {
         self.members.iter()
     }
 
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Raw> {
+        self.members.iter_mut().map(|(_, value)| value)
+    }
+
     pub fn len(&self) -> usize {
         self.members.len()
     }

@@ -99,6 +99,7 @@ impl Metrics {
             "Live tasks of the async runtime.",
             Box::new(live_tasks),
         )?))?;
+        crate::overload::register_metrics(&registry)?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let counters = |name, help, labels: &[&str]| {

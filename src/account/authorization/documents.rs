@@ -27,7 +27,8 @@ const CACHED_AT_MOST: Duration = Duration::from_secs(3600);
 pub struct Documents {
     /// Each with the time until which it is good.
     cached: Cache<String, (Client, Instant)>,
-    fetches: Semaphore,
+    /// For strangers, and for people who are signed in, whom strangers must not keep waiting.
+    fetches: [Semaphore; 2],
     private_hosts: Vec<String>,
     extra_roots: Vec<CertificateDer<'static>>,
 }
@@ -44,14 +45,14 @@ impl Documents {
                 .max_capacity(MAX_CACHED)
                 .time_to_live(CACHED_AT_MOST)
                 .build(),
-            fetches: Semaphore::new(MAX_FETCHES),
+            fetches: [MAX_FETCHES; 2].map(Semaphore::new),
             private_hosts: config.private_client_hosts.clone(),
             extra_roots: config.provider.extra_roots.clone(),
         }
     }
 
     /// The client and the host that vouches for it, or a clause that says what is wrong.
-    pub async fn client(&self, id: &str) -> Result<(Client, String), String> {
+    pub async fn client(&self, id: &str, is_signed_in: bool) -> Result<(Client, String), String> {
         let url = document_url(id)?;
         let host = url.host_str().unwrap_or_default().to_owned();
         if let Some((client, _)) = self
@@ -61,10 +62,9 @@ impl Documents {
         {
             return Ok((client, host));
         }
-        let _turn = self
-            .fetches
-            .try_acquire()
-            .map_err(|_| "too many documents are being fetched")?;
+        let _turn = self.fetches[usize::from(is_signed_in)].try_acquire().map_err(|_| {
+            "too many documents are being fetched. Sign in on your account page first, and then try again"
+        })?;
         let fetched = timeout(TIMEOUT, self.fetch(&url)).await;
         let response = fetched.map_err(|_| "it did not arrive within 5 seconds")??;
         let client = read(id, &response)?;

@@ -89,7 +89,7 @@ impl Account {
         visit: &Visit,
     ) -> Result<Request, Stop> {
         let query: Query = visit.query()?;
-        let (client, publisher) = self.client(login, &query.client_id).await?;
+        let (client, publisher) = self.client(login, visit, &query.client_id).await?;
         let uri = redirect_uri(&client, &query.redirect_uri)
             .map_err(refuse)?
             .to_owned();
@@ -131,14 +131,21 @@ impl Account {
         })
     }
 
-    async fn client(&self, login: &Login, id: &str) -> Result<(Client, Option<String>), Stop> {
+    async fn client(
+        &self,
+        login: &Login,
+        visit: &Visit,
+        id: &str,
+    ) -> Result<(Client, Option<String>), Stop> {
         if documents::is_url(id) {
             let unusable = |why| {
                 refuse(&format!(
                     "its metadata document cannot be used, since {why}"
                 ))
             };
-            let (client, publisher) = login.documents.client(id).await.map_err(unusable)?;
+            let is_signed_in = self.at_provider(visit).await?.is_some();
+            let described = login.documents.client(id, is_signed_in).await;
+            let (client, publisher) = described.map_err(unusable)?;
             return Ok((client, Some(publisher)));
         }
         let why = "its registration is not known or has expired. Clear the client's sign-in for this gateway, so that it registers again";

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use futures_util::stream::{BoxStream, Stream, StreamExt};
 use http_body::{Frame, SizeHint};
 
-use super::listener::InFlight;
+use super::activity::InFlight;
 use crate::inbound::frames::chunks;
 use crate::protocol::Rope;
 
@@ -18,7 +18,7 @@ pub struct Body {
     chunks: Option<BoxStream<'static, io::Result<Bytes>>>,
     /// `None` for an event stream.
     remaining: Option<u64>,
-    pub(super) in_flight: Option<InFlight>,
+    in_flight: Option<InFlight>,
 }
 
 impl Body {
@@ -27,6 +27,11 @@ impl Body {
             chunks: Some(chunks.boxed()),
             ..Body::default()
         }
+    }
+
+    pub(super) fn answering(&mut self, mut request: InFlight) {
+        request.set_unread(self.chunks.is_some());
+        self.in_flight = Some(request);
     }
 }
 
@@ -61,7 +66,14 @@ impl http_body::Body for Body {
         cx: &mut Context,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let chunk = match &mut self.chunks {
-            Some(chunks) => std::task::ready!(chunks.poll_next_unpin(cx)),
+            Some(chunks) => {
+                let polled = chunks.poll_next_unpin(cx);
+                // After a chunk, the next poll comes when the client has taken it.
+                if let Some(request) = &mut self.in_flight {
+                    request.set_unread(polled.is_ready());
+                }
+                std::task::ready!(polled)
+            }
             None => self.whole.take().map(Ok),
         };
         if let (Some(Ok(chunk)), Some(remaining)) = (&chunk, &mut self.remaining) {

@@ -8,10 +8,14 @@ use http::{HeaderValue, Method, Response, StatusCode};
 use http_range_header::parse_range_header;
 
 use super::respond::{empty, refusal};
-use super::{Body, Front};
+use super::{Body, Front, room};
+use crate::identity::User;
 use crate::output::{Download, Unavailable};
+use crate::overload::{self, Hold};
 
 pub const PATH: &str = "/output/";
+/// One chunk that is being read, and one that is being sent.
+const PER_DOWNLOAD: u64 = 2 << 20;
 
 const ALWAYS: [(HeaderName, &str); 4] = [
     (header::CONTENT_DISPOSITION, "attachment"),
@@ -35,18 +39,22 @@ impl Front {
         response
     }
 
-    async fn output_of(&self, user: &str, head: &Parts, id: &str) -> Response<Body> {
+    async fn output_of(&self, user: &User, head: &Parts, id: &str) -> Response<Body> {
         if !matches!(head.method, Method::GET | Method::HEAD) {
             let why = "Method not allowed: output can only be read";
             let mut response = refusal(StatusCode::METHOD_NOT_ALLOWED, why);
             set(&mut response, header::ALLOW, "GET, HEAD");
             return response;
         }
+        let hold = match overload::reserve(user, PER_DOWNLOAD) {
+            Ok(hold) => hold,
+            Err(why) => return room::overloaded(why),
+        };
         let found = match self.edge.gateway.output() {
             Some(output) => output.download(user, id).await,
             None => Err(Unavailable::Unknown),
         };
-        found.map_or_else(unavailable, |download| send(head, download))
+        found.map_or_else(unavailable, |download| send(head, download, hold))
     }
 }
 
@@ -63,7 +71,7 @@ fn unavailable(why: Unavailable) -> Response<Body> {
     refusal(status, &format!("Not downloaded: {why}"))
 }
 
-fn send(head: &Parts, download: Download) -> Response<Body> {
+fn send(head: &Parts, download: Download, hold: Hold) -> Response<Body> {
     let size = download.size;
     let (mut response, range) = match asked(head, size) {
         Asked::Whole => (empty(StatusCode::OK), 0..size),
@@ -93,7 +101,7 @@ fn send(head: &Parts, download: Download) -> Response<Body> {
     );
     set(&mut response, header::ACCEPT_RANGES, "bytes");
     if head.method == Method::GET {
-        *response.body_mut() = Body::stream(download.chunks(range));
+        *response.body_mut() = Body::stream(hold.beside(download.chunks(range)));
     }
     response
 }

@@ -14,14 +14,16 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
-use super::{Body, Front, respond};
+use super::{Body, Front, respond, room};
 use crate::fleet::{self, Fleet, Home, Manner, Trip, misdirected};
 use crate::gateway::Place;
+use crate::identity::User;
 use crate::inbound::edge::Peer;
 use crate::inbound::errand::Errand;
 use crate::inbound::frames::Frame;
 use crate::inbound::modern;
 use crate::net::explain;
+use crate::overload::{self, Hold, MEMORY, PER_CALL, PER_TRANSFER};
 use crate::protocol::{Era, Method, headers};
 
 /// Names the server of a request. It comes back if that server needs no home after all.
@@ -72,6 +74,11 @@ impl Front {
         if !is_for_here {
             return respond::empty(StatusCode::ACCEPTED);
         }
+        let is_call = errand.manner() == Manner::Once && !is_forwarded(head);
+        let _room = match is_call.then(|| overload::admit(&from.user)).transpose() {
+            Ok(room) => room,
+            Err(why) => return room::overloaded(why),
+        };
         match self.forward(fleet, head, &peer, &message, errand).await {
             Some(response) => response,
             None => respond::answer(self, &peer, self.edge.receive(&peer, &message)).await,
@@ -104,7 +111,7 @@ impl Front {
         let cause = match stop.run_until_cancelled(travelling).await {
             Some(None) => return Some(misdirected()),
             Some(Some(Trip::Answered(response))) => {
-                return Some(self.pass_back(fleet, response, errand).await);
+                return Some(self.pass_back(fleet, user, response, errand).await);
             }
             Some(Some(Trip::NotMade)) if errand.requests.iter().any(|one| one.is_parked) => {
                 "the gateway's replica that was running it is gone".into()
@@ -119,6 +126,7 @@ impl Front {
     async fn pass_back(
         &self,
         fleet: &Arc<Fleet>,
+        user: &User,
         response: Response<Incoming>,
         errand: Errand,
     ) -> Response<Body> {
@@ -127,24 +135,36 @@ impl Front {
         if let (Some(_), [request]) = (head.headers.remove(SERVER), &errand.requests[..]) {
             request.server.iter().for_each(|of| of.assume_stateless());
         }
+        let hold = |bytes| MEMORY.add(Some(user), bytes).0;
         let body = if headers::has_content_type(&head.headers, headers::EVENT_STREAM) {
-            self.pass_events(fleet.clone(), body, errand)
+            let of_call = (errand.manner() == Manner::Once).then(|| hold(PER_CALL));
+            self.pass_events(fleet.clone(), body, errand, of_call)
         } else if body.size_hint().upper().is_some_and(|all| all <= MAX_WHOLE) {
             match body.collect().await {
-                Ok(whole) => whole.to_bytes().into(),
+                Ok(whole) => {
+                    let whole = whole.to_bytes();
+                    hold(whole.len() as u64).tie(whole).into()
+                }
                 Err(error) => {
                     let cause = fleet.note_loss(&explain(&error));
                     return respond::json(errand.unknown_outcome(&cause));
                 }
             }
         } else {
-            Body::stream(body.into_data_stream().map_err(io::Error::other))
+            let chunks = body.into_data_stream().map_err(io::Error::other);
+            Body::stream(hold(PER_TRANSFER).beside(chunks))
         };
         Response::from_parts(head, body)
     }
 
     /// If this replica or the other goes, the stream ends as one of its own would.
-    fn pass_events(&self, fleet: Arc<Fleet>, body: Incoming, errand: Errand) -> Body {
+    fn pass_events(
+        &self,
+        fleet: Arc<Fleet>,
+        body: Incoming,
+        errand: Errand,
+        hold: Option<Hold>,
+    ) -> Body {
         let gateway = &self.edge.gateway;
         let listening = match &errand.requests[..] {
             [] => Some(None),
@@ -184,7 +204,10 @@ impl Front {
             let last = stream::iter(last_frame(broken)).flat_map(respond::event);
             Some((stream::iter(end_of_event).chain(last).right_stream(), None))
         });
-        Body::stream(pieces.flatten())
+        match hold {
+            Some(hold) => Body::stream(hold.beside(pieces.flatten())),
+            None => Body::stream(pieces.flatten()),
+        }
     }
 }
 

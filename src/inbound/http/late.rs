@@ -22,7 +22,7 @@ impl Front {
         let name = percent_decode_str(name).decode_utf8().ok()?;
         let identity = self.identify(head, Some(head.uri.path())).await.ok()?;
         let mut peer = self.peer_at(head, identity, Layout::MERGED);
-        let message = body.read().await.ok()?;
+        let message = body.read_for(Some(&peer.identity.user)).await.ok()?;
         if let Some(answer) = self.edge.receive_late(&name, &mut peer, &message) {
             return Some(respond::answer(self, &peer, answer).await);
         }

@@ -1,34 +1,35 @@
 //! Accepting connections, serving HTTP/1.1 or HTTP/2 on them, and closing those that stall.
 
 use std::convert::Infallible;
-use std::io;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use http::{Request, Response, Version};
+use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::task::coop::unconstrained;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::Body;
+use super::activity::{
+    Activity, HEAD_TICKS, IDLE_TICKS, InFlight, MAX_BUFFER, Watched, tick_until,
+};
+use super::room::{self, Room};
+use crate::overload::{Hold, MAX_CONNECTIONS, descriptors};
 
-const MAX_CONNECTIONS: usize = 50_000;
-const TICK: Duration = Duration::from_secs(5);
-/// A request's head has until the second tick. hyper's own timeout would also close connections
-/// that are merely idle, under the feet of clients and load balancers.
-const HEAD_TICKS: u32 = 2;
-const IDLE_TICKS: u32 = 15 * 60 / 5;
+/// Connections for which there is no room are told so, this many at a time and within this long.
+const MAX_TURNED_AWAY: u64 = 256;
+const TURN_AWAY_WITHIN: Duration = Duration::from_secs(3);
 const HANDSHAKE: Duration = Duration::from_secs(10);
 const AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(250);
 
@@ -42,10 +43,28 @@ pub struct Ending {
     pub running: TaskTracker,
 }
 
-pub async fn listen<H, F>(
+pub async fn listen<H, F>(listener: TcpListener, tls: Option<TlsAcceptor>, handle: H, end: Ending)
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    listen_in(listener, tls, handle, Room::Clients, end).await;
+}
+
+/// Never stops, and has room for connections however many clients there are.
+pub async fn listen_apart<H, F>(listener: TcpListener, tls: Option<TlsAcceptor>, handle: H)
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response<Body>> + Send + 'static,
+{
+    listen_in(listener, tls, handle, Room::Admin, Ending::default()).await;
+}
+
+async fn listen_in<H, F>(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     handle: H,
+    room: Room,
     Ending {
         draining,
         linger,
@@ -56,35 +75,53 @@ pub async fn listen<H, F>(
     F: Future<Output = Response<Body>> + Send + 'static,
 {
     let mut builder = Builder::new(TokioExecutor::new());
-    builder.http1().header_read_timeout(None);
+    builder
+        .http1()
+        .header_read_timeout(None)
+        .max_buf_size(MAX_BUFFER);
     builder
         .http2()
         .timer(TokioTimer::new())
+        .max_send_buf_size(MAX_BUFFER)
         .keep_alive_interval(Duration::from_secs(60));
-    let (builder, room) = (Arc::new(builder), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-    let accept = async || (room.clone().acquire_owned().await, listener.accept().await);
+    let builder = Arc::new(builder);
+    let turns = descriptors::reserve().clamp(1, MAX_TURNED_AWAY);
+    let turns = Arc::new(Semaphore::new(turns as usize));
+    // Without a break, or under load the queue would form in the kernel, where nothing sheds it.
+    let accept = async || {
+        let turn = unconstrained(turns.clone().acquire_owned()).await;
+        (turn, unconstrained(listener.accept()).await)
+    };
     let closing = CancellationToken::new();
-    let start = move |socket: TcpStream, permit, closing: &CancellationToken| {
+    let start = move |socket: TcpStream, turn, closing: &CancellationToken| {
         let _ = socket.set_nodelay(true);
         let (builder, handle) = (builder.clone(), handle.clone());
-        let draining = closing.child_token();
+        let (place, draining) = (room.seat(&socket), closing.child_token());
+        let is_seated = place.is_some();
         // Two kinds of task, so that a plain connection has no room for TLS.
-        match tls.clone() {
-            None => running.spawn(async move {
-                serve(socket, builder, handle, draining).await;
-                drop(permit);
-            }),
-            Some(tls) => running.spawn(async move {
-                if let Some(socket) = Box::pin(secure(socket, tls, &draining)).await {
-                    serve(socket, builder, handle, draining).await;
-                }
-                drop(permit);
+        if is_seated && tls.is_none() {
+            return drop(running.spawn(serve(socket, builder, handle, room, place, draining)));
+        }
+        let tls = tls.clone();
+        let served = async move {
+            let Some(tls) = tls else {
+                return Box::pin(serve(socket, builder, handle, room, place, draining)).await;
+            };
+            if let Some(socket) = Box::pin(secure(socket, tls, &draining)).await {
+                serve(socket, builder, handle, room, place, draining).await;
+            }
+        };
+        match is_seated {
+            true => running.spawn(served),
+            false => running.spawn(async move {
+                let _ = tokio::time::timeout(TURN_AWAY_WITHIN, served).await;
+                drop(turn);
             }),
         };
     };
-    while let Some((permit, accepted)) = draining.run_until_cancelled(accept()).await {
+    while let Some((turn, accepted)) = draining.run_until_cancelled(accept()).await {
         match accepted {
-            Ok((socket, _)) => start(socket, permit.ok(), &closing),
+            Ok((socket, _)) => start(socket, turn.ok(), &closing),
             Err(error) => {
                 tracing::warn!(
                     cause = error.to_string(),
@@ -110,7 +147,7 @@ fn backlog(listener: TcpListener) -> Vec<TcpStream> {
         Ok(listener) => listener
             .incoming()
             .map_while(Result::ok)
-            .take(MAX_CONNECTIONS)
+            .take(MAX_CONNECTIONS as usize)
             .collect(),
         Err(_) => Vec::new(),
     };
@@ -139,22 +176,27 @@ async fn serve<H, F>(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     builder: Arc<Builder<TokioExecutor>>,
     handle: H,
+    room: Room,
+    place: Option<Hold>,
     draining: CancellationToken,
 ) where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Response<Body>> + Send + 'static,
 {
-    let activity = Arc::new(Mutex::new(Activity {
-        awaits_head: true,
-        ..Activity::default()
-    }));
+    let activity = Activity::new(room, place);
     let of_requests = activity.clone();
     let service = tower::service_fn(move |request: Request<Incoming>| {
-        let in_flight = InFlight::begin(&of_requests, request.version());
-        let response = Box::pin(handle(request));
+        let (in_flight, has_room) = InFlight::begin(&of_requests, request.version());
+        let response = match has_room {
+            true => Ok(Box::pin(handle(request))),
+            false => Err(Box::new(room::turn_away(request))),
+        };
         async {
-            let mut response = response.await;
-            response.body_mut().in_flight = Some(in_flight);
+            let mut response = match response {
+                Ok(serving) => serving.await,
+                Err(refusal) => *refusal,
+            };
+            response.body_mut().answering(in_flight);
             Ok::<_, Infallible>(response)
         }
     });
@@ -180,108 +222,10 @@ async fn serve<H, F>(
     }
 }
 
-/// Returns when the connection is to close, with whether that is for a stalled head.
+/// Returns when the connection is to close, with whether that is for a stall.
 async fn watch(activity: Arc<Mutex<Activity>>, draining: CancellationToken) -> bool {
     draining
         .run_until_cancelled(tick_until(&activity, IDLE_TICKS))
         .await
         .unwrap_or(false)
-}
-
-/// Returns true when a head has stalled, and false after `idle_ticks` without a request.
-async fn tick_until(activity: &Mutex<Activity>, idle_ticks: u32) -> bool {
-    let (mut idle, mut awaiting, mut seen) = (0, 0, 0);
-    while idle < idle_ticks && awaiting < HEAD_TICKS {
-        tokio::time::sleep(TICK).await;
-        let now = activity.lock();
-        let was_busy =
-            now.in_flight > 0 || std::mem::replace(&mut seen, now.requests) != now.requests;
-        idle = if was_busy { 0 } else { idle + 1 };
-        awaiting = if was_busy || !now.awaits_head {
-            0
-        } else {
-            awaiting + 1
-        };
-    }
-    awaiting >= HEAD_TICKS
-}
-
-#[derive(Default)]
-struct Activity {
-    requests: u64,
-    in_flight: usize,
-    /// Whether the connection is new, or bytes have come that are no request yet.
-    awaits_head: bool,
-    /// Its control frames are bytes that never become requests.
-    is_http2: bool,
-}
-
-/// A request, from its head to the end of its response.
-pub struct InFlight(Arc<Mutex<Activity>>);
-
-impl InFlight {
-    fn begin(activity: &Arc<Mutex<Activity>>, version: Version) -> InFlight {
-        let mut now = activity.lock();
-        now.requests += 1;
-        now.in_flight += 1;
-        now.awaits_head = false;
-        now.is_http2 = version == Version::HTTP_2;
-        InFlight(activity.clone())
-    }
-}
-
-impl Drop for InFlight {
-    fn drop(&mut self) {
-        self.0.lock().in_flight -= 1;
-    }
-}
-
-struct Watched<S> {
-    socket: S,
-    activity: Arc<Mutex<Activity>>,
-}
-
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        buffer: &mut ReadBuf,
-    ) -> Poll<io::Result<()>> {
-        let read = Pin::new(&mut self.socket).poll_read(cx, buffer);
-        if read.is_ready() {
-            let mut now = self.activity.lock();
-            now.awaits_head |= now.in_flight == 0 && !now.is_http2;
-        }
-        read
-    }
-}
-
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        slices: &[io::IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.socket).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.socket.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.socket).poll_shutdown(cx)
-    }
 }

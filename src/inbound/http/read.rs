@@ -9,7 +9,9 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::identity::User;
 use crate::inbound::edge::{MAX_MESSAGE, too_large};
+use crate::overload::{Cause, Hold, LARGE, MEMORY};
 use crate::protocol::RpcError;
 
 const STALL: Duration = Duration::from_secs(10);
@@ -37,6 +39,12 @@ impl Unread {
     }
 
     pub async fn read(&mut self) -> Result<Bytes, (StatusCode, RpcError)> {
+        self.read_for(None).await
+    }
+
+    /// A large body counts toward `user`'s share of memory for as long as any of it is kept.
+    pub async fn read_for(&mut self, user: Option<&User>) -> Result<Bytes, (StatusCode, RpcError)> {
+        let mut hold = None;
         let Some(body) = &mut self.0 else {
             return Ok(Bytes::new());
         };
@@ -47,6 +55,7 @@ impl Unread {
             if (received as u64).saturating_add(expected) > MAX_MESSAGE as u64 {
                 return Err((StatusCode::PAYLOAD_TOO_LARGE, too_large()));
             }
+            cover(&mut hold, user, received as u64 + expected)?;
             let Ok(frame) = timeout_at(deadline.min(Instant::now() + STALL), body.frame()).await
             else {
                 self.0 = None;
@@ -76,12 +85,33 @@ impl Unread {
             }
         }
         self.0 = None;
-        Ok(if joined.is_empty() {
+        let message = if joined.is_empty() {
             first
         } else {
             joined.freeze()
+        };
+        Ok(match hold {
+            Some(hold) => hold.tie(message),
+            None => message,
         })
     }
+}
+
+/// Twice the size, for the copy that goes to a server. A declared length is covered before any of
+/// it is read, so that bodies do not crowd each other out half-way.
+#[inline]
+fn cover(
+    hold: &mut Option<Hold>,
+    user: Option<&User>,
+    size: u64,
+) -> Result<(), (StatusCode, RpcError)> {
+    if size > hold.as_ref().map_or(LARGE, |hold| hold.amount() / 2) {
+        *hold = None;
+        let full = || RpcError::not_run(Cause::Memory.shed());
+        let taken = MEMORY.take(user, 2 * size);
+        *hold = Some(taken.ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, full()))?);
+    }
+    Ok(())
 }
 
 impl Drop for Unread {

@@ -12,6 +12,7 @@ use crate::inbound::edge::{Edge, Peer};
 use crate::inbound::frames::{Frame, Reply};
 use crate::notices::Wants;
 use crate::outbound::Topic;
+use crate::overload;
 use crate::protocol::{ClientCapabilities, Method, Object, Raw, Request, RpcError, meta, write};
 
 #[derive(Deserialize, Serialize)]
@@ -59,6 +60,8 @@ pub fn listen(
             "Invalid request: listening needs `Accept: text/event-stream`",
         ));
     }
+    let room = overload::admit_stream(&caller.who.user, edge.gateway.services.has_users)
+        .map_err(RpcError::not_run)?;
     let lists = [
         (filter.tools_list_changed, Method::ToolsChanged),
         (filter.prompts_list_changed, Method::PromptsChanged),
@@ -101,7 +104,7 @@ pub fn listen(
             .chain(changes.take_until(expiry))
             .chain(last)
     };
-    Ok(stream::once(Box::pin(acknowledged)).flatten())
+    Ok(room.beside(stream::once(Box::pin(acknowledged)).flatten()))
 }
 
 /// Subscribes to each name, and leaves those that were refused out of the acknowledgement.

@@ -1,5 +1,6 @@
 //! The messages in an HTTP response, be it an event stream or one JSON body.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,6 +11,7 @@ use hyper::body::Incoming;
 
 use crate::outbound::decode::Frame;
 use crate::outbound::entry::Entry;
+use crate::overload::Intake;
 use crate::protocol::headers::{EVENT_STREAM, has_content_type};
 use crate::protocol::sse::{Decoder, Kind, Token};
 use crate::spool::Collector;
@@ -22,6 +24,8 @@ pub struct Events {
     pub decoder: Decoder,
     unread: Bytes,
     collector: Collector,
+    intake: Intake,
+    server: Arc<str>,
     has_ended: bool,
     /// If so, a message past the limit fails at once: nothing after it is worth reading on for.
     pub is_for_one_request: bool,
@@ -39,6 +43,8 @@ impl Events {
             },
             unread: Bytes::new(),
             collector: entry.services.spool.collector(),
+            intake: Intake::default(),
+            server: entry.name.clone(),
             has_ended: false,
             is_for_one_request: false,
         }
@@ -54,7 +60,11 @@ impl Events {
             };
             match token {
                 Some(Token::Data(data)) => {
+                    let must_grow = self.intake.outgrows(data.len());
                     self.collector.push(data).await;
+                    if must_grow {
+                        Box::pin(self.intake.grow(&self.server)).await;
+                    }
                     if self.is_for_one_request && self.collector.has_failed() {
                         return Ok(Some((Kind::Message, self.collector.finish().await)));
                     }
@@ -62,6 +72,7 @@ impl Events {
                 Some(Token::End(_)) if self.collector.is_empty() => {}
                 Some(Token::End(kind)) => {
                     let frame = self.collector.finish().await;
+                    self.intake = Intake::default();
                     if kind != Kind::Other {
                         return Ok(Some((kind, frame)));
                     }

@@ -1,0 +1,41 @@
+//! A thread apart from those that serve calls, so that it answers and reports however busy they are.
+
+use std::io;
+use std::sync::Arc;
+
+use http::{Request, Response};
+use hyper::body::Incoming;
+use tokio::net::TcpListener;
+use tokio::runtime::{Builder, Handle};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::admin::Admin;
+use crate::inbound::http::{Body, listen_apart};
+use crate::overload;
+
+/// The admin listener answers to the very end, so that draining shows as unready rather than dead.
+pub fn start(admin: Option<(TcpListener, Option<TlsAcceptor>, Arc<Admin>)>) -> io::Result<()> {
+    overload::descriptors::fit_streams();
+    let serving = Handle::current();
+    let runtime = Builder::new_current_thread().enable_all().build()?;
+    runtime.spawn(overload::lag::watch(serving.clone()));
+    if let Some((listener, tls, admin)) = admin {
+        let _within = runtime.enter();
+        let listener = TcpListener::from_std(listener.into_std()?)?;
+        let serve = move |request| answer(admin.clone(), serving.clone(), request);
+        runtime.spawn(listen_apart(listener, tls, serve));
+    }
+    let thread = std::thread::Builder::new().name("lookout".into());
+    thread.spawn(move || runtime.block_on(overload::report()))?;
+    Ok(())
+}
+
+async fn answer(admin: Arc<Admin>, serving: Handle, request: Request<Incoming>) -> Response<Body> {
+    if !Admin::is_for_api(request.uri().path()) {
+        return admin.serve(request).await;
+    }
+    // The API starts calls and servers, which belong with the others.
+    let answered = AbortOnDropHandle::new(serving.spawn(admin.serve(request)));
+    answered.await.unwrap_or_else(|_| Admin::gone())
+}

@@ -1,0 +1,235 @@
+//! What goes on on a connection, and when it has stalled or been idle for long enough to close.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::Version;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use super::room::{PLACE, Room};
+use crate::overload::{Cause, Hold};
+
+const TICK: Duration = Duration::from_secs(5);
+/// A request's head has until the second tick. hyper's own timeout would also close connections
+/// that are merely idle, under the feet of clients and load balancers.
+pub const HEAD_TICKS: u32 = 2;
+pub const IDLE_TICKS: u32 = 15 * 60 / 5;
+/// In place of that, while others are turned away for what an idle connection holds.
+const CROWDED_TICKS: u32 = 2;
+/// For HTTP/1.1, which makes it the longest head as well.
+pub const MAX_BUFFER: usize = 128 << 10;
+/// A shorter write may be a ping, which says nothing of the reader.
+const PROGRESS: usize = 1024;
+
+pub struct Activity {
+    room: Room,
+    /// Requests begun, and writes that made progress.
+    events: u64,
+    in_flight: usize,
+    /// The responses that have more to send than their client has taken.
+    unread: usize,
+    /// Whether the connection is new, or bytes have come that are no request yet.
+    awaits_head: bool,
+    head_bytes: usize,
+    /// Its control frames are bytes that never become requests.
+    is_http2: bool,
+    /// `None` on a connection that is only to be turned away.
+    place: Option<Hold>,
+    /// Further places, once the buffer has grown. It never shrinks.
+    buffer: Option<Hold>,
+}
+
+impl Activity {
+    pub fn new(room: Room, place: Option<Hold>) -> Arc<Mutex<Activity>> {
+        Arc::new(Mutex::new(Activity {
+            room,
+            events: 0,
+            in_flight: 0,
+            unread: 0,
+            awaits_head: true,
+            head_bytes: 0,
+            is_http2: false,
+            place,
+            buffer: None,
+        }))
+    }
+
+    fn note_read(&mut self, bytes: usize) -> io::Result<()> {
+        if self.is_http2 {
+            return Ok(());
+        } else if self.in_flight == 0 {
+            self.awaits_head = true;
+            self.head_bytes += bytes;
+        }
+        if bytes.max(self.head_bytes) > PLACE && self.buffer.is_none() && self.place.is_some() {
+            // An HTTP/1.1 request that is still being read has not begun to run.
+            let full = || io::Error::other(Cause::Connections.shed());
+            self.buffer = Some(self.room.take(MAX_BUFFER / PLACE).ok_or_else(full)?);
+        }
+        Ok(())
+    }
+}
+
+/// Returns true when a head or a reader has stalled, and false after `idle_ticks` without a request.
+pub async fn tick_until(activity: &Mutex<Activity>, idle_ticks: u32) -> bool {
+    let (mut idle, mut awaiting, mut seen, mut shed) = (0, 0, 0, 0);
+    loop {
+        tokio::time::sleep(TICK).await;
+        let now = activity.lock();
+        let was_busy =
+            std::mem::replace(&mut seen, now.events) != now.events || now.in_flight > now.unread;
+        if was_busy {
+            (idle, awaiting) = (0, 0);
+            continue;
+        }
+        let has_unread = now.unread > 0;
+        (idle, awaiting) = (idle + 1, (awaiting + 1) * u32::from(now.awaits_head));
+        let missed = Cause::Connections.count() + Cause::Memory.count() * u64::from(has_unread);
+        let is_crowded = std::mem::replace(&mut shed, missed) != missed && idle >= CROWDED_TICKS;
+        if awaiting >= HEAD_TICKS || idle >= idle_ticks || is_crowded {
+            return awaiting >= HEAD_TICKS || has_unread;
+        }
+    }
+}
+
+/// A request, from its head to the end of its response.
+pub struct InFlight {
+    activity: Arc<Mutex<Activity>>,
+    is_unread: bool,
+    _stream: Option<Box<Hold>>,
+}
+
+impl InFlight {
+    /// With whether there is room to serve it.
+    pub fn begin(activity: &Arc<Mutex<Activity>>, version: Version) -> (InFlight, bool) {
+        let mut now = activity.lock();
+        now.events += 1;
+        now.in_flight += 1;
+        (now.awaits_head, now.head_bytes) = (false, 0);
+        now.is_http2 = version == Version::HTTP_2;
+        let stream = now.is_http2.then(|| now.room.take(1).map(Box::new));
+        let has_room = now.place.is_some() && !matches!(stream, Some(None));
+        let in_flight = InFlight {
+            activity: activity.clone(),
+            is_unread: false,
+            _stream: stream.flatten(),
+        };
+        (in_flight, has_room)
+    }
+
+    /// Says whether the response now waits for its client, as opposed to its source.
+    pub fn set_unread(&mut self, is_unread: bool) {
+        if std::mem::replace(&mut self.is_unread, is_unread) != is_unread {
+            let unread = &mut self.activity.lock().unread;
+            *unread = if is_unread { *unread + 1 } else { *unread - 1 };
+        }
+    }
+}
+
+impl Drop for InFlight {
+    fn drop(&mut self) {
+        let mut now = self.activity.lock();
+        now.in_flight -= 1;
+        now.unread -= usize::from(self.is_unread);
+    }
+}
+
+pub struct Watched<S> {
+    pub socket: S,
+    pub activity: Arc<Mutex<Activity>>,
+}
+
+impl<S> Watched<S> {
+    fn note_write(&self, written: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        if let Poll::Ready(Ok(PROGRESS..)) = written {
+            self.activity.lock().events += 1;
+        }
+        written
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        buffer: &mut ReadBuf,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        std::task::ready!(Pin::new(&mut self.socket).poll_read(cx, buffer))?;
+        let bytes = buffer.filled().len() - before;
+        Poll::Ready(self.activity.lock().note_read(bytes))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.socket).poll_write(cx, bytes);
+        self.note_write(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context,
+        slices: &[io::IoSlice],
+    ) -> Poll<io::Result<usize>> {
+        let written = Pin::new(&mut self.socket).poll_write_vectored(cx, slices);
+        self.note_write(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.socket.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.socket).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_is_idle_or_unread_closes_after_15_minutes() {
+        for is_unread in [false, true] {
+            let activity = Activity::new(Room::Admin, None);
+            let (mut request, _) = InFlight::begin(&activity, Version::HTTP_11);
+            let hour = Duration::from_secs(3600);
+            let while_running = tokio::time::timeout(hour, tick_until(&activity, IDLE_TICKS));
+            assert!(while_running.await.is_err());
+            request.set_unread(true);
+            let (_kept, start) = (is_unread.then_some(request), Instant::now());
+            assert_eq!(tick_until(&activity, IDLE_TICKS).await, is_unread);
+            assert_eq!(start.elapsed(), Duration::from_secs(15 * 60) + TICK);
+        }
+    }
+
+    #[test]
+    fn connections_streams_and_grown_buffers_share_the_places() {
+        let room = Room::Clients;
+        let _crowd = room.take(49_990).unwrap();
+        let [plain, shared] = [(); 2].map(|()| Activity::new(room, room.take(1)));
+        plain.lock().note_read(PLACE + 1).unwrap();
+        assert!(shared.lock().note_read(PLACE + 1).is_err());
+        assert!(!InFlight::begin(&shared, Version::HTTP_2).1);
+        drop(plain);
+        let streams = [(); 10].map(|()| InFlight::begin(&shared, Version::HTTP_2));
+        assert_eq!(streams.iter().filter(|(_, has_room)| *has_room).count(), 9);
+        let admins = std::iter::from_fn(|| Room::Admin.take(1));
+        assert_eq!(Vec::from_iter(admins).len(), 1024);
+    }
+}

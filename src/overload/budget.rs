@@ -1,0 +1,171 @@
+//! A quantity that many share, of which nobody can take all.
+//!
+//! The first quarter goes to whoever asks, for one atomic addition. Of the rest, each may hold no
+//! more than remains free. So those who flood get equal parts, and one more part is always left.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
+
+#[derive(Debug)]
+pub struct Budget {
+    limit: AtomicU64,
+    held: AtomicU64,
+    /// What each holder has taken beyond the first quarter.
+    shares: Mutex<BTreeMap<Arc<str>, u64>>,
+}
+
+/// A part of a budget, until it is dropped.
+#[derive(Debug)]
+#[must_use]
+pub struct Hold {
+    budget: &'static Budget,
+    amount: u64,
+    /// Whose share it counts toward.
+    holder: Option<Arc<str>>,
+}
+
+impl Budget {
+    pub const fn new(limit: u64) -> Budget {
+        Budget {
+            limit: AtomicU64::new(limit),
+            held: AtomicU64::new(0),
+            shares: Mutex::new(BTreeMap::new()),
+        }
+    }
+
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.store(limit, Relaxed);
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit.load(Relaxed)
+    }
+
+    pub fn held(&self) -> u64 {
+        self.held.load(Relaxed)
+    }
+
+    pub fn free(&self) -> u64 {
+        self.limit().saturating_sub(self.held())
+    }
+
+    /// With no holder, only the limit applies.
+    #[inline]
+    pub fn take(&'static self, holder: Option<&Arc<str>>, amount: u64) -> Option<Hold> {
+        let (hold, fits) = self.add(holder, amount);
+        fits.then_some(hold)
+    }
+
+    /// Counts what is held already and cannot be refused, and says whether it would have been given.
+    #[inline]
+    pub fn add(&'static self, holder: Option<&Arc<str>>, amount: u64) -> (Hold, bool) {
+        let (before, limit) = (self.held.fetch_add(amount, Relaxed), self.limit());
+        let mut hold = Hold {
+            budget: self,
+            amount,
+            holder: None,
+        };
+        let fits = before < limit / 4
+            || limit.checked_sub(before + amount) >= Some(holder.map_or(0, |of| hold.owe(of)));
+        (hold, fits)
+    }
+
+    /// For what can wait or be dropped, and so gets only the first half.
+    pub fn spare(&'static self, amount: u64) -> Option<Hold> {
+        let hold = self.take(None, amount)?;
+        (self.held() <= self.limit() / 2).then_some(hold)
+    }
+}
+
+impl Hold {
+    pub fn amount(&self) -> u64 {
+        self.amount
+    }
+
+    /// The same bytes, which keep this until their last slice is dropped.
+    pub fn tie(self, bytes: Bytes) -> Bytes {
+        struct Tied {
+            bytes: Bytes,
+            _hold: Hold,
+        }
+        impl AsRef<[u8]> for Tied {
+            fn as_ref(&self) -> &[u8] {
+                &self.bytes
+            }
+        }
+        Bytes::from_owner(Tied { bytes, _hold: self })
+    }
+
+    /// The same stream, which keeps this until it is dropped.
+    pub fn beside<S: Stream>(self, stream: S) -> impl Stream<Item = S::Item> + use<S> {
+        stream.map(move |item| (&self, item).1)
+    }
+
+    /// Adds it to the holder's share, and gives that.
+    #[cold]
+    fn owe(&mut self, holder: &Arc<str>) -> u64 {
+        self.holder = Some(holder.clone());
+        let mut shares = self.budget.shares.lock();
+        let share = shares.entry(holder.clone()).or_default();
+        *share += self.amount;
+        *share
+    }
+
+    #[cold]
+    fn repay(&self, holder: &str) {
+        let mut shares = self.budget.shares.lock();
+        if let Some(share) = shares.get_mut(holder) {
+            *share -= self.amount;
+            if *share == 0 {
+                shares.remove(holder);
+            }
+        }
+    }
+}
+
+impl Drop for Hold {
+    #[inline]
+    fn drop(&mut self) {
+        self.budget.held.fetch_sub(self.amount, Relaxed);
+        if let Some(holder) = &self.holder {
+            self.repay(holder);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn those_who_flood_leave_a_part_for_the_rest_and_give_all_back() {
+        static BUDGET: Budget = Budget::new(8000);
+        for (flooders, each) in [(1, 3000), (2, 2000), (9, 600)] {
+            let names: Vec<Arc<str>> = (0..flooders).map(|at| at.to_string().into()).collect();
+            let turns = names.iter().cycle().take(20_000);
+            let holds: Vec<_> = turns.flat_map(|of| BUDGET.take(Some(of), 1)).collect();
+            assert_eq!(holds.len(), 2000 + flooders * each);
+            assert!(BUDGET.take(Some(&"other".into()), 300).is_some());
+            assert!(BUDGET.spare(1).is_none());
+            drop(holds);
+            assert_eq!((BUDGET.held(), BUDGET.shares.lock().len()), (0, 0));
+        }
+        let nobodys = std::iter::from_fn(|| BUDGET.take(None, 1));
+        assert_eq!(Vec::from_iter(nobodys).len(), 8000);
+    }
+
+    #[test]
+    fn tied_bytes_are_held_until_their_last_slice_goes() {
+        static BUDGET: Budget = Budget::new(100);
+        let slice = BUDGET.add(None, 7).0.tie("message".into()).slice(..2);
+        assert_eq!(BUDGET.held(), 7);
+        drop(slice);
+        assert_eq!(BUDGET.held(), 0);
+    }
+}

@@ -1,0 +1,43 @@
+//! Keeping the last file descriptors for health checks and the store. A new descriptor gets the
+//! lowest free number, so its number tells how many are in use.
+
+use std::os::fd::{AsFd, AsRawFd};
+
+use rustix::process::{Resource::Nofile, getrlimit};
+
+use super::{MAX_CONNECTIONS, STREAMS};
+
+/// A stream takes a descriptor, unless it shares an HTTP/2 connection.
+pub fn fit_streams() {
+    STREAMS.set_limit(MAX_CONNECTIONS.min(for_clients()));
+}
+
+/// The size of the part that is kept back, and of the part for telling clients to go away.
+pub fn reserve() -> u64 {
+    limit() / 32
+}
+
+/// Whether a client's connection leaves enough for those toward servers.
+pub fn can_keep(socket: &impl AsFd) -> bool {
+    number(socket) < for_clients()
+}
+
+/// Whether another connection toward a server leaves the reserve alone.
+pub fn can_connect() -> bool {
+    match rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 0) {
+        Ok(next) => number(&next) < limit() - reserve(),
+        Err(error) => error != rustix::io::Errno::MFILE,
+    }
+}
+
+fn for_clients() -> u64 {
+    limit() / 8 * 7
+}
+
+fn limit() -> u64 {
+    getrlimit(Nofile).current.unwrap_or(u64::MAX)
+}
+
+fn number(descriptor: &impl AsFd) -> u64 {
+    descriptor.as_fd().as_raw_fd().unsigned_abs().into()
+}

@@ -1,0 +1,47 @@
+//! Room in memory for a server's message that is arriving. Without room, the server is made to wait.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Hold, MEMORY, PER_CALL};
+
+/// A longer message goes to disk as it arrives.
+pub const MOST_IN_MEMORY: u64 = 4 << 20;
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+#[derive(Default)]
+pub struct Intake {
+    size: u64,
+    hold: Option<Box<Hold>>,
+}
+
+impl Intake {
+    /// Counts bytes that have come, and says whether `grow` is due before any more are read.
+    #[inline]
+    pub fn outgrows(&mut self, bytes: usize) -> bool {
+        self.size = MOST_IN_MEMORY.min(self.size + bytes as u64);
+        self.size
+            > self
+                .hold
+                .as_ref()
+                .map_or(PER_CALL / 2, |hold| hold.amount())
+    }
+
+    /// While memory is plentiful a message takes it in steps. Otherwise it takes all that it may
+    /// need, since many that each waited for a little more would wait for each other.
+    pub async fn grow(&mut self, server: &str) {
+        let mut hold = MEMORY.spare(MOST_IN_MEMORY.min(2 * self.size));
+        let mut pause = FIRST_PAUSE;
+        while hold.is_none() {
+            // No user's name has a control character.
+            let holder = Arc::from(format!("\n{server}"));
+            hold = MEMORY.take(Some(&holder), MOST_IN_MEMORY);
+            if hold.is_none() {
+                tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+                pause = LONGEST_PAUSE.min(2 * pause);
+            }
+        }
+        self.hold = hold.map(Box::new);
+    }
+}

@@ -1,0 +1,100 @@
+//! Noticing that work waits for the CPU. Until the queue has been worked off, each user may start
+//! only a few calls, so those who flood lose most and the others nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::time::{sleep, timeout};
+
+const PROBE_EVERY: Duration = Duration::from_millis(250);
+/// After one second behind. It halves with each of the next two.
+const CALLS_EACH: u32 = 32;
+const STUCK_SECONDS: u32 = 60;
+
+static LAG: Lag = Lag::new();
+
+struct Lag {
+    seconds: AtomicU32,
+    /// The calls that each user has asked for since the process fell behind.
+    asked: Mutex<BTreeMap<Arc<str>, u32>>,
+}
+
+#[inline]
+pub(super) fn admits(user: &Arc<str>) -> bool {
+    LAG.admits(user)
+}
+
+/// Whether the threads that serve calls have stopped altogether.
+pub fn is_stuck() -> bool {
+    LAG.is_stuck()
+}
+
+/// Times a task through the queues of the runtime that serves calls. Run it on another.
+pub async fn watch(serving: Handle) {
+    loop {
+        sleep(PROBE_EVERY).await;
+        // Spawning passes the runtime's shared queue, and yielding that of a thread.
+        LAG.time(serving.spawn(tokio::task::yield_now())).await;
+    }
+}
+
+impl Lag {
+    const fn new() -> Lag {
+        Lag {
+            seconds: AtomicU32::new(0),
+            asked: Mutex::new(BTreeMap::new()),
+        }
+    }
+
+    #[inline]
+    fn admits(&self, user: &Arc<str>) -> bool {
+        match self.seconds.load(Relaxed) {
+            0 => true,
+            seconds => self.ask(user) <= CALLS_EACH >> (seconds - 1).min(2),
+        }
+    }
+
+    #[cold]
+    fn ask(&self, user: &Arc<str>) -> u32 {
+        let mut all = self.asked.lock();
+        let asked = all.entry(user.clone()).or_default();
+        *asked = asked.saturating_add(1);
+        *asked
+    }
+
+    fn is_stuck(&self) -> bool {
+        self.seconds.load(Relaxed) >= STUCK_SECONDS
+    }
+
+    /// It counts timeouts and reads no clock, so that a machine that slept is not far behind.
+    async fn time(&self, mut probe: impl Future + Unpin) {
+        while timeout(Duration::from_secs(1), &mut probe).await.is_err() {
+            self.seconds.fetch_add(1, Relaxed);
+        }
+        self.seconds.store(0, Relaxed);
+        self.asked.lock().clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_users_allowance_shrinks_with_the_lag_and_ends_with_it() {
+        static LAG: Lag = Lag::new();
+        tokio::spawn(LAG.time(Box::pin(sleep(Duration::from_secs(62)))));
+        let start = tokio::time::Instant::now();
+        for (second, allowed) in [(0, 99), (1, 32), (2, 16), (59, 8), (60, 8), (62, 99)] {
+            tokio::time::sleep_until(start + Duration::from_millis(second * 1000 + 500)).await;
+            let user = second.to_string().into();
+            assert_eq!((0..99).filter(|_| LAG.admits(&user)).count(), allowed);
+            assert_eq!(LAG.is_stuck(), second == 60);
+        }
+    }
+}
