@@ -6,6 +6,7 @@
 mod browser;
 mod call;
 mod client;
+mod clock;
 mod gateway;
 mod http;
 mod message;

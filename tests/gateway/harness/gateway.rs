@@ -13,9 +13,20 @@ use tempfile::TempDir;
 
 use super::*;
 
-/// The binary, set to see nothing of the machine but `folder`.
+/// Past this an allocation fails, which ends the process. The allocator reserves half at the start.
+const MEMORY_CAP: u64 = 2 << 30;
+
+/// The binary, under a cap on memory, and set to see nothing of the machine but `folder`.
 pub fn trunkline(folder: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_trunkline"));
+    capped(folder, None)
+}
+
+fn capped(folder: &Path, descriptors: Option<u32>) -> Command {
+    let mut command = Command::new("/usr/bin/prlimit");
+    command
+        .arg(format!("--data={MEMORY_CAP}"))
+        .args(descriptors.map(|most| format!("--nofile={most}")))
+        .arg(env!("CARGO_BIN_EXE_trunkline"));
     command
         .current_dir(folder)
         .env_clear()
@@ -37,6 +48,7 @@ pub struct Setup {
     config: Value,
     args: Vec<String>,
     env: Vec<(String, String)>,
+    descriptors: Option<u32>,
 }
 
 impl Setup {
@@ -89,6 +101,11 @@ impl Setup {
         self
     }
 
+    pub fn descriptors(mut self, most: u32) -> Self {
+        self.descriptors = Some(most);
+        self
+    }
+
     pub fn file(self, name: &str, text: &str) -> Self {
         fs::write(self.path(name), text).unwrap();
         self
@@ -101,7 +118,7 @@ impl Setup {
     /// A subcommand with this configuration.
     pub fn command(&self, subcommand: &str) -> Command {
         fs::write(self.path("config.json"), format!("{:#}", self.config)).unwrap();
-        let mut command = trunkline(self.folder.path());
+        let mut command = capped(self.folder.path(), self.descriptors);
         command
             .args([subcommand, "-c", "config.json"])
             .args(&self.args)
@@ -188,6 +205,7 @@ impl Gateway {
             }),
             args: Vec::new(),
             env: Vec::new(),
+            descriptors: None,
         }
     }
 

@@ -1,5 +1,7 @@
 //! How clients make themselves known: by registering, or by a metadata document.
 
+mod bounds;
+
 use base64::prelude::BASE64_STANDARD;
 
 use super::*;

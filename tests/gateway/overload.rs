@@ -1,0 +1,186 @@
+//! At ten times what it can serve, the gateway sheds clearly, stays small and healthy, and recovers.
+
+mod connections;
+mod payloads;
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+use tokio::task::JoinHandle;
+
+use crate::harness::*;
+use crate::large_output::peak_kib;
+
+const MIB: u64 = 1 << 20;
+const BUDGET: u64 = 32 * MIB;
+const HELD: &str = "trunkline_memory_held_bytes";
+
+fn small<'a>(mocks: impl IntoIterator<Item = &'a Mock>) -> Setup {
+    let setup = Gateway::before(mocks).users(&["flooder", "second", "bystander"]);
+    setup.config(json!({"memoryBudget": BUDGET}))
+}
+
+/// Sends requests at a steady rate, whether or not the earlier ones have been answered.
+async fn flood(
+    count: u32,
+    within: Duration,
+    request: impl Fn(u32) -> HttpRequest,
+) -> Vec<JoinHandle<Message>> {
+    let limit = getrlimit(Nofile);
+    setrlimit(
+        Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    )
+    .unwrap();
+    let (start, mut answers) = (tokio::time::Instant::now(), Vec::new());
+    for number in 0..count {
+        tokio::time::sleep_until(start + within * number / count).await;
+        answers.push(tokio::spawn(request(number).answer()));
+    }
+    answers
+}
+
+/// How many were served. All others must have been told that they were not run, and why.
+async fn served(answers: Vec<JoinHandle<Message>>) -> usize {
+    let answers = join_all(answers).await.into_iter().map(Result::unwrap);
+    let (shed, served): (Vec<_>, Vec<_>) = answers.partition(Message::failed);
+    shed.iter().for_each(assert_shed);
+    served.len()
+}
+
+#[track_caller]
+fn assert_shed(answer: &Message) {
+    let text = match answer.status {
+        503 => answer.error(-32603),
+        _ => answer.failure("Not run"),
+    };
+    assert!(
+        text.starts_with("Not run") && text.contains("overloaded"),
+        "{text}"
+    );
+    assert_eq!(answer.status == 503, answer.header("retry-after").is_some());
+}
+
+async fn assert_healthy(gateway: &Gateway) {
+    for path in ["/healthz", "/readyz", "/metrics"] {
+        assert_eq!(gateway.admin(path).await.status, 200, "{path}");
+    }
+}
+
+async fn shed(gateway: &Gateway, cause: &str) -> usize {
+    let labels = [("cause", cause)];
+    gateway.metric("trunkline_shed_total", &labels).await as usize
+}
+
+#[tokio::test]
+async fn a_slow_server_takes_no_more_than_half_and_the_rest_is_shed() {
+    const CALLS: u32 = 2560;
+    let slow = Mock::named("slow", MODERN_HTTP);
+    let sound = Mock::new(MODERN_HTTP);
+    let gateway = small([&slow, &sound]).await;
+    let clients = [(Modern, "flooder"), (Legacy, "second")];
+    let clients = clients.map(|(era, user)| gateway.client(era).user(user));
+    let before = peak_kib(&gateway);
+    let answers = flood(CALLS, Duration::from_secs(4), |number| {
+        let client = &clients[number as usize % 2];
+        let request = client.post(&client.tool_call("slow__work", json!({})));
+        if number % 3 == 0 {
+            request.over_http2()
+        } else {
+            request
+        }
+    })
+    .await;
+    until("each call to be sent or shed", async || {
+        gateway.metric("trunkline_shed_total", &[]).await as usize + slow.calls().len()
+            == CALLS as usize
+    })
+    .await;
+    assert_eq!(slow.calls().len() as u64, BUDGET / 2 / (64 << 10));
+    assert_healthy(&gateway).await;
+    clients[0].reaches(&sound).await;
+    assert!(peak_kib(&gateway) - before < 3 * BUDGET / 1024);
+
+    slow.calls().iter().for_each(|call| call.say("late"));
+    assert_eq!(served(answers).await, slow.calls().len());
+    gateway.counts(HELD, &[], 0.0).await;
+    clients[0].reaches(&slow).await;
+    gateway
+        .cause("requests were shed", &[("cause", "server")])
+        .await;
+}
+
+#[tokio::test]
+async fn a_user_who_floods_every_server_leaves_room_for_the_others() {
+    let mocks = ["a", "b", "c", "d"].map(|name| Mock::named(name, MODERN_HTTP));
+    let gateway = small(&mocks).await;
+    let [flooder, bystander] = ["flooder", "bystander"].map(|of| gateway.client(Modern).user(of));
+    let answers = flood(800, Duration::from_secs(1), |number| {
+        let tool = mocks[number as usize % 4].exposed("work");
+        flooder.post(&flooder.tool_call(&tool, json!({})))
+    })
+    .await;
+    let held = || Vec::from_iter(mocks.iter().flat_map(Mock::calls));
+    until("each call to be sent or shed", async || {
+        gateway.metric("trunkline_shed_total", &[]).await as usize + held().len() == 800
+    })
+    .await;
+    // The first quarter, and half of the rest.
+    assert!((300..=320).contains(&held().len()), "{}", held().len());
+    let running = held();
+    bystander.reaches(&mocks[0]).await;
+    running.iter().for_each(|call| call.say("late"));
+    assert_eq!(served(answers).await, running.len());
+    flooder.reaches(&mocks[0]).await;
+}
+
+#[tokio::test]
+async fn when_the_cpu_is_the_limit_the_user_who_floods_is_shed() {
+    let mock = Mock::new(MODERN_HTTP);
+    let costly = "has(args.l) && args.l.exists(a, args.l.exists(b, string(a + b).matches(args.p)))";
+    let gateway = Gateway::before([&mock])
+        .users(&["flooder", "bystander"])
+        .rules(json!([{"deny": "mock__echo", "when": costly}]))
+        .env("TOKIO_WORKER_THREADS", "1")
+        .await;
+    let [flooder, bystander] = ["flooder", "bystander"].map(|of| gateway.client(Modern).user(of));
+    let call = |length| {
+        let arguments = json!({"l": vec![0; length], "p": "x"});
+        flooder.post(&flooder.tool_call("mock__echo", arguments))
+    };
+    // The size at which a call costs 20 ms, in this build and on this machine.
+    let (mut length, mut cost) = (0, Duration::ZERO);
+    while cost < Duration::from_millis(20) && length < 130 {
+        (length, cost) = (length + 5, Duration::MAX);
+        for _ in 0..3 {
+            let start = Instant::now();
+            call(length).answer().await.text();
+            cost = cost.min(start.elapsed());
+        }
+    }
+    let (span, earlier) = (Duration::from_secs(2), mock.calls().len());
+    let count = (10 * span.as_micros() / cost.as_micros()) as u32;
+    let answers = flood(count, span, |number| match number % 2 {
+        0 => call(length),
+        _ => call(length).over_http2(),
+    });
+    let meanwhile = async {
+        for _ in 0..3 {
+            tokio::time::sleep(span / 4).await;
+            assert_healthy(&gateway).await;
+            bystander.reaches(&mock).await;
+        }
+    };
+    let served = served(tokio::join!(answers, meanwhile).0).await;
+    assert!(served > 0 && served < count as usize, "{served} of {count}");
+    assert_eq!(mock.calls().len() - earlier, served + 3);
+    assert_eq!(shed(&gateway, "cpu").await, count as usize - served);
+    until("the flooder to be served", async || {
+        !call(1).answer().await.failed()
+    })
+    .await;
+}

@@ -1,0 +1,133 @@
+//! What a caller without credentials can make the gateway do, and how long each token lasts.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::net::TcpListener;
+
+use super::*;
+
+#[tokio::test]
+async fn strangers_whose_documents_hang_do_not_keep_a_signed_in_person_waiting() {
+    let scene = Scene::with(json!({"privateClientHosts": ["127.0.0.1"]})).await;
+    let mut person = scene.browser();
+    scene.allow(&mut person, "author", json!({})).await;
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let id = format!("https://{}/client", silent.local_addr().unwrap());
+    let request = scene.request(json!({"client_id": id}));
+    let strangers = join_all((0..16).map(async |_| scene.browser().get(&request).await));
+    let meanwhile = async {
+        let _fetches = join_all((0..16).map(|_| promptly("a fetch", silent.accept()))).await;
+        assert_contains(
+            &scene.browser().get(&request).await.raw,
+            "Sign in on your account page",
+        );
+        tokio::join!(
+            person.get(&request),
+            promptly("the person's fetch", silent.accept())
+        )
+        .0
+    };
+    let (pages, own) = tokio::join!(strangers, meanwhile);
+    assert_lacks(&own.raw, "too many");
+    pages
+        .iter()
+        .for_each(|page| assert_contains(&page.raw, "within 5"));
+}
+
+#[tokio::test]
+async fn made_up_codes_reach_the_provider_32_at_a_time_and_hold_up_no_refresh() {
+    let scene = Scene::new().await;
+    let (tokens, mut stranger) = (scene.tokens("author").await, scene.browser());
+    let state = query_of(&stranger.get("/account/sign-in").await)["state"].clone();
+    let back = format!("/oauth/callback?code=made-up&state={}", string(&state));
+    scene.provider.state().delay = Duration::from_secs(13);
+    let strangers = join_all((0..40).map(async |_| stranger.clone().get(&back).await));
+    let meanwhile = async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        scene.provider.state().delay = Duration::ZERO;
+        granted(scene.refresh(&tokens).await);
+    };
+    let pages = tokio::join!(strangers, meanwhile).0;
+    let unsent = pages
+        .iter()
+        .filter(|page| page.raw.contains("too many sign-ins"));
+    assert_eq!(unsent.count(), 8);
+    scene.tokens("lead").await;
+}
+
+#[tokio::test]
+async fn strangers_large_forms_take_only_their_share_of_memory() {
+    use tokio::io::AsyncWriteExt;
+
+    let adjust = |setup: Setup| setup.config(json!({"memoryBudget": "32MiB"}));
+    let scene = Scene::adjusted(Provider::new().await, adjust).await;
+    let (tokens, address) = (scene.tokens("author").await, scene.gateway.address);
+    let head =
+        format!("POST /oauth/token HTTP/1.1\r\nhost: {address}\r\ncontent-length: 60001\r\n\r\n");
+    let unfinished = head + &"x".repeat(60_000);
+    let _senders = join_all((0..400).map(async |_| {
+        let mut socket = tokio::net::TcpStream::connect(address).await.unwrap();
+        let _ = socket.write_all(unfinished.as_bytes()).await;
+        socket
+    }))
+    .await;
+    let shed = async || scene.gateway.metric("trunkline_shed_total", &[]).await > 0.0;
+    until("forms to be refused", shed).await;
+    let tokens = granted(scene.refresh(&tokens).await);
+    scene.client(&tokens).reaches(&scene.mock).await;
+    // Those that were kept have ten seconds.
+    scene
+        .gateway
+        .counts("trunkline_memory_held_bytes", &[], 0.0)
+        .await;
+}
+
+#[tokio::test]
+async fn a_code_a_trip_a_grant_and_a_registration_end_on_time() {
+    let scene = Scene::adjusted(Provider::new().await, Setup::with_clock).await;
+    scene.provider.state().renews_no_id_token = true;
+    scene.provider.state().id_claims = Some(json!({"exp": 99_999_999_999u64}));
+    let [used, unused] = [scene.tokens("author").await, scene.tokens("lead").await];
+    let mut browser = scene.browser();
+    let trips = [
+        browser.get("/account/sign-in").await,
+        browser.get("/account/sign-in").await,
+    ];
+    let codes = [
+        scene.code("author", json!({})).await,
+        scene.code("author", json!({})).await,
+    ];
+
+    for (code, (ahead, status)) in codes.iter().zip([("90s", 200), ("121s", 400)]) {
+        scene.gateway.skip_to(ahead).await;
+        assert_eq!(scene.redeem(code, json!({})).await.status, status);
+    }
+    for (sent, (ahead, status)) in trips.iter().zip([("13m", 303), ("16m", 400)]) {
+        scene.gateway.skip_to(ahead).await;
+        let back = scene.provider.admit(sent, "author");
+        assert_eq!(browser.get(&back).await.status, status);
+    }
+    for (tokens, ahead, status) in [(used, "29d 23h", 200), (unused, "30d 1h", 400)] {
+        scene.gateway.skip_to(ahead).await;
+        assert_eq!(scene.refresh(&tokens).await.status, status, "{ahead}");
+    }
+    for (ahead, status) in [("364d", 200), ("366d", 400)] {
+        scene.gateway.skip_to(ahead).await;
+        let page = scene.browser().get(&scene.request(json!({}))).await;
+        assert_eq!(page.status, status, "{ahead}");
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_uri_and_a_documents_url_have_512_bytes() {
+    let scene = Scene::new().await;
+    let uri = |length: usize| format!("https://127.0.0.1/{}", "x".repeat(length - 18));
+    for (length, status) in [(512, 201), (513, 400)] {
+        let client = json!({"redirect_uris": [uri(length)]});
+        assert_eq!(scene.register(client).await.status, status);
+        let request = scene.request(json!({"client_id": uri(length)}));
+        let page = scene.browser().get(&request).await;
+        assert_eq!(page.raw.contains("at most 512"), length > 512);
+    }
+}
