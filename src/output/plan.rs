@@ -21,6 +21,8 @@ pub struct Plan {
     pub content: Option<Raw>,
     /// How many blocks of `content` have text.
     pub texts: usize,
+    /// That of the last of them.
+    pub last_text: Option<Raw>,
     pub structured: Option<Raw>,
     /// Binary data that is stored on its own.
     pub binaries: Vec<Binary>,
@@ -112,8 +114,9 @@ impl Plan {
         while let Some(raw) = blocks.next(self.kept.most_to_hold())? {
             let (block, rest) = Block::of(&raw, self.form)?;
             let is_covered = match block {
-                Block::Text(_) => {
+                Block::Text(text) => {
                     self.texts += 1;
+                    self.last_text = Some(text);
                     self.texts == 1 && self.kept.covers(rest, room)
                 }
                 Block::Binary(binary) => {

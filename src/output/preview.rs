@@ -23,7 +23,7 @@ impl Preview {
             self.head += &text[..text.floor_char_boundary(MAX_PREVIEW - self.head.len())];
         }
         self.text_size += text.len();
-        self.tail += text;
+        self.tail += &text[text.floor_char_boundary(text.len().saturating_sub(MAX_PREVIEW))..];
         if self.tail.len() > 2 * MAX_PREVIEW {
             self.tail
                 .drain(..self.tail.floor_char_boundary(self.tail.len() - MAX_PREVIEW));

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use super::block::{Block, Form};
+use super::block::Block;
 use super::id::Id;
 use super::plan::Plan;
 use super::preview::Preview;
@@ -34,8 +34,8 @@ impl Spill {
     pub fn write(plan: &Plan, mut batch: Batch) -> io::Result<Spill> {
         let mut spill = Spill::default();
         let mut has_more = plan.content_has_more;
-        if let Some(content) = plan.content.as_ref().filter(|_| plan.texts > 0) {
-            has_more |= !spill.write_text(content, plan.form, &mut batch)?;
+        if let Some((content, last)) = plan.content.as_ref().zip(plan.last_text.as_ref()) {
+            has_more |= !spill.write_text(plan, content, last, &mut batch)?;
         }
         if let Some(structured) = &plan.structured {
             let mut sink = Sink::start(&batch, JSON, Encoding::Text);
@@ -70,21 +70,31 @@ impl Spill {
     }
 
     /// Joins the text of all blocks with line breaks, and tells whether it was decoded exactly.
-    fn write_text(&mut self, content: &Raw, form: Form, batch: &mut Batch) -> io::Result<bool> {
+    fn write_text(
+        &mut self,
+        plan: &Plan,
+        content: &Raw,
+        last: &Raw,
+        batch: &mut Batch,
+    ) -> io::Result<bool> {
         let mut sink = Sink::start(batch, "text/plain", Encoding::Text);
         let mut push = |text: &str| {
             sink.push(text.as_bytes());
             self.preview.add_text(text);
         };
-        let (mut texts, mut exact) = (0, true);
+        let (mut texts_left, mut exact) = (plan.texts, true);
         let mut blocks = Children::of_array(content)?.ok_or(io::ErrorKind::InvalidData)?;
-        while let Some(block) = blocks.next(SMALL)? {
-            if let (Block::Text(text), _) = Block::of(&block, form)? {
-                push(if texts > 0 { "\n" } else { "" });
+        // Stepping over a block reads all of it, and the last text is mostly the only one.
+        while texts_left > 1
+            && let Some(block) = blocks.next(SMALL)?
+        {
+            if let (Block::Text(text), _) = Block::of(&block, plan.form)? {
                 exact &= spool::unescape(&text, &mut push)?;
-                texts += 1;
+                push("\n");
+                texts_left -= 1;
             }
         }
+        exact &= spool::unescape(last, &mut push)?;
         if let Some(stored) = self.commit("text", sink, batch)
             && self.preview.may_be_long_json()
             && let Ok(json) = spool::validate(&stored.whole()?)
