@@ -2,6 +2,7 @@
 
 pub mod built_in;
 mod definition;
+mod finding;
 mod idle_rules;
 mod instructions;
 mod layout;
@@ -10,7 +11,9 @@ mod names;
 mod offers;
 mod pins;
 mod renewal;
+mod routes;
 mod search;
+mod section;
 mod serialise;
 mod uris;
 mod view;
@@ -21,26 +24,31 @@ pub use listing::{Description, Discovered, List, Listing};
 pub use names::Naming;
 pub use offers::{Access, Offer};
 pub use pins::{Change, Held, recorded_tools};
+pub use routes::Route;
 pub use uris::Unrouted;
-pub use view::{Route, View};
+pub use view::View;
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::identity::{Identity, Principal, User};
 use crate::policy::Class;
 use pins::Pins;
+use view::Stock;
 
 type LazyView = Arc<OnceLock<Arc<View>>>;
 type Listings = Vec<Option<Arc<Listing>>>;
 
-/// Past these, the caches start afresh. Only rules that read a user's claims make that many classes.
+/// Past this, the classes start afresh. Only rules that read a user's claims make that many.
 const MAX_CLASSES: usize = 100_000;
-const MAX_VIEWS: usize = 1024;
+/// Likewise a shelf's views, each counted once for every server.
+const MAX_PARTS: usize = 400_000;
+/// The bytes of whole lists that all views together keep.
+const ROOM_FOR_LISTS: usize = 32 << 20;
 
 /// One for each configuration. All of them share the listings and the pins.
 pub struct Catalog {
@@ -51,6 +59,7 @@ pub struct Catalog {
     changed: watch::Sender<()>,
     layout: Arc<Layout>,
     shelves: Arc<RwLock<Shelves>>,
+    room_for_lists: Arc<Semaphore>,
 }
 
 /// None is used twice, so no view or class is taken for that of another configuration.
@@ -72,7 +81,7 @@ struct Shelves {
 
 /// One listing for each server, and the views of them that have been asked for.
 struct Shelf {
-    listings: Listings,
+    stock: Arc<Stock>,
     /// By endpoint and class.
     views: RwLock<HashMap<(EndpointId, usize), LazyView>>,
 }
@@ -87,6 +96,7 @@ impl Catalog {
             classes: Mutex::default(),
             changed: watch::Sender::new(()),
             layout: Arc::new(layout),
+            room_for_lists: Arc::new(Semaphore::new(ROOM_FOR_LISTS)),
             shelves: Arc::new(RwLock::new(Shelves {
                 baseline,
                 own,
@@ -111,20 +121,12 @@ impl Catalog {
         drop(shelves);
         let view = {
             let mut views = shelf.views.write();
-            if views.len() >= MAX_VIEWS {
+            if views.len() * self.layout.server_count() >= MAX_PARTS {
                 views.clear();
             }
             views.entry(key).or_default().clone()
         };
-        let build = || {
-            View::new(
-                self.layout.clone(),
-                endpoint,
-                user.clone(),
-                shelf.listings.clone(),
-                &self.pins,
-            )
-        };
+        let build = || View::new(self, endpoint, user.clone(), shelf.stock.clone());
         view.get_or_init(|| Arc::new(build())).clone()
     }
 
@@ -172,7 +174,7 @@ impl Catalog {
         let shelves = self.shelves.read();
         let all = shelves.personal.values().chain([&shelves.baseline]);
         let mut listings: Vec<_> = all
-            .filter_map(|shelf| shelf.listings[server].clone())
+            .filter_map(|shelf| shelf.stock.listings[server].clone())
             .filter(|listing| !listing.is_sign_in)
             .collect();
         listings.sort_by_key(Arc::as_ptr);
@@ -181,12 +183,12 @@ impl Catalog {
     }
 
     pub fn baseline(&self, server: ServerId) -> Option<Arc<Listing>> {
-        self.shelves.read().baseline.listings[server].clone()
+        self.shelves.read().baseline.stock.listings[server].clone()
     }
 
     /// The listing of `server` that `who` is shown.
     pub fn listing(&self, server: ServerId, who: &Principal) -> Option<Arc<Listing>> {
-        self.shelves.read().of(who).listings[server].clone()
+        self.shelves.read().of(who).stock.listings[server].clone()
     }
 
     pub fn set_baseline(&self, server: ServerId, listing: Arc<Listing>) {
@@ -217,7 +219,7 @@ impl Catalog {
 impl Shelf {
     fn new(listings: Listings) -> Arc<Shelf> {
         Arc::new(Shelf {
-            listings,
+            stock: Stock::new(listings),
             views: RwLock::default(),
         })
     }
@@ -254,12 +256,12 @@ impl Shelves {
         for (owner, own) in in_order {
             let _old = self.personal.remove(owner);
             let below = self.of(owner);
-            let mut listings = below.listings.clone();
+            let mut listings = below.stock.listings.clone();
             for (server, listing) in own {
                 listings[*server] = Some(listing.clone());
             }
             let key = addresses(&listings);
-            if key != addresses(&below.listings) {
+            if key != addresses(&below.stock.listings) {
                 let shelf = self
                     .alike
                     .get(&key)

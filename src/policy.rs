@@ -4,6 +4,7 @@
 //! arguments, and can be kept. [`Ruling::decide`] does the rest, if there is any.
 
 mod arguments;
+mod by_server;
 mod class;
 mod condition;
 mod explain;
@@ -16,6 +17,7 @@ mod ruling;
 mod tests;
 mod uri;
 
+pub use by_server::{RuleId, ServerRules};
 pub use class::Class;
 pub use condition::Condition;
 pub use limits::{Exceeded, LimitConfig, Limits, Per, Permit, Rate};
@@ -34,20 +36,27 @@ pub struct Policy {
 
 impl Policy {
     pub fn ruling(&self, user: &Identity, subject: Subject) -> Ruling {
-        let findings = self
-            .matching(subject)
-            .map(|rule| (rule, rule.verdict(user, subject)));
+        self.ruling_of(self.matching(subject), user, subject)
+    }
+
+    fn ruling_of<'a>(
+        &self,
+        rules: impl Iterator<Item = &'a Rule>,
+        user: &Identity,
+        subject: Subject,
+    ) -> Ruling {
+        let findings = rules.map(|rule| (rule, rule.verdict(user, subject)));
         Ruling::new(self.default, findings.collect(), subject)
     }
 
     /// Whether anything of `server` could be listed for `user`, or with `None` for anyone.
     pub fn may_see(&self, user: Option<&Identity>, server: &str) -> bool {
         let mut could_be_listed = self.default > Effect::Deny;
-        for rule in self
-            .rules
-            .iter()
-            .filter(|rule| rule.pattern.reaches(server))
-        {
+        for rule in &self.rules {
+            let is_moot = could_be_listed && rule.effect != Effect::Hide;
+            if is_moot || !rule.pattern.reaches(server) {
+                continue;
+            }
             let holds = rule.holds_throughout(user, server);
             if rule.effect != Effect::Hide {
                 could_be_listed |= holds != Some(false) && rule.can_list();

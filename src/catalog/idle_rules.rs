@@ -1,56 +1,64 @@
 //! Finding the rules that match no tool. A denial with a typo in it protects nothing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Catalog, List, Listing};
-use crate::policy::{Rule, Target};
+use super::{Catalog, List, Listing, ServerId};
+use crate::policy::Rule;
 
-/// Comparing with more names than this would take longer than a hint is worth.
+/// Comparing with more names than this, or for more rules, would take longer than a hint is worth.
 const MAX_COMPARED: usize = 2000;
+const MAX_HINTS: usize = 10;
+
+type Listings = Vec<(ServerId, Vec<Arc<Listing>>)>;
 
 impl Catalog {
-    /// Each such rule's label, with the tool that it may have meant. A rule is judged only once
-    /// all the servers that it could be about have a listing.
-    pub fn idle_rules(&self) -> Vec<(Arc<str>, Option<String>)> {
-        let listings: Vec<_> = self
-            .layout
-            .server_ids()
-            .iter()
-            .map(|server| self.listings_of(*server))
-            .collect();
-        let rules = self.layout.policy().rules.iter();
-        rules
-            .filter_map(|rule| Some((rule.label.clone(), self.idleness(rule, &listings)?)))
-            .collect()
-    }
-
-    fn idleness(&self, rule: &Rule, listings: &[Vec<Arc<Listing>>]) -> Option<Option<String>> {
-        let mut tools = Vec::new();
-        for (server, listings) in self.layout.server_ids().iter().zip(listings) {
-            let name = self.layout.server_name(*server);
-            if !rule.pattern.reaches(name) {
-                continue;
-            } else if listings.is_empty() || rule.pattern.matches(Target::server(name)) {
-                return None;
+    /// The label of each such rule that is not `known`, with the tool that it may have meant. A rule
+    /// is judged only once all the servers that it could be about have a listing.
+    pub fn idle_rules(&self, known: &HashSet<Arc<str>>) -> Vec<(Arc<str>, Option<String>)> {
+        let (layout, rules) = (&self.layout, &self.layout.policy().rules);
+        let servers = layout.server_ids().iter();
+        let listings: Listings = servers.map(|id| (*id, self.listings_of(*id))).collect();
+        let mut is_idle = vec![true; rules.len()];
+        let mut clear = |ids: &[usize]| ids.iter().for_each(|id| is_idle[*id] = false);
+        for (server, listings) in &listings {
+            let about = layout.rules_about(*server);
+            clear(&about.whole);
+            if listings.is_empty() {
+                clear(&about.partial);
             }
-            for tool in listings
-                .iter()
-                .flat_map(|listing| listing.items(List::Tools))
-            {
-                if rule.pattern.matches(Target::tool(name, &tool.key)) {
-                    return None;
+            for listing in listings.iter().filter(|_| !about.partial.is_empty()) {
+                let section = listing.section(layout, false);
+                for (place, tool) in listing.tool_names().enumerate() {
+                    clear(section.rules(layout, *server, place, tool));
                 }
-                tools.push((name, &tool.key));
             }
         }
+        let idle = rules.iter().zip(is_idle);
+        let news = idle.filter(|(rule, is_idle)| *is_idle && !known.contains(&rule.label));
+        let report = |(count, (rule, _)): (usize, (&Rule, bool))| {
+            let hint = (count < MAX_HINTS).then(|| self.hint(rule, &listings));
+            (rule.label.clone(), hint.flatten())
+        };
+        news.enumerate().map(report).collect()
+    }
+
+    fn hint(&self, rule: &Rule, listings: &Listings) -> Option<String> {
+        let named = listings
+            .iter()
+            .map(|(id, all)| (self.layout.server_name(*id), all));
+        let reached = named.filter(|(server, _)| rule.pattern.reaches(server));
+        let names = reached.flat_map(|(server, listings)| {
+            let tools = listings
+                .iter()
+                .flat_map(|listing| listing.items(List::Tools));
+            tools.map(move |tool| format!("{server}__{:.200}", tool.key))
+        });
         let pattern = rule.pattern.to_string();
-        let names = tools
-            .into_iter()
-            .take(MAX_COMPARED)
-            .map(|(server, tool)| format!("{server}__{tool:.200}"));
         let nearest = names
+            .take(MAX_COMPARED)
             .map(|name| (strsim::jaro(&pattern, &name), name))
             .max_by(|one, other| one.0.total_cmp(&other.0));
-        Some(nearest.map(|(_, name)| format!("the nearest original name is {name}")))
+        nearest.map(|(_, name)| format!("the nearest original name is {name}"))
     }
 }

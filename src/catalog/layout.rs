@@ -6,7 +6,7 @@ use super::built_in::{CALL_TOOL, LIST_RESOURCES, READ_RESOURCE, SEARCH_TOOLS};
 use super::names::Naming;
 use crate::config::{Config, HookPoint, Profile, RESERVED_NAME};
 use crate::identity::Identity;
-use crate::policy::{Limits, Pattern, Policy, Ruling, Subject, Target};
+use crate::policy::{Limits, Pattern, Policy, RuleId, Ruling, ServerRules, Subject, Target};
 
 /// Stays with a server through reloads. At first it is the server's place in the configuration,
 /// and the gateway's own tools come last.
@@ -24,6 +24,8 @@ pub struct Layout {
     policy: Policy,
     /// By id.
     guards: Vec<Guards>,
+    /// By id.
+    rules: Vec<ServerRules>,
     /// Whether results are capped, which a bridge leaves to the gateway behind it.
     pub spills: bool,
 }
@@ -148,10 +150,12 @@ impl Layout {
             .collect();
         servers[built_in] = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
         let mut guards = vec![Guards::default(); count];
+        let mut rules: Vec<_> = (0..count).map(|_| ServerRules::default()).collect();
         let limits = Limits::new(&config.limits, false);
         for (&id, server) in ids.iter().zip(&config.servers) {
             let name = &server.name;
             servers[id] = Naming::new(name, &server.prefix, &server.rename, max_length);
+            rules[id] = policy.rules_about(name);
             let reaches = |patterns: &[Pattern]| patterns.iter().any(|one| one.reaches(name));
             let mut hooked = config.hooks.iter().flat_map(|hook| &hook.patterns);
             guards[id] = Guards {
@@ -173,6 +177,7 @@ impl Layout {
         }
         Layout {
             guards,
+            rules,
             servers,
             ids,
             built_in,
@@ -233,9 +238,24 @@ impl Layout {
         only.is_none_or(|server| self.policy.may_see(Some(user), self.server_name(server)))
     }
 
+    pub(super) fn rules_about(&self, server: ServerId) -> &ServerRules {
+        static NONE: ServerRules = ServerRules {
+            whole: Vec::new(),
+            partial: Vec::new(),
+        };
+        self.rules.get(server).unwrap_or(&NONE)
+    }
+
+    pub(super) fn rules_naming(&self, server: ServerId, tool: &str) -> Vec<RuleId> {
+        let (rules, name) = (self.rules_about(server), self.server_name(server));
+        self.policy.naming(rules, name, tool)
+    }
+
+    /// `matching` has all the rules for `user` that match the subject.
     pub(super) fn ruling(
         &self,
         endpoint: EndpointId,
+        matching: [&[RuleId]; 2],
         user: &Identity,
         server: ServerId,
         subject: Subject,
@@ -254,7 +274,7 @@ impl Layout {
             Scope::Profile(profile) if !profile.include.iter().any(|one| one.matches(target)) => {
                 Ruling::hide("the profile's include")
             }
-            _ => self.policy.ruling(user, subject),
+            _ => self.policy.ruling_by(matching, user, subject),
         }
     }
 

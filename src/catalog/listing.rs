@@ -1,11 +1,13 @@
 //! What one instance of a server offers, and the form in which that is stored.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::definition::{Item, Tool};
+use super::search::Index;
+use super::section::Sections;
 use crate::protocol::{Method, Object, Raw, ServerCapabilities};
 
 const STORED_FORMAT: &str = "1";
@@ -82,7 +84,6 @@ pub struct Discovered {
     pub ttl_ms: [Option<u64>; 4],
 }
 
-#[derive(Debug)]
 pub struct Listing {
     pub source: Discovered,
     items: [Vec<Item>; 4],
@@ -90,6 +91,9 @@ pub struct Listing {
     pub withheld: Vec<Withheld>,
     /// Whether it is the gateway's stand-in, for users who have yet to connect to the server.
     pub is_sign_in: bool,
+    pub(super) sections: Sections,
+    /// Made by the first search.
+    pub(super) index: OnceLock<Arc<Index>>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -140,6 +144,8 @@ impl Listing {
             tools,
             withheld,
             is_sign_in: false,
+            sections: Sections::default(),
+            index: OnceLock::new(),
         }
     }
 
@@ -163,6 +169,16 @@ impl Listing {
 
     pub fn tool(&self, name: &str) -> Option<&Arc<Tool>> {
         self.tools.get(name)
+    }
+
+    pub(super) fn place_of_tool(&self, name: &str) -> Option<usize> {
+        let tools = self.items(List::Tools);
+        tools.binary_search_by_key(&name, |tool| &tool.key).ok()
+    }
+
+    /// The host must find such a tool in the listing, and the model must not find it by search.
+    pub(super) fn is_for_app_only(&self, name: &str) -> bool {
+        self.tool(name).is_some_and(|tool| tool.is_for_app_only)
     }
 
     pub fn tool_names(&self) -> impl Iterator<Item = &str> {

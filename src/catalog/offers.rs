@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::definition::Item;
+use super::routes::Routed;
 use super::{Held, List, ServerId, View};
 use crate::identity::Identity;
 use crate::policy::Effect;
@@ -59,7 +60,10 @@ impl View {
         user: &'a Identity,
     ) -> impl Iterator<Item = Offer<'a>> {
         self.listing(server).into_iter().flat_map(move |listing| {
-            let sound = listing.items(List::Tools).iter();
+            let (sound, part) = (
+                listing.items(List::Tools).iter().enumerate(),
+                self.part(server),
+            );
             let malformed = listing.withheld.iter().filter(|item| {
                 // Of a tool that is listed twice, the first stands.
                 item.list == List::Tools && listing.tool(&item.name).is_none()
@@ -74,15 +78,26 @@ impl View {
                 held: None,
                 offered: None,
             });
-            let sound = sound.map(move |item| self.offer(server, item, user));
+            let sound = sound.map(move |(place, item)| {
+                let routed = match part {
+                    Some(part) => self.route_at(part, List::Tools, place),
+                    None => self.route(List::Tools, &self.expose(server, &item.key)),
+                };
+                self.offer(server, item, routed, user)
+            });
             sound.chain(malformed)
         })
     }
 
-    fn offer<'a>(&'a self, server: ServerId, item: &'a Item, user: &Identity) -> Offer<'a> {
+    fn offer<'a>(
+        &'a self,
+        server: ServerId,
+        item: &'a Item,
+        routed: Option<Routed>,
+        user: &Identity,
+    ) -> Offer<'a> {
         let name = self.expose(server, &item.key);
-        let entry = self.route(List::Tools, &name);
-        let own = entry.and_then(Result::ok);
+        let own = routed.as_ref().and_then(|routed| routed.as_ref().ok());
         let own = own.filter(|route| route.server == server && route.original == item.key);
         let route = own.map_or_else(
             || self.new_route(List::Tools, server, &item.key),
@@ -95,9 +110,9 @@ impl View {
                 Some(judgement.rule.as_deref().unwrap_or("the default").into()),
             )
         };
-        let (access, cause) = match (entry, &route.held, judgement.effect) {
+        let (access, cause) = match (&routed, &route.held, judgement.effect) {
             _ if !route.ruling.is_listed() => by_rule(Access::Hidden),
-            (Some(Err(cause)), ..) => (Access::Withheld, Some(cause.to_owned())),
+            (Some(Err(cause)), ..) => (Access::Withheld, Some(cause.to_string())),
             _ if own.is_none() => (Access::Withheld, Some("another tool has this name".into())),
             (_, Some(Held::New), _) => (Access::Held, Some("it is new".into())),
             (_, Some(Held::Unread), _) => (Access::Held, Some("its pin cannot be read".into())),

@@ -20,6 +20,7 @@ impl Catalog {
             changed: self.changed.clone(),
             layout: Arc::new(layout),
             shelves: self.shelves.clone(),
+            room_for_lists: self.room_for_lists.clone(),
         }
     }
 
@@ -37,23 +38,13 @@ impl Catalog {
         owners
             .iter()
             .for_each(|owner| self.set_own(server, owner, None));
-        // Those of users with their own credentials outlast their instances.
-        let owners: Vec<_> = {
-            let shelves = self.shelves.read();
-            let all = shelves.own.values().flatten();
-            all.filter(|(_, own)| own.contains_key(&server))
-                .map(|(owner, _)| owner.clone())
-                .collect()
-        };
-        for owner in owners {
-            self.set_own(server, &owner, None);
-        }
+
         self.change_baseline(|listings| listings[server] = None);
     }
 
     pub(super) fn change_baseline(&self, change: impl FnOnce(&mut Listings)) {
         let mut shelves = self.shelves.write();
-        let mut listings = shelves.baseline.listings.clone();
+        let mut listings = shelves.baseline.stock.listings.clone();
         change(&mut listings);
         shelves.baseline = Shelf::new(listings);
         self.changed.send_replace(());
@@ -66,8 +57,7 @@ impl Catalog {
 impl View {
     /// The notifications for the lists in which a client would find a difference.
     pub fn changes_since(&self, earlier: &View, era: Era) -> impl Iterator<Item = Method> {
-        let differs =
-            move |list: &List| self.list(*list, era).bytes() != earlier.list(*list, era).bytes();
+        let differs = move |list: &List| self.list(*list, era) != earlier.list(*list, era);
         List::ALL.into_iter().filter(differs).map(List::changed)
     }
 }

@@ -2,7 +2,9 @@
 
 mod words;
 
+use std::array::from_fn;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -16,86 +18,127 @@ const SATURATION: f32 = 1.0;
 const RELATED: f32 = 0.75;
 const MAX_QUERY_WORDS: usize = 64;
 
+/// The words of one server's tools.
 pub struct Index {
-    tools: usize,
-    /// For each word, the tools that have it and how strongly, from 0 to 1.
-    postings: HashMap<String, Vec<(usize, f32)>>,
+    /// For each tool, the number of words in each field.
+    lengths: Vec<[f32; 4]>,
+    /// For each word, the tools that have it, and how often in each field.
+    postings: HashMap<String, Vec<(u32, [u16; 4])>>,
+}
+
+/// Some of the tools of several indexes. The others have no bearing on any score.
+pub struct Corpus {
+    parts: Vec<(Arc<Index>, Vec<bool>)>,
+    /// The number of each part's first tool, and then the number of all.
+    starts: Vec<usize>,
+    shown: usize,
+    averages: [f32; 4],
 }
 
 impl Index {
-    /// Takes each tool's server and its definition under its original name.
-    pub fn new<'a>(tools: impl Iterator<Item = (&'a str, &'a Object)>) -> Index {
-        let tools: Vec<_> = tools
-            .map(|(server, definition)| fields(server, definition))
-            .collect();
-        let average = |field: usize| {
-            tools
-                .iter()
-                .map(|tool| tool[field].len())
-                .sum::<usize>()
-                .max(1) as f32
-                / tools.len() as f32
-        };
-        let averages = [0, 1, 2, 3].map(average);
-        let mut postings: HashMap<String, Vec<_>> = HashMap::new();
-        let count = tools.len();
-        for (place, fields) in tools.into_iter().enumerate() {
-            let mut frequencies = HashMap::<String, f32>::new();
-            for ((words, (weight, dilution)), average) in
-                fields.into_iter().zip(FIELDS).zip(averages)
-            {
-                let worth = weight / (1.0 - dilution + dilution * words.len() as f32 / average);
-                words
-                    .into_iter()
-                    .for_each(|word| *frequencies.entry(word).or_default() += worth);
-            }
-            for (word, frequency) in frequencies {
-                postings
-                    .entry(word)
-                    .or_default()
-                    .push((place, frequency / (SATURATION + frequency)));
+    /// Takes each tool's definition under its original name.
+    pub fn new<'a>(server: &str, tools: impl Iterator<Item = &'a Object>) -> Index {
+        let (mut lengths, mut postings) = (Vec::new(), HashMap::<_, Vec<(_, [u16; 4])>>::new());
+        for (place, definition) in (0..).zip(tools) {
+            let fields = fields(server, definition);
+            lengths.push(fields.each_ref().map(|words| words.len() as f32));
+            for (field, words) in fields.into_iter().enumerate() {
+                for word in words {
+                    let having = postings.entry(word).or_default();
+                    match having.last_mut().filter(|(last, _)| *last == place) {
+                        Some((_, counts)) => counts[field] = counts[field].saturating_add(1),
+                        None => having.push((place, from_fn(|each| u16::from(each == field)))),
+                    }
+                }
             }
         }
-        Index {
-            tools: count,
-            postings,
+        Index { lengths, postings }
+    }
+}
+
+impl Corpus {
+    /// Takes each index, and for each of its tools whether it may be found.
+    pub fn new(parts: Vec<(Arc<Index>, Vec<bool>)>) -> Corpus {
+        let (mut starts, mut shown, mut totals) = (vec![0], 0, [0.0f32; 4]);
+        for (index, is_shown) in &parts {
+            starts.push(starts[starts.len() - 1] + is_shown.len());
+            for (lengths, _) in index.lengths.iter().zip(is_shown).filter(|(_, is)| **is) {
+                shown += 1;
+                totals = from_fn(|field| totals[field] + lengths[field]);
+            }
+        }
+        let averages = totals.map(|total| total.max(1.0) / shown as f32);
+        Corpus {
+            parts,
+            starts,
+            shown,
+            averages,
         }
     }
 
-    /// The places of the tools that match at all, best first.
-    pub fn search(&self, query: &str, limit: usize) -> Vec<usize> {
+    /// The part and the place of the tools that match at all, best first.
+    pub fn search(&self, query: &str, limit: usize) -> Vec<(usize, usize)> {
         let mut asked = words::split(query);
         asked.truncate(MAX_QUERY_WORDS);
         asked.sort();
         asked.dedup();
-        let mut scores = vec![0.0; self.tools];
+        let count = self.starts[self.parts.len()];
+        let (mut scores, mut best, mut having) =
+            (vec![0.0; count], vec![0.0f32; count], Vec::new());
         for word in &asked {
             // A word counts once for a tool, by the best of itself and its relatives. A rare
             // relative says no more than the word does.
-            let mut best = vec![0.0f32; self.tools];
-            for (spelling, worth) in words::related(word)
-                .map(|other| (other, RELATED))
-                .chain([(&**word, 1.0)])
-            {
-                let worth = worth * self.rarity(spelling).min(self.rarity(word));
-                for &(tool, strength) in self.postings.get(spelling).into_iter().flatten() {
+            let relatives = words::related(word).map(|other| (other, RELATED));
+            let mut own_rarity = None;
+            for (spelling, worth) in [(&**word, 1.0)].into_iter().chain(relatives) {
+                self.gather(spelling, &mut having);
+                let rarity = self.rarity(having.len());
+                let worth = worth * rarity.min(*own_rarity.get_or_insert(rarity));
+                for (tool, strength) in having.drain(..) {
                     best[tool] = best[tool].max(worth * strength);
                 }
             }
-            scores
-                .iter_mut()
-                .zip(best)
-                .for_each(|(score, best)| *score += best);
+            for (score, best) in scores.iter_mut().zip(&mut best) {
+                *score += std::mem::take(best);
+            }
         }
-        let mut found: Vec<_> = (0..self.tools).filter(|tool| scores[*tool] > 0.0).collect();
-        found.sort_by(|one, other| scores[*other].total_cmp(&scores[*one]));
-        found.truncate(limit);
-        found
+        let mut found: Vec<_> = (0..count).filter(|tool| scores[*tool] > 0.0).collect();
+        let by_score = |one: &usize, other: &usize| {
+            scores[*other].total_cmp(&scores[*one]).then(one.cmp(other))
+        };
+        if found.len() > limit {
+            found.select_nth_unstable_by(limit, by_score);
+            found.truncate(limit);
+        }
+        found.sort_unstable_by(by_score);
+        let locate = |tool: usize| {
+            let part = self.starts.partition_point(|start| *start <= tool) - 1;
+            (part, tool - self.starts[part])
+        };
+        found.into_iter().map(locate).collect()
     }
 
-    fn rarity(&self, word: &str) -> f32 {
-        let having = self.postings.get(word).map_or(0, Vec::len) as f32;
-        (1.0 + (self.tools as f32 - having + 0.5) / (having + 0.5)).ln()
+    /// Adds the tools that have a word and how strongly, from 0 to 1.
+    fn gather(&self, word: &str, having: &mut Vec<(usize, f32)>) {
+        for ((index, is_shown), start) in self.parts.iter().zip(&self.starts) {
+            for (place, counts) in index.postings.get(word).into_iter().flatten() {
+                let place = *place as usize;
+                if !is_shown[place] {
+                    continue;
+                }
+                let worths: [f32; 4] = from_fn(|field| {
+                    let ((weight, dilution), length) = (FIELDS[field], index.lengths[place][field]);
+                    let spread = 1.0 - dilution + dilution * length / self.averages[field];
+                    f32::from(counts[field]) * weight / spread
+                });
+                let frequency: f32 = worths.iter().sum();
+                having.push((start + place, frequency / (SATURATION + frequency)));
+            }
+        }
+    }
+
+    fn rarity(&self, having: usize) -> f32 {
+        (1.0 + (self.shown as f32 - having as f32 + 0.5) / (having as f32 + 0.5)).ln()
     }
 }
 
@@ -159,7 +202,20 @@ mod tests {
             ("wiki", json!({"name": "find", "description": "搜索文档"})),
         ];
         let tools = tools.map(|(server, tool)| (server, Raw::of(&tool).object().unwrap()));
-        let index = Index::new(tools.iter().map(|(server, tool)| (*server, tool)));
+        let corpus = |hidden: usize| {
+            let part = |(part, (server, tool)): (usize, &(&str, Object))| {
+                (
+                    Arc::new(Index::new(server, [tool].into_iter())),
+                    vec![part != hidden],
+                )
+            };
+            Corpus::new(tools.iter().enumerate().map(part).collect())
+        };
+        let parts = |corpus: Corpus, query| {
+            let found = corpus.search(query, 2).into_iter();
+            found.map(|(part, _)| part).collect::<Vec<_>>()
+        };
+        assert_eq!(parts(corpus(1), "creating directories"), [0]);
         for (query, expected) in [
             ("creating directories", &[1, 0][..]),
             ("make a folder", &[1, 0]),
@@ -167,7 +223,7 @@ mod tests {
             ("文档", &[3]),
             ("the zebra", &[]),
         ] {
-            assert_eq!(index.search(query, 2), expected, "{query}");
+            assert_eq!(parts(corpus(usize::MAX), query), expected, "{query}");
         }
     }
 }

@@ -1,114 +1,88 @@
 //! A view's lists as they go out to the clients of each era.
 
-use super::definition::Item;
-use super::search::Index;
-use super::{Held, List, Route, ServerId, View};
+use super::view::Part;
+use super::{Held, List, ServerId, View};
 use crate::output::widen_output_schema;
 use crate::protocol::{Era, Object, Raw};
 
 impl View {
-    /// The whole list as one JSON array.
-    pub fn list(&self, list: List, era: Era) -> &Raw {
-        self.serialised[list as usize][era as usize].get_or_init(|| {
-            let is_searched = list == List::Tools && self.endpoint().searches_tools();
-            let items = self.visible(list).filter(|(server, item)| {
-                !is_searched
-                    || *server == self.layout.built_in()
-                    || self.wants_sign_in(*server)
-                    || self.is_for_app_only(*server, item)
-            });
-            Raw::array(items.filter_map(|(server, item)| self.present(list, era, server, item)))
+    /// The whole list as one JSON array. It is kept while there is room, and otherwise joined anew.
+    pub fn list(&self, list: List, era: Era) -> Raw {
+        let kept = &self.serialised[list as usize][era as usize];
+        if let Some((whole, _)) = kept.get() {
+            return whole.clone();
+        }
+        let parts = self.parts.iter();
+        let whole = match list {
+            List::Tools | List::Prompts => {
+                Raw::array(parts.flat_map(|part| self.named(part, list, era)))
+            }
+            _ => Raw::array(parts.flat_map(|part| self.addressed(part, list))),
+        };
+        let size = u32::try_from(whole.size()).unwrap_or(u32::MAX);
+        if let Ok(share) = self.room.clone().try_acquire_many_owned(size) {
+            kept.get_or_init(|| (whole.clone(), share));
+        }
+        whole
+    }
+
+    /// A server's tools or prompts.
+    fn named(&self, part: &Part, list: List, era: Era) -> impl Iterator<Item = Raw> {
+        let is_searched = list == List::Tools
+            && self.endpoint().searches_tools()
+            && part.server != self.layout.built_in()
+            && !part.listing.is_sign_in;
+        let items = part.listing.items(list).iter().enumerate();
+        items
+            .filter(move |(_, item)| !is_searched || part.listing.is_for_app_only(&item.key))
+            .filter_map(move |(place, _)| self.present(part, list, era, place))
+    }
+
+    /// A server's resources or templates.
+    fn addressed(&self, part: &Part, list: List) -> impl Iterator<Item = Raw> {
+        let items = part.listing.items(list).iter();
+        let listed =
+            items.filter(move |item| self.ruling(list, part.server, &item.key).is_listed());
+        listed.map(move |item| {
+            let mut definition = item.definition.clone();
+            self.respell_member(part.server, &mut definition, list.key());
+            definition.to_raw()
         })
     }
 
-    /// The definitions of the tools that best match `query`, among those that a listing would show.
-    pub fn search(&self, query: &str, limit: usize, era: Era) -> Vec<Raw> {
-        let tools_of = |server| {
-            self.listing(server)
-                .map_or(&[][..], |listing| listing.items(List::Tools))
+    /// A tool's or a prompt's definition as this view shows it, unless it is not listed.
+    pub(super) fn present(&self, part: &Part, list: List, era: Era, place: usize) -> Option<Raw> {
+        self.listed(part, list)[place].then_some(())?;
+        let items = part.listing.items(list);
+        let fit = |place: usize, definition: &Object| self.fit(part, list, era, place, definition);
+        let all = || {
+            let definitions = items.iter().map(|item| &item.definition).enumerate();
+            definitions.map(|(place, one)| fit(place, one)).collect()
         };
-        let (index, places) = self.index.get_or_init(|| {
-            let all = self.servers().iter().flat_map(|&server| {
-                tools_of(server)
-                    .iter()
-                    .enumerate()
-                    .map(move |(place, item)| (server, place, item))
-            });
-            let shown: Vec<_> = all
-                .filter(|(server, _, item)| !self.is_for_app_only(*server, item))
-                .filter_map(|(server, place, item)| {
-                    Some((server, place, self.shown(List::Tools, server, item)?.2))
-                })
-                .collect();
-            let index =
-                Index::new(shown.iter().map(|(server, _, definition)| {
-                    (self.layout.server_name(*server), *definition)
-                }));
-            (
-                index,
-                shown
-                    .iter()
-                    .map(|(server, place, _)| (*server, *place))
-                    .collect(),
-            )
-        });
-        let found = index
-            .search(query, limit)
-            .into_iter()
-            .map(|tool| places[tool]);
-        let for_model = |tool: Raw| {
-            let mut tool = tool.object()?;
-            ["outputSchema", "icons", "execution", "_meta"]
-                .into_iter()
-                .for_each(|member| _ = tool.remove(member));
-            Some(tool.to_raw())
-        };
-        found
-            .filter_map(|(server, place)| {
-                for_model(self.present(List::Tools, era, server, &tools_of(server)[place])?)
-            })
-            .collect()
-    }
-
-    /// The host must find such a tool in the listing, and the model must not find it by search.
-    fn is_for_app_only(&self, server: ServerId, item: &Item) -> bool {
-        self.tool(server, item)
-            .is_some_and(|tool| tool.is_for_app_only)
-    }
-
-    /// A tool's or a prompt's exposed name, its route and the definition to show, unless it is not listed.
-    fn shown<'a>(
-        &'a self,
-        list: List,
-        server: ServerId,
-        item: &'a Item,
-    ) -> Option<(String, &'a Route, &'a Object)> {
-        let name = self.expose(server, &item.key);
-        let route = self.route(list, &name)?.ok().filter(|route| {
-            route.server == server && route.original == item.key && route.ruling.is_listed()
-        })?;
         // The danger in a changed tool is in its text, which no model is to read before a person has.
-        let definition = match &route.held {
+        let (fitted, meta) = match &self.held(part, list, &items[place].key) {
             Some(Held::New | Held::Unread) => return None,
-            Some(Held::Changed(approved)) => approved,
-            None => &item.definition,
+            Some(Held::Changed(approved)) => (fit(place, approved), approved.get("_meta").cloned()),
+            None => (
+                part.section.presented(list, era, all)[place].clone(),
+                items[place].definition.get("_meta").cloned(),
+            ),
         };
-        Some((name, route, definition))
+        let meta = meta.filter(|_| list == List::Tools);
+        match meta.and_then(|meta| self.respell_app(part.server, meta.object()?)) {
+            Some(meta) => Some(fitted.object()?.with("_meta", meta).to_raw()),
+            None => Some(fitted),
+        }
     }
 
-    fn present(&self, list: List, era: Era, server: ServerId, item: &Item) -> Option<Raw> {
-        if matches!(list, List::Resources | List::Templates) {
-            let mut definition = item.definition.clone();
-            self.respell_member(server, &mut definition, list.key());
-            return Some(definition.to_raw());
-        }
-        let (name, route, definition) = self.shown(list, server, item)?;
+    /// All of presenting that is the same for every user.
+    fn fit(&self, part: &Part, list: List, era: Era, place: usize, definition: &Object) -> Raw {
         let mut definition = definition.clone();
-        definition.set("name", Raw::of(&name));
-        if let Some(tool) = &route.tool {
-            self.respell_app(server, &mut definition);
+        definition.set("name", Raw::of(&self.names(part, list).exposed[place]));
+        let tool = part.listing.tool(&part.listing.items(list)[place].key);
+        if let Some(tool) = tool.filter(|_| list == List::Tools && !part.listing.is_sign_in) {
             self.fit_schemas(era, &mut definition);
-            if self.layout.keeps_tasks(server) {
+            if self.layout.keeps_tasks(part.server) {
                 definition.remove("execution");
             } else if tool.requires_task {
                 // For a client that asks for no task, the gateway runs one.
@@ -118,7 +92,7 @@ impl View {
                 });
             }
         }
-        Some(definition.to_raw())
+        definition.to_raw()
     }
 
     /// Qualifies the URI in a member where that is needed, and says whether it was.
@@ -136,10 +110,8 @@ impl View {
             .is_some()
     }
 
-    fn respell_app(&self, server: ServerId, tool: &mut Object) {
-        let Some(mut meta) = tool.object("_meta") else {
-            return;
-        };
+    /// A tool's `_meta` with its App's URI qualified, where that is needed.
+    fn respell_app(&self, server: ServerId, mut meta: Object) -> Option<Raw> {
         let mut changed = self.respell_member(server, &mut meta, "ui/resourceUri");
         if let Some(mut app) = meta.object("ui")
             && self.respell_member(server, &mut app, "resourceUri")
@@ -147,9 +119,7 @@ impl View {
             meta.set("ui", app.to_raw());
             changed = true;
         }
-        if changed {
-            tool.set("_meta", meta.to_raw());
-        }
+        changed.then(|| meta.to_raw())
     }
 
     fn fit_schemas(&self, era: Era, tool: &mut Object) {

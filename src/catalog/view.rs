@@ -1,130 +1,138 @@
-//! One endpoint's tables over one set of listings, for one class of users: every name and URI, and where it leads.
+//! One endpoint over one set of listings, for one class of users. There may be thousands of views,
+//! so each holds only what is its own, and works that out when it is first asked for.
 
-use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
-use super::built_in::AUTHENTICATE;
-use super::definition::Item;
-use super::instructions::{self, Part};
-use super::pins::{Held, Pins};
-use super::search::Index;
-use super::uris::{self, Claims, Unrouted};
-use super::{Endpoint, EndpointId, Layout, List, Listing, Listings, ServerId, Tool};
-use crate::identity::Identity;
-use crate::policy::{Ruling, Subject};
-use crate::protocol::{Era, Raw};
-use crate::telemetry::CallMeters;
+use parking_lot::RwLock;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::built_in::AUTHENTICATE;
+use super::instructions::{self, Part as Instructions};
+use super::pins::Pins;
+use super::routes::Routed;
+use super::search::Corpus;
+use super::section::Section;
+use super::uris::{self, Claims, Unrouted};
+use super::{Catalog, Endpoint, EndpointId, Layout, List, Listing, Listings, ServerId};
+use crate::identity::Identity;
+use crate::policy::{RuleId, Ruling, Subject};
+use crate::protocol::{Era, Raw};
+
+/// Arrays of two have the tools, then the prompts.
 pub struct View {
     pub(super) layout: Arc<Layout>,
+    pub(super) pins: Arc<Pins>,
     endpoint: EndpointId,
     /// Any user of the class.
     user: Arc<Identity>,
     /// Those of the endpoint's servers of which the class may see something.
     servers: Vec<ServerId>,
-    listings: Listings,
-    tools: Names,
-    prompts: Names,
-    claims: Claims,
+    stock: Arc<Stock>,
+    /// Those of them that have a listing, and then the gateway's own.
+    pub(super) parts: Vec<Part>,
+    pub(super) routes: [RwLock<HashMap<String, Routed>>; 2],
+    pub(super) contested: [OnceLock<HashSet<String>>; 2],
     /// The approved instructions of the pinned servers whose own have changed.
     held_instructions: HashMap<ServerId, Option<String>>,
-    /// Each list for each era, made when first asked for.
-    pub(super) serialised: [[OnceLock<Raw>; 2]; 4],
-    /// The index, and where each tool in it stands in its server's listing.
-    pub(super) index: OnceLock<(Index, Vec<(ServerId, usize)>)>,
+    /// Each list for each era, with its share of `room`.
+    pub(super) serialised: [[OnceLock<(Raw, OwnedSemaphorePermit)>; 2]; 4],
+    pub(super) room: Arc<Semaphore>,
+    pub(super) corpus: OnceLock<Corpus>,
 }
 
-/// A route, or the cause for which the name has none.
-type Names = HashMap<String, Result<Arc<Route>, String>>;
-
-pub struct Route {
+/// One server within a view.
+pub(super) struct Part {
     pub server: ServerId,
-    pub original: String,
-    /// `original` as a JSON string.
-    pub quoted: Raw,
-    pub ruling: Ruling,
-    pub held: Option<Held>,
-    /// Whether this is `<server>__authenticate`, which the gateway answers itself.
-    pub is_sign_in: bool,
-    pub tool: Option<Arc<Tool>>,
-    pub meters: OnceLock<CallMeters>,
+    pub listing: Arc<Listing>,
+    pub section: Arc<Section>,
+    /// The rules about the whole server that are for this class.
+    own_rules: OnceLock<Vec<RuleId>>,
+    pub listed: [OnceLock<Box<[bool]>>; 2],
 }
 
-impl Route {
-    pub fn new(server: ServerId, original: &str, ruling: Ruling) -> Route {
-        let (quoted, meters) = (Raw::of(original), OnceLock::new());
-        Route {
-            server,
-            original: original.to_owned(),
-            quoted,
-            ruling,
-            held: None,
-            is_sign_in: false,
-            tool: None,
-            meters,
-        }
+/// One listing for each server.
+pub(super) struct Stock {
+    pub listings: Listings,
+    claims: OnceLock<Claims>,
+}
+
+impl Stock {
+    pub fn new(listings: Listings) -> Arc<Stock> {
+        let claims = OnceLock::new();
+        Arc::new(Stock { listings, claims })
+    }
+
+    fn claims(&self) -> &Claims {
+        self.claims.get_or_init(|| {
+            let mut claims = Claims::default();
+            for (server, listing) in self.listings.iter().enumerate() {
+                let items = |list| listing.iter().flat_map(move |listing| listing.items(list));
+                items(List::Resources).for_each(|item| claims.add_uri(server, &item.key));
+                items(List::Templates).for_each(|item| claims.add_template(server, &item.key));
+            }
+            claims
+        })
     }
 }
 
 impl View {
     pub(super) fn new(
-        layout: Arc<Layout>,
+        catalog: &Catalog,
         endpoint: EndpointId,
         user: Arc<Identity>,
-        listings: Listings,
-        pins: &Pins,
+        stock: Arc<Stock>,
     ) -> View {
+        let Catalog { layout, pins, .. } = catalog;
         let mut servers = layout.endpoints()[endpoint].servers.clone();
         servers.retain(|server| {
             layout
                 .policy()
                 .may_see(Some(&user), layout.server_name(*server))
         });
-        let pinned = servers.iter().filter(|server| layout.is_pinned(**server));
-        let held = |&server: &ServerId| {
-            Some((
+        let bare = layout.endpoints()[endpoint].only_server();
+        let part = |server: ServerId| {
+            let listing = stock.listings[server].clone()?;
+            Some(Part {
                 server,
-                pins.held_instructions(
-                    server,
-                    listings[server]
-                        .as_ref()
-                        .filter(|listing| !listing.is_sign_in)?,
-                )?,
+                section: listing.section(layout, bare == Some(server)),
+                listing,
+                own_rules: OnceLock::new(),
+                listed: Default::default(),
+            })
+        };
+        let listed = servers.iter().copied().chain([layout.built_in()]);
+        let parts: Vec<_> = listed.filter_map(part).collect();
+        let has_pin = |part: &&Part| layout.is_pinned(part.server) && !part.listing.is_sign_in;
+        let held = |part: &Part| {
+            Some((
+                part.server,
+                pins.held_instructions(part.server, &part.listing)?,
             ))
         };
-        let held_instructions = pinned.filter_map(held).collect();
-        let (tools, prompts, claims, serialised) = Default::default();
-        let mut view = View {
-            layout,
+        View {
+            layout: layout.clone(),
+            pins: pins.clone(),
             endpoint,
             user,
             servers,
-            listings,
-            tools,
-            prompts,
-            claims,
-            held_instructions,
-            serialised,
-            index: OnceLock::new(),
-        };
-        view.tools = view.names(List::Tools, pins);
-        view.prompts = view.names(List::Prompts, pins);
-        let mut claims = Claims::default();
-        view.items(List::Resources)
-            .for_each(|(server, item)| claims.add_uri(server, &item.key));
-        view.items(List::Templates)
-            .for_each(|(server, item)| claims.add_template(server, &item.key));
-        view.claims = claims;
-        view
+            stock,
+            held_instructions: parts.iter().filter(has_pin).filter_map(held).collect(),
+            parts,
+            routes: Default::default(),
+            contested: Default::default(),
+            serialised: Default::default(),
+            room: catalog.room_for_lists.clone(),
+            corpus: OnceLock::new(),
+        }
     }
 
     pub fn endpoint(&self) -> &Endpoint {
         &self.layout.endpoints()[self.endpoint]
     }
 
-    pub(super) fn tool(&self, server: ServerId, item: &Item) -> Option<&Arc<Tool>> {
-        self.listing(server)?.tool(&item.key)
+    pub(super) fn part(&self, server: ServerId) -> Option<&Part> {
+        self.parts.iter().find(|part| part.server == server)
     }
 
     pub fn servers(&self) -> &[ServerId] {
@@ -132,19 +140,7 @@ impl View {
     }
 
     pub fn listing(&self, server: ServerId) -> Option<&Arc<Listing>> {
-        self.listings[server].as_ref()
-    }
-
-    /// The route of a tool's or a prompt's exposed name, or why that name is withheld.
-    pub fn route(&self, list: List, name: &str) -> Option<Result<&Arc<Route>, &str>> {
-        let names = if list == List::Tools {
-            &self.tools
-        } else {
-            &self.prompts
-        };
-        names
-            .get(name)
-            .map(|entry| entry.as_ref().map_err(String::as_str))
+        self.stock.listings[server].as_ref()
     }
 
     /// The server that a URI leads to, and the URI as that server knows it.
@@ -160,9 +156,11 @@ impl View {
                     .ok_or(Unrouted::Unclaimed)
             }
             None => self
-                .claims
+                .stock
+                .claims()
                 .owner(uri, |server| {
-                    self.ruling(List::Resources, *server, uri).is_listed()
+                    self.part(*server).is_some()
+                        && self.ruling(List::Resources, *server, uri).is_listed()
                 })
                 .map(|server| (server, uri.to_owned())),
         }
@@ -196,7 +194,7 @@ impl View {
             let mut tools = listing.items(List::Tools).iter();
             let is_seen = self.ruling(List::Prompts, server, "").is_listed()
                 || tools.any(|tool| self.ruling(List::Tools, server, &tool.key).is_listed());
-            is_seen.then(|| Part {
+            is_seen.then(|| Instructions {
                 server: self.layout.server_name(server),
                 prefix: self.layout.naming(server).prefix(),
                 instructions: of(server),
@@ -257,31 +255,33 @@ impl View {
             && self.servers.contains(&server)
     }
 
-    fn ruling(&self, list: List, server: ServerId, name: &str) -> Ruling {
-        self.layout.ruling(
-            self.endpoint,
-            &self.user,
-            server,
-            self.subject(list, server, name),
-        )
+    pub(super) fn ruling(&self, list: List, server: ServerId, name: &str) -> Ruling {
+        let whole = match self.part(server) {
+            Some(part) => self.own_rules(part),
+            None => &self.layout.rules_about(server).whole,
+        };
+        let naming = match list {
+            List::Tools => self.layout.rules_naming(server, name),
+            _ => Vec::new(),
+        };
+        self.ruling_by([whole, &naming], list, server, name)
     }
 
-    fn listings(&self) -> impl Iterator<Item = (ServerId, &Listing)> {
-        let servers = self.servers.iter().copied().chain([self.layout.built_in()]);
-        servers.filter_map(|server| Some((server, &**self.listing(server)?)))
+    pub(super) fn ruling_by(
+        &self,
+        rules: [&[RuleId]; 2],
+        list: List,
+        server: ServerId,
+        name: &str,
+    ) -> Ruling {
+        let subject = self.subject(list, server, name);
+        (self.layout).ruling(self.endpoint, rules, &self.user, server, subject)
     }
 
-    fn items(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
-        self.listings().flat_map(move |(server, listing)| {
-            listing.items(list).iter().map(move |item| (server, item))
-        })
-    }
-
-    /// The items that are not hidden, in the order in which they are listed.
-    pub(super) fn visible(&self, list: List) -> impl Iterator<Item = (ServerId, &Item)> {
-        let items = self.items(list);
-        items.filter(move |(server, item)| {
-            self.wants_sign_in(*server) || self.ruling(list, *server, &item.key).is_listed()
+    pub(super) fn own_rules<'a>(&self, part: &'a Part) -> &'a [RuleId] {
+        part.own_rules.get_or_init(|| {
+            let whole = &self.layout.rules_about(part.server).whole;
+            self.layout.policy().for_user(whole, &self.user)
         })
     }
 
@@ -292,119 +292,6 @@ impl View {
             original.to_owned()
         } else {
             self.layout.naming(server).expose(original)
-        }
-    }
-
-    /// A route to a URI, or to a name that its server does not list.
-    pub fn new_route(&self, list: List, server: ServerId, original: &str) -> Arc<Route> {
-        Arc::new(Route::new(
-            server,
-            original,
-            self.ruling(list, server, original),
-        ))
-    }
-
-    fn listed_route(
-        &self,
-        list: List,
-        server: ServerId,
-        original: &str,
-        pins: &Pins,
-    ) -> Arc<Route> {
-        if self.wants_sign_in(server) {
-            return Arc::new(Route {
-                is_sign_in: true,
-                ..Route::new(server, original, Ruling::allow())
-            });
-        }
-        let tool = self
-            .listing(server)
-            .filter(|_| list == List::Tools)
-            .and_then(|listing| listing.tool(original).cloned());
-        let held = tool
-            .as_ref()
-            .filter(|_| self.layout.is_pinned(server))
-            .and_then(|tool| pins.held(server, original, tool.fingerprint));
-        Arc::new(Route {
-            tool,
-            held,
-            ..Route::new(server, original, self.ruling(list, server, original))
-        })
-    }
-
-    fn names(&self, list: List, pins: &Pins) -> Names {
-        let mut names = Names::new();
-        for (server, item) in self.items(list) {
-            let route = self.listed_route(list, server, &item.key, pins);
-            match names.entry(self.expose(server, &item.key)) {
-                Entry::Vacant(free) => drop(free.insert(Ok(route))),
-                Entry::Occupied(mut taken) => {
-                    self.contest(taken.key().clone(), taken.get_mut(), route)
-                }
-            }
-        }
-        for (server, listing) in self.listings() {
-            for item in listing.withheld.iter().filter(|item| item.list == list) {
-                if self.ruling(list, server, &item.name).is_listed() {
-                    let name = self.expose(server, &item.name);
-                    names.entry(name).or_insert_with(|| Err(item.cause.clone()));
-                }
-            }
-        }
-        if list == List::Tools {
-            self.add_app_aliases(&mut names, pins);
-        }
-        names
-    }
-
-    /// Settles a name that two items would have. A hidden one takes no part, or the cause would
-    /// give it away; nor does a held one, or it could put another out of use unapproved.
-    fn contest(&self, name: String, holder: &mut Result<Arc<Route>, String>, newcomer: Arc<Route>) {
-        match holder {
-            _ if newcomer.server == self.layout.built_in() && newcomer.ruling.is_listed() => {
-                *holder = Ok(newcomer)
-            }
-            _ if !newcomer.ruling.is_listed() || newcomer.held.is_some() => {}
-            Ok(held) if !held.ruling.is_listed() || held.held.is_some() => *holder = Ok(newcomer),
-            Ok(held) => {
-                let [one, other] = [&*held, &newcomer].map(|route| {
-                    format!(
-                        "`{}` of {}",
-                        route.original,
-                        self.layout.server_name(route.server)
-                    )
-                });
-                let cause = format!("{one} and {other} would both have this name");
-                for route in [&*held, &newcomer] {
-                    let server = self.layout.server_name(route.server);
-                    tracing::warn!(server, name, cause, "withheld");
-                }
-                *holder = Err(cause);
-            }
-            Err(_) => {}
-        }
-    }
-
-    /// An MCP App calls its server's tools by the names it was written with. Those work unlisted,
-    /// wherever they can mean only one tool.
-    fn add_app_aliases(&self, names: &mut Names, pins: &Pins) {
-        let with_apps: HashSet<_> = self
-            .visible(List::Tools)
-            .filter(|(server, item)| self.tool(*server, item).is_some_and(|tool| tool.has_app))
-            .map(|(server, _)| server)
-            .collect();
-        let mut owners: HashMap<&str, Vec<ServerId>> = HashMap::new();
-        for (server, item) in self
-            .visible(List::Tools)
-            .filter(|(server, _)| with_apps.contains(server))
-        {
-            owners.entry(&item.key).or_default().push(server);
-        }
-        for (name, servers) in owners {
-            names.entry(name.to_owned()).or_insert_with(|| match servers[..] {
-                [server] => Ok(self.listed_route(List::Tools, server, name, pins)),
-                _ => Err("several servers with Apps have a tool of this name; use the prefixed one, or /mcp/<server>".into()),
-            });
         }
     }
 }

@@ -76,7 +76,7 @@ impl Gateway {
         }
         self.until_listed(caller).await?;
         let view = self.view(caller);
-        let mut result = Object::new().with(list.member(), view.list(list, caller.era).clone());
+        let mut result = Object::new().with(list.member(), view.list(list, caller.era));
         if caller.era == Era::Modern {
             result.set("ttlMs", Raw::of(&view.ttl_ms(list)));
         }

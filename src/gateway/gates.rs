@@ -127,6 +127,7 @@ impl Gateway {
             .as_ref()
             .and_then(|_| view.route(List::Tools, &target.asked_as.string()?)?.ok());
         route
+            .as_ref()
             .and_then(|route| route.held.as_ref())
             .map_or(Ok(()), |held| Err(held_back(held, record)))
     }

@@ -33,17 +33,30 @@ impl Gateway {
             tokio::select! {
                 _ = successions.changed() => {}
                 _ = changes.changed() => {
-                    for (rule, hint) in self.services.catalog.idle_rules() {
-                        if reported.insert(rule.clone()) {
-                            tracing::warn!(rule = &*rule, hint, "a rule matches no tool");
-                        }
-                    }
+                    reported = self.report_idle_rules(reported).await;
                     // Servers that start together are looked at together.
                     tokio::time::sleep(POLL / 10).await;
                 }
                 () = tokio::time::sleep(POLL), if is_waiting => {}
             }
         }
+    }
+
+    /// Warns of those that are not among `reported`, and gives them all.
+    async fn report_idle_rules(&self, mut reported: HashSet<Arc<str>>) -> HashSet<Arc<str>> {
+        if self.layout().policy().rules.is_empty() {
+            return reported;
+        }
+        let services = self.services.clone();
+        let reporting = tokio::task::spawn_blocking(move || {
+            for (rule, hint) in services.catalog.idle_rules(&reported) {
+                if reported.insert(rule.clone()) {
+                    tracing::warn!(rule = &*rule, hint, "a rule matches no tool");
+                }
+            }
+            reported
+        });
+        reporting.await.unwrap_or_default()
     }
 
     /// Files what needs approval and applies what has it. Returns whether anything still waits.

@@ -97,14 +97,14 @@ impl Gateway {
             // A hidden name goes the way of an unknown one, so that the two cannot be told apart.
             Some(Ok(route)) if !route.ruling.is_listed() => Ok(None),
             Some(Ok(route)) => Ok(Some(Target {
-                route: route.clone(),
+                route,
                 view,
                 list,
                 asked_as: name.clone(),
                 member: "name",
             })),
             Some(Err(cause)) => {
-                let cause = self.services.mask.excerpt(cause);
+                let cause = self.services.mask.excerpt(&cause);
                 Err(RpcError::invalid_params(format!("`{text:.200}` is withheld: {cause}")).into())
             }
             None => Ok(None),
@@ -175,7 +175,7 @@ impl Gateway {
             view.route(list, &text),
             view.endpoint().only_server().filter(forwards),
         ) {
-            (Some(Ok(route)), _) => route.clone(),
+            (Some(Ok(route)), _) => route,
             (_, Some(server)) => view.new_route(list, server, &text),
             _ => return Err(Failure::unknown(list, &name)),
         };

@@ -43,14 +43,23 @@ struct Named {
 #[derive(Clone, Debug)]
 struct Spelling {
     server: WildMatch,
+    glob: String,
     tool: WildMatch,
+    /// The longest stretch without a wildcard, for lack of which most names are quickly ruled out.
+    literal: String,
 }
 
 impl Pattern {
     pub fn new(text: &str) -> Pattern {
         let spelling = |glob: &str| Spelling {
             server: WildMatch::new(glob.strip_suffix("__*").unwrap_or(glob)),
+            glob: glob.to_owned(),
             tool: WildMatch::new(glob),
+            literal: glob
+                .split(['*', '?'])
+                .max_by_key(|stretch| stretch.len())
+                .unwrap_or_default()
+                .to_owned(),
         };
         let unprefixed = text.strip_prefix("mcp__").filter(|rest| *rest != "*");
         Pattern {
@@ -74,17 +83,27 @@ impl Pattern {
         }
     }
 
-    pub fn matches(&self, target: Target) -> bool {
-        if let Some(named) = &self.named {
-            let is_picked = |tool| named.tools.iter().any(|name| name == tool) != named.inverted;
-            return named.server == target.server && target.tool.is_some_and(is_picked);
-        }
-        let spellings = || self.spellings.iter();
-        spellings().any(|spelling| spelling.server.matches(target.server))
-            || target.tool.is_some_and(|tool| {
-                let full_name = format!("{}__{tool}", target.server);
-                spellings().any(|spelling| spelling.tool.matches(&full_name))
+    pub fn matches(&self, Target { server, tool }: Target) -> bool {
+        self.covers(server)
+            || tool.is_some_and(|tool| {
+                self.reaches(server) && self.names(server, tool, &format!("{server}__{tool}"))
             })
+    }
+
+    fn covers(&self, server: &str) -> bool {
+        let mut spellings = self.spellings.iter();
+        spellings.any(|spelling| spelling.server.matches(server))
+    }
+
+    /// Whether it matches a tool otherwise than by covering its server.
+    pub(super) fn names(&self, server: &str, tool: &str, full_name: &str) -> bool {
+        if let Some(named) = &self.named {
+            let is_named = || named.tools.iter().any(|name| name == tool);
+            return named.server == server && is_named() != named.inverted;
+        }
+        self.spellings.iter().any(|spelling| {
+            full_name.contains(&spelling.literal) && spelling.tool.matches(full_name)
+        })
     }
 
     /// Whether the pattern could match one tool of `server` and not another.
@@ -94,19 +113,23 @@ impl Pattern {
 
     /// Whether the pattern covers `server` or could match one of its tools, whatever they are.
     pub fn reaches(&self, server: &str) -> bool {
-        let start = format!("{server}__");
-        self.matches(Target::server(server))
+        let could_begin_so = |spelling: &Spelling| {
+            let mut glob = spelling.glob.chars();
+            for wanted in server.chars().chain("__".chars()) {
+                match glob.next() {
+                    Some('*') => return true,
+                    Some(next) if next == '?' || next == wanted => {}
+                    _ => return false,
+                }
+            }
+            true
+        };
+        self.spellings.iter().any(could_begin_so)
+            || self.covers(server)
             || self
                 .named
                 .as_ref()
                 .is_some_and(|named| named.server == server)
-            || self.spellings.iter().any(|spelling| {
-                let glob = spelling.tool.pattern();
-                let mut heads = glob
-                    .char_indices()
-                    .map(|(at, c)| &glob[..at + c.len_utf8()]);
-                heads.any(|head| WildMatch::new(head).matches(&start))
-            })
     }
 }
 
@@ -145,5 +168,17 @@ mod tests {
     fn a_pattern_for_another_server_does_not_reach() {
         assert!(!Pattern::new("gh__get_*").reaches("files"));
         assert!(!Pattern::new("g?").reaches("files"));
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_pattern_matches_what_its_glob_does(
+            glob in "[ab_*?é]{1,7}", server in "[abé]{1,2}", tool in "[ab_]{1,3}",
+        ) {
+            let of_server = WildMatch::new(glob.strip_suffix("__*").unwrap_or(&glob));
+            let expected = of_server.matches(&server)
+                || WildMatch::new(&glob).matches(&format!("{server}__{tool}"));
+            assert_eq!(Pattern::new(&glob).matches(Target::tool(&server, &tool)), expected);
+        }
     }
 }

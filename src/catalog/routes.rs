@@ -1,0 +1,213 @@
+//! Where the names of a view's tools and prompts lead. Each is worked out when it is first asked for.
+
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
+
+use super::pins::Held;
+use super::section::Names;
+use super::view::Part;
+use super::{List, ServerId, Tool, View};
+use crate::policy::Ruling;
+use crate::protocol::Raw;
+use crate::telemetry::CallMeters;
+
+const AMBIGUOUS_ALIAS: &str =
+    "several servers with Apps have a tool of this name; use the prefixed one, or /mcp/<server>";
+
+/// A route, or the cause for which a name has none.
+pub type Routed = Result<Arc<Route>, Arc<str>>;
+
+pub struct Route {
+    pub server: ServerId,
+    pub original: String,
+    /// `original` as a JSON string.
+    pub quoted: Raw,
+    pub ruling: Ruling,
+    pub held: Option<Held>,
+    /// Whether this is `<server>__authenticate`, which the gateway answers itself.
+    pub is_sign_in: bool,
+    pub tool: Option<Arc<Tool>>,
+    pub meters: OnceLock<CallMeters>,
+}
+
+impl Route {
+    pub fn new(server: ServerId, original: &str, ruling: Ruling) -> Route {
+        let (quoted, meters) = (Raw::of(original), OnceLock::new());
+        Route {
+            server,
+            original: original.to_owned(),
+            quoted,
+            ruling,
+            held: None,
+            is_sign_in: false,
+            tool: None,
+            meters,
+        }
+    }
+}
+
+impl View {
+    /// The route of a tool's or a prompt's exposed name, or why that name is withheld.
+    pub fn route(&self, list: List, name: &str) -> Option<Routed> {
+        let routes = &self.routes[list as usize];
+        if let Some(routed) = routes.read().get(name) {
+            return Some(routed.clone());
+        }
+        let routed = (self.winner(list, name))
+            .or_else(|| self.malformed(list, name).map(Err))
+            .or_else(|| self.app_alias(list, name))?;
+        let mut routes = routes.write();
+        Some(routes.entry(name.to_owned()).or_insert(routed).clone())
+    }
+
+    /// A route to a URI, or to a name that its server does not list.
+    pub fn new_route(&self, list: List, server: ServerId, original: &str) -> Arc<Route> {
+        let ruling = self.ruling(list, server, original);
+        Arc::new(Route::new(server, original, ruling))
+    }
+
+    /// Like `route`, for the name of an item. It keeps nothing unless that name is contested.
+    pub(super) fn route_at(&self, part: &Part, list: List, place: usize) -> Option<Routed> {
+        let name = &self.names(part, list).exposed[place];
+        match self.contested(list).contains(name) {
+            true => self.route(list, name),
+            false => Some(Ok(self.listed_route(part, list, place))),
+        }
+    }
+
+    /// For each item, whether the rules list it and its name leads to it.
+    pub(super) fn listed<'a>(&self, part: &'a Part, list: List) -> &'a [bool] {
+        part.listed[list as usize].get_or_init(|| {
+            let (names, contested) = (self.names(part, list), self.contested(list));
+            let is_listed = |(place, name): (usize, &String)| {
+                let is_its = |route: Arc<Route>| {
+                    route.server == part.server
+                        && route.original == part.listing.items(list)[place].key
+                };
+                self.ruling_at(part, list, place).is_listed()
+                    && (!contested.contains(name)
+                        || self
+                            .route(list, name)
+                            .is_some_and(|to| to.is_ok_and(is_its)))
+            };
+            names.exposed.iter().enumerate().map(is_listed).collect()
+        })
+    }
+
+    pub(super) fn names<'a>(&self, part: &'a Part, list: List) -> &'a Names {
+        part.section.names(list, || {
+            let items = part.listing.items(list).iter();
+            items
+                .map(|item| self.expose(part.server, &item.key))
+                .collect()
+        })
+    }
+
+    pub(super) fn held(&self, part: &Part, list: List, original: &str) -> Option<Held> {
+        let has_pin =
+            list == List::Tools && self.layout.is_pinned(part.server) && !part.listing.is_sign_in;
+        let tool = has_pin.then(|| part.listing.tool(original))??;
+        self.pins.held(part.server, original, tool.fingerprint)
+    }
+
+    /// The names that several items would have.
+    fn contested(&self, list: List) -> &HashSet<String> {
+        self.contested[list as usize].get_or_init(|| {
+            let parts = self.parts.iter();
+            let count = parts.clone().map(|part| part.listing.items(list).len());
+            let mut seen = HashSet::with_capacity(count.sum());
+            let all = parts.flat_map(|part| &self.names(part, list).exposed);
+            all.filter(|name| !seen.insert(*name)).cloned().collect()
+        })
+    }
+
+    fn ruling_at(&self, part: &Part, list: List, place: usize) -> Ruling {
+        let (server, name) = (part.server, &part.listing.items(list)[place].key);
+        let naming = match list {
+            _ if part.listing.is_sign_in => return Ruling::allow(),
+            List::Tools => part.section.rules(&self.layout, server, place, name),
+            _ => &[],
+        };
+        self.ruling_by([self.own_rules(part), naming], list, server, name)
+    }
+
+    fn listed_route(&self, part: &Part, list: List, place: usize) -> Arc<Route> {
+        let (listing, original) = (&part.listing, &part.listing.items(list)[place].key);
+        let is_tool = list == List::Tools && !listing.is_sign_in;
+        Arc::new(Route {
+            is_sign_in: listing.is_sign_in,
+            tool: listing.tool(original).filter(|_| is_tool).cloned(),
+            held: self.held(part, list, original),
+            ..Route::new(part.server, original, self.ruling_at(part, list, place))
+        })
+    }
+
+    fn winner(&self, list: List, name: &str) -> Option<Routed> {
+        let mut claimants = self.parts.iter().flat_map(|part| {
+            let places = self.names(part, list).places_of(name);
+            places.map(move |place| self.listed_route(part, list, place))
+        });
+        let first = Ok(claimants.next()?);
+        Some(claimants.fold(first, |holder, other| self.contest(name, holder, other)))
+    }
+
+    /// Settles a name that two items would have. A hidden one takes no part, or the cause would
+    /// give it away; nor does a held one, or it could put another out of use unapproved.
+    fn contest(&self, name: &str, holder: Routed, newcomer: Arc<Route>) -> Routed {
+        let takes_part = |route: &Route| route.ruling.is_listed() && route.held.is_none();
+        if newcomer.server == self.layout.built_in() && newcomer.ruling.is_listed() {
+            return Ok(newcomer);
+        }
+        let holder = holder?;
+        if !takes_part(&newcomer) {
+            return Ok(holder);
+        } else if !takes_part(&holder) {
+            return Ok(newcomer);
+        }
+        let both = [&holder, &newcomer];
+        let server_of = |route: &Route| self.layout.server_name(route.server);
+        let [one, other] =
+            both.map(|route| format!("`{}` of {}", route.original, server_of(route)));
+        let cause = format!("{one} and {other} would both have this name");
+        for route in both {
+            tracing::warn!(server = server_of(route), name, cause, "withheld");
+        }
+        Err(cause.into())
+    }
+
+    /// Why a server's item of this name was not accepted.
+    fn malformed(&self, list: List, name: &str) -> Option<Arc<str>> {
+        self.parts.iter().find_map(|part| {
+            let found = part.listing.withheld.iter().find(|item| {
+                item.list == list
+                    && self.expose(part.server, &item.name) == name
+                    && self.ruling(list, part.server, &item.name).is_listed()
+            });
+            found.map(|item| item.cause.as_str().into())
+        })
+    }
+
+    /// An MCP App calls its server's tools by the names it was written with. Those work unlisted,
+    /// wherever they can mean only one tool.
+    fn app_alias(&self, list: List, name: &str) -> Option<Routed> {
+        let in_part = |part: &Part| {
+            let listing = &part.listing;
+            let tools = listing.items(List::Tools);
+            let is_seen = |place| self.ruling_at(part, List::Tools, place).is_listed();
+            let has_app =
+                |place: usize| listing.tool(&tools[place].key).is_some_and(|it| it.has_app);
+            let place = listing
+                .place_of_tool(name)
+                .filter(|place| is_seen(*place))?;
+            let has_apps = (0..tools.len()).any(|other| has_app(other) && is_seen(other));
+            has_apps.then_some(place)
+        };
+        let parts = self.parts.iter().filter(|_| list == List::Tools);
+        let mut owners = parts.filter_map(|part| Some((part, in_part(part)?)));
+        let (part, place) = owners.next()?;
+        Some(match owners.next() {
+            None => Ok(self.listed_route(part, list, place)),
+            Some(_) => Err(AMBIGUOUS_ALIAS.into()),
+        })
+    }
+}
