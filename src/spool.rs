@@ -23,17 +23,22 @@ pub(crate) use validate::validate;
 use crate::protocol::{Object, Raw, Span};
 
 /// A message longer than this goes to disk.
-pub const SPOOL_PAST: u64 = 4 << 20;
+pub const SPOOL_PAST: u64 = size(4 << 20, 200);
 /// A message longer than this is refused.
 pub const MAX_MESSAGE: u64 = 256 << 20;
 
 /// A value up to this size is brought into memory when the value around it is opened.
-pub(crate) const SMALL: u64 = 64 << 10;
+pub(crate) const SMALL: u64 = size(64 << 10, 48);
 /// Ids and flags come into memory even when an object's small members have filled [`SPOOL_PAST`].
 const TINY: u64 = 256;
 const MAX_MEMBERS: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1 << 20;
-const CHUNK: u64 = 128 << 10;
+const CHUNK: u64 = size(128 << 10, 19);
+
+/// Under the fuzzer, inputs of a few hundred bytes cross every boundary.
+const fn size(usual: u64, fuzzed: u64) -> u64 {
+    if cfg!(fuzzing) { fuzzed } else { usual }
+}
 
 /// A private folder. Its files have no names, so not even a crash leaves one behind.
 #[derive(Clone, Debug)]

@@ -1,23 +1,25 @@
 //! Serving one client on standard input and output.
 
+mod lines;
+
 use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use http::StatusCode;
-use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::io::{AsyncWriteExt, BufReader, BufWriter};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::task::TaskTracker;
 
-use super::edge::{Edge, MAX_MESSAGE, Peer, Presented};
+use self::lines::{TooLong, read_line};
+use super::edge::{Edge, MAX_MESSAGE, Peer, Presented, too_large};
 use super::frames::{Answer, Frame, Frames, Reply};
 use super::legacy::Session;
 use crate::catalog::EndpointId;
 use crate::identity::{Identity, LOCAL, SessionId};
-use crate::protocol::{Era, Raw, RpcError};
+use crate::protocol::{Era, Raw};
 
 const MAX_RUNNING: usize = 4096;
 const BUFFER: usize = 64 * 1024;
@@ -55,7 +57,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
     while let Some(Ok(Some(line))) = edge
         .gateway
         .draining
-        .run_until_cancelled(read_line(&mut input))
+        .run_until_cancelled(read_line(&mut input, MAX_MESSAGE))
         .await
     {
         if let Some(gateway) = edge.gateway.successor() {
@@ -65,10 +67,10 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
         let answer = match line {
             Ok(line) if line.trim_ascii().is_empty() => continue,
             Ok(line) => edge.receive(&peer, &line),
-            Err(error) => Answer::Now(Reply::error(
+            Err(TooLong) => Answer::Now(Reply::error(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 &Raw::NULL,
-                &error,
+                &too_large(),
             )),
         };
         match answer {
@@ -97,28 +99,6 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
                 None => send(exchange.frames).await,
             },
         }
-    }
-}
-
-/// The next line, or the error for one that is too long, which is skipped.
-async fn read_line(
-    input: &mut (impl AsyncBufRead + Unpin),
-) -> io::Result<Option<Result<Bytes, RpcError>>> {
-    let (mut line, mut is_too_long) = (Vec::new(), false);
-    loop {
-        let length = (&mut *input)
-            .take(MAX_MESSAGE as u64 + 1)
-            .read_until(b'\n', &mut line)
-            .await?;
-        if length <= MAX_MESSAGE || line.ends_with(b"\n") {
-            return Ok(if is_too_long {
-                Some(Err(super::edge::too_large()))
-            } else {
-                (length > 0).then(|| Ok(line.into()))
-            });
-        }
-        is_too_long = true;
-        line.clear();
     }
 }
 

@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::{Key, Object, Raw};
 
 /// An opened member takes many times the memory of a short one's text.
-pub(super) const MAX_MEMBERS: usize = 100_000;
+pub(super) const MAX_MEMBERS: usize = if cfg!(fuzzing) { 12 } else { 100_000 };
 /// Room for a result and what the gateway adds to it, so that few objects grow.
 const USUAL_MEMBERS: usize = 6;
 

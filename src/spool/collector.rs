@@ -5,16 +5,16 @@ use std::io::{self, Write};
 use std::mem;
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use tokio::task::JoinHandle;
 
-use super::{MAX_MESSAGE, SPOOL_PAST, Spool, unblock, validate};
+use super::{MAX_MESSAGE, SPOOL_PAST, Spool, size, unblock, validate};
 use crate::protocol::{Raw, Span};
 
 /// How much is gathered for each write, once a message is going to disk.
-const BATCH: u64 = 512 << 10;
+const BATCH: u64 = size(512 << 10, 300);
 /// Each chunk keeps its read buffer alive, so a trickle of tiny ones is copied together.
-const MAX_CHUNKS: usize = 256;
+const MAX_CHUNKS: usize = size(256, 16) as usize;
 const EDGE: usize = 256;
 
 #[derive(Debug)]
@@ -61,6 +61,17 @@ impl Collector {
             let overflow = self.overflow.get_or_insert_default();
             Box::pin(overflow.write(&mut self.pending, &self.spool)).await;
         }
+    }
+
+    /// Takes `chunk` up to its first line break and gives that line, or else takes all of it.
+    pub async fn line(&mut self, chunk: &mut Bytes) -> Option<Result<Collected, Unreadable>> {
+        let Some(end) = memchr::memchr(b'\n', chunk) else {
+            self.push(mem::take(chunk)).await;
+            return None;
+        };
+        self.push(chunk.split_to(end)).await;
+        chunk.advance(1);
+        Some(self.finish().await)
     }
 
     pub fn is_empty(&self) -> bool {

@@ -10,10 +10,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::invalid;
+use super::{invalid, size};
 use crate::protocol::{Raw, Span};
 
-const WINDOW: u64 = 64 << 10;
+const WINDOW: u64 = size(64 << 10, 23);
 /// serde_json spends a byte of memory on each level.
 const MAX_DEPTH: usize = 1_000_000;
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::BytesMut;
 use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStderr, ChildStdin, ChildStdout};
@@ -138,14 +138,11 @@ async fn read(mut stdout: ChildStdout, connection: &Weak<Connection>, inbox: &In
             return;
         };
         let mut chunk = buffer.split().freeze();
-        while let Some(end) = memchr::memchr(b'\n', &chunk) {
-            collector.push(chunk.split_to(end)).await;
-            chunk.advance(1);
-            connection.receive(collector.finish().await, None).await;
+        while let Some(line) = collector.line(&mut chunk).await {
+            connection.receive(line, None).await;
             // A flood of short lines must not keep this thread from other servers.
             tokio::task::consume_budget().await;
         }
-        collector.push(chunk).await;
         if is_end {
             if !collector.is_empty() {
                 connection.receive(collector.finish().await, None).await;
