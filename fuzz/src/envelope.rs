@@ -46,10 +46,15 @@ pub(crate) fn assert_same(object: &Object, json: &str) {
 
 fn one_level(source: &Bytes, json: Option<&str>) {
     let raw = Raw::Memory(source.clone());
-    let items = raw.items().map(|items| items.iter().map(oracle::text).collect::<Vec<_>>());
+    let items = raw
+        .items()
+        .map(|items| items.iter().map(oracle::text).collect::<Vec<_>>());
     let expected = json.and_then(oracle::items);
     assert_eq!(items.is_some(), expected.is_some());
-    assert_eq!(items.unwrap_or_default(), expected.clone().unwrap_or_default());
+    assert_eq!(
+        items.unwrap_or_default(),
+        expected.clone().unwrap_or_default()
+    );
     let batch = Envelope::batch(source, MAX_BATCH).and_then(Result::ok);
     let fits = expected.filter(|items| (1..=MAX_BATCH).contains(&items.len()));
     assert_eq!(batch.unwrap_or_default(), fits.unwrap_or_default());
@@ -58,9 +63,15 @@ fn one_level(source: &Bytes, json: Option<&str>) {
     assert_eq!(raw.object().is_some(), expected.is_some());
     if let Some((object, json)) = raw.object().zip(expected) {
         assert_same(&object, json);
-        assert_same(&object, oracle::json(object.to_raw().bytes().unwrap()).unwrap());
+        assert_same(
+            &object,
+            oracle::json(object.to_raw().bytes().unwrap()).unwrap(),
+        );
         assert_eq!(object.size(), object.to_raw().size());
-        assert_eq!(object.get("id").and_then(Raw::json), named(json, "id").pop());
+        assert_eq!(
+            object.get("id").and_then(Raw::json),
+            named(json, "id").pop()
+        );
     }
 }
 
@@ -106,7 +117,9 @@ fn from_a_client(source: &Bytes, json: Option<&str>) {
     let sent = named(oracle::json(&sent).unwrap(), "params")[0];
     for name in ["name", "arguments", "uri"] {
         let received = named(params, name).into_iter();
-        let received: Vec<_> = received.map(|json| json.replace(['\n', '\r'], "")).collect();
+        let received: Vec<_> = received
+            .map(|json| json.replace(['\n', '\r'], ""))
+            .collect();
         assert_eq!(named(sent, name), received);
     }
 }
@@ -114,13 +127,24 @@ fn from_a_client(source: &Bytes, json: Option<&str>) {
 fn assert_unambiguous(json: &str, known: &[&str]) {
     // As Java compares names, which covers the way of Go.
     let fold = |name: &str| -> String {
-        let letter = |c: char| c.to_lowercase().next()?.to_uppercase().next().filter(|_| c.to_uppercase().len() == 1);
+        let letter = |c: char| {
+            c.to_lowercase()
+                .next()?
+                .to_uppercase()
+                .next()
+                .filter(|_| c.to_uppercase().len() == 1)
+        };
         name.chars().map(|c| letter(c).unwrap_or(c)).collect()
     };
     let mut seen = HashSet::new();
     let members = members(json).into_iter().flatten();
     for name in members.filter_map(|(name, _)| oracle::string(name)) {
-        assert!(known.iter().all(|known| *known == name || fold(known) != fold(&name)), "{name}");
+        assert!(
+            known
+                .iter()
+                .all(|known| *known == name || fold(known) != fold(&name)),
+            "{name}"
+        );
         assert!(seen.insert(name));
     }
 }
@@ -130,15 +154,21 @@ fn at_every_level(raw: &Raw, json: &str) {
     let is_too_deep = |(value, depth): &(&str, usize)| {
         value.starts_with(['[', '{']) && *depth >= strict::MAX_NESTING
     };
-    assert_eq!(strict::nests_too_deep(json.as_bytes()), all.iter().any(is_too_deep));
+    assert_eq!(
+        strict::nests_too_deep(json.as_bytes()),
+        all.iter().any(is_too_deep)
+    );
     let has_wide = all.iter().any(|(value, _)| is_wide(value));
     assert_eq!(raw.check_width().is_err(), has_wide);
     assert_eq!(raw.open().is_err(), is_wide(json));
     assert_eq!(raw.string().map(String::from), oracle::string(json));
 
-    if let Ok(Arguments(read)) = Arguments::read(Some(raw)) && json != "null" {
+    if let Ok(Arguments(read)) = Arguments::read(Some(raw))
+        && json != "null"
+    {
         assert_eq!(Some(read), oracle::value(json));
-        all.iter().for_each(|(value, _)| assert_unambiguous(value, &[]));
+        all.iter()
+            .for_each(|(value, _)| assert_unambiguous(value, &[]));
     }
     // Deeper values are shown in the same way, and would take most of the time.
     if !has_wide && all.iter().all(|(_, depth)| *depth < 12) {

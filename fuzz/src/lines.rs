@@ -42,7 +42,10 @@ async fn from_a_client(input: &[u8], capacity: usize) {
     for line in input.split_inclusive(|byte| *byte == b'\n') {
         let fits = line.strip_suffix(b"\n").unwrap_or(line).len() <= MAX_LINE;
         let expected = fits.then(|| Bytes::copy_from_slice(line)).ok_or(TooLong);
-        assert_eq!(read_line(&mut reader, MAX_LINE).await.unwrap(), Some(expected));
+        assert_eq!(
+            read_line(&mut reader, MAX_LINE).await.unwrap(),
+            Some(expected)
+        );
     }
     assert_eq!(read_line(&mut reader, MAX_LINE).await.unwrap(), None);
 }
@@ -63,7 +66,9 @@ fn assert_holds(frame: &Frame, line: &[u8]) {
     assert_eq!(is_in_memory, line.len() as u64 <= SPOOL_PAST);
     match frame {
         Ok(Collected::Memory(bytes)) => assert_eq!(bytes, line),
-        Ok(Collected::Spooled(value)) => assert_eq!(Some(&*oracle::text(value)), oracle::json(line)),
+        Ok(Collected::Spooled(value)) => {
+            assert_eq!(Some(&*oracle::text(value)), oracle::json(line))
+        }
         Err(unreadable) => {
             assert_eq!(oracle::json(line), None);
             let (head, tail) = unreadable.edges.split_at(unreadable.edges.len() / 2);
@@ -76,7 +81,10 @@ fn assert_holds(frame: &Frame, line: &[u8]) {
 async fn decodes_alike(frame: Frame, line: &[u8]) {
     let is_spooled = matches!(frame, Ok(Collected::Spooled(_)));
     let decoded = meaning(decode(frame).await);
-    if let Some(json) = oracle::json(line) && is_spooled && is_usual(json) {
+    if let Some(json) = oracle::json(line)
+        && is_spooled
+        && is_usual(json)
+    {
         assert_eq!(decoded, meaning(in_memory(&Bytes::copy_from_slice(line))));
     }
 }
@@ -104,13 +112,17 @@ fn meaning(decoded: Decoded) -> Option<String> {
             Some(written)
         }
         Decoded::One(Message::Request(request)) => {
-            let start = [&request.id, &request.method_name].map(oracle::text).join(" ");
+            let start = [&request.id, &request.method_name]
+                .map(oracle::text)
+                .join(" ");
             Some(with_params(start, request.params))
         }
         Decoded::One(Message::Notification { method, params }) => {
             Some(with_params(format!("{method:?}"), params))
         }
-        Decoded::Batch(messages) => Some(oracle::text(&Raw::array(messages.into_iter().map(Raw::Memory)))),
+        Decoded::Batch(messages) => Some(oracle::text(&Raw::array(
+            messages.into_iter().map(Raw::Memory),
+        ))),
         Decoded::Garbage(garbage) => {
             garbage.was_meant_as_answer(false);
             garbage.ids().for_each(drop);

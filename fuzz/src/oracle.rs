@@ -17,7 +17,8 @@ pub fn json(input: &[u8]) -> Option<&str> {
 }
 
 pub fn string(json: &str) -> Option<String> {
-    json.starts_with('"').then(|| serde_json::from_str(json).ok())?
+    json.starts_with('"')
+        .then(|| serde_json::from_str(json).ok())?
 }
 
 /// Each name, in its quotes, and its value.
@@ -28,7 +29,8 @@ pub fn members(json: &str) -> Option<Vec<(&str, &str)>> {
 
 pub fn items(json: &str) -> Option<Vec<&str>> {
     let read = || serde_json::from_str::<Vec<&RawValue>>(json).unwrap();
-    json.starts_with('[').then(|| read().into_iter().map(RawValue::get).collect())
+    json.starts_with('[')
+        .then(|| read().into_iter().map(RawValue::get).collect())
 }
 
 /// The values of all members with this name.
@@ -43,7 +45,10 @@ pub fn descendants(json: &str) -> Vec<(&str, usize)> {
     let mut all = vec![(json, 0)];
     let mut next = 0;
     while let Some(&(parent, depth)) = all.get(next) {
-        let values = members(parent).into_iter().flatten().map(|(_, value)| value);
+        let values = members(parent)
+            .into_iter()
+            .flatten()
+            .map(|(_, value)| value);
         let children = values.chain(items(parent).into_iter().flatten());
         all.extend(children.map(|child| (child, depth + 1)));
         next += 1;

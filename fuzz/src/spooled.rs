@@ -35,11 +35,16 @@ fn walk(value: &Raw, json: &str, levels: usize) {
     let in_turn = |members: Vec<_>| members.into_iter().flat_map(<[&str; 2]>::from).collect();
     for (children, expected) in [
         (Children::of_array(value), oracle::items(json)),
-        (Children::of_object(value), oracle::members(json).map(in_turn)),
+        (
+            Children::of_object(value),
+            oracle::members(json).map(in_turn),
+        ),
     ] {
         let children = children.unwrap();
         assert_eq!(children.is_some(), expected.is_some());
-        if let Some((mut children, expected)) = children.zip(expected) && levels > 0 {
+        if let Some((mut children, expected)) = children.zip(expected)
+            && levels > 0
+        {
             for text in expected {
                 walk(&children.next(SMALL).unwrap().unwrap(), text, levels - 1);
                 assert!(json[..children.position() as usize].ends_with(text));
@@ -70,7 +75,10 @@ fn lossy(json: &str) -> String {
         let (escape, after) = escape.split_at(if escape.starts_with('u') { 5 } else { 1 });
         units.push(match escape.strip_prefix('u') {
             Some(digits) => u16::from_str_radix(digits, 16).unwrap(),
-            None => oracle::string(&format!("\"\\{escape}\"")).unwrap().as_bytes()[0].into(),
+            None => oracle::string(&format!("\"\\{escape}\""))
+                .unwrap()
+                .as_bytes()[0]
+                .into(),
         });
         rest = after;
     }

@@ -26,7 +26,11 @@ pub fn check(input: &[u8]) {
     assert_eq!(whole, bytewise);
     assert_eq!(whole, uneven);
     let body = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
-    match body.iter().position(|byte| !b"\r\n".contains(byte)).map(|at| &body[at..]) {
+    match body
+        .iter()
+        .position(|byte| !b"\r\n".contains(byte))
+        .map(|at| &body[at..])
+    {
         Some(json @ [b'{', ..]) => assert_eq!(whole.events, [(Kind::Message, json.to_vec())]),
         // Pieces of a byte-order mark are skipped too.
         Some([0xEF | 0xBB | 0xBF, ..]) => {}
@@ -54,7 +58,11 @@ fn decode(chunks: Vec<Bytes>) -> Stream {
     }
     assert!(data.is_empty());
     let Decoder { last_id, retry, .. } = decoder;
-    Stream { events, last_id, retry }
+    Stream {
+        events,
+        last_id,
+        retry,
+    }
 }
 
 /// But for one thing: the stream's end also ends an event, with what data it has by then.
@@ -63,11 +71,15 @@ fn by_the_standard(mut rest: &[u8]) -> Stream {
     let mut data: Vec<&[u8]> = Vec::new();
     while let Some(end) = rest.iter().position(|byte| b"\r\n".contains(byte)) {
         let line = &rest[..end];
-        rest = rest[end..].strip_prefix(b"\r\n").unwrap_or(&rest[end + 1..]);
+        rest = rest[end..]
+            .strip_prefix(b"\r\n")
+            .unwrap_or(&rest[end + 1..]);
         match field(line) {
             _ if line.is_empty() => {
                 stream.last_id = id.clone();
-                stream.events.extend((!data.is_empty()).then(|| (kind, data.join(&b'\n'))));
+                stream
+                    .events
+                    .extend((!data.is_empty()).then(|| (kind, data.join(&b'\n'))));
                 (kind, data) = (Kind::Message, Vec::new());
             }
             (b"data", value) => data.push(value),
@@ -84,8 +96,10 @@ fn by_the_standard(mut rest: &[u8]) -> Stream {
             _ => {}
         }
     }
-    data.extend(rest.starts_with(b"data:").then(|| field(rest).1));
-    stream.events.extend((!data.is_empty()).then(|| (kind, data.join(&b'\n'))));
+    data.extend(matches!(rest.strip_prefix(b"data:"), Some([_, ..])).then(|| field(rest).1));
+    stream
+        .events
+        .extend((!data.is_empty()).then(|| (kind, data.join(&b'\n'))));
     stream
 }
 

@@ -9,7 +9,8 @@ use crate::output::id::Id;
 use crate::state::seal::{Binding, Purpose, Sealer};
 
 static OLD: LazyLock<Sealer> = LazyLock::new(|| Sealer::new(&["old".into()]).unwrap());
-static BOTH: LazyLock<Sealer> = LazyLock::new(|| Sealer::new(&["new".into(), "old".into()]).unwrap());
+static BOTH: LazyLock<Sealer> =
+    LazyLock::new(|| Sealer::new(&["new".into(), "old".into()]).unwrap());
 
 /// The input is a user, a subject, and bytes that serve as a payload, a forgery and a list of edits.
 pub fn check(input: &[u8]) {
@@ -21,7 +22,12 @@ pub fn check(input: &[u8]) {
         subject: subject.as_bytes(),
     };
     sealed(binding, input);
-    assert_eq!(BOTH.open(binding, rest.as_bytes()), None);
+    // The fuzzer learns what it sees compared, so it is never shown a token of this purpose.
+    let unused = Binding {
+        purpose: Purpose::Link,
+        ..binding
+    };
+    assert_eq!(BOTH.open(unused, rest.as_bytes()), None);
     BOTH.is_newest(rest.as_bytes());
     of_a_grant(rest, input);
     if let Some(id) = Id::in_uri(rest) {
@@ -40,8 +46,15 @@ fn sealed(binding: Binding, payload: &[u8]) {
 
     let joined = [binding.user.as_bytes(), binding.subject].concat();
     let others = [
-        Binding { purpose: Purpose::Task, ..binding },
-        Binding { user: "", subject: &joined, ..binding },
+        Binding {
+            purpose: Purpose::Task,
+            ..binding
+        },
+        Binding {
+            user: "",
+            subject: &joined,
+            ..binding
+        },
     ];
     for other in &others[..if binding.user.is_empty() { 1 } else { 2 }] {
         assert_eq!(BOTH.open(*other, &token), None);
@@ -54,8 +67,9 @@ fn sealed(binding: Binding, payload: &[u8]) {
 
 fn of_a_grant(text: &str, edits: &[u8]) {
     const SECRET: &str = "secret";
-    let is_genuine = |text: &str| Token::parse(text).is_some_and(|token| token.is_written_as(text, SECRET));
-    assert!(!is_genuine(text));
+    let is_genuine =
+        |text: &str| Token::parse(text).is_some_and(|token| token.is_written_as(text, SECRET));
+    assert!(!Token::parse(text).is_some_and(|token| token.is_written_as(text, "never shown")));
     let token = Token {
         kind: Kind::Refresh,
         grant: "grant",
@@ -70,17 +84,24 @@ fn of_a_grant(text: &str, edits: &[u8]) {
 
 /// The token after each of a few edits, which are taken from the end of `edits`.
 fn alterations<'a>(token: &'a [u8], edits: &'a [u8]) -> impl Iterator<Item = Vec<u8>> {
-    let edited = edits.rchunks_exact(3).take(4).scan(token.to_vec(), |altered, edit| {
-        let from_start = usize::from(edit[1]).min(altered.len());
-        let at = if edit[0] & 4 == 0 { from_start } else { altered.len() - from_start };
-        let next = (at + 1).min(altered.len());
-        match edit[0] & 3 {
-            0 => altered.insert(at, edit[2]),
-            1 => drop(altered.splice(at..next, [edit[2]])),
-            2 => drop(altered.drain(at..next)),
-            _ => altered.truncate(at),
-        }
-        Some(altered.clone())
-    });
+    let edited = edits
+        .rchunks_exact(3)
+        .take(4)
+        .scan(token.to_vec(), |altered, edit| {
+            let from_start = usize::from(edit[1]).min(altered.len());
+            let at = if edit[0] & 4 == 0 {
+                from_start
+            } else {
+                altered.len() - from_start
+            };
+            let next = (at + 1).min(altered.len());
+            match edit[0] & 3 {
+                0 => altered.insert(at, edit[2]),
+                1 => drop(altered.splice(at..next, [edit[2]])),
+                2 => drop(altered.drain(at..next)),
+                _ => altered.truncate(at),
+            }
+            Some(altered.clone())
+        });
     edited.filter(move |altered| altered != token)
 }

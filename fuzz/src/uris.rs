@@ -16,9 +16,15 @@ pub fn check(input: &[u8]) {
     };
     let [pattern, uri] = fields(text);
     template(pattern, uri);
-    assert_eq!(unqualify(&qualify(pattern, uri)), Some((pattern.into(), uri.to_owned())));
+    assert_eq!(
+        unqualify(&qualify(pattern, uri)),
+        Some((pattern.into(), uri.to_owned()))
+    );
     if let Some((server, original)) = unqualify(uri) {
-        assert_eq!(unqualify(&qualify(&server, &original)), Some((server, original)));
+        assert_eq!(
+            unqualify(&qualify(&server, &original)),
+            Some((server, original))
+        );
     }
 
     let spellings = [true, false].map(|keep_escapes| uri::other_spellings(uri, keep_escapes));
@@ -47,7 +53,9 @@ fn template(template: &str, uri: &str) {
     let fits = || match &literals[..] {
         [first, between @ .., last] => {
             let rest = uri.strip_prefix(first)?.strip_suffix(last)?;
-            between.iter().try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
+            between
+                .iter()
+                .try_fold(rest, |rest, literal| Some(rest.split_once(literal)?.1))
         }
         _ => (uri == template).then_some(""),
     };
@@ -59,7 +67,9 @@ fn literals(mut template: &str) -> Option<Vec<&str>> {
     let mut literals = Vec::new();
     let is_plain = |text: &str| !text.contains(|c: char| c.is_control() || "{}".contains(c));
     while let Some((literal, rest)) = template.split_once('{') {
-        let (_, after) = rest.split_once('}').filter(|(expression, _)| is_plain(expression))?;
+        let (_, after) = rest
+            .split_once('}')
+            .filter(|(expression, _)| is_plain(expression))?;
         literals.push(literal);
         template = after;
     }
@@ -75,29 +85,37 @@ fn within(root: &str, text: &str) {
     let resolved = |text: &str| {
         let path = match text.starts_with('/') {
             true => PathBuf::from(text),
-            false => Url::parse(text).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()?,
+            false => Url::parse(text)
+                .ok()
+                .filter(|url| url.scheme() == "file")?
+                .to_file_path()
+                .ok()?,
         };
         Some(without_dots(&path))
     };
-    if let Some((path, root)) = resolved(text).zip(resolved(root).filter(|_| root.starts_with('/'))) {
+    if let Some((path, root)) = resolved(text).zip(resolved(root).filter(|_| root.starts_with('/')))
+    {
         assert_eq!(is_within, path.starts_with(&root), "{path:?} in {root:?}");
     }
 }
 
 fn without_dots(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::new(), |mut resolved, component| {
-        match component {
-            Component::ParentDir => drop(resolved.pop()),
-            other => resolved.push(other),
-        }
-        resolved
-    })
+    path.components()
+        .fold(PathBuf::new(), |mut resolved, component| {
+            match component {
+                Component::ParentDir => drop(resolved.pop()),
+                other => resolved.push(other),
+            }
+            resolved
+        })
 }
 
 /// A redirect goes where it was registered to go, but for a port on loopback.
 fn redirect(registered: &str, asked: &str) {
     redirects::destination(asked);
-    if let Ok(mut allowed) = redirects::parse(registered) && redirects::matches(registered, asked) {
+    if let Ok(mut allowed) = redirects::parse(registered)
+        && redirects::matches(registered, asked)
+    {
         let asked = Url::parse(asked).unwrap();
         if redirects::is_local(&allowed) {
             allowed.set_port(asked.port()).unwrap();

@@ -26,7 +26,10 @@ fn references(text: &str) {
     assert!(used.borrow().iter().all(|name| named.contains(&&**name)));
 
     let rewritten = Template::parse(text).to_string();
-    if !problems.iter().any(|problem| matches!(problem, Problem::Malformed)) {
+    if !problems
+        .iter()
+        .any(|problem| matches!(problem, Problem::Malformed))
+    {
         assert_eq!(expanded(&rewritten), (value, problems.len()), "{rewritten}");
     }
     let literal = || Template::text(text);

@@ -86,7 +86,18 @@ fn of_file_uri(rest: &str) -> Result<String, &'static str> {
     let has_encoded_slash = path.matches('/').count() != encoded.matches('/').count();
     // `..` undoes an empty segment in a URL, but the name before it in a path.
     let climbs_unevenly = path.contains("//") && path.contains("/..");
-    if encoded.contains(['?', '#']) || is_encoded_twice || has_encoded_slash || climbs_unevenly {
+    // URL parsers never climb out of a drive, on any system, and take `C|` for `C:`.
+    let has_odd_drive = path.split('/').any(|segment| match segment.as_bytes() {
+        [letter, b':'] => letter.is_ascii_alphabetic() && path.contains("/.."),
+        [letter, b'|'] => letter.is_ascii_alphabetic(),
+        _ => false,
+    });
+    if encoded.contains(['?', '#'])
+        || is_encoded_twice
+        || has_encoded_slash
+        || climbs_unevenly
+        || has_odd_drive
+    {
         return Err(UNCLEAR);
     }
     Ok(path.into_owned())

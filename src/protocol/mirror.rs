@@ -107,10 +107,12 @@ impl Mirror {
         match (self.argument(arguments), sent.next(), sent.next()) {
             (Ok(None), None, _) => true,
             (Ok(Some(argument)), Some(header), None) => {
+                // Both by one parser, since serde_json's rounds some long numbers differently.
+                let number = |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite());
                 headers::decode(header).is_some_and(|text| {
-                    match (argument.string(), argument.parse::<f64>()) {
+                    match (argument.string(), argument.json().and_then(number)) {
                         (Some(string), _) => string == text,
-                        (None, Some(number)) => text.parse() == Ok(number),
+                        (None, Some(value)) => number(&text) == Some(value),
                         (None, None) => argument.is(&text),
                     }
                 })
@@ -165,5 +167,7 @@ mod tests {
         };
         assert!(agrees(&["42.0"]));
         assert!(!agrees(&["43"]) && !agrees(&[]) && !agrees(&["42", "43"]));
+        let long = Raw::literal(r#"{"p":{"n":12345678901234567890123456}}"#);
+        assert!(mirror.agrees(Some(&long), mirror.value(Some(&long)).iter()));
     }
 }

@@ -76,8 +76,7 @@ impl Decoder {
                 Place::DataStart => {
                     input.advance(usize::from(first == b' '));
                     self.place = Place::Data;
-                    let is_further_line = std::mem::replace(&mut self.has_data, true);
-                    is_further_line.then(|| Token::Data(Bytes::from_static(b"\n")))
+                    self.begin_data()
                 }
                 Place::Data => {
                     let end = memchr::memchr2(b'\n', b'\r', input);
@@ -134,9 +133,16 @@ impl Decoder {
             }
             return self.finish();
         }
+        let token = (self.field == b"data").then(|| self.begin_data()).flatten();
         self.apply_field();
         self.field.clear();
-        None
+        token
+    }
+
+    /// Gives the break between this line of data and the one before it.
+    fn begin_data(&mut self) -> Option<Token> {
+        let is_further_line = std::mem::replace(&mut self.has_data, true);
+        is_further_line.then(|| Token::Data(Bytes::from_static(b"\n")))
     }
 
     fn apply_field(&mut self) {
@@ -149,8 +155,8 @@ impl Decoder {
             (b"event", b"message" | b"") => self.kind = Kind::Message,
             (b"event", b"endpoint") => self.kind = Kind::Endpoint,
             (b"event", _) => self.kind = Kind::Other,
-            (b"id", id) => self.id = Some(Bytes::copy_from_slice(id)),
-            (b"retry", millis) => {
+            (b"id", id) if !id.contains(&0) => self.id = Some(Bytes::copy_from_slice(id)),
+            (b"retry", millis) if millis.iter().all(u8::is_ascii_digit) => {
                 let millis = str::from_utf8(millis)
                     .ok()
                     .and_then(|text| text.parse().ok());
@@ -217,6 +223,16 @@ mod tests {
         check(
             "data: a\rdata:  b\r\rdatum: no\revent:endpoint\rdata: /x",
             &expected,
+        );
+    }
+
+    #[test]
+    fn a_field_needs_no_colon_and_a_malformed_one_is_ignored() {
+        check("data\ndata: a\ndata\n\n", &[(Kind::Message, "\na\n")]);
+        let (_, decoder) = events("id: 1\nid: 2\0\nretry: +5\n\n", 3);
+        assert_eq!(
+            (decoder.last_id.unwrap(), decoder.retry),
+            ("1".into(), None)
         );
     }
 

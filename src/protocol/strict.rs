@@ -71,8 +71,9 @@ pub fn unambiguous(object: &Object, known: &[&str]) -> Result<(), String> {
         if known.iter().any(|name| name.as_bytes() == key.as_bytes()) {
             continue;
         }
-        // The long s and the Kelvin sign are the two letters that fold into ASCII.
+        // These fold into ASCII: the long s, the Kelvin sign and, in Java, the two Turkish i's.
         let folded = key.name().replace('\u{17f}', "s").replace('\u{212a}', "k");
+        let folded = folded.replace(['\u{130}', '\u{131}'], "i");
         if let Some(name) = known.iter().find(|name| name.eq_ignore_ascii_case(&folded)) {
             return Err(format!("the key `{}` must be spelled `{name}`", key.name()));
         }
@@ -134,6 +135,8 @@ mod tests {
                 r#"{"_meta":{"progresstoken":1}}"#,
                 "must be spelled `progressToken`",
             ),
+            (r#"{"urı":"a"}"#, "must be spelled `uri`"),
+            (r#"{"taskİd":"a"}"#, "must be spelled `taskId`"),
             ("[1]", "must be an object"),
         ] {
             assert!(refusal(call(params)).unwrap().contains(why), "{params}");

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::Reference;
+use super::{Reference, USER_DIR_NAME};
 
 /// Stands for a `$` right before a variable, where `$${` would be read as an escape.
 const DOLLAR: &str = "${TRUNKLINE_DOLLAR:-$}";
@@ -50,7 +50,10 @@ impl Template {
     pub fn leading_variable(text: &str) -> Option<(Template, &str)> {
         let (reference, rest) = Reference::parse(text)?;
         let default = reference.default.map(Template::parse);
-        let variable = Piece::Variable(reference.name.to_owned(), default);
+        // Without its prefix, a variable of this name would become the user's folder.
+        let needs_prefix = reference.name == USER_DIR_NAME && !reference.is_user_dir;
+        let prefix = if needs_prefix { "env:" } else { "" };
+        let variable = Piece::Variable(format!("{prefix}{}", reference.name), default);
         Some((Template(vec![variable]), rest))
     }
 
@@ -126,6 +129,12 @@ mod tests {
 
     use super::*;
     use crate::config::variables::{Environment, expand};
+
+    #[test]
+    fn a_variable_called_user_dir_stays_a_variable() {
+        let written = "${env:userDir} ${userDir}";
+        assert_eq!(Template::parse(written).to_string(), written);
+    }
 
     proptest! {
         #[test]

@@ -56,6 +56,8 @@ fn what_servers_read_differently_is_neither_within_nor_outside() {
         "file:///srv/docs/%252e%252e/x",
         "file:///srv/docs/a%2Fb/../../x",
         "file:///srv/docs//../x",
+        "file:///C:/../srv/docs/a",
+        "file:///c|/../srv/docs/a",
         "file:///etc/passwd#/../../srv/docs/a",
     ] {
         assert_eq!(within(path), None, "{path:?}");

@@ -98,7 +98,7 @@ fn read_state(state: &str) -> Option<Arc<str>> {
 pub fn is_baggage(text: &str) -> bool {
     let is_member = |member: &str| {
         member.split_once('=').is_some_and(|(key, value)| {
-            is_made_of(key.trim_ascii(), |c| c.is_ascii_graphic())
+            is_made_of(key.trim_matches([' ', '\t']), |c| c.is_ascii_graphic())
                 && value.chars().all(|c| matches!(c, '\t' | ' '..='~'))
         })
     };
@@ -152,7 +152,7 @@ mod tests {
     fn baggage_is_a_bounded_list_of_pairs() {
         assert!(is_baggage("tenant=a%20b, stage = test;ttl=1,empty="));
         let long = format!("a={}", "x".repeat(MAX_BAGGAGE));
-        for bad in ["", "tenant", "=1", "a=1\nb=2", &long] {
+        for bad in ["", "tenant", "=1", "a=1\nb=2", "a=1,\r\nb=2", &long] {
             assert!(!is_baggage(bad), "{bad}");
         }
     }
