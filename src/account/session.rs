@@ -108,13 +108,14 @@ impl Account {
         let all = store.all(Space::Browsers, format!("{owner}/"), 2 * MAX_PER_USER);
         let oldest = all.await?.into_iter().skip(MAX_PER_USER - 1);
         let ended = oldest.map(|(key, _)| key).chain(self.session_key(visit));
-        store.remove(Space::Browsers, ended.collect()).await?;
 
         let secret = hex::encode(random::<32>());
         let vault = &self.gateway.services.vault;
         vault
             .put(Space::Browsers, &key(&owner, &secret), proof, LIFETIME)
             .await?;
+        // Last, so that a sign-in which cannot be stored ends no other.
+        store.remove(Space::Browsers, ended.collect()).await?;
         self.site
             .set_cookie(page, COOKIE, &format!("{owner}.{secret}"), LIFETIME);
         Ok(())

@@ -146,7 +146,10 @@ impl Gateway {
         }
         let settled = settled?;
         self.note_approval("approval", &settled);
-        self.reconcile().await?;
+        // The decision is stored, and `oversee` tries again for as long as anything waits.
+        if let Err(error) = self.reconcile().await {
+            error.log("an approval has yet to take effect");
+        }
         Ok(settled)
     }
 

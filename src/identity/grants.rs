@@ -75,9 +75,7 @@ impl Grants {
         let all = vault
             .store
             .all(Space::Grants, sign_in.owner.clone(), 2 * MAX_PER_USER);
-        for (least_used, _) in all.await?.into_iter().skip(MAX_PER_USER - 1) {
-            self.end(&least_used).await?;
-        }
+        let surplus = all.await?.into_iter().skip(MAX_PER_USER - 1);
         let key = format!("{}{}", sign_in.owner, hex::encode(random::<12>()));
         let grant = Grant {
             consent,
@@ -90,6 +88,10 @@ impl Grants {
         vault
             .put(Space::Grants, &key, &grant, CODE_LIFETIME)
             .await?;
+        // Last, so that a grant which cannot be stored ends no other.
+        for (least_used, _) in surplus {
+            self.end(&least_used).await?;
+        }
         Ok(Token {
             kind: Kind::Code,
             grant: &key,

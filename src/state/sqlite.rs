@@ -1,9 +1,8 @@
 //! The store of one machine, in a SQLite file. `store.rs` says what each method does.
 
-use std::fs::OpenOptions;
+use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-
 use std::time::Duration;
 
 use rusqlite::{Connection, OptionalExtension, params};
@@ -15,7 +14,11 @@ const FORMAT: i64 = 1;
 /// Keys are ASCII wherever a prefix is asked for.
 const HAS_PREFIX: &str = "space = ?1 AND key >= ?2 AND key < ?2 || char(127) AND expires > ?3";
 
-pub struct Sqlite(Worker<Connection>);
+pub struct Sqlite {
+    database: Worker<Connection>,
+    /// The folder, under the shared lock that tells other processes of this one.
+    _folder: Option<File>,
+}
 
 impl Sqlite {
     pub fn open(path: &Path) -> Result<Sqlite, StoreError> {
@@ -37,16 +40,23 @@ impl Sqlite {
             Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {}
             switched => switched?,
         }
-        database.execute_batch(&format!(
-            "PRAGMA synchronous = FULL;
-             BEGIN IMMEDIATE;
-             CREATE TABLE IF NOT EXISTS entries (
-                 space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
-                 expires INTEGER NOT NULL, PRIMARY KEY (space, key));
-             PRAGMA user_version = {FORMAT};
-             COMMIT;"
-        ))?;
-        Ok(Sqlite(Worker::new(database)))
+        // With any less, a commit could return before the log is on the disk.
+        database.pragma_update(None, "synchronous", "FULL")?;
+        // Opening writes nothing otherwise, and so works on a full disk.
+        if format < FORMAT {
+            database.execute_batch(&format!(
+                "BEGIN IMMEDIATE;
+                 CREATE TABLE IF NOT EXISTS entries (
+                     space TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL,
+                     expires INTEGER NOT NULL, PRIMARY KEY (space, key));
+                 PRAGMA user_version = {FORMAT};
+                 COMMIT;"
+            ))?;
+        }
+        Ok(Sqlite {
+            _folder: free_abandoned_locks(path, &database),
+            database: Worker::new(database),
+        })
     }
 
     pub async fn put(
@@ -219,10 +229,21 @@ impl Sqlite {
         work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
     ) -> Result<T, StoreError> {
         let done = self
-            .0
+            .database
             .run(move |database| work(database, super::now() as i64));
         Ok(done.await??)
     }
+}
+
+/// If no other process has the store open, its locks are those of one that was killed, and would
+/// hold their users up. Where any of this fails, they grow old instead.
+fn free_abandoned_locks(path: &Path, database: &Connection) -> Option<File> {
+    // Not the database itself, since closing a file ends SQLite's own locks on it.
+    let folder = File::open(path.parent()?).ok()?;
+    if folder.try_lock().is_ok() {
+        let _ = database.execute("DELETE FROM entries WHERE space = ?", [Space::Locks.name()]);
+    }
+    folder.lock_shared().ok().map(|()| folder)
 }
 
 #[cfg(test)]
@@ -256,6 +277,31 @@ mod tests {
             store.get(Space::Listings, "lasting".into()).await.unwrap(),
             None
         );
+    }
+
+    #[tokio::test]
+    async fn locks_end_only_when_nobody_else_has_the_store_open() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Sqlite::open(&folder.path().join("state.db")).unwrap();
+        let locks = async |store: Sqlite| store.count(Space::Locks, String::new()).await.unwrap();
+        let first = open();
+        let lock = first.put(Space::Locks, "a".into(), vec![7], Duration::from_secs(60));
+        lock.await.unwrap();
+        assert_eq!(locks(open()).await, 1);
+        drop(first);
+        assert_eq!(locks(open()).await, 0);
+    }
+
+    #[tokio::test]
+    async fn every_opening_syncs_each_commit() {
+        let folder = tempfile::tempdir().unwrap();
+        for _ in 0..2 {
+            let store = Sqlite::open(&folder.path().join("state.db")).unwrap();
+            let level = store.run(|database, _| {
+                database.pragma_query_value(None, "synchronous", |row| row.get::<_, i64>(0))
+            });
+            assert_eq!(level.await.unwrap(), 2, "FULL");
+        }
     }
 
     #[test]

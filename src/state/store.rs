@@ -1,5 +1,7 @@
 //! The store: expiring values by space and key, in SQLite or in a Redis that replicas share.
 
+mod reserve;
+
 use std::future::pending;
 use std::path::Path;
 use std::sync::Arc;
@@ -7,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::reserve::Reserve;
 use super::redis::Redis;
 use super::sqlite::Sqlite;
 use super::{RedisAddress, Space, Subscription};
@@ -19,7 +22,7 @@ const INSISTENCE_PAUSE: Duration = Duration::from_millis(50);
 pub struct Store(Arc<Backend>);
 
 enum Backend {
-    Sqlite(Sqlite),
+    Sqlite(Sqlite, Reserve),
     Redis(Redis),
 }
 
@@ -36,9 +39,21 @@ pub enum StoreError {
     #[error("Redis refused: {0}")]
     Refused(String),
     #[error(transparent)]
-    Sqlite(#[from] rusqlite::Error),
+    Sqlite(rusqlite::Error),
     #[error(transparent)]
     Io(#[from] std::io::Error),
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> StoreError {
+        // SQLite calls this a mere I/O error.
+        match error.sqlite_error().map(|error| error.extended_code) {
+            Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => StoreError::Io(std::io::Error::other(
+                "its index cannot grow, most likely because the disk is full",
+            )),
+            _ => StoreError::Sqlite(error),
+        }
+    }
 }
 
 impl StoreError {
@@ -59,7 +74,7 @@ impl StoreError {
 macro_rules! in_backend {
     ($store:ident.$method:ident($($argument:expr),*)) => {
         match &*$store.0 {
-            Backend::Sqlite(sqlite) => sqlite.$method($($argument),*).await,
+            Backend::Sqlite(sqlite, _) => sqlite.$method($($argument),*).await,
             Backend::Redis(redis) => Box::pin(redis.$method($($argument),*)).await,
         }
     };
@@ -69,7 +84,8 @@ impl Store {
     pub const FOR_EVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
     pub fn open(path: &Path) -> Result<Store, StoreError> {
-        Ok(Store(Arc::new(Backend::Sqlite(Sqlite::open(path)?))))
+        let (sqlite, reserve) = (Sqlite::open(path)?, Reserve(path.with_extension("reserve")));
+        Ok(Store(Arc::new(Backend::Sqlite(sqlite, reserve))))
     }
 
     /// Fails only where waiting will not help. A Redis that is away is tried again and again.
@@ -80,8 +96,15 @@ impl Store {
 
     pub(super) fn redis(&self) -> Option<&Redis> {
         match &*self.0 {
-            Backend::Sqlite(_) => None,
+            Backend::Sqlite(..) => None,
             Backend::Redis(redis) => Some(redis),
+        }
+    }
+
+    pub(super) fn reserve(&self) -> Option<&Reserve> {
+        match &*self.0 {
+            Backend::Sqlite(_, reserve) => Some(reserve),
+            Backend::Redis(_) => None,
         }
     }
 

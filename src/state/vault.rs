@@ -1,5 +1,8 @@
 //! The part of the store that is sealed at rest. Each value opens only under its own key.
 
+mod lock;
+mod unsaved;
+
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,16 +11,14 @@ use arc_swap::ArcSwap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Binding, Purpose, Sealer, Space, Store, StoreError, random};
-
-/// Longer than any request that is made under a lock.
-const LOCK_LIFETIME: Duration = Duration::from_secs(45);
-const LOCK_POLL: Duration = Duration::from_millis(25);
+use self::unsaved::{Swap, Unsaved};
+use super::{Binding, Purpose, Sealer, Space, Store, StoreError};
 
 #[derive(Clone)]
 pub struct Vault {
     pub store: Store,
     sealer: Arc<ArcSwap<Sealer>>,
+    unsaved: Unsaved,
 }
 
 /// A value as it was read, which can be replaced unless it has changed since.
@@ -28,17 +29,14 @@ pub struct Kept<T> {
     sealed: Vec<u8>,
 }
 
-/// Excludes every other holder that uses the same store, until it is dropped or grows old.
-pub struct Lock {
-    store: Store,
-    key: String,
-    holder: Vec<u8>,
-}
-
 impl Vault {
     pub fn new(store: Store, sealer: Sealer) -> Vault {
         let sealer = Arc::new(ArcSwap::from_pointee(sealer));
-        Vault { store, sealer }
+        Vault {
+            store,
+            sealer,
+            unsaved: Unsaved::default(),
+        }
     }
 
     /// A value that none of the secrets opens counts as absent.
@@ -93,15 +91,34 @@ impl Vault {
             .await
     }
 
-    /// Like `replace`, for as long as `old` had left. It waits out a short outage, and tells no replica.
+    /// Like `replace`, for as long as `old` had left. It waits out a short outage, and tells no
+    /// replica. Even if it fails, `new` is not lost.
     pub async fn renew<T: Serialize>(&self, old: &Kept<T>, new: &T) -> Result<(), StoreError> {
-        let swap = (
-            old.key.clone(),
-            old.sealed.clone(),
-            self.seal(old.space, &old.key, new)?,
-        );
+        let swap = self.swap(old, new)?;
         let write = || self.store.swap_values(old.space, vec![swap.clone()]);
-        self.store.insist(write).await
+        match self.store.insist(write).await {
+            Ok(()) => Ok(()),
+            Err(_) => self.rescue(old, new).await,
+        }
+    }
+
+    /// For a value that exists nowhere else, and whose write has failed under a lock. If even the
+    /// reserve does not help, it is kept until the store takes it.
+    pub async fn rescue<T: Serialize>(&self, old: &Kept<T>, new: &T) -> Result<(), StoreError> {
+        let swap = self.swap(old, new)?;
+        if let Some(reserve) = self.store.reserve() {
+            reserve.release().await;
+        }
+        let written = self.store.swap_values(old.space, vec![swap.clone()]).await;
+        if written.is_err() {
+            self.unsaved.keep(&self.store, old.space, swap).await;
+        }
+        written
+    }
+
+    fn swap<T: Serialize>(&self, old: &Kept<T>, new: &T) -> Result<Swap, StoreError> {
+        let sealed = self.seal(old.space, &old.key, new)?;
+        Ok((old.key.clone(), old.sealed.clone(), sealed))
     }
 
     /// Returns whether `old` was still there to be removed, which only one caller finds.
@@ -109,26 +126,6 @@ impl Vault {
         self.store
             .replace(old.space, old.key.clone(), old.sealed.clone(), None)
             .await
-    }
-
-    pub async fn lock(&self, key: &str) -> Result<Lock, StoreError> {
-        let lock = Lock {
-            store: self.store.clone(),
-            key: key.to_owned(),
-            holder: random::<16>().to_vec(),
-        };
-        loop {
-            let (key, holder) = (lock.key.clone(), lock.holder.clone());
-            if self
-                .store
-                .insert(Space::Locks, key, holder, LOCK_LIFETIME)
-                .await?
-                == lock.holder
-            {
-                return Ok(lock);
-            }
-            tokio::time::sleep(LOCK_POLL).await;
-        }
     }
 
     pub fn sealer(&self) -> Arc<Sealer> {
@@ -142,6 +139,7 @@ impl Vault {
 
     /// Moves every value to the newest secret, so that the older ones can be given up.
     pub async fn seal_again(&self) -> Result<(), StoreError> {
+        self.unsaved.save(&self.store).await?;
         let (sealer, mut moved, mut unreadable) = (self.sealer.load_full(), 0, 0);
         for &space in Space::SEALED {
             let mut swaps = Vec::new();
@@ -218,19 +216,6 @@ impl<T> Deref for Kept<T> {
 
     fn deref(&self) -> &T {
         &self.value
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        let (store, key, holder) = (self.store.clone(), self.key.clone(), self.holder.clone());
-        // One that is not released grows old.
-        if let Ok(runtime) = tokio::runtime::Handle::try_current() {
-            runtime.spawn(async move {
-                let release = || store.replace(Space::Locks, key.clone(), holder.clone(), None);
-                store.insist(release).await
-            });
-        }
     }
 }
 

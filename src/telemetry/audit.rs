@@ -4,7 +4,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -89,6 +89,7 @@ impl Audit {
             shared: shared.clone(),
             file,
             path,
+            knows_end: false,
         };
         std::thread::Builder::new()
             .name("audit".into())
@@ -167,6 +168,8 @@ struct Writer {
     shared: Arc<Shared>,
     file: File,
     path: Option<PathBuf>,
+    /// Whether the file is sure to end with what was last written to it.
+    knows_end: bool,
 }
 
 impl Writer {
@@ -196,11 +199,12 @@ impl Writer {
     }
 
     /// Tries for as long as it takes, going on from where the sink stopped.
-    fn write_whole(&mut self, mut bytes: &[u8]) {
-        let mut has_failed = false;
-        while !bytes.is_empty() {
-            match self.follow_rotation().and_then(|()| self.file.write(bytes)) {
-                Ok(written @ 1..) => bytes = &bytes[written..],
+    fn write_whole(&mut self, batch: &[u8]) {
+        let (mut done, mut has_failed) = (0, false);
+        while done < batch.len() {
+            let resumed = self.resume(batch, &mut done);
+            match resumed.and_then(|()| self.file.write(&batch[done..])) {
+                Ok(written @ 1..) => done += written,
                 failed => {
                     if !std::mem::replace(&mut has_failed, true) {
                         let cause = failed.err().map(|error| error.to_string());
@@ -209,6 +213,7 @@ impl Writer {
                             "the audit cannot be written; its lines are kept, and tried again"
                         );
                     }
+                    self.knows_end = false;
                     std::thread::sleep(AFTER_ERROR);
                 }
             }
@@ -218,15 +223,35 @@ impl Writer {
         }
     }
 
-    fn follow_rotation(&mut self) -> io::Result<()> {
+    /// Keeps each line whole and by itself, when the file has been rotated or emptied in the middle
+    /// of one, or an earlier gateway was killed there.
+    fn resume(&mut self, batch: &[u8], done: &mut usize) -> io::Result<()> {
+        let Some(path) = &self.path else {
+            return Ok(());
+        };
+        let line_start = memchr::memrchr(b'\n', &batch[..*done]).map_or(0, |end| end + 1);
         let identity = |file: std::fs::Metadata| (file.dev(), file.ino());
-        if let Some(path) = &self.path
-            && std::fs::metadata(path).map(identity).ok() != Some(identity(self.file.metadata()?))
-        {
-            self.file = append_to(path)?;
+        if std::fs::metadata(path).map(identity).ok() != Some(identity(self.file.metadata()?)) {
+            (self.file, self.knows_end, *done) = (append_to(path)?, false, line_start);
+        }
+        if !std::mem::replace(&mut self.knows_end, true) {
+            match ends_within_line(path) {
+                Some(true) if *done == line_start => self.file.write_all(b"\n")?,
+                Some(false) => *done = line_start,
+                _ => {}
+            }
         }
         Ok(())
     }
+}
+
+/// `None` for what cannot be read back, such as a pipe.
+fn ends_within_line(path: &Path) -> Option<bool> {
+    let size = path.metadata().ok().filter(|file| file.is_file())?.len();
+    let mut last = [b'\n'];
+    let file = File::open(path).ok()?;
+    file.read_at(&mut last, size.saturating_sub(1)).ok()?;
+    Some(last != [b'\n'])
 }
 
 fn append_to(path: &Path) -> io::Result<File> {

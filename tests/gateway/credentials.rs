@@ -3,6 +3,7 @@
 mod changes;
 mod connecting;
 mod doctor;
+mod durability;
 mod fleet;
 mod issuer;
 mod links;

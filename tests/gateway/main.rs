@@ -22,6 +22,7 @@ mod credentials;
 mod crowd;
 mod doctor;
 mod downloads;
+mod durability;
 mod envelopes;
 mod era_detection;
 mod expiry;

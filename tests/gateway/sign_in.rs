@@ -2,6 +2,7 @@
 
 mod authorizing;
 mod clients;
+mod durability;
 mod provider;
 mod refreshing;
 mod reload;

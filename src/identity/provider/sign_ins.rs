@@ -221,7 +221,10 @@ impl Provider {
             self.vault
                 .put(Space::SignIns, &kept.key, &kept.value, LIFETIME)
         };
-        Ok(self.vault.store.insist(write).await?)
+        match self.vault.store.insist(write).await {
+            Ok(()) => Ok(()),
+            Err(_) => Ok(self.vault.rescue(kept, &kept.value).await?),
+        }
     }
 
     /// Whatever else fails, `sign_in` has the newest tokens afterwards.

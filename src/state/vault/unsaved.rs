@@ -1,0 +1,44 @@
+//! Rotated tokens that the store would not take. They exist nowhere else, so they wait here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use crate::state::{Space, Store, StoreError};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+
+/// A key, the value that it has and the one that it should have.
+pub type Swap = (String, Vec<u8>, Vec<u8>);
+
+/// There is at most one for each credential, since none is renewed while any waits.
+#[derive(Clone, Default)]
+pub struct Unsaved(Arc<Mutex<Vec<(Space, Swap)>>>);
+
+impl Unsaved {
+    /// Tries again until the store takes it.
+    pub async fn keep(&self, store: &Store, space: Space, swap: Swap) {
+        tracing::error!(
+            "a renewed token is in memory alone; if the gateway stops before its store takes writes again, its user must sign in anew"
+        );
+        self.0.lock().await.push((space, swap));
+        let (unsaved, store) = (self.clone(), store.clone());
+        tokio::spawn(async move {
+            while unsaved.save(&store).await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                store.until_present(true).await;
+            }
+            tracing::info!("a renewed token has been stored after all");
+        });
+    }
+
+    pub async fn save(&self, store: &Store) -> Result<(), StoreError> {
+        let mut waiting = self.0.lock().await;
+        while let Some((space, swap)) = waiting.last() {
+            store.swap_values(*space, vec![swap.clone()]).await?;
+            waiting.pop();
+        }
+        Ok(())
+    }
+}
