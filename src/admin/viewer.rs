@@ -12,7 +12,7 @@ use crate::identity::{Identity, LOCAL, Principal};
 /// No key's user may have `://`, and every issuer's user has `#`.
 const OPERATOR: &str = "trunkline://operator";
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Viewer {
     /// Without it, whoever asks.
     pub user: Option<String>,

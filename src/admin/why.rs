@@ -25,7 +25,7 @@ pub struct Inquiry {
     pub viewer: Viewer,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Explanation {
     pub listed: bool,
     pub callable: bool,

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::scanner::{Malformed, Scanner};
 use super::{Invalid, Object, Raw, RpcError, code};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Envelope {
     /// Every top-level member. A `params` or `result` that was opened stands here as `{}`.
     pub members: Object,

@@ -1,7 +1,5 @@
 //! The protocol's revisions, and the era that each belongs to.
 
-use serde::{Deserialize, Serialize};
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Revision {
     V2024_11_05,
@@ -11,8 +9,7 @@ pub enum Revision {
     V2026_07_28,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Era {
     Legacy,
     Modern,
