@@ -1,5 +1,7 @@
 //! Keeps configured secrets out of text that a server wrote.
 
+use std::collections::BTreeSet;
+
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -8,7 +10,53 @@ use super::masked;
 #[derive(Default)]
 pub struct Mask {
     own: Vec<SecretString>,
-    secrets: RwLock<Vec<SecretString>>,
+    secrets: RwLock<Secrets>,
+}
+
+/// Every API key is among them, so they are looked up by their ends and not tried one by one.
+#[derive(Default)]
+struct Secrets {
+    /// Longest first, since one secret may contain another.
+    all: Vec<SecretString>,
+    /// Sorted, each with its secret's place. Those that are shorter than an end have none.
+    ends: Vec<(u32, usize)>,
+}
+
+fn end_of(bytes: &[u8]) -> Option<u32> {
+    bytes.last_chunk().copied().map(u32::from_ne_bytes)
+}
+
+impl Secrets {
+    fn new(mut all: Vec<SecretString>) -> Secrets {
+        all.retain(|secret| !secret.expose_secret().is_empty());
+        all.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
+        let ends = all
+            .iter()
+            .map_while(|secret| end_of(secret.expose_secret().as_bytes()));
+        let mut ends: Vec<_> = ends.zip(0..).collect();
+        ends.sort_unstable();
+        Secrets { all, ends }
+    }
+
+    /// Longest first.
+    fn found_in(&self, text: &str) -> impl Iterator<Item = &str> {
+        let secret = |place: usize| self.all[place].expose_secret();
+        let short = self.ends.len()..self.all.len();
+        let mut found: BTreeSet<_> = short
+            .filter(|place| text.contains(secret(*place)))
+            .collect();
+        for length in (1..=text.len()).take_while(|_| !self.ends.is_empty()) {
+            let before = &text.as_bytes()[..length];
+            let Some(end) = end_of(before) else { continue };
+            let first = self.ends.partition_point(|(other, _)| *other < end);
+            let alike = self.ends[first..]
+                .iter()
+                .take_while(|(other, _)| *other == end);
+            let places = alike.map(|(_, place)| *place);
+            found.extend(places.filter(|place| before.ends_with(secret(*place).as_bytes())));
+        }
+        found.into_iter().map(secret)
+    }
 }
 
 impl Mask {
@@ -23,19 +71,11 @@ impl Mask {
 
     /// Masks these besides its own, in place of those that it was last given.
     pub fn cover_too(&self, others: &[SecretString]) {
-        let mut secrets = [&self.own, others].concat();
-        secrets.retain(|secret| !secret.expose_secret().is_empty());
-        // One secret may contain another.
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
-        *self.secrets.write() = secrets;
+        *self.secrets.write() = Secrets::new([&self.own, others].concat());
     }
 
     pub fn applies_to(&self, text: &str) -> bool {
-        self.secrets
-            .read()
-            .iter()
-            .any(|secret| text.contains(secret.expose_secret()))
-            || masked::find(text).is_some()
+        self.secrets.read().found_in(text).next().is_some() || masked::find(text).is_some()
     }
 
     pub fn apply(&self, text: &str) -> String {
@@ -45,9 +85,11 @@ impl Mask {
     /// For what is approved or audited. Users and issuers choose their tokens, and so could have
     /// any words hidden.
     pub fn apply_configured(&self, text: &str) -> String {
-        let hide =
-            |text: String, secret: &SecretString| text.replace(secret.expose_secret(), "***");
-        self.secrets.read().iter().fold(text.to_owned(), hide)
+        let hide = |text: String, secret| text.replace(secret, "***");
+        self.secrets
+            .read()
+            .found_in(text)
+            .fold(text.to_owned(), hide)
     }
 
     /// The start of `text` on one line. It is masked before it is cut, since half a secret would
@@ -61,5 +103,23 @@ impl Mask {
             .collect::<Vec<_>>()
             .join(" ");
         format!("{line:.400}")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn it_hides_what_trying_each_secret_in_turn_would(
+            mut secrets in proptest::collection::vec("[abé]{1,7}", 0..6), text in "[abé]{0,40}",
+        ) {
+            let mask = Mask::new(&Vec::from_iter(secrets.iter().map(|one| one.as_str().into())));
+            secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+            let expected = secrets.iter().fold(text.clone(), |text, one| text.replace(one, "***"));
+            assert_eq!(mask.applies_to(&text), expected != text);
+            assert_eq!(mask.apply_configured(&text), expected);
+        }
     }
 }
