@@ -4,6 +4,7 @@
 pub mod growing;
 pub mod http;
 pub mod stdio;
+pub mod varied;
 
 use ::http::StatusCode;
 use serde::Deserialize;
@@ -21,15 +22,17 @@ pub const ARGUMENT: &str = "--backend";
 const SERVER_INFO: &str = r#"{"name":"backend","version":"1"}"#;
 const CAPABILITIES: &str = r#""capabilities":{"tools":{},"prompts":{},"resources":{}}"#;
 
-/// With no arguments, serves every server over HTTP; with an era and a name, that one on stdio.
+/// With no arguments, serves every server over HTTP, or with one over TLS; with an era and a name,
+/// that server on stdio.
 pub async fn serve(arguments: &[String]) -> Result<()> {
     match arguments {
         [] => http::serve().await,
+        [mode] if mode == http::tls::SECURE => http::tls::serve().await,
         [era, name] => stdio::serve(Server {
             era: Era::named(era).ok_or("unknown era")?,
             name,
         }),
-        _ => Err("a backend takes no arguments, or an era and a name".into()),
+        _ => Err("a backend takes no arguments, `tls`, or an era and a name".into()),
     }
 }
 
@@ -144,6 +147,9 @@ impl Server<'_> {
     }
 
     fn result(self, request: &Message) -> std::result::Result<String, Refusal> {
+        if let Some(members) = varied::result(self.name, request) {
+            return Ok(members);
+        }
         let revision = self.era.revision();
         let Params {
             name, arguments, ..

@@ -8,16 +8,12 @@ use crate::Result;
 use crate::era::Era;
 use crate::work::{self, Work};
 
-const DEFAULT_OUTPUT_CAP: usize = 32 << 10;
-
 #[derive(Clone, Copy)]
 pub enum Expected {
     /// Every member of the server's result; a proxy may add others.
     Result(Work),
     /// The tools of this many servers, under the gateway's names.
     MergedTools(usize),
-    /// A preview of the server's result, and a link to the whole.
-    Spill,
 }
 
 /// A message's bytes, with the places where its id stands. Ids are all of one length.
@@ -99,7 +95,6 @@ impl Checker {
                 require(has_members(result, &members), "not what the server sent")
             }
             Expected::MergedTools(servers) => check_tools(result, servers),
-            Expected::Spill => check_spill(result, &format!("{} {id} ", self.server)),
         }
     }
 }
@@ -109,14 +104,14 @@ pub fn excerpt(body: &[u8]) -> String {
     String::from_utf8_lossy(&body[..body.len().min(600)]).into_owned()
 }
 
-fn last_data(stream: &str) -> Option<&str> {
+pub fn last_data(stream: &str) -> Option<&str> {
     stream
         .lines()
         .rev()
         .find_map(|line| line.strip_prefix("data:"))
 }
 
-fn require(holds: bool, fault: &str) -> Result<()> {
+pub fn require(holds: bool, fault: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(fault.into()) }
 }
 
@@ -151,26 +146,4 @@ fn check_tools(result: &Value, servers: usize) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn check_spill(result: &Value, opening: &str) -> Result<()> {
-    require(
-        result.to_string().len() <= DEFAULT_OUTPUT_CAP,
-        "over the cap",
-    )?;
-    let blocks = result["content"].as_array().ok_or("no content")?;
-    let some_block_has = |key: &str, part: &str| {
-        blocks
-            .iter()
-            .filter_map(|block| block[key].as_str())
-            .any(|text| text.contains(part))
-    };
-    require(
-        some_block_has("text", opening),
-        "no preview of this call's result",
-    )?;
-    require(
-        some_block_has("uri", "trunkline://output/"),
-        "no link to the whole",
-    )
 }

@@ -1,21 +1,20 @@
 //! The load generator: clients that each keep one request in flight on a connection of their own.
 
+mod connection;
+
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HOST};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::client::conn::http1::{self, SendRequest};
-use hyper_util::rt::TokioIo;
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use serde_json::{Value, json};
-use tokio::net::TcpStream;
 
-use crate::check::{Checker, Expected, Template, excerpt};
-use crate::era::{EVENT_STREAM, Era, METHOD_HEADER, NAME_HEADER, SESSION_HEADER, VERSION_HEADER};
+pub use connection::{Connection, Sender};
+
+use crate::check::{Checker, Expected, Template};
+use crate::era::{EVENT_STREAM, Era};
 use crate::rows::Row;
 use crate::work::{self, Work};
 use crate::{Result, backend};
@@ -25,8 +24,7 @@ use crate::{Result, backend};
 const IDS_PER_CLIENT: u64 = 1_000_000_000;
 const FIRST_ID: u64 = 1_000 * IDS_PER_CLIENT;
 
-/// Every spill stays on disk until its row ends, so a round of them is cut short.
-const SPILLS_PER_CLIENT: u64 = 8;
+pub const INITIALIZED: &str = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
 
 pub enum Proxy {
     Gateway { bearer_token: Option<String> },
@@ -73,31 +71,20 @@ impl Load<'_> {
         {
             connection.bear(token)?;
         }
-        let target = work.target(&server, &prefix);
-        match era {
-            Era::Legacy => connection.initialize().await?,
-            Era::Modern => connection.announce(work.method(), target.as_deref())?,
-        }
-        let id = FIRST_ID + IDS_PER_CLIENT * u64::try_from(index)?;
-        let request = request(work, era, &target.unwrap_or_default(), id);
-        let expected = self.expected();
-        let mut client = Client {
+        Client::new(
             connection,
-            id,
-            request: Template::new(request.into_bytes(), id),
-            checker: Checker::new(expected, era, server),
-            most_answers: match expected {
-                Expected::Spill => SPILLS_PER_CLIENT,
-                _ => IDS_PER_CLIENT,
-            },
-        };
-        client.ask().await?;
-        Ok(client)
+            index,
+            era,
+            work,
+            server,
+            &prefix,
+            self.expected(),
+        )
+        .await
     }
 
     fn expected(&self) -> Expected {
         match (&self.proxy, self.row.work) {
-            (Proxy::Gateway { .. }, _) if self.row.spills => Expected::Spill,
             (Proxy::Gateway { .. } | Proxy::Peer { .. }, Work::ListTools) => {
                 Expected::MergedTools(self.row.servers)
             }
@@ -114,18 +101,37 @@ impl Clients {
     }
 }
 
+pub fn first_id(client: usize) -> Result<u64> {
+    Ok(FIRST_ID + IDS_PER_CLIENT * u64::try_from(client)?)
+}
+
+/// The request that opens a legacy session.
+pub fn initialize(capabilities: Value) -> String {
+    let params = json!({
+        "protocolVersion": Era::Legacy.revision(),
+        "capabilities": capabilities,
+        "clientInfo": { "name": "load", "version": "1" },
+    });
+    json!({ "jsonrpc": "2.0", "id": 0, "method": "initialize", "params": params }).to_string()
+}
+
+/// The `_meta` of a modern request.
+pub fn meta(capabilities: Value) -> Value {
+    json!({
+        "io.modelcontextprotocol/protocolVersion": Era::Modern.revision(),
+        "io.modelcontextprotocol/clientInfo": { "name": "load", "version": "1" },
+        "io.modelcontextprotocol/clientCapabilities": capabilities,
+    })
+}
+
 /// The id is also the tag that the server repeats.
-fn request(work: Work, era: Era, target: &str, id: u64) -> String {
+pub fn request(work: Work, era: Era, target: &str, id: u64) -> String {
     envelope(work.method(), work.params(target, id), era, id)
 }
 
 pub fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
     if era == Era::Modern {
-        let meta = json!({
-            "io.modelcontextprotocol/protocolVersion": era.revision(),
-            "io.modelcontextprotocol/clientInfo": { "name": "load", "version": "1" },
-            "io.modelcontextprotocol/clientCapabilities": {},
-        });
+        let meta = meta(json!({}));
         let comma = if params.is_empty() { "" } else { "," };
         params = format!(r#"{params}{comma}"_meta":{meta}"#);
     }
@@ -133,20 +139,46 @@ pub fn envelope(method: &str, mut params: String, era: Era, id: u64) -> String {
 }
 
 pub struct Client {
-    connection: Connection,
+    pub connection: Connection,
     id: u64,
     request: Template,
     checker: Checker,
-    most_answers: u64,
 }
 
 impl Client {
+    /// It has shaken hands and had one answer. `prefix` is what the proxy puts before names.
+    pub async fn new(
+        mut connection: Connection,
+        index: usize,
+        era: Era,
+        work: Work,
+        server: String,
+        prefix: &str,
+        expected: Expected,
+    ) -> Result<Self> {
+        let target = work.target(&server, prefix);
+        match era {
+            Era::Legacy => connection.initialize().await?,
+            Era::Modern => connection.announce(work.method(), target.as_deref())?,
+        }
+        let id = first_id(index)?;
+        let request = request(work, era, &target.unwrap_or_default(), id);
+        let mut client = Self {
+            connection,
+            id,
+            request: Template::new(request.into_bytes(), id),
+            checker: Checker::new(expected, era, server),
+        };
+        client.ask().await?;
+        Ok(client)
+    }
+
     async fn run_until(&mut self, end: Instant) -> Result<u64> {
         let mut answers = 0;
         loop {
             self.ask().await?;
             answers += 1;
-            if answers == self.most_answers || Instant::now() >= end {
+            if Instant::now() >= end {
                 return Ok(answers);
             }
         }
@@ -157,7 +189,7 @@ impl Client {
         self.ask().await
     }
 
-    async fn ask(&mut self) -> Result<()> {
+    pub async fn ask(&mut self) -> Result<()> {
         self.id += 1;
         let request = Bytes::copy_from_slice(self.request.with_id(self.id));
         let (headers, body) = self.connection.post(request, StatusCode::OK).await?;
@@ -165,118 +197,5 @@ impl Client {
             .get(CONTENT_TYPE)
             .is_some_and(|kind| kind.as_bytes().starts_with(EVENT_STREAM.as_bytes()));
         self.checker.check(self.id, is_stream, &body)
-    }
-}
-
-pub struct Connection {
-    sender: SendRequest<Full<Bytes>>,
-    path: Uri,
-    headers: HeaderMap,
-}
-
-impl Connection {
-    pub async fn open(address: SocketAddr, path: &str) -> Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        let (sender, driver) = http1::handshake(TokioIo::new(socket)).await?;
-        tokio::spawn(driver);
-        let headers = HeaderMap::from_iter([
-            (HOST, address.to_string().try_into()?),
-            (CONTENT_TYPE, HeaderValue::from_static("application/json")),
-            (
-                ACCEPT,
-                HeaderValue::from_static("application/json, text/event-stream"),
-            ),
-        ]);
-        Ok(Self {
-            sender,
-            path: path.parse()?,
-            headers,
-        })
-    }
-
-    pub fn bear(&mut self, token: &str) -> Result<()> {
-        self.headers
-            .insert(AUTHORIZATION, format!("Bearer {token}").try_into()?);
-        Ok(())
-    }
-
-    /// The answer to a modern `tools/list` with the id 1.
-    pub async fn list_tools(&mut self) -> Result<Bytes> {
-        self.headers.remove(NAME_HEADER);
-        self.announce("tools/list", None)?;
-        let request = envelope("tools/list", String::new(), Era::Modern, 1);
-        Ok(self.post(request.into(), StatusCode::OK).await?.1)
-    }
-
-    /// One modern call, and its result.
-    pub async fn call(&mut self, tool: &str, arguments: Value) -> Result<Value> {
-        self.announce("tools/call", Some(tool))?;
-        self.headers
-            .insert(ACCEPT, HeaderValue::from_static("application/json"));
-        let params = format!(r#""name":"{tool}","arguments":{arguments}"#);
-        let request = envelope("tools/call", params, Era::Modern, 1);
-        let (_, body) = self.post(request.into(), StatusCode::OK).await?;
-        let result = serde_json::from_slice::<Value>(&body)?["result"].take();
-        if !result.is_object() || result["isError"] == true {
-            return Err(format!("wrong answer: {}", excerpt(&body)).into());
-        }
-        Ok(result)
-    }
-
-    /// Opens a legacy session.
-    pub async fn initialize(&mut self) -> Result<()> {
-        self.headers.remove(SESSION_HEADER);
-        let revision = Era::Legacy.revision();
-        let request = json!({
-            "jsonrpc": "2.0",
-            "id": 0,
-            "method": "initialize",
-            "params": {
-                "protocolVersion": revision,
-                "capabilities": {},
-                "clientInfo": { "name": "load", "version": "1" },
-            },
-        });
-        let (mut headers, body) = self
-            .post(request.to_string().into(), StatusCode::OK)
-            .await?;
-        let session = headers.remove(SESSION_HEADER);
-        let session = session.ok_or_else(|| format!("no session: {}", excerpt(&body)))?;
-        self.headers.insert(SESSION_HEADER, session);
-        self.headers.insert(VERSION_HEADER, revision.try_into()?);
-        let initialized = r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#;
-        self.post(initialized.into(), StatusCode::ACCEPTED).await?;
-        Ok(())
-    }
-
-    /// Sets the headers that mirror a modern request's body.
-    pub fn announce(&mut self, method: &str, target: Option<&str>) -> Result<()> {
-        self.headers
-            .insert(VERSION_HEADER, Era::Modern.revision().try_into()?);
-        self.headers.insert(METHOD_HEADER, method.try_into()?);
-        if let Some(target) = target {
-            self.headers.insert(NAME_HEADER, target.try_into()?);
-        }
-        Ok(())
-    }
-
-    /// Returns with the response's head.
-    pub async fn send(&mut self, method: Method, body: Bytes) -> Result<Response<Incoming>> {
-        let mut request = Request::new(Full::new(body));
-        *request.method_mut() = method;
-        *request.uri_mut() = self.path.clone();
-        *request.headers_mut() = self.headers.clone();
-        self.sender.ready().await?;
-        Ok(self.sender.send_request(request).await?)
-    }
-
-    async fn post(&mut self, body: Bytes, expected: StatusCode) -> Result<(HeaderMap, Bytes)> {
-        let (head, body) = self.send(Method::POST, body).await?.into_parts();
-        let body = body.collect().await?.to_bytes();
-        if head.status != expected {
-            return Err(format!("wrong answer: HTTP {}\n{}", head.status, excerpt(&body)).into());
-        }
-        Ok((head.headers, body))
     }
 }

@@ -5,6 +5,7 @@ mod chart;
 mod check;
 mod cpu;
 mod era;
+mod features;
 mod load;
 mod measure;
 mod memory;
@@ -34,7 +35,7 @@ use report::Table;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const SECTIONS: &[&str] = &["cpu", "memory", "scale"];
+const SECTIONS: &[&str] = &["cpu", "memory", "features", "scale"];
 
 // The system allocator maps and unmaps every large body, which would slow the load's core.
 #[global_allocator]
@@ -45,7 +46,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --bench gateway --")]
 struct Options {
-    /// Run only these sections, or the rows of `cpu` whose name contains one of these
+    /// Run only these sections, or the rows of `cpu` whose name contains one of these, or as
+    /// `features:WORD` those of `features`
     filters: Vec<String>,
     /// Rounds for each row
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
@@ -111,11 +113,13 @@ async fn run_until_signal(options: Options) -> Result<()> {
 async fn run(options: Options) -> Result<()> {
     let (sections, filters): (Vec<_>, Vec<_>) =
         (options.filters.iter().cloned()).partition(|filter| SECTIONS.contains(&filter.as_str()));
+    let (of_features, filters): (Vec<_>, Vec<_>) =
+        (filters.into_iter()).partition(|filter| filter.starts_with(features::ROW_PREFIX));
     let wants =
         |section: &str| options.filters.is_empty() || sections.iter().any(|name| name == section);
     let rows = rows::matching(&filters)?;
     let runs_rows = wants("cpu") || !filters.is_empty();
-    if options.write && !filters.is_empty() {
+    if options.write && sections.len() < options.filters.len() {
         return Err("--write takes whole sections, not rows".into());
     } else if cfg!(debug_assertions) {
         eprintln!("warning: this load generator is unoptimised, so the proxies wait and cost more");
@@ -147,6 +151,9 @@ async fn run(options: Options) -> Result<()> {
     }
     if wants("memory") {
         publish(memory::run(&plan.gateway, plan.cores).await?)?;
+    }
+    if wants("features") || !of_features.is_empty() {
+        publish(features::run(&of_features, &plan).await?)?;
     }
     if wants("scale") {
         publish(scale::run(&plan).await?)?;

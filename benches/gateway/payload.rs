@@ -26,6 +26,20 @@ pub static ROWS: LazyLock<String> = LazyLock::new(|| {
     (0..300).map(row).collect::<Value>().to_string()
 });
 
+/// The inside of a JSON string of whole lines, of at most that many bytes and at most 10 MiB.
+pub fn padding(bytes: usize) -> &'static str {
+    static MOST: LazyLock<String> = LazyLock::new(|| escaped_text(10 << 20));
+    let text = if bytes <= TEXT.len() { &TEXT } else { &MOST };
+    let end = text[..text.floor_char_boundary(bytes)].rfind(r"\n");
+    &text[..end.map_or(0, |end| end + 2)]
+}
+
+/// An array of `ROWS` over and over, of at most that many bytes but with each row at least once.
+pub fn rows(bytes: usize) -> String {
+    let copies = vec![&ROWS[1..ROWS.len() - 1]; (bytes / ROWS.len()).max(1)];
+    format!("[{}]", copies.join(","))
+}
+
 /// Lines of about 80 bytes. Real text has escapes and is not all ASCII, and both slow a parser.
 fn escaped_text(bytes: usize) -> String {
     const LINES: [&str; 4] = [

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -81,9 +81,22 @@ impl Process {
         arguments: &[&str],
         folder: &Path,
     ) -> Result<Self> {
+        Self::start_adapted(name, cores, program, arguments, folder, |_| {})
+    }
+
+    /// `adapt` has the last word on the command.
+    pub fn start_adapted(
+        name: &'static str,
+        cores: impl ToString,
+        program: &Path,
+        arguments: &[&str],
+        folder: &Path,
+        adapt: impl FnOnce(&mut Command),
+    ) -> Result<Self> {
         let log = folder.join(format!("{name}.log"));
         // taskset becomes the program, so the child's id is the one to meter.
-        let child = Command::new("taskset")
+        let mut command = Command::new("taskset");
+        command
             .args(["-c", &cores.to_string()])
             .arg(program)
             .args(arguments)
@@ -93,8 +106,9 @@ impl Process {
             .env("HOME", folder)
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(File::create(&log)?)
-            .spawn()?;
+            .stderr(File::create(&log)?);
+        adapt(&mut command);
+        let child = command.spawn()?;
         Ok(Self { name, child, log })
     }
 
@@ -124,6 +138,24 @@ impl Process {
             .await
     }
 
+    pub async fn wait_for_success(&mut self) -> Result<()> {
+        loop {
+            match self.child.try_wait()? {
+                Some(status) if status.success() => return Ok(()),
+                Some(status) => return Err(self.blame(&format!("ended ({status})")).into()),
+                None => tokio::time::sleep(POLL_INTERVAL / 10).await,
+            }
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    pub fn take_pipes(&mut self) -> Option<(ChildStdin, ChildStdout)> {
+        self.child.stdin.take().zip(self.child.stdout.take())
+    }
+
     /// An error message with the end of the log, which is about to be removed.
     pub fn blame(&self, fault: &str) -> String {
         let log = self.read_log();
@@ -145,7 +177,7 @@ impl Drop for Process {
     fn drop(&mut self) {
         // Asked first, so that the gateway ends its own children.
         if self.is_running() {
-            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+            let _ = self.signal(Signal::TERM);
         }
         let deadline = Instant::now() + TIME_TO_STOP;
         while self.is_running() && Instant::now() < deadline {

@@ -23,8 +23,7 @@ pub struct Row {
     pub connections: usize,
     /// It is given the gateway's folder.
     pub setup: fn(&Path) -> Result<Setup>,
-    /// Whether the gateway is to answer with a preview and a link in place of the result.
-    pub spills: bool,
+
     pub yardstick: Yardstick,
     /// The most CPU time that the gateway should take, in yardsticks.
     pub target: Option<f64>,
@@ -72,16 +71,6 @@ impl Setup {
         })
     }
 
-    fn api_key(_: &Path) -> Result<Self> {
-        let key: String = std::iter::repeat_with(fastrand::alphanumeric)
-            .take(43)
-            .collect();
-        Ok(Self {
-            settings: json!({ "auth": { "keys": [{ "user": "load", "key": key }] } }),
-            bearer_token: Some(key),
-        })
-    }
-
     /// Every call has the same token, and is let through only by the rule's condition.
     fn jwt_and_rule(folder: &Path) -> Result<Self> {
         let (issuer, audience) = ("https://idp.example.com", "trunkline");
@@ -100,17 +89,6 @@ impl Setup {
             bearer_token: Some(token),
         })
     }
-
-    /// Half of the rules are about other tools; the rest cover every call, for other groups.
-    fn many_rules(folder: &Path) -> Result<Self> {
-        let rules = (0..500).map(|number| match number % 2 {
-            0 => json!({ "deny": format!("*__retired_{number}_*") }),
-            _ => json!({ "deny": "*", "groups": [format!("group-{number}")] }),
-        });
-        let mut setup = Self::api_key(folder)?;
-        setup.settings["policy"] = json!({ "rules": rules.collect::<Vec<_>>() });
-        Ok(setup)
-    }
 }
 
 /// The row that the others are variations of.
@@ -124,7 +102,7 @@ pub const SMALL_CALL: Row = Row {
     servers: 2,
     connections: 32,
     setup: |_| Setup::of(json!({})),
-    spills: false,
+
     yardstick: Yardstick::SameWork,
     target: None,
     memory_target: None,
@@ -260,49 +238,6 @@ const ROWS: &[Row] = &[
         work: Work::Shaped(Shape::Image),
         connections: 8,
         target: Some(2.2),
-        ..SMALL_CALL
-    },
-    Row {
-        name: "prompt",
-        title: "`prompts/get`",
-        work: Work::GetPrompt,
-        ..SMALL_CALL
-    },
-    Row {
-        name: "resource",
-        title: "`resources/read`",
-        work: Work::ReadResource,
-        ..SMALL_CALL
-    },
-    Row {
-        name: "api-key",
-        title: "small call with an API key",
-        setup: Setup::api_key,
-        yardstick: Yardstick::SmallCall,
-        ..SMALL_CALL
-    },
-    Row {
-        name: "audit",
-        title: "small call, audited to a file",
-        setup: |_| Setup::of(json!({ "audit": { "to": "audit.jsonl" } })),
-        yardstick: Yardstick::SmallCall,
-        ..SMALL_CALL
-    },
-    Row {
-        name: "rules",
-        title: "small call with an API key and 500 rules",
-        setup: Setup::many_rules,
-        yardstick: Yardstick::SmallCall,
-        ..SMALL_CALL
-    },
-    Row {
-        name: "spill",
-        title: "1 MB text result, spilled",
-        work: Work::HugeResult,
-        connections: 8,
-        // Many rounds would reach the default quota, and measure something else from there on.
-        setup: |_| Setup::of(json!({ "output": { "quotaPerUser": "64GiB" } })),
-        spills: true,
         ..SMALL_CALL
     },
 ];

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use bytes::Bytes;
 use serde_json::Value;
 
-use crate::payload::{self, HUGE_TEXT, ROWS, TEXT};
+use crate::payload::{self, HUGE_TEXT, TEXT};
 use crate::shape::Shape;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +49,11 @@ static LISTED: LazyLock<String> = LazyLock::new(|| Value::from(tools()).to_strin
 
 pub fn server_name(index: usize) -> String {
     format!("server{index}")
+}
+
+/// A server that pads its small results, its prompt, its resource and its rows to `bytes`.
+pub fn padded_name(index: usize, bytes: usize) -> String {
+    format!("{}-{bytes}", server_name(index))
 }
 
 pub fn resource_uri(server: &str) -> String {
@@ -119,9 +124,16 @@ impl Work {
     /// The members of a server's result. They name the server and repeat the request's tag, so
     /// that an answer that went astray is wrong even under the right id.
     pub fn result(self, server: &str, tag: &str) -> String {
+        let size = server
+            .rsplit_once('-')
+            .and_then(|(_, size)| size.parse().ok())
+            .unwrap_or(0);
+        let padding = payload::padding(size);
         let block = |rest: &str| format!(r#"{{"type":"text","text":"{server} {tag} {rest}"}}"#);
         match self {
-            Self::SmallCall | Self::LargeArguments => format!(r#""content":[{}]"#, block("done")),
+            Self::SmallCall | Self::LargeArguments => {
+                format!(r#""content":[{}]"#, block(&[padding, "done"].concat()))
+            }
             Self::TextResult => format!(r#""content":[{}]"#, block(&TEXT)),
             Self::HugeResult => format!(r#""content":[{}]"#, block(&HUGE_TEXT)),
             Self::GiantResult => format!(r#""content":[{}]"#, block(GAP)),
@@ -129,17 +141,17 @@ impl Work {
             Self::RowsResult => format!(
                 r#""content":[{}],"structuredContent":{{"rows":{}}}"#,
                 block("rows"),
-                *ROWS
+                payload::rows(size)
             ),
             Self::ListTools => format!(r#""tools":{}"#, *LISTED),
             Self::GetPrompt => {
                 format!(
                     r#""messages":[{{"role":"user","content":{}}}]"#,
-                    block("hello")
+                    block(&[padding, "hello"].concat())
                 )
             }
             Self::ReadResource => format!(
-                r#""contents":[{{"uri":"{}","mimeType":"text/plain","text":"About {server}"}}]"#,
+                r#""contents":[{{"uri":"{}","mimeType":"text/plain","text":"{padding}About {server}"}}]"#,
                 resource_uri(server)
             ),
         }

@@ -1,5 +1,9 @@
 //! The backend over Streamable HTTP: one process, with a server at every `/<era>/<name>`.
 
+pub mod questions;
+pub mod tls;
+pub mod traces;
+
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -26,8 +30,17 @@ use crate::{Result, token, work};
 type Reply = http::Result<Response<BoxBody<Bytes, Infallible>>>;
 
 pub async fn start(cores: Cores, folder: &Path) -> Result<(Process, SocketAddr)> {
+    start_as("backend", &[ARGUMENT], cores, folder).await
+}
+
+async fn start_as(
+    name: &'static str,
+    arguments: &[&str],
+    cores: Cores,
+    folder: &Path,
+) -> Result<(Process, SocketAddr)> {
     let program = std::env::current_exe()?;
-    let mut process = Process::start("backend", cores.load, &program, &[ARGUMENT], folder)?;
+    let mut process = Process::start(name, cores.load, &program, arguments, folder)?;
     let address = process
         .wait_until(|log| log.strip_suffix('\n')?.parse().ok())
         .await?;
@@ -60,13 +73,21 @@ async fn respond(request: Request<Incoming>) -> Reply {
         let keys = std::fs::read_to_string(token::KEY_SET);
         return plain(StatusCode::OK, keys.unwrap_or_default());
     }
+    let body = body.collect().await.unwrap_or_default().to_bytes();
+    if head.uri.path() == traces::PATH {
+        return traces::respond(&head.method, &body);
+    }
     let Some(server) = server_at(head.uri.path()) else {
         return plain(StatusCode::NOT_FOUND, String::new());
     };
     if head.method != Method::POST {
         return plain(StatusCode::METHOD_NOT_ALLOWED, String::new());
     }
-    let body = body.collect().await.unwrap_or_default().to_bytes();
+    if server.name == questions::SERVER
+        && let Some(reply) = questions::respond(server, &body)
+    {
+        return reply;
+    }
     let message: Message = match serde_json::from_slice(&body) {
         Ok(message) => message,
         Err(error) => return refuse(&Refusal::new(-32700, &error.to_string()), None),

@@ -1,0 +1,215 @@
+//! Features that are a setting away from a plain call.
+
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use futures_util::future::try_join_all;
+use serde_json::{Value, json};
+
+use super::scene::{Job, Scene, job};
+use crate::Result;
+use crate::backend::http::traces;
+use crate::check::{Expected, require};
+use crate::era::Era;
+use crate::load::{Client, Clients, Connection};
+use crate::work::{self, Work};
+
+pub const CLIENTS: usize = 32;
+pub const USERS: usize = 1000;
+const USUAL_TEXT: usize = 2400;
+/// How long a line or a span may take to arrive.
+const DELIVERY: Duration = Duration::from_secs(10);
+
+/// Two servers with small results.
+pub fn small_servers() -> Vec<String> {
+    (0..2).map(work::server_name).collect()
+}
+
+/// Two servers whose results have the scene's amount of text.
+pub fn wordy_servers(scene: &Scene) -> Vec<String> {
+    let name = |index| work::padded_name(index, USUAL_TEXT * scene.times);
+    (0..2).map(name).collect()
+}
+
+pub fn key(user: usize) -> String {
+    format!("key-{user:012}")
+}
+
+/// An `auth` with a key for each user.
+pub fn keys(users: usize) -> Value {
+    let entry = |user| json!({ "user": format!("u{user}"), "key": key(user) });
+    json!({ "keys": (0..users).map(entry).collect::<Value>() })
+}
+
+/// Clients of a gateway that has `feature` if that is on, and in any case the scene's number of keys.
+pub async fn team(
+    scene: &mut Scene,
+    feature: Value,
+    variables: &[(&str, &str)],
+) -> Result<Clients> {
+    let (servers, folder) = (small_servers(), scene.folder().to_owned());
+    let mut settings = settings(scene, &servers, feature);
+    settings["auth"] = keys(USERS * scene.times);
+    let variables = if scene.is_on { variables } else { &[] };
+    let address = scene
+        .serve_in(&folder, settings, |command| {
+            _ = command.envs(variables.iter().copied())
+        })
+        .await?;
+    let open = async || {
+        Connection::open(address, "/mcp")
+            .await?
+            .bearing(Some(&key(0)))
+    };
+    clients(CLIENTS, &servers, Work::SmallCall, open).await
+}
+
+/// Legacy clients that are spread over `servers`, each on a connection that `open` makes.
+pub async fn clients(
+    count: usize,
+    servers: &[String],
+    work: Work,
+    open: impl AsyncFn() -> Result<Connection>,
+) -> Result<Clients> {
+    let client = async |index: usize| {
+        let server = servers[index % servers.len()].clone();
+        let (prefix, expected) = (format!("{server}__"), Expected::Result(work));
+        Client::new(
+            open().await?,
+            index,
+            Era::Legacy,
+            work,
+            server,
+            &prefix,
+            expected,
+        )
+        .await
+    };
+    Ok(Clients(try_join_all((0..count).map(client)).await?))
+}
+
+pub async fn clients_at(
+    address: SocketAddr,
+    count: usize,
+    servers: &[String],
+    work: Work,
+) -> Result<Clients> {
+    clients(count, servers, work, async || {
+        Connection::open(address, "/mcp").await
+    })
+    .await
+}
+
+pub fn asking(mut clients: Clients) -> Result<Job> {
+    job(async move |_, end| clients.run_until(end).await)
+}
+
+/// The configuration of legacy `servers`, with the members of `feature` if that is on.
+pub fn settings(scene: &Scene, servers: &[String], feature: Value) -> Value {
+    let mut settings = if scene.is_on { feature } else { json!({}) };
+    scene.add_servers(&mut settings, Era::Legacy, servers);
+    settings
+}
+
+pub async fn plain(scene: &mut Scene, work: Work) -> Result<Job> {
+    let servers = wordy_servers(scene);
+    let address = scene.serve(settings(scene, &servers, json!({}))).await?;
+    asking(clients_at(address, CLIENTS, &servers, work).await?)
+}
+
+pub async fn with_key(scene: &mut Scene) -> Result<Job> {
+    let (servers, feature) = (
+        small_servers(),
+        json!({ "auth": keys(USERS * scene.times) }),
+    );
+    let address = scene.serve(settings(scene, &servers, feature)).await?;
+    let key = scene.is_on.then(|| key(0));
+    let open = async || {
+        Connection::open(address, "/mcp")
+            .await?
+            .bearing(key.as_deref())
+    };
+    asking(clients(CLIENTS, &servers, Work::SmallCall, open).await?)
+}
+
+/// Half of them are about other tools; the rest cover every call, for other groups.
+pub fn rules(count: usize) -> Vec<Value> {
+    let rule = |number: usize| match number % 2 {
+        0 => json!({ "deny": format!("*__retired_{number}_*") }),
+        _ => json!({ "deny": "*", "groups": [format!("group-{number}")] }),
+    };
+    (0..count).map(rule).collect()
+}
+
+pub async fn under_rules(scene: &mut Scene, work: Work) -> Result<Job> {
+    let servers = &small_servers()[..1];
+    let feature = json!({ "policy": { "rules": rules(500 * scene.times) } });
+    let mut settings = settings(scene, servers, feature);
+    settings["auth"]["keys"] = json!([{ "user": "load", "key": key(0) }]);
+    let address = scene.serve(settings).await?;
+    let path = match work {
+        Work::ReadResource => format!("/mcp/{}", servers[0]),
+        _ => "/mcp".to_owned(),
+    };
+    let open = async || {
+        Connection::open(address, &path)
+            .await?
+            .bearing(Some(&key(0)))
+    };
+    asking(clients(CLIENTS, servers, work, open).await?)
+}
+
+/// A turn ends when each of its calls has a line in the file.
+pub async fn audited(scene: &mut Scene) -> Result<Job> {
+    let mut clients = team(scene, json!({ "audit": { "to": "audit.jsonl" } }), &[]).await?;
+    let path = scene.folder().join("audit.jsonl");
+    let mut audit = scene.is_on.then(|| std::fs::File::open(path)).transpose()?;
+    let (mut calls, mut lines, mut news) = (u64::try_from(CLIENTS)?, 0, Vec::new());
+    job(async move |_, end| {
+        let done = clients.run_until(end).await?;
+        calls += done;
+        if let Some(audit) = &mut audit {
+            let has_all = async || {
+                news.clear();
+                std::io::Read::read_to_end(audit, &mut news)?;
+                lines += u64::try_from(memchr::memchr_iter(b'\n', &news).count())?;
+                Ok(lines >= calls)
+            };
+            until("calls are missing from the audit", has_all).await?;
+        }
+        Ok(done)
+    })
+}
+
+/// A turn ends when the collector has the two spans of each of its calls.
+pub async fn traced(scene: &mut Scene) -> Result<Job> {
+    let endpoint = format!("http://{}", scene.backend);
+    let variables = [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*endpoint),
+        ("OTEL_BSP_SCHEDULE_DELAY", "20"),
+        // The load never pauses, and would now and then overrun the default.
+        ("OTEL_BSP_MAX_QUEUE_SIZE", "65536"),
+    ];
+    let mut clients = team(scene, json!({}), &variables).await?;
+    let mut collector = Connection::open(scene.backend, traces::PATH).await?;
+    let mut calls = 0;
+    job(async move |scene, end| {
+        let done = clients.run_until(end).await?;
+        calls += done;
+        if scene.is_on {
+            let has_all =
+                async || Ok(collector.get(traces::PATH).await?.as_u64() >= Some(2 * calls));
+            until("spans are missing", has_all).await?;
+        }
+        Ok(done)
+    })
+}
+
+async fn until(fault: &str, mut holds: impl AsyncFnMut() -> Result<bool>) -> Result<()> {
+    let deadline = Instant::now() + DELIVERY;
+    while !holds().await? {
+        require(Instant::now() < deadline, fault)?;
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
+}
