@@ -47,7 +47,7 @@ pub enum StoreError {
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> StoreError {
         // SQLite calls this a mere I/O error.
-        match error.sqlite_error().map(|error| error.extended_code) {
+        match error.sqlite_error().map(|error| error.extended_code.get()) {
             Some(rusqlite::ffi::SQLITE_IOERR_SHMSIZE) => StoreError::Io(std::io::Error::other(
                 "its index cannot grow, most likely because the disk is full",
             )),
