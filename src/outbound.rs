@@ -15,6 +15,7 @@ mod inbox;
 mod incoming;
 mod instance;
 mod judge;
+mod leasing;
 mod link;
 mod listen;
 mod lists;

@@ -1,4 +1,4 @@
-//! A configured server: the way in for every request, which finds the caller's instance.
+//! A configured server: the way in for every request.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
@@ -9,15 +9,11 @@ use super::dialect::Request;
 use super::entry::{Entry, Services};
 use super::fault::Fault;
 use super::inbox::Roots;
-use super::instance::{Instance, Lease};
-use super::link::Link;
-use super::pool::{Owner, Pool};
+use super::pool::Pool;
 use super::status::{State, Status};
-use super::supervisor::supervise;
 use super::transport::Dialer;
 use crate::catalog::ServerId;
 use crate::config::{Isolation, ServerConfig};
-use crate::credentials::Bearer;
 use crate::identity::Principal;
 use crate::notices::{Channel, Wants};
 use crate::overload::{Cause, MEMORY, PER_CALL};
@@ -27,8 +23,6 @@ use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultTy
 const MAX_BYTES_IN_FLIGHT: u64 = 128 << 20;
 /// Requests of up to this size do not meet that limit.
 const SMALL_REQUEST: u64 = 32 << 10;
-/// A user's instance of a stateless server is only their token, their listing and one stream.
-const MAX_STATELESS_USERS: usize = 1024;
 
 pub struct Server {
     pub(super) entry: Arc<Entry>,
@@ -249,166 +243,5 @@ impl Server {
             }
             pool.take_bereft(who);
         });
-    }
-
-    pub(super) fn instances(&self) -> Vec<Arc<Instance>> {
-        let pool = self.pool.lock();
-        pool.spare
-            .iter()
-            .chain(pool.owned.values())
-            .cloned()
-            .collect()
-    }
-
-    pub(super) fn own_instance(&self, who: &Principal) -> Option<Arc<Instance>> {
-        let owner = self.owner_for(who);
-        self.pool.lock().owned.get(&owner).cloned()
-    }
-
-    fn own_link(&self, who: &Principal) -> Option<Arc<Link>> {
-        let owner = Some(self.owner_for(who)?);
-        self.pool.lock().owned.get(&owner)?.current_link()
-    }
-
-    fn owner_for(&self, who: &Principal) -> Owner {
-        match self.config().isolation {
-            _ if self.keyring().is_in_use()
-                && self.keyring().known(&who.user).flatten().is_some() =>
-            {
-                Some(self.personal_owner(who))
-            }
-            _ if self.is_stateless.load(Ordering::Relaxed) => None,
-            Isolation::Shared => None,
-            Isolation::User => Some(who.user_wide()),
-            Isolation::Session => Some(who.clone()),
-        }
-    }
-
-    pub(super) fn personal_owner(&self, who: &Principal) -> Principal {
-        match self.config().isolation {
-            Isolation::Session if !self.is_stateless.load(Ordering::Relaxed) => who.clone(),
-            _ => who.user_wide(),
-        }
-    }
-
-    /// The caller's instance, started if need be, and its link.
-    async fn reach(self: &Arc<Self>, who: &Principal) -> Result<(Lease, Arc<Link>), Fault> {
-        // Whose instance it is depends on the server's era, which connecting may reveal or change.
-        for _ in 0..4 {
-            if let Some(fleet) = self.must_ask(who) {
-                Box::pin(fleet.admit(&who.user))
-                    .await
-                    .map_err(Fault::not_sent)?;
-            }
-            if self.keyring().is_in_use()
-                && self.is_admitted()
-                && let Some(own) = Box::pin(self.reach_personally(who)).await?
-            {
-                return Ok(own);
-            }
-            let owner = self.owner_for(who);
-            let (lease, is_spare) = self.lease(&owner)?;
-            let link = match lease.link().await {
-                // This attempt has shown that the server needs a sign-in, which the caller may have.
-                Err(_) if self.keyring().is_required() => continue,
-                link => link?,
-            };
-            if !is_spare && owner.is_none() == self.is_shared(&link) {
-                return Ok((lease, link));
-            }
-            self.is_stateless
-                .store(link.connection.is_stateless(), Ordering::Relaxed);
-        }
-        Err(Fault::not_sent("it keeps changing between protocol eras"))
-    }
-
-    /// The caller's instance, even if it is down for now.
-    pub(super) async fn hold(self: &Arc<Self>, who: &Principal) -> Result<Lease, Fault> {
-        match self.reach(who).await {
-            Ok((lease, _)) => Ok(lease),
-            Err(fault) => self
-                .pool
-                .lock()
-                .owned
-                .get(&self.owner_for(who))
-                .map(Instance::lease)
-                .ok_or(fault),
-        }
-    }
-
-    pub(super) fn is_shared(&self, link: &Link) -> bool {
-        link.connection.inbox.personal.get().is_none()
-            && (self.config().isolation == Isolation::Shared || link.connection.is_stateless())
-    }
-
-    /// Leases the owner's instance or, while that would be the spare and it is not up, the spare.
-    fn lease(self: &Arc<Self>, owner: &Owner) -> Result<(Lease, bool), Fault> {
-        if let Some(instance) = self.pool.lock().owned.get(owner) {
-            return Ok((instance.lease(), false));
-        } else if !self.is_admitted.load(Ordering::Relaxed) {
-            return Err(Fault::not_sent(format!(
-                "it is {}: {}",
-                self.state().as_str(),
-                self.cause()
-            )));
-        }
-        self.with_pool(|pool| {
-            if let Some(instance) = pool.owned.get(owner) {
-                return Ok((instance.lease(), false));
-            }
-            let instance = match pool.spare.clone().filter(|_| !self.entry.is_personal) {
-                Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
-                Some(spare) => {
-                    pool.spare = None;
-                    owner.iter().for_each(|owner| spare.give_to(owner.clone()));
-                    spare
-                }
-                None => self.start_instance(pool, owner, None)?,
-            };
-            Ok((pool.enter(owner.clone(), instance), false))
-        })
-    }
-
-    pub(super) fn start_instance(
-        self: &Arc<Self>,
-        pool: &mut Pool,
-        owner: &Owner,
-        bearer: Option<Arc<Bearer>>,
-    ) -> Result<Arc<Instance>, Fault> {
-        let cap = match self.config().max_instances {
-            cap if bearer.is_some() && self.is_stateless() => cap.max(MAX_STATELESS_USERS),
-            cap => cap,
-        };
-        pool.make_room(cap, owner)?;
-        let instance = Instance::new(self.entry.clone());
-        bearer.map(|bearer| instance.inbox.personal.set(bearer));
-        owner
-            .iter()
-            .for_each(|owner| instance.give_to(owner.clone()));
-        self.supervise(instance.clone());
-        Ok(instance)
-    }
-
-    pub(super) fn supervise(self: &Arc<Self>, instance: Arc<Instance>) {
-        self.entry
-            .services
-            .cleanup
-            .spawn(supervise(self.clone(), instance));
-    }
-
-    pub(super) fn with_pool<T>(&self, change: impl FnOnce(&mut Pool) -> T) -> T {
-        let mut pool = self.pool.lock();
-        let outcome = change(&mut pool);
-        if self.entry.is_retired() {
-            return outcome;
-        }
-        let gauge = self
-            .entry
-            .services
-            .metrics
-            .server_instances
-            .with_label_values(&[&*self.entry.name]);
-        gauge.set(pool.len() as i64);
-        outcome
     }
 }
