@@ -119,14 +119,8 @@ impl Grants {
                 return Err(self.end_as_stolen(&grant).await?);
             }
             grant.check(resource)?;
-            let next = grant.rotated(resource);
-            if self
-                .provider
-                .vault
-                .replace(&grant, &next, IDLE_LIFETIME)
-                .await?
-            {
-                return self.issue(&grant.key, &next).await;
+            if let Some(issued) = self.rotate(&grant, resource).await? {
+                return Ok(issued);
             }
         }
     }
@@ -149,15 +143,22 @@ impl Grants {
                 return Err(self.end_as_stolen(&grant).await?);
             }
             self.provider.confirm(&grant.sign_in).await?;
-            let next = grant.rotated(resource);
-            if self
-                .provider
-                .vault
-                .replace(&grant, &next, IDLE_LIFETIME)
-                .await?
-            {
-                return self.issue(&grant.key, &next).await;
+            if let Some(issued) = self.rotate(&grant, resource).await? {
+                return Ok(issued);
             }
+        }
+    }
+
+    /// The grant's next tokens, or none if another request has changed it meanwhile.
+    async fn rotate(
+        &self,
+        grant: &Kept<Grant>,
+        resource: Option<&str>,
+    ) -> Result<Option<Issued>, Denial> {
+        let (vault, next) = (&self.provider.vault, grant.rotated(resource));
+        match vault.replace(grant, &next, IDLE_LIFETIME).await? {
+            true => self.issue(&grant.key, &next).await.map(Some),
+            false => Ok(None),
         }
     }
 

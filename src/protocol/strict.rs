@@ -3,6 +3,7 @@
 
 use bytes::Bytes;
 
+use super::width::outside_strings;
 use super::{Envelope, Invalid, Message, Object, meta};
 
 pub const MAX_NESTING: usize = 256;
@@ -89,13 +90,9 @@ pub fn nests_too_deep(json: &[u8]) -> bool {
     {
         return false;
     }
-    let (mut depth, mut in_string) = (0usize, false);
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
+    let mut depth = 0usize;
+    for byte in outside_strings(json) {
         match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => drop(bytes.next()),
-            _ if in_string => {}
             b'[' | b'{' if depth == MAX_NESTING => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),

@@ -65,13 +65,9 @@ fn has_wide_object(json: &[u8]) -> bool {
     if memchr::memchr_iter(b':', json).count() <= MAX_MEMBERS {
         return false;
     }
-    let (mut members, mut outer, mut in_string) = (0u32, Vec::new(), false);
-    let mut bytes = json.iter();
-    while let Some(byte) = bytes.next() {
+    let (mut members, mut outer) = (0u32, Vec::new());
+    for byte in outside_strings(json) {
         match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => drop(bytes.next()),
-            _ if in_string => {}
             b'{' => outer.push(std::mem::take(&mut members)),
             b'}' => members = outer.pop().unwrap_or(0),
             b':' if members as usize == MAX_MEMBERS => return true,
@@ -80,6 +76,20 @@ fn has_wide_object(json: &[u8]) -> bool {
         }
     }
     false
+}
+
+pub(super) fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
+    let (mut bytes, mut in_string) = (json.iter(), false);
+    std::iter::from_fn(move || {
+        loop {
+            match *bytes.next()? {
+                b'"' => in_string = !in_string,
+                b'\\' => drop(bytes.next()),
+                _ if in_string => {}
+                byte => return Some(byte),
+            }
+        }
+    })
 }
 
 #[cfg(test)]
