@@ -10,10 +10,11 @@ use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::pki_types::CertificateDer;
-use tower::BoxError;
+use tower::{BoxError, ServiceExt, service_fn};
 use url::{Position, Url};
 
 use super::{Connector, Route, explain};
+use crate::overload::descriptors;
 
 /// Servers close an idle connection after as little as two seconds, or five where they do their
 /// own TLS. A request that crosses that close cannot be told from one that ran, so we close first.
@@ -21,8 +22,16 @@ const IDLE_PLAIN: Duration = Duration::from_millis(1500);
 const IDLE_TLS: Duration = Duration::from_secs(4);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
+/// It may open a connection for each call, so it stops short of the last descriptors.
 pub fn pooled(connector: Connector, is_tls: bool) -> legacy::Client<Connector, Full<Bytes>> {
-    pool(is_tls).build(connector)
+    let sparing = service_fn(move |uri| {
+        let connector = connector.clone();
+        async move {
+            descriptors::check_for_server()?;
+            connector.oneshot(uri).await
+        }
+    });
+    pool(is_tls).build(Connector::new(sparing))
 }
 
 fn pool(is_tls: bool) -> legacy::Builder {

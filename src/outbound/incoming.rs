@@ -7,7 +7,9 @@ use super::decode::{self, Decoded, Frame, Garbage};
 use super::fault::{Fault, Symptom};
 use super::topics::Topic;
 use crate::notices::{Audience, Channel, Notice, Sequel};
+use crate::overload::Intake;
 use crate::protocol::{Era, Level, Message, Method, Object, Outcome, Raw, code, meta};
+use crate::spool::Collected;
 
 /// The request on whose HTTP response a message arrived, if it did.
 pub type Stream = Option<u64>;
@@ -17,6 +19,12 @@ impl Connection {
     pub async fn receive(self: &Arc<Self>, frame: Frame, stream: Stream) -> bool {
         if let Some(tap) = &self.entry().tap {
             tap.note_frame(&frame);
+        }
+        // An HTTP response has waited for room as it arrived.
+        if let (Ok(Collected::Memory(bytes)), None) = (&frame, stream)
+            && Intake::default().outgrows(bytes.len())
+        {
+            Box::pin(Intake::wait_for(bytes.len(), &self.entry().name)).await;
         }
         self.dispatch(decode::decode(frame).await, stream)
     }

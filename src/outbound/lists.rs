@@ -74,10 +74,11 @@ pub async fn walk(link: &Link, list: List) -> Result<Fetched, Fault> {
             Err(_) if params.string("cursor").as_deref() == Some("") => return Ok(fetched),
             Err(error) => return Err(failed(format!("failed with {error}"))),
         };
+        // Its items and its cursor keep all of a page in memory.
+        bytes += page.size();
         if let Some(items) = page.present(list.member()) {
             let items = spool::load(items, MAX_BYTES).await;
             let items = items.map_err(|error| failed(format!("could not be read: {error}")))?;
-            bytes += items.size();
             fetched.items.extend(
                 items
                     .items()

@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use rustix::process::{Resource::Nofile, getrlimit};
 
-use super::{MAX_CONNECTIONS, STREAMS};
+use super::{Cause, MAX_CONNECTIONS, STREAMS};
 
 /// A stream takes a descriptor, unless it shares an HTTP/2 connection.
 pub fn fit_streams() {
@@ -22,12 +22,19 @@ pub fn can_keep(socket: &impl AsFd) -> bool {
     number(socket) < for_clients()
 }
 
-/// Whether another connection toward a server leaves the reserve alone.
-pub fn can_connect() -> bool {
-    match rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 0) {
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Exhausted(&'static str);
+
+/// Fails if another connection toward a server would dip into the reserve.
+pub fn check_for_server() -> Result<(), Exhausted> {
+    let has_room = match rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 0) {
         Ok(next) => number(&next) < limit() - reserve(),
         Err(error) => error != rustix::io::Errno::MFILE,
-    }
+    };
+    has_room
+        .then_some(())
+        .ok_or_else(|| Exhausted(Cause::Connections.shed()))
 }
 
 fn for_clients() -> u64 {

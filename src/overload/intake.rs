@@ -28,6 +28,12 @@ impl Intake {
                 .map_or(PER_CALL / 2, |hold| hold.amount())
     }
 
+    /// Holds up the reader of a pipe or socket, with one whole message, until there is room for that.
+    pub async fn wait_for(bytes: usize, server: &str) {
+        let (size, hold) = (bytes as u64, None);
+        Intake { size, hold }.grow(server).await;
+    }
+
     /// While memory is plentiful a message takes it in steps. Otherwise it takes all that it may
     /// need, since many that each waited for a little more would wait for each other.
     pub async fn grow(&mut self, server: &str) {

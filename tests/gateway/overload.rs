@@ -103,7 +103,7 @@ async fn a_slow_server_takes_no_more_than_half_and_the_rest_is_shed() {
     assert_eq!(slow.calls().len() as u64, BUDGET / 2 / (64 << 10));
     assert_healthy(&gateway).await;
     clients[0].reaches(&sound).await;
-    assert!(peak_kib(&gateway) - before < 3 * BUDGET / 1024);
+    assert!(peak_kib(&gateway) < before + 3 * BUDGET / 1024);
 
     slow.calls().iter().for_each(|call| call.say("late"));
     assert_eq!(served(answers).await, slow.calls().len());

@@ -21,6 +21,7 @@ use crate::outbound::entry::Entry;
 use crate::outbound::expiry::Refusal;
 use crate::outbound::fault::{Delivery, Fault, Kind, Symptom};
 use crate::outbound::inbox::Inbox;
+use crate::overload::descriptors::Exhausted;
 use crate::protocol::{Envelope, Message, headers};
 
 const MAX_REDIRECTS: usize = 3;
@@ -238,7 +239,10 @@ fn failed(error: &legacy::Error) -> Fault {
     let was_never_started = source
         .and_then(|source| source.downcast_ref())
         .is_some_and(hyper::Error::is_canceled);
-    if error.is_connect() || was_never_started {
+    if let Some(exhausted) = source.filter(|source| source.is::<Exhausted>()) {
+        // No fault of the server's, which stays connected.
+        Fault::not_sent(exhausted.to_string())
+    } else if error.is_connect() || was_never_started {
         unreachable(error)
     } else {
         Fault::maybe_ran(format!("its connection broke ({})", explain(error)))

@@ -78,3 +78,21 @@ impl Tap {
         self.recording.lock().clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_recording_keeps_1000_frames_or_16_mib() {
+        for (size, kept) in [(1, 1000), (1 << 20, 16)] {
+            let (tap, frame) = (Tap::start(), Bytes::from(vec![0; size]));
+            (0..1001).for_each(|_| tap.note(Event::Received(frame.clone())));
+            let recording = tap.so_far();
+            assert_eq!(
+                (recording.events.len(), recording.left_out),
+                (kept, 1001 - kept)
+            );
+        }
+    }
+}

@@ -72,7 +72,7 @@ async fn bodies_of_ten_times_the_budget_are_refused_before_they_are_kept() {
         bystander.call("mock__echo", bulk.clone()).await.text(),
         "echo"
     );
-    assert!(peak_kib(&gateway) - before < 3 * BUDGET / 1024);
+    assert!(peak_kib(&gateway) < before + 3 * BUDGET / 1024);
 
     let mut told = 0;
     for mut socket in senders {
@@ -124,7 +124,7 @@ async fn results_that_are_not_read_are_spilled_once_their_user_has_no_room() {
         whole > 0 && whole + spilled == CALLS,
         "{whole} and {spilled}"
     );
-    assert!(peak_kib(&gateway) - before < 4 * BUDGET / 1024);
+    assert!(peak_kib(&gateway) < before + 4 * BUDGET / 1024);
     gateway.counts(HELD, &[], 0.0).await;
 }
 

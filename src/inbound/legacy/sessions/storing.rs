@@ -131,3 +131,24 @@ fn make_room(
 fn warn(error: StoreError) {
     error.log("sessions' settings may not survive a restart");
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_limit_the_oldest_tenth_is_forgotten() {
+        let session = |expires: u64| {
+            let state = SessionState {
+                expires,
+                ..Default::default()
+            };
+            (SessionId(u128::from(expires).to_be_bytes()), state)
+        };
+        let (mut changed, mut unsaved) = ((1..100_000).map(session).collect(), HashSet::new());
+        assert!(make_room(&mut changed, &mut unsaved).is_empty());
+        changed.extend([session(100_000)]);
+        assert_eq!(make_room(&mut changed, &mut unsaved).len(), 10_000);
+        assert!(changed.values().all(|state| state.expires > 10_000));
+    }
+}
