@@ -156,7 +156,11 @@ async fn a_list_is_cut_at_its_items_or_bytes() {
             let gateway = Gateway::before([&mock]).listening().await;
             let message = "a list is too long, and its rest is left out";
             gateway.cause(message, &[("list", "prompts/list")]).await;
-            assert_eq!(mock.received("prompts/list").len(), pages);
+            // A refresh may have begun since.
+            let asked = mock.received("prompts/list");
+            let later = asked[1..].iter();
+            let walk = later.take_while(|page| page["params"].get("cursor").is_some());
+            assert_eq!(1 + walk.count(), pages);
         },
     )
     .await;

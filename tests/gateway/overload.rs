@@ -40,6 +40,10 @@ async fn flood(
     for number in 0..count {
         tokio::time::sleep_until(start + within * number / count).await;
         answers.push(tokio::spawn(request(number).answer()));
+        // On a busy machine, a sender that ran ahead of its own connections would seem to stall.
+        if number % 8 == 0 {
+            tokio::task::yield_now().await;
+        }
     }
     answers
 }

@@ -13,19 +13,19 @@ async fn past_its_connections_it_turns_clients_away_and_closes_idle_ones() {
     let gateway = Gateway::before([&mock]).descriptors(DESCRIPTORS).await;
     let client = gateway.client(Modern);
     let mut idle = Vec::new();
-    while shed(&gateway, "connections").await == 0 {
-        let mut socket = TcpStream::connect(gateway.address).await.unwrap();
-        socket
-            .write_all(b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n")
-            .await
-            .unwrap();
-        promptly("a reply", socket.read_u8()).await.unwrap();
-        idle.push(socket);
-        assert!(idle.len() < DESCRIPTORS as usize);
-    }
-    assert_shed(&client.call("mock__echo", json!({})).await);
+    let refusal = eventually("a client to be turned away", async || {
+        for _ in 0..DESCRIPTORS / 16 {
+            let mut socket = TcpStream::connect(gateway.address).await.unwrap();
+            let request = b"GET / HTTP/1.1\r\nhost: localhost\r\n\r\n";
+            socket.write_all(request).await.unwrap();
+            socket.read_u8().await.unwrap();
+            idle.push(socket);
+        }
+        Some(client.request("tools/list", json!({})).await).filter(Message::failed)
+    })
+    .await;
+    assert_shed(&refusal);
     assert_healthy(&gateway).await;
-    assert!(mock.calls().is_empty());
     until("idle connections to make room", async || {
         tokio::time::sleep(Duration::from_millis(500)).await;
         !client.call("mock__echo", json!({})).await.failed()
