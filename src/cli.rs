@@ -1,5 +1,6 @@
 //! The command line.
 
+mod allocator;
 mod approve;
 mod call;
 mod check;
@@ -181,7 +182,11 @@ async fn traced(
     let exporter = settings.map(traces::start).transpose();
     let exporter =
         exporter.map_err(|cause| Error::Failed(format!("cannot set up tracing: {cause}")))?;
-    let ran = gateway.await;
+    let ran = tokio::select! {
+        biased;
+        ran = gateway => ran,
+        never = allocator::keep_trim() => match never {},
+    };
     if let Some(exporter) = exporter {
         exporter.finish().await;
     }
