@@ -97,7 +97,7 @@ impl Metrics {
         registry.register(Box::new(PullingGauge::new(
             "trunkline_runtime_tasks",
             "Live tasks of the async runtime.",
-            Box::new(live_tasks),
+            Box::new(live_tasks()),
         )?))?;
         crate::overload::register_metrics(&registry)?;
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
@@ -233,9 +233,16 @@ impl Metrics {
     }
 }
 
-fn live_tasks() -> f64 {
-    tokio::runtime::Handle::try_current()
-        .map_or(0.0, |runtime| runtime.metrics().num_alive_tasks() as f64)
+/// Those of the runtime that serves calls, which is not the one that serves the metrics.
+fn live_tasks() -> impl Fn() -> f64 {
+    let serving = tokio::runtime::Handle::try_current()
+        .map(|runtime| runtime.metrics())
+        .ok();
+    move || {
+        serving
+            .as_ref()
+            .map_or(0, |serving| serving.num_alive_tasks()) as f64
+    }
 }
 
 pub(super) fn add<M: Collector + Clone + 'static>(
