@@ -16,9 +16,10 @@ impl ResultType {
     pub const INPUT_REQUIRED: Raw = Raw::literal("\"input_required\"");
 
     pub fn of(result: &Object) -> ResultType {
-        match result.present(ResultType::MEMBER).map(|kind| kind.string()) {
+        match result.present(ResultType::MEMBER) {
             None => ResultType::Complete,
-            Some(kind) => match kind.as_deref() {
+            Some(kind) if *kind == ResultType::COMPLETE => ResultType::Complete,
+            Some(kind) => match kind.string().as_deref() {
                 Some("complete") => ResultType::Complete,
                 Some("input_required") => ResultType::InputRequired,
                 Some("task") => ResultType::Task,

@@ -1,12 +1,10 @@
-//! Stepping through the members or items of one level of JSON. serde_json checks and skips each
-//! value; its `RawValue` would do the same, but reads every value twice.
+//! Stepping through the members or items of one level of JSON, with each value checked and left raw.
 
 use std::fmt;
 
 use bytes::Bytes;
-use serde::de::IgnoredAny;
 
-use super::{Key, Object, Raw};
+use super::{Key, Object, Raw, skip};
 
 /// An opened member takes many times the memory of a short one's text.
 pub(super) const MAX_MEMBERS: usize = if cfg!(fuzzing) { 12 } else { 100_000 };
@@ -24,8 +22,6 @@ pub enum Malformed {
     NotUtf8,
     /// What should have stood at a byte.
     Expected(&'static str, usize),
-    /// The value that begins at a byte.
-    Value(serde_json::Error, usize),
     TooMany(usize, &'static str),
 }
 
@@ -34,7 +30,6 @@ impl fmt::Display for Malformed {
         match self {
             Malformed::NotUtf8 => write!(f, "the message is not valid UTF-8"),
             Malformed::Expected(what, at) => write!(f, "expected {what} at byte {at}"),
-            Malformed::Value(error, at) => write!(f, "{error} of the value at byte {at}"),
             Malformed::TooMany(most, what) => write!(f, "there are over {most} {what}"),
         }
     }
@@ -69,7 +64,9 @@ impl<'a> Scanner<'a> {
     }
 
     pub fn value(&mut self) -> Result<Raw, Malformed> {
-        let start = self.skip_value()?;
+        self.peek();
+        let start = self.at;
+        self.at = skip::value(self.source, start)?;
         Ok(Raw::Memory(self.source.slice(start..self.at)))
     }
 
@@ -112,23 +109,12 @@ impl<'a> Scanner<'a> {
         if self.peek() != Some(b'"') {
             return Err(Malformed::Expected("a key", self.at));
         }
-        let start = self.skip_value()?;
+        let start = self.at;
+        self.at = skip::string(self.source, start)?;
         Ok(Key::within(
             self.source,
             self.text.get(start..self.at).unwrap_or_default(),
         ))
-    }
-
-    /// Returns where the value began.
-    fn skip_value(&mut self) -> Result<usize, Malformed> {
-        self.peek();
-        let start = self.at;
-        let rest = self.text.get(start..).unwrap_or_default();
-        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<IgnoredAny>();
-        let skipped = values.next().ok_or(Malformed::Expected("a value", start))?;
-        skipped.map_err(|error| Malformed::Value(error, start))?;
-        self.at += values.byte_offset();
-        Ok(start)
     }
 
     fn has_another(&mut self, closing: u8, is_first: bool) -> Result<bool, Malformed> {

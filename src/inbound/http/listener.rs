@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use http::{Request, Response};
 use hyper::body::Incoming;
+use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-use hyper_util::service::TowerToHyperService;
+
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
@@ -185,7 +186,7 @@ async fn serve<H, F>(
 {
     let activity = Activity::new(room, place);
     let of_requests = activity.clone();
-    let service = tower::service_fn(move |request: Request<Incoming>| {
+    let service = service_fn(move |request: Request<Incoming>| {
         let (in_flight, has_room) = InFlight::begin(&of_requests, request.version());
         let response = match has_room {
             true => Ok(Box::pin(handle(request))),
@@ -204,7 +205,7 @@ async fn serve<H, F>(
         socket,
         activity: activity.clone(),
     });
-    let mut connection = pin!(builder.serve_connection(socket, TowerToHyperService::new(service)));
+    let mut connection = pin!(builder.serve_connection(socket, service));
     // A task of its own, so that the connection's many wake-ups do not poll a timer and a token.
     let mut watchdog =
         tokio_util::task::AbortOnDropHandle::new(tokio::spawn(watch(activity.clone(), draining)));

@@ -1,10 +1,13 @@
 //! Reading a request's body, within limits of size and time.
 
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use http::StatusCode;
-use http_body::Body;
+use http_body::{Body, Frame};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -48,16 +51,14 @@ impl Unread {
         let Some(body) = &mut self.0 else {
             return Ok(Bytes::new());
         };
-        let (mut first, mut joined, deadline) =
-            (Bytes::new(), BytesMut::new(), Instant::now() + WHOLE);
+        let (mut first, mut joined, mut deadline) = (Bytes::new(), BytesMut::new(), None);
         while !body.is_end_stream() {
             let (received, expected) = (first.len() + joined.len(), body.size_hint().lower());
             if (received as u64).saturating_add(expected) > MAX_MESSAGE as u64 {
                 return Err((StatusCode::PAYLOAD_TOO_LARGE, too_large()));
             }
             cover(&mut hold, user, received as u64 + expected)?;
-            let Ok(frame) = timeout_at(deadline.min(Instant::now() + STALL), body.frame()).await
-            else {
+            let Some(frame) = next_frame(body, &mut deadline).await else {
                 self.0 = None;
                 return Err((
                     StatusCode::REQUEST_TIMEOUT,
@@ -95,6 +96,22 @@ impl Unread {
             None => message,
         })
     }
+}
+
+/// `None` if it stalls. Most bodies come with their head, and need neither a clock nor a timer.
+async fn next_frame(
+    body: &mut Incoming,
+    deadline: &mut Option<Instant>,
+) -> Option<Option<hyper::Result<Frame<Bytes>>>> {
+    if let Poll::Ready(frame) = poll_fn(|cx| Poll::Ready(Pin::new(&mut *body).poll_frame(cx))).await
+    {
+        return Some(frame);
+    }
+    let now = Instant::now();
+    let until = deadline.get_or_insert(now + WHOLE);
+    timeout_at((now + STALL).min(*until), body.frame())
+        .await
+        .ok()
 }
 
 /// Twice the size, for the copy that goes to a server. A declared length is covered before any of

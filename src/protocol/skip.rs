@@ -1,0 +1,224 @@
+//! Checking a JSON value while stepping over it. This is the one pass that every payload takes. It
+//! accepts what serde_json does, at any depth, and is several times faster on text with escapes.
+
+mod string;
+
+use super::scanner::Malformed::{self, Expected};
+pub use string::string;
+
+/// Gives the end of the value that begins at `at`. The text must be UTF-8.
+pub fn value(json: &[u8], mut at: usize) -> Result<usize, Malformed> {
+    let mut open = Brackets::default();
+    loop {
+        let first;
+        (first, at) = token(json, at);
+        at = match first {
+            b'"' => string(json, at)?,
+            b'{' | b'[' => match token(json, at + 1) {
+                // Each closing bracket comes two after its opening one in ASCII.
+                (next, at) if next == first + 2 => at + 1,
+                (_, inside) => {
+                    open.push(first == b'{');
+                    at = if first == b'{' {
+                        key(json, inside)?
+                    } else {
+                        inside
+                    };
+                    continue;
+                }
+            },
+            b'-' => number(json, at + 1)?,
+            b'0'..=b'9' => number(json, at)?,
+            _ => word(json, at)?,
+        };
+        loop {
+            let Some(in_object) = open.innermost() else {
+                return Ok(at);
+            };
+            let (next, place) = token(json, at);
+            at = place + 1;
+            match (next, in_object) {
+                (b',', true) => break at = key(json, at)?,
+                (b',', false) => break,
+                (b'}', true) | (b']', false) => open.pop(),
+                _ => return Err(Expected("`,` or a closing bracket", place)),
+            }
+        }
+    }
+}
+
+/// The next byte that is not whitespace, or 0 at the end, and its place.
+#[inline(always)]
+fn token(json: &[u8], mut at: usize) -> (u8, usize) {
+    loop {
+        match byte(json, at) {
+            b' ' | b'\t' | b'\n' | b'\r' => at += 1,
+            other => return (other, at),
+        }
+    }
+}
+
+#[inline(always)]
+fn byte(json: &[u8], at: usize) -> u8 {
+    json.get(at).copied().unwrap_or(0)
+}
+
+/// With its colon.
+#[inline(always)]
+fn key(json: &[u8], at: usize) -> Result<usize, Malformed> {
+    match token(json, at) {
+        (b'"', at) => match token(json, string(json, at)?) {
+            (b':', at) => Ok(at + 1),
+            (_, at) => Err(Expected("`:`", at)),
+        },
+        (_, at) => Err(Expected("a key", at)),
+    }
+}
+
+/// From after its sign.
+#[inline(always)]
+fn number(json: &[u8], at: usize) -> Result<usize, Malformed> {
+    let mut at = match byte(json, at) {
+        b'0' => at + 1,
+        _ => digits(json, at)?,
+    };
+    if byte(json, at) == b'.' {
+        at = digits(json, at + 1)?;
+    }
+    if matches!(byte(json, at), b'e' | b'E') {
+        let is_signed = matches!(byte(json, at + 1), b'+' | b'-');
+        at = digits(json, at + 1 + usize::from(is_signed))?;
+    }
+    Ok(at)
+}
+
+#[inline(always)]
+fn digits(json: &[u8], start: usize) -> Result<usize, Malformed> {
+    let mut at = start;
+    while byte(json, at).is_ascii_digit() {
+        at += 1;
+    }
+    (at > start).then_some(at).ok_or(Expected("a digit", at))
+}
+
+#[inline(always)]
+fn word(json: &[u8], at: usize) -> Result<usize, Malformed> {
+    match json.get(at..).unwrap_or_default() {
+        [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Ok(at + 4),
+        [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
+        _ => Err(Expected("a value", at)),
+    }
+}
+
+/// The open brackets, a bit each, which is set for an object. The first 64 need no allocation.
+#[derive(Default)]
+struct Brackets {
+    depth: usize,
+    inner: u64,
+    outer: Vec<u64>,
+}
+
+impl Brackets {
+    fn push(&mut self, is_object: bool) {
+        if self.is_word_full() {
+            self.outer.push(self.inner);
+        }
+        self.inner = self.inner << 1 | u64::from(is_object);
+        self.depth += 1;
+    }
+
+    fn pop(&mut self) {
+        self.depth -= 1;
+        self.inner >>= 1;
+        if self.is_word_full() {
+            self.inner = self.outer.pop().unwrap_or_default();
+        }
+    }
+
+    fn is_word_full(&self) -> bool {
+        self.depth > 0 && self.depth.is_multiple_of(64)
+    }
+
+    /// Whether it is an object's.
+    fn innermost(&self) -> Option<bool> {
+        (self.depth > 0).then_some(self.inner & 1 == 1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use serde::de::IgnoredAny;
+
+    use super::*;
+
+    fn agrees(text: &str) {
+        let json = text.as_bytes();
+        let is_whole = value(json, 0).is_ok_and(|end| token(json, end).1 == json.len());
+        let expected = serde_json::from_str::<IgnoredAny>(text).is_ok();
+        assert_eq!(is_whole, expected, "{text}");
+    }
+
+    #[test]
+    fn an_escape_is_read_alike_at_every_place_in_a_block() {
+        let endings = [
+            r#"\"""#,
+            r#"\""#,
+            r#"\\""#,
+            r#"\\\"""#,
+            r#"\\\\""#,
+            r#"\ud83d""#,
+            r#"\u00G0""#,
+            r#"\u00""#,
+            r#"\u00a\n""#,
+            r#"\/\b\f\n\r\t\uABcd\u0019""#,
+            r#"\\uzzzz""#,
+            r#"\U0000""#,
+            r#"\x""#,
+            "\\",
+            "\u{1f}\"",
+            "\u{7f}é\"",
+            "\0\"",
+            "",
+        ];
+        for length in 0..100 {
+            for ending in endings {
+                agrees(&format!("\"{}{ending}", "a".repeat(length)));
+                agrees(&format!("[\"{}{ending}{:40}]", "a".repeat(length), ""));
+            }
+        }
+    }
+
+    #[test]
+    fn brackets_must_match_at_every_depth() {
+        for depth in 1..200 {
+            let opening = |level: usize| ["[", r#"{"a":"#][usize::from(level.is_multiple_of(3))];
+            let closing = |level: usize| ["]", "}"][usize::from(level.is_multiple_of(3))];
+            let head: String = (0..depth).map(opening).collect();
+            let tail: String = (0..depth).rev().map(closing).collect();
+            agrees(&format!("[{head}0{tail},{head}0{tail}]"));
+            for wrong in [0, depth / 2, depth - 1] {
+                let mut tail = tail.clone().into_bytes();
+                tail[wrong] ^= b']' ^ b'}';
+                agrees(&format!("{head}0{}", str::from_utf8(&tail).unwrap()));
+            }
+        }
+    }
+
+    const TOKENS: [&str; 20] = [
+        "{", "}", "[", "]", ",", ":", " ", "\"a\"", "\"a\":", "0", "12", "-", ".", "e", "E", "+",
+        "true", "null", "false", "fals",
+    ];
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(20_000))]
+        #[test]
+        fn it_accepts_what_serde_json_does(tokens in prop::collection::vec(select(&TOKENS[..]), 0..6)) {
+            let text = tokens.concat();
+            for text in [format!("[{text}]"), format!("{{\"a\":{text}}}"), format!("{{{text}}}"), text] {
+                agrees(&text);
+            }
+        }
+    }
+}

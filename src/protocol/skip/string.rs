@@ -1,0 +1,114 @@
+//! Checking a JSON string, 32 bytes at a time. Each set of places in a block is a mask, with the
+//! first byte in its lowest bit, so that the cost does not grow with the number of escapes.
+
+use wide::u8x32;
+
+use crate::protocol::scanner::Malformed::{self, Expected};
+
+const BLOCK: usize = 32;
+const IN_BLOCK: u64 = u32::MAX as u64;
+const EVEN_PLACES: u64 = 0x5555_5555_5555_5555;
+
+/// Gives the end of the string whose opening quote is at `quote`.
+#[inline(always)]
+pub fn string(json: &[u8], quote: usize) -> Result<usize, Malformed> {
+    let block = Block::at(json, quote + 1);
+    let stop = quote + 1 + block.stops().trailing_zeros().min(BLOCK as u32) as usize;
+    match json.get(stop) {
+        Some(b'"') => Ok(stop + 1),
+        _ => long_or_escaped(json, quote + 1),
+    }
+}
+
+fn long_or_escaped(json: &[u8], mut start: usize) -> Result<usize, Malformed> {
+    // What the last block's escapes ask of this one.
+    let (mut escaped, mut digits) = (0, 0);
+    loop {
+        let block = Block::at(json, start);
+        if block.stops() | escaped | digits != 0 {
+            let (quotes, slashes) = (block.any_of(*b"\""), block.any_of(*b"\\"));
+            escaped |= escaped_by(slashes & !escaped);
+            let mut wrong = block.controls() | escaped & !(quotes | slashes | block.any_of(*b"n"));
+            if wrong & IN_BLOCK | digits != 0 {
+                let units = escaped & block.any_of(*b"u");
+                digits |= units << 1 | units << 2 | units << 3 | units << 4;
+                wrong &= !(units | block.any_of(*b"/bfrt"));
+                wrong |= digits & !block.hex_digits();
+            }
+            let first = ((quotes & !escaped | wrong) & IN_BLOCK).trailing_zeros() as usize;
+            if first < BLOCK && wrong >> first & 1 == 1 {
+                return Err(Expected("text, an escape or a quote", start + first));
+            } else if first < BLOCK {
+                return Ok(start + first + 1);
+            }
+            (escaped, digits) = (escaped >> BLOCK, digits >> BLOCK);
+        }
+        start += BLOCK;
+    }
+}
+
+/// In a run of backslashes, every second place is escaped, counted from the run's start.
+fn escaped_by(slashes: u64) -> u64 {
+    let even_starts = slashes & !(slashes << 1) & EVEN_PLACES;
+    // The carry of the sum flips each such run, and the place after it.
+    let even_runs = (slashes + even_starts) ^ slashes;
+    slashes << 1 & (even_runs ^ EVEN_PLACES)
+}
+
+#[derive(Clone, Copy)]
+struct Block(u8x32);
+
+impl Block {
+    /// Past the end of the text are zeros, which no string may hold.
+    #[inline(always)]
+    fn at(json: &[u8], start: usize) -> Block {
+        let rest = json.get(start..).unwrap_or_default();
+        let bytes = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
+        Block(u8x32::from_array(bytes))
+    }
+
+    /// All but plain text.
+    #[inline(always)]
+    fn stops(self) -> u64 {
+        mask(self.is(b'"') | self.is(b'\\') | self.is_within(0, 0x1f))
+    }
+
+    #[inline(always)]
+    fn any_of<const N: usize>(self, bytes: [u8; N]) -> u64 {
+        mask((bytes.iter()).fold(u8x32::splat(0), |found, byte| found | self.is(*byte)))
+    }
+
+    #[inline(always)]
+    fn controls(self) -> u64 {
+        mask(self.is_within(0, 0x1f))
+    }
+
+    #[inline(always)]
+    fn hex_digits(self) -> u64 {
+        let lower_case = Block(self.0 | u8x32::splat(0x20));
+        mask(self.is_within(b'0', b'9') | lower_case.is_within(b'a', b'f'))
+    }
+
+    #[inline(always)]
+    fn is(self, byte: u8) -> u8x32 {
+        self.0.simd_eq(u8x32::splat(byte))
+    }
+
+    #[inline(always)]
+    fn is_within(self, least: u8, most: u8) -> u8x32 {
+        let above = self.0 - u8x32::splat(least);
+        above.simd_eq(above.min(u8x32::splat(most - least)))
+    }
+}
+
+#[inline(always)]
+fn mask(places: u8x32) -> u64 {
+    places.to_bitmask().into()
+}
+
+#[cold]
+fn padded(rest: &[u8]) -> [u8; BLOCK] {
+    let mut block = [0; BLOCK];
+    block[..rest.len()].copy_from_slice(rest);
+    block
+}
