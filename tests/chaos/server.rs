@@ -1,0 +1,217 @@
+//! A server's process: an ordinary MCP server of either era, until a call asks for a deed.
+
+mod deeds;
+mod http;
+mod outlet;
+mod stdio;
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+
+use parking_lot::{Mutex, RwLock};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use self::deeds::Call;
+pub use self::http::Keeper;
+use self::outlet::Outlet;
+use crate::cast::{Era, SERVERS, Server, Wiring};
+use crate::journal::Journal;
+use crate::script::Deed;
+
+pub struct Role {
+    server: &'static Server,
+    journal: PathBuf,
+    /// Zero for stdio.
+    port: u16,
+}
+
+impl Role {
+    const FLAG: &str = "--be-server";
+
+    pub fn arguments(server: &Server, journal: &Path, port: u16) -> [String; 4] {
+        let journal = journal.display().to_string();
+        [
+            Role::FLAG.into(),
+            server.name.into(),
+            journal,
+            port.to_string(),
+        ]
+    }
+
+    pub fn from_arguments() -> Option<Role> {
+        let arguments: Vec<_> = std::env::args().skip(1).collect();
+        let [flag, name, journal, port] = arguments.try_into().ok()?;
+        Some(Role {
+            server: SERVERS
+                .iter()
+                .find(|server| flag == Role::FLAG && server.name == name)?,
+            journal: journal.into(),
+            port: port.parse().ok()?,
+        })
+    }
+}
+
+pub fn run(role: Role) -> io::Result<()> {
+    let process = Box::leak(Box::new(Process {
+        server: role.server,
+        journal: Journal::open(&role.journal)?,
+        frost: RwLock::default(),
+        listing: AtomicU32::default(),
+        questions: Mutex::default(),
+        sessions: http::Sessions::default(),
+    }));
+    match role.server.wiring {
+        Wiring::Http => http::serve(process, role.port),
+        _ => stdio::serve(process),
+    }
+}
+
+struct Process {
+    server: &'static Server,
+    journal: Journal,
+    /// No message is handled while this is held for writing.
+    frost: RwLock<()>,
+    /// How often the tools have changed.
+    listing: AtomicU32,
+    /// A legacy server's open questions, each under the number of its call.
+    questions: Mutex<HashMap<u32, mpsc::SyncSender<Value>>>,
+    sessions: http::Sessions,
+}
+
+/// A session, or else the whole process.
+#[derive(Default)]
+struct Instance {
+    first_user: OnceLock<u32>,
+    /// Where changes are announced, and with what parameters.
+    listener: Mutex<Option<(Outlet, Value)>>,
+}
+
+type Message<'a> = crate::wire::Message<'a, Params<'a>, Value>;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Params<'a> {
+    #[serde(borrow)]
+    arguments: Option<Arguments<'a>>,
+    #[serde(borrow, default, rename = "_meta")]
+    meta: Meta<'a>,
+    input_responses: Option<Value>,
+    notifications: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Arguments<'a> {
+    call: u32,
+    user: u32,
+    deed: Deed,
+    dice: u32,
+    #[serde(borrow)]
+    text: &'a RawValue,
+}
+
+#[derive(Default, Deserialize)]
+struct Meta<'a> {
+    #[serde(borrow, rename = "progressToken")]
+    progress_token: Option<&'a RawValue>,
+}
+
+impl Process {
+    /// Returns a call for the transport to perform, and deals with everything else.
+    fn receive(
+        &'static self,
+        message: Message,
+        instance: &Arc<Instance>,
+        outlet: &mut Outlet,
+    ) -> io::Result<Option<Call>> {
+        drop(self.frost.read());
+        let (Some(method), Some(id)) = (message.method, message.id) else {
+            let asked = message.id.and_then(|id| id.get().parse().ok());
+            if let Some(asker) = asked.and_then(|call| self.questions.lock().remove(&call)) {
+                let _ = asker.send(message.result.unwrap_or_default());
+            }
+            return outlet.respond("202 Accepted", "").map(|()| None);
+        };
+        let params = message.params.unwrap_or_default();
+        match method {
+            "tools/call" => return Call::new(self, instance, id, params).map(Some),
+            "subscriptions/listen" => listen(instance, id, params, outlet)?,
+            _ => {
+                let (member, value) = self.usual_answer(method);
+                outlet.answer(&json!({"jsonrpc": "2.0", "id": id, member: value}).to_string())?;
+            }
+        }
+        Ok(None)
+    }
+
+    fn usual_answer(&self, method: &str) -> (&'static str, Value) {
+        let capabilities = json!({
+            "tools": {"listChanged": true}, "resources": {"subscribe": true}, "logging": {},
+        });
+        let mut result = match (self.server.era, method) {
+            (Era::Legacy, "initialize") => json!({
+                "protocolVersion": "2025-11-25",
+                "capabilities": capabilities,
+                "serverInfo": {"name": self.server.name, "version": "1"},
+            }),
+            (Era::Modern, "initialize") => {
+                let data = json!({"supported": ["2026-07-28"], "requested": "2025-11-25"});
+                return (
+                    "error",
+                    json!({"code": -32022, "message": "Unsupported protocol version", "data": data}),
+                );
+            }
+            (Era::Modern, "server/discover") => {
+                json!({"supportedVersions": ["2026-07-28"], "capabilities": capabilities})
+            }
+            (_, "tools/list") => {
+                let changing = format!("extra{}", self.listing.load(Ordering::Relaxed) % 4);
+                let tool = |name| json!({"name": name, "inputSchema": {"type": "object"}});
+                json!({"tools": (["act", "forbidden", &changing].map(tool))})
+            }
+            (_, "resources/list") => {
+                json!({"resources": [{"uri": self.server.resource(), "name": "notes"}]})
+            }
+            (_, "resources/templates/list") => json!({"resourceTemplates": []}),
+            (Era::Legacy, "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe") => {
+                json!({})
+            }
+            _ => {
+                return (
+                    "error",
+                    json!({"code": -32601, "message": "Method not found"}),
+                );
+            }
+        };
+        if self.server.era == Era::Modern {
+            result["resultType"] = json!("complete");
+            result["ttlMs"] = json!(3_600_000);
+            result["cacheScope"] = json!("public");
+        }
+        ("result", result)
+    }
+}
+
+fn listen(
+    instance: &Instance,
+    id: &RawValue,
+    params: Params,
+    outlet: &mut Outlet,
+) -> io::Result<()> {
+    let filter = params.notifications.unwrap_or_default();
+    let meta = json!({"io.modelcontextprotocol/subscriptionId": id});
+    let accepted = json!({"_meta": meta, "notifications": filter});
+    outlet.send(&notification("subscriptions/acknowledged", &accepted))?;
+    if filter["toolsListChanged"] == true {
+        *instance.listener.lock() = Some((outlet.clone(), json!({"_meta": meta})));
+    }
+    Ok(())
+}
+
+fn notification(name: &str, params: &dyn std::fmt::Display) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"notifications/{name}","params":{params}}}"#)
+}

@@ -1,0 +1,207 @@
+//! A server on Streamable HTTP, its sessions, and the keeper that restarts it after a crash.
+
+use std::collections::{HashMap, HashSet};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{self, Child, Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{env, io, thread};
+
+use parking_lot::Mutex;
+use serde_json::json;
+use serde_json::value::RawValue;
+use socket2::{Domain, Socket, Type};
+
+use super::{Instance, Message, Outlet, Process, Role};
+use crate::cast::{Era, Server};
+use crate::journal::Mark;
+use crate::script::Deed;
+use crate::wire::{Connection, Head};
+
+/// How real servers say that a session is gone.
+const EXPIRIES: [(&str, &str); 4] = [
+    ("404 Not Found", "Session not found"),
+    (
+        "400 Bad Request",
+        "Bad Request: No valid session ID provided",
+    ),
+    (
+        "422 Unprocessable Entity",
+        "Unexpected message, expect initialize request",
+    ),
+    ("200 OK", "Session not found"),
+];
+
+#[derive(Default)]
+pub struct Sessions {
+    pub live: Mutex<HashMap<String, Arc<Instance>>>,
+    /// The answers whose streams were cut, by the id of the last event.
+    pub resumable: Mutex<HashMap<String, String>>,
+    opened: AtomicU64,
+    /// The calls that have been turned away once.
+    turned_away: Mutex<HashSet<u32>>,
+}
+
+pub fn serve(process: &'static Process, port: u16) -> io::Result<()> {
+    // The keeper holds the other end, so the server does not outlive the run.
+    thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        process::exit(0);
+    });
+    let socket = bind(port)?;
+    socket.listen(1024)?;
+    let whole = Arc::new(Instance::default());
+    for socket in TcpListener::from(socket).incoming() {
+        let (socket, whole) = (socket?, whole.clone());
+        thread::spawn(move || converse(process, socket, &whole));
+    }
+    Ok(())
+}
+
+fn converse(process: &'static Process, socket: TcpStream, whole: &Arc<Instance>) -> io::Result<()> {
+    let writer = Arc::new(socket.try_clone()?);
+    let mut connection = Connection::over(socket)?;
+    loop {
+        let head = connection.head()?;
+        let body = connection.body(&head)?;
+        let mut outlet = Outlet::Http {
+            socket: writer.clone(),
+            headers: String::new(),
+            prefers_events: process.server.era == Era::Legacy,
+            is_streaming: false,
+        };
+        let message = (!body.is_empty())
+            .then(|| serde_json::from_str(&body))
+            .transpose()?;
+        let instance = match process.server.era {
+            Era::Modern => Some(whole.clone()),
+            Era::Legacy => find_session(process, &head, message.as_ref(), &mut outlet)?,
+        };
+        match (instance, message) {
+            (None, message) => refuse(&head, message.and_then(|message| message.id), &mut outlet)?,
+            (Some(instance), None) => stream_or_end(process, &head, &instance, outlet)?,
+            (Some(instance), Some(message)) => {
+                if let Some(call) = process.receive(message, &instance, &mut outlet)? {
+                    call.perform(outlet)?;
+                }
+            }
+        }
+    }
+}
+
+fn find_session(
+    process: &Process,
+    head: &Head,
+    message: Option<&Message>,
+    outlet: &mut Outlet,
+) -> io::Result<Option<Arc<Instance>>> {
+    let sessions = &process.sessions;
+    let mut live = sessions.live.lock();
+    let Some(id) = &head.session else {
+        let number = sessions.opened.fetch_add(1, Ordering::Relaxed);
+        let id = format!("{}-{number}", process::id());
+        if let Outlet::Http { headers, .. } = outlet {
+            *headers = format!("mcp-session-id: {id}\r\n");
+        }
+        return Ok(Some(live.entry(id).or_default().clone()));
+    };
+    // Its stream is left open, for the gateway to close. Some calls lose their retry's session too.
+    if let Some(asked) = message.and_then(|message| message.params.as_ref()?.arguments.as_ref())
+        && asked.deed == Deed::ExpireSession
+        && (asked.dice.is_multiple_of(4) || sessions.turned_away.lock().insert(asked.call))
+        && live.remove(id).is_some()
+    {
+        process.journal.note(asked.call, Mark::Expired)?;
+    }
+    Ok(live.get(id).cloned())
+}
+
+/// Each session's end has one spelling.
+fn refuse(head: &Head, id: Option<&RawValue>, outlet: &mut Outlet) -> io::Result<()> {
+    let last = head.session.iter().flat_map(|id| id.bytes()).last();
+    let spelling = id
+        .and(last)
+        .map_or(0, |digit| usize::from(digit) % EXPIRIES.len());
+    let (status, message) = EXPIRIES[spelling];
+    let id = id.filter(|_| status == "200 OK");
+    let error = json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32001, "message": message}});
+    outlet.respond(status, &error.to_string())
+}
+
+fn stream_or_end(
+    process: &Process,
+    head: &Head,
+    instance: &Instance,
+    mut outlet: Outlet,
+) -> io::Result<()> {
+    let sessions = &process.sessions;
+    if head.first_line.starts_with("DELETE") {
+        head.session
+            .as_ref()
+            .map(|id| sessions.live.lock().remove(id));
+        return outlet.respond("200 OK", "");
+    } else if let Some(last) = &head.last_event_id {
+        let rest = sessions.resumable.lock().remove(last);
+        return match rest {
+            Some(answer) => outlet.answer(&answer),
+            None => outlet.respond("400 Bad Request", ""),
+        };
+    }
+    let opening = outlet.event(": open");
+    outlet.write(opening.as_bytes())?;
+    *instance.listener.lock() = Some((outlet, json!({})));
+    Ok(())
+}
+
+fn bind(port: u16) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+    socket.set_reuse_port(true)?;
+    socket.bind(&SocketAddr::from(([127, 0, 0, 1], port)).into())?;
+    Ok(socket)
+}
+
+pub struct Keeper {
+    pub server: &'static Server,
+    pub port: u16,
+    /// Keeps the port while the server is down, so that connections to it are refused.
+    _reservation: Socket,
+    command: Command,
+    child: Child,
+}
+
+impl Keeper {
+    pub fn start(server: &'static Server, journal: &Path) -> io::Result<Keeper> {
+        // Only a port that is already bound is ever shared, so it is no other run's.
+        let reservation = Socket::new(Domain::IPV4, Type::STREAM, None)?;
+        reservation.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into())?;
+        reservation.set_reuse_port(true)?;
+        let address = reservation.local_addr()?.as_socket();
+        let port = address.map_or(0, |address| address.port());
+        let mut command = Command::new(env::current_exe()?);
+        command
+            .args(Role::arguments(server, journal, port))
+            .stdin(Stdio::piped());
+        Ok(Keeper {
+            server,
+            port,
+            _reservation: reservation,
+            child: command.spawn()?,
+            command,
+        })
+    }
+
+    pub fn revive(&mut self) -> io::Result<()> {
+        if self.child.try_wait()?.is_some() {
+            self.child = self.command.spawn()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,117 @@
+//! What the gateway holds, and waiting for it to let go.
+
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use std::{fs, io};
+
+use crate::gateway::{Gateway, eventually};
+use crate::report::{Findings, Flaw};
+
+/// What the allocator may keep beyond the warm baseline.
+const MEMORY_SLACK_KIB: u64 = 12 << 10;
+/// Pooled connections close within this.
+const QUIET: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Copy, Default)]
+pub struct Vitals {
+    /// Resident and anonymous, so without the executable's own pages.
+    pub memory_kib: u64,
+    pub descriptors: u64,
+    /// Absent if the binary has no such metric, which is a finding.
+    pub tasks: Option<u64>,
+    pub children: u64,
+    pub requests: u64,
+}
+
+impl Vitals {
+    pub fn of(gateway: &Gateway) -> io::Result<Vitals> {
+        let (metrics, pid) = (gateway.metrics()?, gateway.pid.to_string());
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let memory = status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"));
+        let memory = memory.and_then(|text| text.trim_end_matches("kB").trim().parse().ok());
+        let is_child = |process: &fs::DirEntry| {
+            let stat = fs::read_to_string(process.path().join("stat")).unwrap_or_default();
+            stat.rsplit_once(") ")
+                .and_then(|(_, rest)| rest.split(' ').nth(1))
+                == Some(&pid)
+        };
+        let known =
+            |value: Option<u64>| value.ok_or_else(|| io::Error::other("a vital sign is missing"));
+        Ok(Vitals {
+            memory_kib: known(memory)?,
+            descriptors: known(metrics.sum("process_open_fds", ""))?,
+            tasks: metrics.sum("trunkline_runtime_tasks", ""),
+            children: fs::read_dir("/proc")?.flatten().filter(is_child).count() as u64,
+            requests: known(metrics.sum("trunkline_requests_in_flight", ""))?,
+        })
+    }
+
+    /// Once every server has been up, its process has idled out, and nothing has moved for a while.
+    pub fn at_rest(gateway: &Gateway, servers: u64) -> io::Result<Vitals> {
+        eventually("the servers to connect", || {
+            let connected = gateway
+                .metrics()?
+                .sum("trunkline_server_state", "\"connected\"");
+            Ok((connected.unwrap_or_default() == servers).then_some(()))
+        })?;
+        let (mut last, mut since) = (Vitals::default(), Instant::now());
+        eventually("the gateway to come to rest", || {
+            let now = Vitals::of(gateway)?;
+            if (now.descriptors, now.tasks) != (last.descriptors, last.tasks) {
+                (last, since) = (now, Instant::now());
+            }
+            Ok((now.children == 0 && since.elapsed() > QUIET).then_some(now))
+        })
+    }
+
+    /// Waits for the gateway to be back at these, and makes a finding of each that it is not.
+    pub fn await_return(
+        &self,
+        gateway: &Gateway,
+        patience: Duration,
+        findings: &Findings,
+    ) -> io::Result<Vitals> {
+        let began = Instant::now();
+        loop {
+            let now = Vitals::of(gateway)?;
+            let excesses = now.excesses_over(self);
+            if excesses.is_empty() || began.elapsed() > patience {
+                for (flaw, held, limit) in excesses {
+                    findings.add(flaw, format_args!("{held}, where {limit} is the most"));
+                }
+                return Ok(now);
+            }
+            sleep(Duration::from_millis(250));
+        }
+    }
+
+    fn excesses_over(&self, baseline: &Vitals) -> Vec<(Flaw, u64, u64)> {
+        let memory = baseline.memory_kib.saturating_add(MEMORY_SLACK_KIB);
+        let tasks = |of: &Vitals| of.tasks.unwrap_or_default();
+        let mut all = vec![
+            (Flaw::KeptMemory, self.memory_kib, memory),
+            (
+                Flaw::KeptDescriptors,
+                self.descriptors,
+                baseline.descriptors,
+            ),
+            (Flaw::KeptTasks, tasks(self), tasks(baseline)),
+            (Flaw::KeptChildren, self.children, baseline.children),
+            (Flaw::KeptRequests, self.requests, baseline.requests),
+        ];
+        all.retain(|(_, held, limit)| held > limit);
+        all
+    }
+
+    pub fn max(self, other: Vitals) -> Vitals {
+        Vitals {
+            memory_kib: self.memory_kib.max(other.memory_kib),
+            descriptors: self.descriptors.max(other.descriptors),
+            tasks: self.tasks.max(other.tasks),
+            children: self.children.max(other.children),
+            requests: self.requests.max(other.requests),
+        }
+    }
+}
