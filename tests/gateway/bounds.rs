@@ -156,11 +156,10 @@ async fn a_list_is_cut_at_its_items_or_bytes() {
             let gateway = Gateway::before([&mock]).listening().await;
             let message = "a list is too long, and its rest is left out";
             gateway.cause(message, &[("list", "prompts/list")]).await;
-            // A refresh may have begun since.
+            // The walk at start-up may have been given up for a later one.
             let asked = mock.received("prompts/list");
-            let later = asked[1..].iter();
-            let walk = later.take_while(|page| page["params"].get("cursor").is_some());
-            assert_eq!(1 + walk.count(), pages);
+            let walks = asked.split(|page| page["params"].get("cursor").is_none());
+            assert_eq!(walks.map(|later| 1 + later.len()).max(), Some(pages));
         },
     )
     .await;

@@ -265,7 +265,7 @@ async fn a_very_large_result_streams_through_a_replica() {
         crate::large_output::peak_kib(&other)
     };
     let (before, after) = (pass(2).await, pass(100).await);
-    assert!(after - before < 16 << 10, "{before} KiB, then {after}");
+    assert!(after < before + (16 << 10), "{before} KiB, then {after}");
     let stored = redis.ask(&["INFO", "stats"]);
     let received = stored
         .lines()
