@@ -163,10 +163,10 @@ async fn load_pins(
     is_new: impl Fn(ServerId) -> bool,
 ) -> Result<(), StartError> {
     let layout = catalog.layout();
-    for &id in layout.server_ids().iter().filter(|id| is_new(**id)) {
-        let name = layout.server_name(id);
-        let loaded = catalog.pins.load(store, id, name).await;
-        let loaded = loaded.or_else(|error| error.is_away().then_some(()).ok_or(error));
+    let new = layout.server_ids().iter().filter(|id| is_new(**id));
+    let new: Vec<_> = new.map(|&id| (id, layout.server_name(id))).collect();
+    for ((_, name), loaded) in new.iter().zip(catalog.pins.load(store, &new).await) {
+        let loaded = loaded.or_else(|error| error.is_away().then_some(false).ok_or(error));
         loaded.map_err(because(format!("cannot read the pins of {name}")))?;
     }
     Ok(())

@@ -1,6 +1,8 @@
 //! Checking one listed item. Some clients drop a whole server for one malformed tool, so nothing
 //! of a shape that they reject is passed on.
 
+use std::sync::OnceLock;
+
 use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
@@ -30,53 +32,61 @@ pub struct Tool {
     pub is_for_app_only: bool,
     /// Its `anthropic/maxResultSizeChars`.
     pub max_result_size: Option<u64>,
-    /// Of its whole definition, however that is spelled. Pins store it.
-    pub fingerprint: [u8; 32],
+    definition: Object,
+    fingerprint: OnceLock<[u8; 32]>,
 }
 
-type Shape = (&'static str, fn(&Value) -> bool, &'static str);
+type Shape = (&'static [&'static str], fn(&Value) -> bool, &'static str);
 
-/// Optional members, by JSON pointer.
+/// Optional members, by the names that lead to them.
 const SHAPES: &[Shape] = &[
-    ("/name", Value::is_string, "a string"),
-    ("/title", Value::is_string, "a string"),
-    ("/description", Value::is_string, "a string"),
-    ("/mimeType", Value::is_string, "a string"),
-    ("/size", Value::is_number, "a number"),
-    ("/_meta", Value::is_object, "an object"),
-    ("/icons", |icons| all(icons, is_icon), "a list of icons"),
+    (&["name"], Value::is_string, "a string"),
+    (&["title"], Value::is_string, "a string"),
+    (&["description"], Value::is_string, "a string"),
+    (&["mimeType"], Value::is_string, "a string"),
+    (&["size"], Value::is_number, "a number"),
+    (&["_meta"], Value::is_object, "an object"),
+    (&["icons"], |icons| all(icons, is_icon), "a list of icons"),
     (
-        "/arguments",
+        &["arguments"],
         |list| all(list, is_argument),
         "a list of named arguments",
     ),
-    ("/annotations", Value::is_object, "an object"),
-    ("/annotations/title", Value::is_string, "a string"),
-    ("/annotations/readOnlyHint", Value::is_boolean, "a boolean"),
+    (&["annotations"], Value::is_object, "an object"),
+    (&["annotations", "title"], Value::is_string, "a string"),
     (
-        "/annotations/destructiveHint",
+        &["annotations", "readOnlyHint"],
         Value::is_boolean,
         "a boolean",
     ),
     (
-        "/annotations/idempotentHint",
+        &["annotations", "destructiveHint"],
         Value::is_boolean,
         "a boolean",
     ),
-    ("/annotations/openWorldHint", Value::is_boolean, "a boolean"),
-    ("/execution", Value::is_object, "an object"),
     (
-        "/execution/taskSupport",
+        &["annotations", "idempotentHint"],
+        Value::is_boolean,
+        "a boolean",
+    ),
+    (
+        &["annotations", "openWorldHint"],
+        Value::is_boolean,
+        "a boolean",
+    ),
+    (&["execution"], Value::is_object, "an object"),
+    (
+        &["execution", "taskSupport"],
         |said| is_one_of(said, &["forbidden", "optional", "required"]),
         "forbidden, optional or required",
     ),
     (
-        "/annotations/audience",
+        &["annotations", "audience"],
         |roles| all(roles, |role| is_one_of(role, &["user", "assistant"])),
         "a list of roles",
     ),
     (
-        "/annotations/priority",
+        &["annotations", "priority"],
         |priority| {
             priority
                 .as_f64()
@@ -84,27 +94,35 @@ const SHAPES: &[Shape] = &[
         },
         "between 0 and 1",
     ),
-    ("/annotations/lastModified", Value::is_string, "a string"),
     (
-        "/outputSchema/required",
+        &["annotations", "lastModified"],
+        Value::is_string,
+        "a string",
+    ),
+    (
+        &["outputSchema", "required"],
         |names| all(names, Value::is_string),
         "a list of names",
     ),
-    ("/inputSchema", Value::is_object, "an object"),
-    ("/inputSchema/type", |kind| kind == "object", "\"object\""),
+    (&["inputSchema"], Value::is_object, "an object"),
     (
-        "/inputSchema/properties",
+        &["inputSchema", "type"],
+        |kind| kind == "object",
+        "\"object\"",
+    ),
+    (
+        &["inputSchema", "properties"],
         are_schemas,
         "an object of schemas",
     ),
     (
-        "/inputSchema/required",
+        &["inputSchema", "required"],
         |names| all(names, Value::is_string),
         "a list of names",
     ),
-    ("/outputSchema", Value::is_object, "an object"),
+    (&["outputSchema"], Value::is_object, "an object"),
     (
-        "/outputSchema/properties",
+        &["outputSchema", "properties"],
         are_schemas,
         "an object of schemas",
     ),
@@ -180,21 +198,15 @@ impl Item {
         let tree: Value = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
-        for (pointer, fits, expected) in SHAPES.iter().copied() {
-            let path = &pointer[1..];
-            match tree.pointer(pointer) {
+        for (path, fits, expected) in SHAPES.iter().copied() {
+            match path.iter().try_fold(&tree, |value, name| value.get(name)) {
                 // An absent member is often sent as null, which the TypeScript SDK rejects.
-                Some(Value::Null) => match path.split_once('/') {
-                    Some((outer, inner)) => {
-                        definition.edit(outer, |outer| drop(outer.remove(inner)))
-                    }
-                    None => drop(definition.remove(path)),
+                Some(Value::Null) => match *path {
+                    [outer, inner] => definition.edit(outer, |outer| drop(outer.remove(inner))),
+                    _ => drop(definition.remove(path[0])),
                 },
                 Some(value) if !fits(value) => {
-                    return Err(format!(
-                        "its `{}` is not {expected}",
-                        path.replace('/', ".")
-                    ));
+                    return Err(format!("its `{}` is not {expected}", path.join(".")));
                 }
                 _ => {}
             }
@@ -225,6 +237,13 @@ impl Item {
 }
 
 impl Tool {
+    /// Of its whole definition, however that is spelled. Pins store it. It costs more than all
+    /// the checks together, so it waits until it is asked for.
+    pub fn fingerprint(&self) -> [u8; 32] {
+        let make = || digest([canonical::text(&self.definition.to_raw())]);
+        *self.fingerprint.get_or_init(make)
+    }
+
     pub(super) fn read(definition: &Object) -> Result<Tool, String> {
         let task_support = || definition.object("execution")?.remove("taskSupport");
         let meta = definition.object("_meta").unwrap_or_default();
@@ -241,7 +260,8 @@ impl Tool {
                 .get("anthropic/maxResultSizeChars")
                 .and_then(Raw::parse::<f64>)
                 .map(|size| size as u64),
-            fingerprint: digest([canonical::text(&definition.to_raw())]),
+            definition: definition.clone(),
+            fingerprint: OnceLock::new(),
             has_output_schema: definition.get("outputSchema").is_some(),
             requires_task: task_support().is_some_and(|support| support.is("\"required\"")),
         })

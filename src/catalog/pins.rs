@@ -3,6 +3,7 @@
 mod storing;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::RwLock;
@@ -12,7 +13,7 @@ use similar::TextDiff;
 use super::{List, Listing, ServerId};
 use crate::protocol::{Object, Raw, canonical};
 use crate::state::{Space, Store, StoreError, digest};
-use storing::{Edit, Slot};
+use storing::{Edit, LazyRecord, Slot};
 
 /// Users' instances may differ in a tool, so several of its definitions can stand approved.
 const MAX_DEFINITIONS: usize = 8;
@@ -130,16 +131,18 @@ impl Pins {
 
     /// Makes a listing the record: in place of all that was recorded, or with `is_pinned` only if
     /// nothing turns out to be.
-    pub fn record(&self, server: ServerId, listing: &Listing, is_pinned: bool) {
-        let pins = unrecorded(&Record::new(), listing)
-            .into_iter()
-            .map(|change| (change.tool.clone(), vec![change.pin()]));
+    pub fn record(&self, server: ServerId, listing: Arc<Listing>, is_pinned: bool) {
+        let record = LazyRecord::new(move || {
+            let all = unrecorded(&Record::new(), &listing).into_iter();
+            all.map(|change| (change.tool.clone(), vec![change.pin()]))
+                .collect()
+        });
         let edit = if is_pinned {
             Edit::Begin
         } else {
             Edit::Replace
         };
-        self.slots.write()[server].edit(edit(pins.collect()));
+        self.slots.write()[server].edit(edit(record));
     }
 
     pub fn approve(&self, server: ServerId, change: &Change) {
@@ -195,7 +198,7 @@ fn unrecorded(record: &Record, listing: &Listing) -> Vec<Change> {
         Some((
             &*item.key,
             &item.definition,
-            listing.tool(&item.key)?.fingerprint,
+            listing.tool(&item.key)?.fingerprint(),
         ))
     });
     let all = tools.chain(
@@ -230,7 +233,9 @@ mod tests {
     fn a_stored_pin_holds_for_any_spelling_and_for_no_change() {
         let stored = r#"{"a":[{"sha256":"f597a7f3a1a3d8b1df7c3922c82e748727f33c27669183bbc3328360d2a987bc","definition":"{\"name\":\"a\",\"inputSchema\":{\"type\":\"object\"}}"}]}"#;
         let pins = Pins::new(1);
-        pins.slots.write()[0].record = serde_json::from_str(stored).unwrap();
+        pins.slots.write()[0].record = storing::read(Some(stored.as_bytes()))
+            .unwrap()
+            .map(LazyRecord::of);
         assert!(
             pins.changes(
                 0,

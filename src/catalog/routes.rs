@@ -107,7 +107,7 @@ impl View {
         let has_pin =
             list == List::Tools && self.layout.is_pinned(part.server) && !part.listing.is_sign_in;
         let tool = has_pin.then(|| part.listing.tool(original))??;
-        self.pins.held(part.server, original, tool.fingerprint)
+        self.pins.held(part.server, original, tool.fingerprint())
     }
 
     /// The names that several items would have.

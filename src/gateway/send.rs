@@ -91,7 +91,7 @@ impl Gateway {
             .as_ref()
             .filter(|_| self.layout().judges_definitions(server.id()));
         let mut dialogue = Dialogue {
-            judged_as: judged.map(|tool| tool.fingerprint),
+            judged_as: judged.map(|tool| tool.fingerprint()),
             server,
             call,
             capabilities,

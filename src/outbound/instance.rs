@@ -163,10 +163,10 @@ impl Instance {
                         .cloned()
                 })
                 .flatten();
-            if request
-                .judged_as
-                .is_some_and(|judged| tool.as_ref().is_none_or(|tool| tool.fingerprint != *judged))
-            {
+            if request.judged_as.is_some_and(|judged| {
+                tool.as_ref()
+                    .is_none_or(|tool| tool.fingerprint() != *judged)
+            }) {
                 return Err(Fault::not_sent(
                     "its tool has changed since the call was checked; call it again",
                 ));

@@ -10,9 +10,11 @@ use super::stored_listings::{personal_key, store};
 use crate::catalog::{Discovered, List, Listing};
 use crate::identity::Principal;
 use crate::notices::{Audience, Notice};
-use crate::protocol::Object;
+use crate::protocol::{Object, Raw};
 
 const MAX_REPORTED: usize = 100;
+/// Checking this much takes under a millisecond, and less than starting a thread for it.
+const MAX_CHECKED_IN_PLACE: u64 = 64 << 10;
 
 impl Instance {
     /// Returns whether the listing has changed.
@@ -31,7 +33,7 @@ impl Instance {
         if personal.is_some() {
             known.extend(entry.recent_listings());
         }
-        let Some(listing) = checked(discovered, known).await else {
+        let Some(listing) = checked(entry, discovered, known).await else {
             return false;
         };
         let mut own = self.listing.lock();
@@ -152,14 +154,29 @@ impl Instance {
 
 /// The listing for what was discovered: one of those `known` if it is alike, so that users whose
 /// listings are the same share one set of views.
-async fn checked(discovered: Discovered, known: Vec<Arc<Listing>>) -> Option<Arc<Listing>> {
+async fn checked(
+    entry: &Entry,
+    discovered: Discovered,
+    known: Vec<Arc<Listing>>,
+) -> Option<Arc<Listing>> {
     let mut known = known.into_iter();
     if let Some(same) = known.clone().find(|known| known.source == discovered) {
         return Some(same);
     }
-    let listing = tokio::task::spawn_blocking(|| Listing::new(discovered))
-        .await
-        .ok()?;
+    let size: u64 = discovered.items.iter().flatten().map(Raw::size).sum();
+    let is_compared = entry.config.pin || entry.services.catalog.pins.has_seen(entry.id);
+    let check = move || {
+        let listing = Listing::new(discovered);
+        if is_compared {
+            let tools = listing.tool_names().filter_map(|name| listing.tool(name));
+            tools.for_each(|tool| _ = tool.fingerprint());
+        }
+        listing
+    };
+    let listing = match size {
+        ..=MAX_CHECKED_IN_PLACE => check(),
+        _ => tokio::task::spawn_blocking(check).await.ok()?,
+    };
     Some(
         known
             .find(|known| known.is_like(&listing))
@@ -206,7 +223,7 @@ pub(super) fn report_withheld(entry: &Entry, listing: &Listing, before: Option<&
 /// does each later one unless the server has `pin`.
 fn compare_with_pins(
     entry: &Arc<Entry>,
-    listing: &Listing,
+    listing: &Arc<Listing>,
     baseline: Option<&Listing>,
     is_baseline: bool,
 ) {
@@ -242,7 +259,7 @@ fn compare_with_pins(
         tracing::warn!(server, tool = entry.quote(tool), "tool removed");
     }
     if is_baseline && !(is_held && pins.has_seen(entry.id)) {
-        pins.record(entry.id, listing, is_held);
+        pins.record(entry.id, listing.clone(), is_held);
         if is_held {
             services.catalog.rebuild_views();
         }

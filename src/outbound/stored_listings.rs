@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
+use tokio::sync::Mutex;
+
 use super::entry::Entry;
 use super::following::Listed;
 use super::publish::{announce, changes, report_withheld, set_baseline};
@@ -14,13 +17,17 @@ use crate::state::{Space, digest};
 
 const STORED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 
-pub fn store(entry: &Entry, key: String, listing: &Listing, user: Option<&User>) {
+/// Nobody waits for a baseline to be stored. One at a time, they hold up no other use of the store.
+static BASELINES: Mutex<()> = Mutex::const_new(());
+
+pub fn store(entry: &Entry, key: String, listing: &Arc<Listing>, user: Option<&User>) {
     let (vault, server) = (entry.services.vault.clone(), entry.name.to_string());
-    let (stored, user) = (listing.to_stored(), user.cloned());
+    let (listing, user) = (listing.clone(), user.cloned());
     entry.services.cleanup.spawn(async move {
+        let _turn = OptionFuture::from(user.is_none().then(|| BASELINES.lock())).await;
         if let Err(error) = vault
             .store
-            .put(Space::Listings, key, stored, STORED_FOR)
+            .put(Space::Listings, key, listing.to_stored(), STORED_FOR)
             .await
         {
             error.log("a listing could not be stored");

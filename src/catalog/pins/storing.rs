@@ -1,15 +1,43 @@
 //! Keeping pins in a store that other processes write too. What is saved is the edits, laid over
 //! what is there, so that no replica undoes another's approval.
 
+use std::ops::Deref;
+use std::sync::{Arc, LazyLock};
+
+use futures_util::future::join_all;
+
 use super::{MAX_DEFINITIONS, Pin, Pins, Record};
 use crate::catalog::ServerId;
 use crate::state::{Space, Store, StoreError};
+
+/// A record that is made when it is first read, which for most is when their turn comes to be
+/// saved. So a start with many servers does not wait for thousands of fingerprints.
+#[derive(Clone)]
+pub(super) struct LazyRecord(Arc<LazyLock<Record, Box<dyn FnOnce() -> Record + Send>>>);
+
+impl LazyRecord {
+    pub fn new(make: impl FnOnce() -> Record + Send + 'static) -> LazyRecord {
+        LazyRecord(Arc::new(LazyLock::new(Box::new(make))))
+    }
+
+    pub fn of(record: Record) -> LazyRecord {
+        LazyRecord::new(|| record)
+    }
+}
+
+impl Deref for LazyRecord {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.0
+    }
+}
 
 /// One server's pins.
 #[derive(Clone, Default)]
 pub(super) struct Slot {
     /// `None` until the server has been seen.
-    pub record: Option<Record>,
+    pub record: Option<LazyRecord>,
     /// The store was away, so the record is not to be trusted.
     pub is_unread: bool,
     /// Each with its number.
@@ -20,25 +48,24 @@ pub(super) struct Slot {
 #[derive(Clone)]
 pub(super) enum Edit {
     /// Counts only if there is no record.
-    Begin(Record),
-    Replace(Record),
+    Begin(LazyRecord),
+    Replace(LazyRecord),
     Approve(String, Pin),
 }
 
 impl Edit {
-    fn apply(&self, record: &mut Option<Record>) {
+    fn apply(&self, record: &mut Option<LazyRecord>) {
         match self {
             Edit::Begin(first) => _ = record.get_or_insert_with(|| first.clone()),
             Edit::Replace(new) => *record = Some(new.clone()),
             Edit::Approve(tool, pin) => {
-                let pins = record
-                    .get_or_insert_default()
-                    .entry(tool.clone())
-                    .or_default();
+                let mut edited = record.as_deref().cloned().unwrap_or_default();
+                let pins = edited.entry(tool.clone()).or_default();
                 if !pins.contains(pin) {
                     pins.push(pin.clone());
                     pins.drain(..pins.len().saturating_sub(MAX_DEFINITIONS));
                 }
+                *record = Some(LazyRecord::of(edited));
             }
         }
     }
@@ -54,11 +81,18 @@ impl Slot {
         self.unsaved.push((self.edits, edit));
     }
 
-    fn laid_over(&self, mut record: Option<Record>) -> Option<Record> {
+    fn laid_over(&self, mut record: Option<LazyRecord>) -> Option<LazyRecord> {
         self.unsaved
             .iter()
             .for_each(|(_, edit)| edit.apply(&mut record));
         record
+    }
+}
+
+fn differ(one: &Option<LazyRecord>, other: &Option<LazyRecord>) -> bool {
+    match (one, other) {
+        (Some(one), Some(other)) => !Arc::ptr_eq(&one.0, &other.0) && **one != **other,
+        _ => one.is_some() != other.is_some(),
     }
 }
 
@@ -72,21 +106,21 @@ impl Pins {
         self.slots.read()[server].is_unread
     }
 
-    /// For a server that is new under this id. If this fails, its tools are held until a `sync`.
+    /// For servers that are new under their ids. The tools of one that fails are held until a `sync`.
     pub async fn load(
         &self,
         store: &Store,
-        server: ServerId,
-        name: &str,
-    ) -> Result<(), StoreError> {
-        {
-            let _in_order = self.saving.lock().await;
+        servers: &[(ServerId, &str)],
+    ) -> Vec<Result<bool, StoreError>> {
+        let _in_order = self.saving.lock().await;
+        let load = |&(server, name)| {
             self.slots.write()[server] = Slot {
                 is_unread: true,
                 ..Slot::default()
             };
-        }
-        self.sync(store, server, name).await.map(drop)
+            self.sync_in_turn(store, server, name)
+        };
+        join_all(servers.iter().map(load)).await
     }
 
     /// Saves the edits and reads the outcome. Returns whether that changes what is held.
@@ -97,12 +131,25 @@ impl Pins {
         name: &str,
     ) -> Result<bool, StoreError> {
         let _in_order = self.saving.lock().await;
+        let record = self.slots.read()[server].record.clone();
+        // Made here, if it has yet to be, since a long listing would hold up calls.
+        let _ = tokio::task::spawn_blocking(move || record.map(|record| record.len())).await;
+        self.sync_in_turn(store, server, name).await
+    }
+
+    async fn sync_in_turn(
+        &self,
+        store: &Store,
+        server: ServerId,
+        name: &str,
+    ) -> Result<bool, StoreError> {
         let own = self.slots.read()[server].clone();
         let merge = |stored: Option<&[u8]>| {
-            let stored = read(stored)?;
+            let stored = read(stored)?.map(LazyRecord::of);
             // A store that has lost the record gets it back, or the next to start would trust anything.
             let merged = own.laid_over(stored.clone().or_else(|| own.record.clone()));
-            let new = (merged != stored).then(|| serde_json::to_vec(&merged).unwrap_or_default());
+            let new = differ(&merged, &stored)
+                .then(|| serde_json::to_vec(&merged.as_deref()).unwrap_or_default());
             Ok((new, merged))
         };
         let saved = store
@@ -111,7 +158,7 @@ impl Pins {
         let slot = &mut self.slots.write()[server];
         slot.unsaved.retain(|(number, _)| *number > own.edits);
         let record = slot.laid_over(saved);
-        let has_changed = std::mem::take(&mut slot.is_unread) || record != slot.record;
+        let has_changed = std::mem::take(&mut slot.is_unread) || differ(&record, &slot.record);
         slot.record = record;
         Ok(has_changed)
     }
