@@ -11,6 +11,7 @@ use crate::Result;
 const TICK: Duration = Duration::from_millis(10);
 
 /// A reading of the user and system time of a process's threads, without its children.
+#[derive(Default)]
 pub struct CpuTime {
     /// To the nanosecond, but only of living threads, and only where the kernel keeps it.
     by_thread: HashMap<OsString, Duration>,

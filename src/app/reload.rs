@@ -25,6 +25,7 @@ impl App {
         // The stdio transport is this future, and must go on while the files are read.
         let reloading = async {
             let mut sweeps = interval(SWEEP_EVERY);
+            sweeps.reset();
             loop {
                 let changed = async {
                     match &mut files {

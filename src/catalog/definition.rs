@@ -1,6 +1,9 @@
 //! Checking one listed item. Some clients drop a whole server for one malformed tool, so nothing
 //! of a shape that they reject is passed on.
 
+mod shapes;
+mod tree;
+
 use std::sync::OnceLock;
 
 use percent_encoding::percent_decode_str;
@@ -10,6 +13,8 @@ use super::List;
 use crate::protocol::mirror::{self, Mirror};
 use crate::protocol::{Object, Raw, canonical, content};
 use crate::state::digest;
+use shapes::SHAPES;
+use tree::Tree;
 
 /// A tool, prompt, resource or template.
 #[derive(Debug, PartialEq)]
@@ -36,125 +41,6 @@ pub struct Tool {
     fingerprint: OnceLock<[u8; 32]>,
 }
 
-type Shape = (&'static [&'static str], fn(&Value) -> bool, &'static str);
-
-/// Optional members, by the names that lead to them.
-const SHAPES: &[Shape] = &[
-    (&["name"], Value::is_string, "a string"),
-    (&["title"], Value::is_string, "a string"),
-    (&["description"], Value::is_string, "a string"),
-    (&["mimeType"], Value::is_string, "a string"),
-    (&["size"], Value::is_number, "a number"),
-    (&["_meta"], Value::is_object, "an object"),
-    (&["icons"], |icons| all(icons, is_icon), "a list of icons"),
-    (
-        &["arguments"],
-        |list| all(list, is_argument),
-        "a list of named arguments",
-    ),
-    (&["annotations"], Value::is_object, "an object"),
-    (&["annotations", "title"], Value::is_string, "a string"),
-    (
-        &["annotations", "readOnlyHint"],
-        Value::is_boolean,
-        "a boolean",
-    ),
-    (
-        &["annotations", "destructiveHint"],
-        Value::is_boolean,
-        "a boolean",
-    ),
-    (
-        &["annotations", "idempotentHint"],
-        Value::is_boolean,
-        "a boolean",
-    ),
-    (
-        &["annotations", "openWorldHint"],
-        Value::is_boolean,
-        "a boolean",
-    ),
-    (&["execution"], Value::is_object, "an object"),
-    (
-        &["execution", "taskSupport"],
-        |said| is_one_of(said, &["forbidden", "optional", "required"]),
-        "forbidden, optional or required",
-    ),
-    (
-        &["annotations", "audience"],
-        |roles| all(roles, |role| is_one_of(role, &["user", "assistant"])),
-        "a list of roles",
-    ),
-    (
-        &["annotations", "priority"],
-        |priority| {
-            priority
-                .as_f64()
-                .is_some_and(|priority| (0.0..=1.0).contains(&priority))
-        },
-        "between 0 and 1",
-    ),
-    (
-        &["annotations", "lastModified"],
-        Value::is_string,
-        "a string",
-    ),
-    (
-        &["outputSchema", "required"],
-        |names| all(names, Value::is_string),
-        "a list of names",
-    ),
-    (&["inputSchema"], Value::is_object, "an object"),
-    (
-        &["inputSchema", "type"],
-        |kind| kind == "object",
-        "\"object\"",
-    ),
-    (
-        &["inputSchema", "properties"],
-        are_schemas,
-        "an object of schemas",
-    ),
-    (
-        &["inputSchema", "required"],
-        |names| all(names, Value::is_string),
-        "a list of names",
-    ),
-    (&["outputSchema"], Value::is_object, "an object"),
-    (
-        &["outputSchema", "properties"],
-        are_schemas,
-        "an object of schemas",
-    ),
-];
-
-fn all(list: &Value, test: fn(&Value) -> bool) -> bool {
-    list.as_array().is_some_and(|items| items.iter().all(test))
-}
-
-fn is_one_of(value: &Value, words: &[&str]) -> bool {
-    value.as_str().is_some_and(|word| words.contains(&word))
-}
-
-fn if_present(value: &Value, test: impl Fn(&Value) -> bool) -> bool {
-    value.is_null() || test(value)
-}
-
-fn is_icon(icon: &Value) -> bool {
-    icon["src"].is_string()
-        && if_present(&icon["mimeType"], Value::is_string)
-        && if_present(&icon["sizes"], |sizes| all(sizes, Value::is_string))
-        && if_present(&icon["theme"], |theme| is_one_of(theme, &["light", "dark"]))
-}
-
-fn is_argument(argument: &Value) -> bool {
-    argument["name"].is_string()
-        && ["title", "description"]
-            .iter()
-            .all(|text| if_present(&argument[text], Value::is_string))
-        && if_present(&argument["required"], Value::is_boolean)
-}
-
 /// Whether a validator could compile a part of `root`. The TypeScript SDK compiles every output
 /// schema when it lists, and fails the whole list for one that it cannot.
 fn compiles(part: &Value, root: &Value) -> bool {
@@ -166,7 +52,7 @@ fn compiles(part: &Value, root: &Value) -> bool {
             let pointer = percent_decode_str(fragment).decode_utf8_lossy();
             root.pointer(&pointer).is_some() || !pointer.starts_with('/')
         }),
-        ("type", Value::String(_)) => is_one_of(value, &TYPES),
+        ("type", Value::String(kind)) => TYPES.contains(&kind.as_str()),
         // Python's named groups and inline flags are no ECMAScript.
         ("pattern", Value::String(pattern)) => !["(?P", "(?i)", "(?s)", "(?m)", "(?x)"]
             .iter()
@@ -181,11 +67,6 @@ fn compiles(part: &Value, root: &Value) -> bool {
     }
 }
 
-fn are_schemas(map: &Value) -> bool {
-    map.as_object()
-        .is_some_and(|map| map.values().all(|one| one.is_object() || one.is_boolean()))
-}
-
 impl Item {
     /// The item, or the cause for which it is withheld.
     pub fn check(list: List, raw: &Raw) -> Result<Item, String> {
@@ -195,13 +76,13 @@ impl Item {
         let key = key
             .ok_or_else(|| format!("it has no `{}`", list.key()))?
             .into_owned();
-        let tree: Value = serde_json::from_str(raw.json().unwrap_or_default())
+        let tree: Tree = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
         for (path, fits, expected) in SHAPES.iter().copied() {
             match path.iter().try_fold(&tree, |value, name| value.get(name)) {
                 // An absent member is often sent as null, which the TypeScript SDK rejects.
-                Some(Value::Null) => match *path {
+                Some(Tree::Null) => match *path {
                     [outer, inner] => definition.edit(outer, |outer| drop(outer.remove(inner))),
                     _ => drop(definition.remove(path[0])),
                 },
@@ -217,16 +98,17 @@ impl Item {
                 Some(one.to_raw())
             });
         }
-        if !compiles(&tree["outputSchema"], &tree["outputSchema"]) {
+        let output = definition.get("outputSchema").and_then(Raw::parse);
+        if output.is_some_and(|schema| !compiles(&schema, &schema)) {
             definition.remove("outputSchema");
         }
         if definition.get("name").is_none() {
             definition.set("name", Raw::of(&key));
         }
         if list == List::Tools {
-            if tree["inputSchema"].is_null() {
+            if matches!(tree["inputSchema"], Tree::Null) {
                 return Err("it has no `inputSchema`".into());
-            } else if tree["inputSchema"]["type"].is_null() {
+            } else if matches!(tree["inputSchema"]["type"], Tree::Null) {
                 definition.edit("inputSchema", |schema| {
                     schema.set("type", Raw::literal("\"object\""))
                 });

@@ -48,12 +48,16 @@ impl Gateway {
 
     /// Call it once requests come here. Open streams, and all else that outlasts a request, follow.
     pub fn open(self: &Arc<Self>) {
+        let mut is_reload = false;
         self.lineage.latest.send_modify(|latest| {
             let earlier = std::mem::replace(latest, Arc::downgrade(self)).upgrade();
+            is_reload = earlier.is_some();
             earlier.inspect(|earlier| earlier.is_replaced.store(true, Ordering::Release));
         });
         self.services.hub.assume_changed();
-        self.sweep();
+        if is_reload {
+            self.sweep();
+        }
         tokio::spawn(self.clone().oversee());
     }
 

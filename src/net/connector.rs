@@ -39,6 +39,10 @@ static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| {
     Arc::new(roots)
 });
 
+/// A connector needs one even for plain HTTP, and each new one has a cache of sessions.
+static UNUSED_TLS: LazyLock<Result<ClientConfig, rustls::Error>> =
+    LazyLock::new(|| tls_config(false, &[]));
+
 pub struct Route {
     proxy: Option<Intercept>,
     /// Whether requests go to the proxy as they are, with no tunnel.
@@ -89,7 +93,10 @@ impl Route {
         extra_roots: &[CertificateDer<'static>],
         allows_http2: bool,
     ) -> Result<Connector, BoxError> {
-        let tls = tls_config(self.uses_tls(uri), extra_roots)?;
+        let tls = match self.uses_tls(uri) {
+            true => tls_config(true, extra_roots)?,
+            false => UNUSED_TLS.clone()?,
+        };
         let secured = || {
             HttpsConnectorBuilder::new()
                 .with_tls_config(tls.clone())

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use futures_util::stream::FuturesUnordered;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::backoff;
@@ -12,10 +13,14 @@ use super::fault::{Fault, Kind};
 use super::instance::Instance;
 use super::link::Link;
 use super::lists::fetch;
+use super::transport::Http;
 use crate::catalog::{Discovered, List};
 
 /// How long the other lists may keep the tools waiting. Slower ones follow later.
 const GRACE: Duration = Duration::from_secs(2);
+/// Over plain HTTP, lists asked for together would each open a connection, which costs more than
+/// a nearby server's answer. So they take turns, for this long.
+const TURNS: Duration = Duration::from_millis(100);
 const LISTEN_GRACE: Duration = Duration::from_millis(500);
 /// Servers announce changes in bursts.
 const SETTLE: Duration = Duration::from_millis(20);
@@ -40,7 +45,17 @@ impl Instance {
             .unwrap_or_default();
         discovered.description = link.description.clone();
 
-        let fetches = List::ALL.map(|list| async move { (list, fetch(link, list).await) });
+        let turns = &link
+            .connection
+            .wire
+            .http()
+            .is_some_and(Http::is_plain)
+            .then(Mutex::<()>::default);
+        let fetches = List::ALL.map(|list| async move {
+            let _turn =
+                OptionFuture::from(turns.as_ref().map(|turns| timeout(TURNS, turns.lock()))).await;
+            (list, fetch(link, list).await)
+        });
         let mut fetches: FuturesUnordered<_> = fetches.into_iter().collect();
         let (mut missing, mut patience) = (List::ALL.to_vec(), Duration::MAX);
         while let Ok(Some((list, fetched))) = timeout(patience, fetches.next()).await {

@@ -14,6 +14,7 @@ use crate::check::{Checker, Expected};
 use crate::era::Era;
 use crate::load::Connection;
 use crate::measure::{Costs, Plan};
+use crate::meter::CpuTime;
 use crate::process::{Process, free_address};
 use crate::{Result, backend, trunkline, work};
 
@@ -27,6 +28,8 @@ struct Times {
     answers: f64,
     is_ready: f64,
     has_listed: f64,
+    /// Spent until it is ready.
+    cpu: f64,
 }
 
 pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
@@ -49,6 +52,12 @@ pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
         Target::None,
     );
     add("the same: ready", &first, |of| of.is_ready, READY);
+    add(
+        "the same: CPU until then",
+        &first,
+        |of| of.cpu,
+        Target::None,
+    );
     add(
         "the same: a client has all 10,000 tools",
         &first,
@@ -98,18 +107,14 @@ async fn follow(
             Err(_) => sleep(PAUSE).await,
         }
     };
-    let mut answer = probe.send(Method::GET, "".into()).await?;
+    let mut is_up = is_ready(&mut probe).await?;
     let answers = milliseconds(started.elapsed());
-    while answer.status() != StatusCode::OK {
-        answer.collect().await?;
+    while !is_up {
         sleep(PAUSE).await;
-        answer = probe.send(Method::GET, "".into()).await?;
+        is_up = is_ready(&mut probe).await?;
     }
     let is_ready = milliseconds(started.elapsed());
-    let readiness: Value = serde_json::from_slice(&answer.collect().await?.to_bytes())?;
-    if readiness["servers"]["connected"] != MANY_SERVERS {
-        return Err(format!("not every server is connected: {readiness}").into());
-    }
+    let cpu = milliseconds(CpuTime::of(process.id())?.since(&CpuTime::default()));
 
     let tools = Connection::open(main, "/mcp").await?.list_tools().await?;
     let has_listed = milliseconds(started.elapsed());
@@ -119,5 +124,17 @@ async fn follow(
         answers,
         is_ready,
         has_listed,
+        cpu,
     })
+}
+
+/// After some seconds the gateway calls itself ready with servers still pending, which does not count.
+async fn is_ready(probe: &mut Connection) -> Result<bool> {
+    let (head, body) = probe.send(Method::GET, "".into()).await?.into_parts();
+    let readiness: Value = serde_json::from_slice(&body.collect().await?.to_bytes())?;
+    let servers = &readiness["servers"];
+    if servers["pending"] == 0 && servers["connected"] != MANY_SERVERS {
+        return Err(format!("not every server is connected: {readiness}").into());
+    }
+    Ok(head.status == StatusCode::OK && servers["pending"] == 0)
 }

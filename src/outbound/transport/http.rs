@@ -74,6 +74,10 @@ impl Http {
             .insert(headers::PROTOCOL_VERSION, version);
     }
 
+    pub fn is_plain(&self) -> bool {
+        self.remote.target.uri.scheme_str() == Some("http")
+    }
+
     pub fn has_session(&self) -> bool {
         self.target.read().headers.contains_key(headers::SESSION_ID)
     }
