@@ -200,3 +200,14 @@ async fn a_personal_server_whose_discovery_failed_is_listed_once_it_has_worked_f
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_list_that_hangs_does_not_keep_the_later_ones_from_their_turn() {
+    let readme = json!([{"name": "readme", "uri": "file:///readme"}]);
+    let mock = Mock::new(MODERN_HTTP)
+        .holds("prompts/list")
+        .list("resources", readme.clone());
+    let gateway = Gateway::before([&mock]).listening().await;
+    gateway.state("mock", "connected").await;
+    assert_eq!(gateway.client(Modern).list("resources").await, readme);
+}

@@ -86,14 +86,13 @@ def serving(count, settings, trust=None):
         yield Users(listening["url"], trust, process.pid)
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
-def test_an_idle_stream(scheme, tmp_path):
-    count, trust = 10_000, self_signed(tmp_path, "tls") if scheme == "https" else None
-    tls = {"tls": {"cert": tmp_path / "tls.crt", "key": tmp_path / "tls.key"}} if trust else {}
+def test_an_idle_stream_over_tls(tmp_path):
+    count, trust = 10_000, self_signed(tmp_path, "tls")
+    tls = {"tls": {"cert": tmp_path / "tls.crt", "key": tmp_path / "tls.key"}}
     with serving(count, tls, trust) as users:
         before = users.resident()
         streams = [users.open_stream(user) for user in range(count)]
-        report(f"idle stream, {scheme}", (users.resident() - before) / count, f"KiB, from {before} KiB")
+        report("idle stream over TLS", (users.resident() - before) / count, f"KiB, from {before} KiB")
         for connection, stream in streams:
             with closing(connection):
                 stream.close()
