@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use super::entry::Entry;
 use super::instance::Instance;
 use super::link::Link;
+use super::rush;
 use super::stored_listings::{personal_key, store};
 use crate::catalog::{Discovered, List, Listing};
 use crate::identity::Principal;
@@ -264,9 +265,13 @@ fn compare_with_pins(
             services.catalog.rebuild_views();
         }
         let entry = entry.clone();
-        services
-            .cleanup
-            .spawn(async move { entry.sync_pins().await });
+        services.cleanup.spawn(async move {
+            // With `pin`, a record that a crash loses would have the next listing trusted.
+            if !is_held {
+                rush::until_over().await;
+            }
+            entry.sync_pins().await
+        });
     }
 }
 

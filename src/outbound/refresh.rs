@@ -20,7 +20,7 @@ use crate::catalog::{Discovered, List};
 const GRACE: Duration = Duration::from_secs(2);
 /// Over plain HTTP, lists asked for together would each open a connection, which costs more than
 /// a nearby server's answer. So they take turns, for this long.
-const TURNS: Duration = Duration::from_millis(100);
+const TURNS: Duration = Duration::from_millis(250);
 const LISTEN_GRACE: Duration = Duration::from_millis(500);
 /// Servers announce changes in bursts.
 const SETTLE: Duration = Duration::from_millis(20);

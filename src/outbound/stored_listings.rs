@@ -9,6 +9,7 @@ use tokio::sync::Mutex;
 use super::entry::Entry;
 use super::following::Listed;
 use super::publish::{announce, changes, report_withheld, set_baseline};
+use super::rush;
 use crate::catalog::Listing;
 use crate::credentials::Bearer;
 use crate::identity::{Principal, User};
@@ -24,7 +25,12 @@ pub fn store(entry: &Entry, key: String, listing: &Arc<Listing>, user: Option<&U
     let (vault, server) = (entry.services.vault.clone(), entry.name.to_string());
     let (listing, user) = (listing.clone(), user.cloned());
     entry.services.cleanup.spawn(async move {
-        let _turn = OptionFuture::from(user.is_none().then(|| BASELINES.lock())).await;
+        let in_turn = async {
+            let (rush, turn) = (rush::until_over(), BASELINES.lock().await);
+            rush.await;
+            turn
+        };
+        let _turn = OptionFuture::from(user.is_none().then_some(in_turn)).await;
         if let Err(error) = vault
             .store
             .put(Space::Listings, key, listing.to_stored(), STORED_FOR)

@@ -9,7 +9,6 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::backoff;
 use super::fault::{Fault, Kind};
 use super::handshake::greet;
 use super::instance::{Instance, Phase, not_started};
@@ -17,6 +16,7 @@ use super::judge::probe;
 use super::link::Link;
 use super::server::Server;
 use super::status::State;
+use super::{backoff, rush};
 
 const QUICK_ATTEMPTS: u32 = 4;
 const QUICK_PAUSE: Duration = Duration::from_millis(100);
@@ -126,6 +126,7 @@ impl Life<'_> {
 
     async fn connect(&mut self) -> Result<Arc<Link>, Fault> {
         let (entry, instance) = (&self.server.entry, self.instance);
+        let _connecting = rush::join();
         let attempts = async {
             let mut failures = 0;
             loop {

@@ -12,8 +12,8 @@ use crate::rows::SMALL_CALL;
 use crate::{Result, meter, trunkline};
 
 const SESSIONS: usize = 100_000;
-/// These come first, so that the connections' buffers are not counted.
-const WARM_UP: usize = 1_000;
+/// One more comes first, so that the connections' buffers are not counted.
+const BATCH: usize = 5_000;
 
 pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
     let stage = Stage::new(plan).await?;
@@ -28,10 +28,14 @@ pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
     )
     .await?;
     let mut oldest = load(address).connect().await?;
-    open(address, WARM_UP).await?;
-    let before = meter::resident_memory(process.id())?;
-    open(address, SESSIONS).await?;
-    let growth = meter::resident_memory(process.id())? - before;
+    open(address, BATCH).await?;
+    // From the lowest reading, so that memory which is given back after the start hides nothing.
+    let mut lowest = f64::MAX;
+    for _ in 0..SESSIONS / BATCH {
+        lowest = lowest.min(meter::resident_memory(process.id())?);
+        open(address, BATCH).await?;
+    }
+    let growth = meter::resident_memory(process.id())? - lowest;
     // Forgetting sessions would be cheap too.
     oldest.run_until(std::time::Instant::now()).await?;
     let what = "memory added by 100,000 idle legacy sessions";

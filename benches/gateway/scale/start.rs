@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{Findings, MANY_SERVERS, Stage, Target, milliseconds, scratch};
+use crate::backend::http::tls;
 use crate::check::{Checker, Expected};
 use crate::era::Era;
 use crate::load::Connection;
@@ -35,11 +36,19 @@ struct Times {
 pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
     let stage = Stage::new(plan).await?;
     let plain = servers(|era, name| backend::http::entry(stage.backend, era, name));
-    let (mut first, mut again) = (Vec::new(), Vec::new());
+    tls::certify(stage.folder.path())?;
+    let (_secure_backend, address) = tls::start(plan.cores, stage.folder.path()).await?;
+    let secure = servers(|era, name| {
+        let mut entry = tls::entry(address, era, name);
+        entry["caFile"] = json!(stage.folder.path().join(tls::CERTIFICATE));
+        entry
+    });
+    let (mut first, mut again, mut over_tls) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..plan.rounds {
         let folder = scratch()?;
         first.push(start(plan, plain.clone(), folder.path()).await?);
         again.push(start(plan, plain.clone(), folder.path()).await?);
+        over_tls.push(start(plan, secure.clone(), scratch()?.path()).await?);
     }
     let mut add = |what, rounds: &[Times], time: fn(&Times) -> f64, target| {
         let median = Costs::of(rounds.iter().map(time).collect()).median;
@@ -71,6 +80,12 @@ pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
         Target::None,
     );
     add("the same: ready", &again, |of| of.is_ready, READY);
+    add(
+        "first start with 200 HTTPS servers: ready",
+        &over_tls,
+        |of| of.is_ready,
+        Target::None,
+    );
     Ok(())
 }
 
