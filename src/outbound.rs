@@ -28,7 +28,6 @@ mod refresh;
 mod report;
 mod residence;
 mod retirement;
-mod rush;
 mod server;
 mod status;
 mod stored_listings;

@@ -9,7 +9,7 @@ use tokio::sync::Mutex;
 use super::entry::Entry;
 use super::following::Listed;
 use super::publish::{announce, changes, report_withheld, set_baseline};
-use super::rush;
+use super::supervisor::rush;
 use crate::catalog::Listing;
 use crate::credentials::Bearer;
 use crate::identity::{Principal, User};

@@ -1,5 +1,7 @@
 //! The life of an instance: connecting, serving, resting after a failure, and ending.
 
+pub(super) mod rush;
+
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::backoff;
 use super::fault::{Fault, Kind};
 use super::handshake::greet;
 use super::instance::{Instance, Phase, not_started};
@@ -16,7 +19,6 @@ use super::judge::probe;
 use super::link::Link;
 use super::server::Server;
 use super::status::State;
-use super::{backoff, rush};
 
 const QUICK_ATTEMPTS: u32 = 4;
 const QUICK_PAUSE: Duration = Duration::from_millis(100);
