@@ -1,6 +1,7 @@
 //! Serving one client on standard input and output.
 
 mod lines;
+mod standard;
 
 use std::io;
 use std::pin::pin;
@@ -53,7 +54,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
         connection,
         can_stream: true,
     };
-    let mut input = BufReader::with_capacity(BUFFER, tokio::io::stdin());
+    let mut input = BufReader::with_capacity(BUFFER, standard::input());
     while let Some(Ok(Some(line))) = edge
         .gateway
         .draining
@@ -103,7 +104,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
 }
 
 async fn write(mut frames: mpsc::Receiver<Frame>) -> io::Result<()> {
-    let mut output = BufWriter::with_capacity(BUFFER, tokio::io::stdout());
+    let mut output = BufWriter::with_capacity(BUFFER, standard::output());
     while let Some(frame) = frames.recv().await {
         let mut line = pin!(frame.into_line("", "\n"));
         while let Some(chunk) = line.next().await {

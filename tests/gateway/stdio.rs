@@ -1,5 +1,10 @@
 //! `trunkline stdio`, as a local gateway and as a bridge to a remote one.
 
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
@@ -319,4 +324,31 @@ async fn it_never_reads_a_configuration_that_lies_in_the_working_folder() {
         Some(2)
     );
     assert_eq!(mock.connections(), 0);
+}
+
+#[tokio::test]
+async fn it_serves_on_sockets_and_on_files_as_it_does_on_pipes() {
+    let (setup, ping) = (
+        Gateway::before([]),
+        "{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"ping\"}\n",
+    );
+    let serve = async |input: OwnedFd, output: OwnedFd| {
+        let mut command = Command::from(setup.command("stdio"));
+        command.stdin(input).stdout(output).stderr(Stdio::null());
+        let status = promptly("the exit", command.kill_on_drop(true).status()).await;
+        assert!(status.unwrap().success());
+    };
+
+    let (mut ours, theirs) = UnixStream::pair().unwrap();
+    ours.write_all(ping.as_bytes()).unwrap();
+    ours.shutdown(Shutdown::Write).unwrap();
+    serve(theirs.try_clone().unwrap().into(), theirs.into()).await;
+    let on_socket = std::io::read_to_string(ours).unwrap();
+    assert_eq!(on_socket, "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n");
+
+    let (input, output) = (setup.path("input"), setup.path("output"));
+    fs::write(&input, ping).unwrap();
+    let (input, file) = (File::open(input).unwrap(), File::create(&output).unwrap());
+    serve(input.into(), file.into()).await;
+    assert_eq!(fs::read_to_string(output).unwrap(), on_socket);
 }
