@@ -9,6 +9,9 @@ use crate::Result;
 
 /// The unit of the times in `/proc/<pid>/stat`, whatever the kernel's own tick.
 const TICK: Duration = Duration::from_millis(10);
+/// Where two pairs of those times begin, counting from the field after the name.
+const OWN_TIME: usize = 11;
+const CHILDREN_TIME: usize = 13;
 
 /// A reading of the user and system time of a process's threads, without its children.
 #[derive(Default)]
@@ -32,13 +35,7 @@ impl CpuTime {
                 );
             }
         }
-        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        let (_, after_name) = stat.rsplit_once(')').ok_or("unreadable process figures")?;
-        let user_and_system = after_name.split_whitespace().skip(11).take(2);
-        let mut total = Duration::ZERO;
-        for ticks in user_and_system {
-            total += TICK * ticks.parse()?;
-        }
+        let total = user_and_system(pid, OWN_TIME)?;
         Ok(Self { by_thread, total })
     }
 
@@ -56,6 +53,21 @@ impl CpuTime {
             fine
         }
     }
+}
+
+/// Of all that this process has waited for, in whole ticks.
+pub fn time_of_ended_children() -> Result<Duration> {
+    user_and_system(std::process::id(), CHILDREN_TIME)
+}
+
+fn user_and_system(pid: u32, place: usize) -> Result<Duration> {
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(')').ok_or("unreadable process figures")?;
+    let mut total = Duration::ZERO;
+    for ticks in after_name.split_whitespace().skip(place).take(2) {
+        total += TICK * ticks.parse()?;
+    }
+    Ok(total)
 }
 
 /// The most resident memory that the process has had, in MB.

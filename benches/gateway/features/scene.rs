@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use crate::era::Era;
 use crate::measure::Plan;
-use crate::meter::CpuTime;
+use crate::meter::{self, CpuTime};
 use crate::process::{Cores, Process};
 use crate::{Result, backend, trunkline};
 
@@ -90,7 +90,7 @@ impl Scene {
         let running = self.metered.iter().map(|process| CpuTime::of(process.id()));
         Ok(Reading {
             running: running.collect::<Result<_>>()?,
-            ended: time_of_ended_children()?,
+            ended: meter::time_of_ended_children()?,
         })
     }
 
@@ -118,18 +118,6 @@ impl Drop for Scene {
             let _ = process.signal(Signal::KILL);
         }
     }
-}
-
-/// Of all that this process has waited for, in the kernel's ticks of 10 ms.
-fn time_of_ended_children() -> Result<Duration> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let (_, after_name) = stat.rsplit_once(')').ok_or("unreadable process figures")?;
-    let mut ticks = after_name
-        .split_whitespace()
-        .skip(13)
-        .map(str::parse::<u64>);
-    let mut next = || Result::Ok(ticks.next().ok_or("too few process figures")??);
-    Ok(Duration::from_millis(10 * (next()? + next()?)))
 }
 
 pub struct Reading {
