@@ -5,7 +5,7 @@ mod connector;
 mod obstacle;
 pub mod public;
 
-pub use client::{Client, pooled};
+pub use client::{Client, Pooled, pooled};
 pub use connector::{Connector, Route, Socket, is_loopback, prepare_tls, tls_config};
 pub use obstacle::Obstacle;
 

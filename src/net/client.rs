@@ -1,19 +1,22 @@
 //! A pooled HTTP client for one URL, whose answers are small enough to read whole.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::pki_types::CertificateDer;
-use tower::{BoxError, ServiceExt, service_fn};
+use tower::{BoxError, Service, ServiceExt};
 use url::{Position, Url};
 
-use super::{Connector, Route, explain};
+use super::{Connector, Route, Socket, explain};
 use crate::overload::descriptors;
 
 /// Servers close an idle connection after as little as two seconds, or five where they do their
@@ -22,16 +25,36 @@ const IDLE_PLAIN: Duration = Duration::from_millis(1500);
 const IDLE_TLS: Duration = Duration::from_secs(4);
 const MAX_IDLE_CONNECTIONS: usize = 256;
 
-/// It may open a connection for each call, so it stops short of the last descriptors.
-pub fn pooled(connector: Connector, is_tls: bool) -> legacy::Client<Connector, Full<Bytes>> {
-    let sparing = service_fn(move |uri| {
-        let connector = connector.clone();
-        async move {
+pub type Pooled = legacy::Client<Sparing, Full<Bytes>>;
+
+/// Without TLS, each request must bring its own `Host`.
+pub fn pooled(connector: Connector, is_tls: bool) -> Pooled {
+    pool(is_tls)
+        .set_host(is_tls)
+        .build(Sparing(Arc::new(connector)))
+}
+
+/// A pool may open a connection for each call, so this stops short of the last descriptors. The
+/// pool also clones it twice for each request, which must not allocate.
+#[derive(Clone)]
+pub struct Sparing(Arc<Connector>);
+
+impl Service<Uri> for Sparing {
+    type Response = Socket;
+    type Error = BoxError;
+    type Future = BoxFuture<'static, Result<Socket, BoxError>>;
+
+    fn poll_ready(&mut self, _: &mut Context) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let connector = Connector::clone(&self.0);
+        Box::pin(async move {
             descriptors::check_for_server()?;
             connector.oneshot(uri).await
-        }
-    });
-    pool(is_tls).build(Connector::new(sparing))
+        })
+    }
 }
 
 fn pool(is_tls: bool) -> legacy::Builder {

@@ -8,7 +8,7 @@ use http::header::{ACCEPT, CONTENT_TYPE, HOST, LOCATION, PROXY_AUTHORIZATION, US
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper_util::client::legacy::{self, Client};
+use hyper_util::client::legacy;
 use tower::BoxError;
 use url::{Position, Url};
 
@@ -16,7 +16,7 @@ use super::authorized::{Denial, authorized};
 use super::{Event, Tap};
 use crate::config::{RemoteConfig, RemoteKind};
 use crate::credentials::{Challenge, Token};
-use crate::net::{Connector, Obstacle, Route, explain, pooled, prepare_tls};
+use crate::net::{Connector, Obstacle, Pooled, Route, explain, pooled, prepare_tls};
 use crate::outbound::entry::Entry;
 use crate::outbound::expiry::Refusal;
 use crate::outbound::fault::{Delivery, Fault, Kind, Symptom};
@@ -29,7 +29,7 @@ const MAX_REFUSAL: usize = 64 * 1024;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Remote {
-    client: Client<Connector, Full<Bytes>>,
+    client: Pooled,
     pub connector: Connector,
     url: Url,
     /// The configured URL and headers.
