@@ -238,12 +238,13 @@ impl Socket {
 }
 
 impl Connection for Socket {
+    /// Without the socket's addresses, which the pool would copy into every response.
     fn connected(&self) -> Connected {
-        let connected = self.io.connected();
-        if self.is_forwarded {
-            connected.proxy(true)
-        } else {
-            connected
+        let inner = self.io.connected();
+        let connected = Connected::new().proxy(self.is_forwarded || inner.is_proxied());
+        match inner.is_negotiated_h2() {
+            true => connected.negotiated_h2(),
+            false => connected,
         }
     }
 }
