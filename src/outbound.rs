@@ -31,6 +31,7 @@ mod retirement;
 mod server;
 mod status;
 mod stored_listings;
+mod stored_pins;
 mod subscriptions;
 mod supervisor;
 mod switchboard;

@@ -99,6 +99,8 @@ mod product {
     pub(crate) mod state {
         pub mod seal;
 
+        pub use seal::random;
+
         pub fn now() -> u64 {
             1_800_000_000
         }

@@ -41,7 +41,7 @@ struct Pin {
 #[derive(Clone)]
 pub enum Held {
     New,
-    /// The store has been away since the server was started, so nothing is known to be approved.
+    /// The record could not be read, or the first one stored, so nothing is known to be approved.
     Unread,
     /// With the approved definition, which is listed in its place.
     Changed(Object),
@@ -171,7 +171,7 @@ impl Pins {
 
     pub(super) fn held(&self, server: ServerId, name: &str, fingerprint: [u8; 32]) -> Option<Held> {
         let slot = &self.slots.read()[server];
-        if slot.is_unread {
+        if slot.is_in_doubt() {
             return Some(Held::Unread);
         }
         let pins = slot

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::entry::Entry;
 use super::fault::Fault;
 use super::publish;
 use super::server::Server;
@@ -42,22 +41,6 @@ impl Listed {
 
     pub fn open(vault: &Vault, sealed: &[u8]) -> Option<Listed> {
         serde_json::from_slice(&vault.sealer().open(BINDING, sealed)?).ok()
-    }
-}
-
-impl Entry {
-    /// Stores what this replica has recorded or approved, and takes up what others have.
-    pub(super) async fn sync_pins(&self) {
-        let (catalog, store) = (&self.services.catalog, &self.services.store);
-        match catalog.pins.sync(store, self.id, &self.name).await {
-            Ok(true) if self.config.pin => {
-                catalog.rebuild_views();
-                catalog.note_change();
-                publish::announce(self, Audience::Everyone, [true, false, false, false]);
-            }
-            Ok(_) => {}
-            Err(error) => error.log("tools' definitions could not be recorded"),
-        }
     }
 }
 

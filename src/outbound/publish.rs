@@ -37,6 +37,9 @@ impl Instance {
         let Some(listing) = checked(entry, discovered, known).await else {
             return false;
         };
+        if entry.config.pin && (personal.is_some() || self.makes_baseline(link)) {
+            self.inbox.entry.pin_if_first(&listing).await;
+        }
         let mut own = self.listing.lock();
         if self.stop.is_cancelled() {
             return false;
@@ -57,10 +60,7 @@ impl Instance {
         }
 
         let is_untouched = !link.connection.is_touched.load(Ordering::Relaxed);
-        // A late word from before the server asked for a sign-in must not take that tool's place.
-        let is_baseline = personal.is_none()
-            && !entry.keyring.is_required()
-            && (owner.is_none() || is_untouched && !entry.is_personal);
+        let is_baseline = self.makes_baseline(link);
         // Where there is no baseline, the first user's listing is the one that pins trust.
         let is_first = personal.is_some() && !catalog.pins.has_seen(entry.id);
         if is_first {
@@ -115,6 +115,14 @@ impl Instance {
             );
         }
         !is(&previous)
+    }
+
+    fn makes_baseline(&self, link: &Link) -> bool {
+        let is_untouched = !link.connection.is_touched.load(Ordering::Relaxed);
+        // A late word from before the server asked for a sign-in must not take that tool's place.
+        self.inbox.personal.get().is_none()
+            && !self.entry().keyring.is_required()
+            && (self.inbox.owner.get().is_none() || is_untouched && !self.entry().is_personal)
     }
 
     /// Gives the instance to a user, whose listing it is from now on.

@@ -274,7 +274,7 @@ fn pin_gate(server: &ServerConfig, offer: Option<&Offer>, walk: &mut Walk) {
         ),
         Some(Some(Held::Unread)) => walk.stop(
             "pin",
-            "Redis has been away since its server was started",
+            "the store has failed since its server was started",
             Stop::Unlisted,
             "its pin cannot be read for now",
         ),

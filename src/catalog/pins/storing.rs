@@ -81,6 +81,13 @@ impl Slot {
         self.unsaved.push((self.edits, edit));
     }
 
+    /// Whether a restart might hold other tools than the record does. A first record that is not
+    /// stored would give way to whatever the server lists then.
+    pub fn is_in_doubt(&self) -> bool {
+        let is_first = |(_, edit): &(u64, Edit)| matches!(edit, Edit::Begin(_));
+        self.is_unread || self.unsaved.iter().any(is_first)
+    }
+
     fn laid_over(&self, mut record: Option<LazyRecord>) -> Option<LazyRecord> {
         self.unsaved
             .iter()
@@ -104,6 +111,11 @@ pub(super) fn read(stored: Option<&[u8]>) -> Result<Option<Record>, StoreError> 
 impl Pins {
     pub fn is_unread(&self, server: ServerId) -> bool {
         self.slots.read()[server].is_unread
+    }
+
+    /// If so, all of a pinned server's tools are held until a `sync`.
+    pub fn is_in_doubt(&self, server: ServerId) -> bool {
+        self.slots.read()[server].is_in_doubt()
     }
 
     /// For servers that are new under their ids. The tools of one that fails are held until a `sync`.
@@ -156,9 +168,11 @@ impl Pins {
             .update(Space::Pins, name, Store::FOR_EVER, merge)
             .await?;
         let slot = &mut self.slots.write()[server];
+        let was_in_doubt = slot.is_in_doubt();
+        slot.is_unread = false;
         slot.unsaved.retain(|(number, _)| *number > own.edits);
         let record = slot.laid_over(saved);
-        let has_changed = std::mem::take(&mut slot.is_unread) || differ(&record, &slot.record);
+        let has_changed = was_in_doubt || differ(&record, &slot.record);
         slot.record = record;
         Ok(has_changed)
     }
