@@ -12,7 +12,7 @@ pub async fn run(rows: &[&Row], plan: &Plan) -> Result<(Table, String)> {
         "nginx",
         "mcp-proxy",
         "Trunkline",
-        "Of mcp-proxy",
+        "Half of mcp-proxy",
         "Ratio",
         "Target",
     ];
@@ -58,7 +58,9 @@ fn cells(row: &Row, figures: &Figures, has_peer: bool) -> [String; 7] {
             None => String::new(),
         },
         cell(&figures.gateway.costs),
-        share.map_or_else(String::new, |share| format!("{:.0}%", share * 100.0)),
+        share.map_or_else(String::new, |share| {
+            format!("{:.0}%, {}", share * 100.0, verdict(share, 0.5))
+        }),
         format!("{ratio:.2} {unit}"),
         target.unwrap_or_default(),
     ]

@@ -73,13 +73,8 @@ impl Setup {
 
     /// Every call has the same token, and is let through only by the rule's condition.
     fn jwt_and_rule(folder: &Path) -> Result<Self> {
-        let (issuer, audience) = ("https://idp.example.com", "trunkline");
-        let expires = jsonwebtoken::get_current_timestamp() + 24 * 3600;
-        let (token, keys) = token::signed(&json!({
-            "iss": issuer, "aud": audience, "exp": expires, "sub": "load", "groups": ["staff"],
-        }))?;
-        std::fs::write(folder.join(token::KEY_SET), keys.to_string())?;
-        let trusted = json!({ "issuer": issuer, "audience": audience, "jwksFile": token::KEY_SET });
+        let (issuer, trusted) = token::Issuer::new(folder)?;
+        let token = issuer.token("load", &["staff"])?;
         let rule = json!({ "allow": "*", "groups": ["staff"], "when": "args.tag != 'refused'" });
         Ok(Self {
             settings: json!({
@@ -89,6 +84,12 @@ impl Setup {
             bearer_token: Some(token),
         })
     }
+}
+
+/// Each is evaluated on every small call's arguments, and none holds.
+pub fn conditions(count: usize) -> Value {
+    let rule = |number| json!({ "deny": "*__small", "when": format!("args.tag.contains('refused {number}')") });
+    json!({ "policy": { "rules": Value::from_iter((0..count).map(rule)) } })
 }
 
 /// The row that the others are variations of.

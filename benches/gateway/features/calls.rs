@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::scene::{Job, Scene, job};
-use crate::Result;
+use super::scene::{Job, Scene, job, one_at_a_time};
 use crate::backend::http::traces;
 use crate::check::{Expected, require};
 use crate::era::Era;
 use crate::load::{Client, Clients, Connection};
+use crate::rows::conditions;
 use crate::work::{self, Work};
+use crate::{Result, token};
 
 pub const CLIENTS: usize = 32;
 pub const USERS: usize = 1000;
@@ -46,6 +47,7 @@ pub async fn team(
     scene: &mut Scene,
     feature: Value,
     variables: &[(&str, &str)],
+    work: Work,
 ) -> Result<Clients> {
     let (servers, folder) = (small_servers(), scene.folder().to_owned());
     let mut settings = settings(scene, &servers, feature);
@@ -57,11 +59,10 @@ pub async fn team(
         })
         .await?;
     let open = async || {
-        Connection::open(address, "/mcp")
-            .await?
-            .bearing(Some(&key(0)))
+        let key = key(fastrand::usize(..USERS * scene.times));
+        Connection::open(address, "/mcp").await?.bearing(Some(&key))
     };
-    clients(CLIENTS, &servers, Work::SmallCall, open).await
+    clients(CLIENTS, &servers, work, open).await
 }
 
 /// Legacy clients that are spread over `servers`, each on a connection that `open` makes.
@@ -159,9 +160,45 @@ pub async fn under_rules(scene: &mut Scene, work: Work) -> Result<Job> {
     asking(clients(CLIENTS, servers, work, open).await?)
 }
 
+pub async fn under_conditions(scene: &mut Scene) -> Result<Job> {
+    let (servers, feature) = (small_servers(), conditions(50 * scene.times));
+    let address = scene.serve(settings(scene, &servers, feature)).await?;
+    asking(clients_at(address, CLIENTS, &servers, Work::SmallCall).await?)
+}
+
+/// No token comes twice, so each is verified.
+pub async fn with_new_tokens(scene: &mut Scene) -> Result<Job> {
+    let (issuer, trusted) = token::Issuer::new(scene.folder())?;
+    let (server, mut settings) = (
+        work::server_name(0),
+        json!({ "auth": { "jwt": [trusted] } }),
+    );
+    scene.add_servers(&mut settings, Era::Modern, std::slice::from_ref(&server));
+    let mut connection = Connection::open(scene.serve(settings).await?, "/mcp").await?;
+    let groups = Vec::from_iter((0..10 * scene.times).map(|group| format!("group-{group}")));
+    let mut users = 0..;
+    one_at_a_time(async move |_| {
+        let user = users.next().unwrap_or(0).to_string();
+        connection.bear(&issuer.token(&user, &groups)?)?;
+        let result = connection
+            .call(&format!("{server}__small"), json!({ "tag": user }))
+            .await?;
+        require(
+            result["content"][0]["text"] == format!("{server} {user} done"),
+            "wrong answer",
+        )
+    })
+}
+
 /// A turn ends when each of its calls has a line in the file.
-pub async fn audited(scene: &mut Scene) -> Result<Job> {
-    let mut clients = team(scene, json!({ "audit": { "to": "audit.jsonl" } }), &[]).await?;
+pub async fn audited(scene: &mut Scene, has_arguments: bool) -> Result<Job> {
+    let feature = json!({ "audit": { "to": "audit.jsonl", "arguments": has_arguments } });
+    let work = if has_arguments && scene.times > 1 {
+        Work::LargeArguments
+    } else {
+        Work::SmallCall
+    };
+    let mut clients = team(scene, feature, &[], work).await?;
     let path = scene.folder().join("audit.jsonl");
     let mut audit = scene.is_on.then(|| std::fs::File::open(path)).transpose()?;
     let (mut calls, mut lines, mut news) = (u64::try_from(CLIENTS)?, 0, Vec::new());
@@ -190,7 +227,7 @@ pub async fn traced(scene: &mut Scene) -> Result<Job> {
         // The load never pauses, and would now and then overrun the default.
         ("OTEL_BSP_MAX_QUEUE_SIZE", "65536"),
     ];
-    let mut clients = team(scene, json!({}), &variables).await?;
+    let mut clients = team(scene, json!({}), &variables, Work::SmallCall).await?;
     let mut collector = Connection::open(scene.backend, traces::PATH).await?;
     let mut calls = 0;
     job(async move |scene, end| {

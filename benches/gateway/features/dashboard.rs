@@ -11,6 +11,7 @@ use crate::backend::varied::{self, TOOLS_PER_SERVER};
 use crate::check::require;
 use crate::era::Era;
 use crate::load::Connection;
+use crate::work::Work;
 
 use crate::{Result, trunkline};
 
@@ -103,7 +104,7 @@ pub async fn finding(scene: &mut Scene) -> Result<Job> {
 }
 
 pub async fn watching(scene: &mut Scene) -> Result<Job> {
-    let mut clients = team(scene, json!({}), &[]).await?;
+    let mut clients = team(scene, json!({}), &[], Work::SmallCall).await?;
     let (mut admin, mut seen) = (Admin::open(scene).await?, 0);
     if scene.is_on {
         admin.0.get("/api/calls").await?;

@@ -3,9 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{Findings, MANY_SERVERS, Stage, Target, scratch};
-use crate::load::Proxy;
+use crate::check::{Checker, Expected};
+use crate::era::Era;
+use crate::load::{Connection, Proxy};
 use crate::measure::{Contender, Plan, Usage};
-use crate::rows::{Row, SMALL_CALL};
+use crate::rows::{Row, SMALL_CALL, conditions};
 use crate::{Result, trunkline};
 
 /// Enough that the gateway works some twenty times as long on a call as its client and its server.
@@ -21,16 +23,11 @@ pub(super) async fn run(plan: &Plan, findings: &mut Findings) -> Result<()> {
     let what = "CPU of a small call on two cores, against one";
     findings.add(what, cost(&on_both), "×", Target::None);
 
-    let [on_one, on_both] = take_turns(plan, conditions(), [(few, one), (few, both)]).await?;
+    let [on_one, on_both] =
+        take_turns(plan, conditions(CONDITIONS), [(few, one), (few, both)]).await?;
     let what = "calls a second under 500 conditions on two cores, against one";
     findings.add(what, on_both.rate / on_one.rate, "×", Target::AtLeast(1.5));
     Ok(())
-}
-
-/// Each is evaluated on every call's arguments, and none holds.
-fn conditions() -> Value {
-    let rule = |number| json!({ "deny": "*__small", "when": format!("args.tag.contains('refused {number}')") });
-    json!({ "policy": { "rules": Value::from_iter((0..CONDITIONS).map(rule)) } })
 }
 
 /// Each gateway has its number of servers and its cores. The calls go to the first two servers.
@@ -52,8 +49,14 @@ async fn take_turns<const N: usize>(
         let (program, settings) = (&plan.gateway, settings.clone());
         let started =
             trunkline::start(program, &row, settings, stage.backend, cores, folder.path());
-        let proxy = Proxy::Gateway { bearer_token: None };
-        contenders.push(Contender::warm(started.await?, &SMALL_CALL, proxy).await?);
+        let (started, proxy) = (started.await?, Proxy::Gateway { bearer_token: None });
+        let tools = Connection::open(started.1, "/mcp")
+            .await?
+            .list_tools()
+            .await?;
+        Checker::new(Expected::MergedTools(servers), Era::Modern, String::new())
+            .check(1, false, &tools)?;
+        contenders.push(Contender::warm(started, &SMALL_CALL, proxy).await?);
         folders.push(folder);
     }
     for _ in 0..plan.rounds {
