@@ -12,9 +12,20 @@ use tokio::task::JoinSet;
 const EVERY: Duration = Duration::from_secs(2);
 
 pub async fn keep_trim() -> Infallible {
-    let workers = Handle::current().metrics().num_workers();
+    let metrics = Handle::current().metrics();
+    let workers = metrics.num_workers();
+    let busy = || {
+        (0..workers)
+            .map(|one| metrics.worker_total_busy_duration(one))
+            .sum::<Duration>()
+    };
     loop {
+        let before = busy();
         tokio::time::sleep(EVERY).await;
+        if busy() - before > EVERY / 10 {
+            // The pages would be needed again at once.
+            continue;
+        }
         // Only a thread itself can give up its pages. Whichever these tasks miss has its turn later.
         let trims: JoinSet<()> = (0..workers)
             .map(|_| async { mimalloc::collect(true) })

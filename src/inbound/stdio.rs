@@ -30,9 +30,12 @@ const BUFFER: usize = 64 * 1024;
 pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTracker) {
     let (output, frames) = mpsc::channel(64);
     let draining = edge.gateway.draining.clone();
+    let modes = Arc::new(standard::restore_later());
+    let of_writer = modes.clone();
     running.spawn(async move {
         // With no way to answer, there is no point in going on.
         write(frames).await.unwrap_or_else(|_| draining.cancel());
+        drop(of_writer);
     });
     let room = Arc::new(Semaphore::new(MAX_RUNNING));
     let send = async |mut frames: Frames| {

@@ -7,6 +7,9 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::masked;
 
+/// A search for each of so many is faster than a look-up at every byte.
+const FEW: usize = 32;
+
 #[derive(Default)]
 pub struct Mask {
     own: Vec<SecretString>,
@@ -18,7 +21,7 @@ pub struct Mask {
 struct Secrets {
     /// Longest first, since one secret may contain another.
     all: Vec<SecretString>,
-    /// Sorted, each with its secret's place. Those that are shorter than an end have none.
+    /// Sorted, each with its secret's place. Those that are shorter than an end have none, nor have `FEW`.
     ends: Vec<(u32, usize)>,
 }
 
@@ -33,7 +36,7 @@ impl Secrets {
         let ends = all
             .iter()
             .map_while(|secret| end_of(secret.expose_secret().as_bytes()));
-        let mut ends: Vec<_> = ends.zip(0..).collect();
+        let mut ends: Vec<_> = ends.zip(0..).filter(|_| all.len() > FEW).collect();
         ends.sort_unstable();
         Secrets { all, ends }
     }
@@ -113,7 +116,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn it_hides_what_trying_each_secret_in_turn_would(
-            mut secrets in proptest::collection::vec("[abé]{1,7}", 0..6), text in "[abé]{0,40}",
+            mut secrets in proptest::collection::vec("[abé]{1,7}", 0..2 * FEW), text in "[abé]{0,40}",
         ) {
             let mask = Mask::new(&Vec::from_iter(secrets.iter().map(|one| one.as_str().into())));
             secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

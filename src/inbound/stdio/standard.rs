@@ -6,9 +6,20 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 
+use rustix::fs::{fcntl_getfl, fcntl_setfl, fstat};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
+
+/// Waiting in the runtime makes a stream non-blocking for every process that shares it. This puts
+/// both back as they are now, when it is dropped.
+pub fn restore_later() -> impl Send + Sync {
+    let flags = (fcntl_getfl(io::stdin()), fcntl_getfl(io::stdout()));
+    scopeguard::guard(flags, |(input, output)| {
+        let _ = input.and_then(|flags| fcntl_setfl(io::stdin(), flags));
+        let _ = output.and_then(|flags| fcntl_setfl(io::stdout(), flags));
+    })
+}
 
 pub fn input() -> Box<dyn AsyncRead + Send + Unpin> {
     match open(io::stdin(), Receiver::from_owned_fd) {
@@ -34,6 +45,11 @@ enum Stream<P> {
 
 /// `as_pipe` refuses whatever is no pipe.
 fn open<P>(standard: impl AsFd, as_pipe: fn(OwnedFd) -> io::Result<P>) -> io::Result<Stream<P>> {
+    // Logs would be lost to a stream that does not wait.
+    let (ours, of_logs) = (fstat(&standard)?, fstat(io::stderr())?);
+    if (ours.st_dev, ours.st_ino) == (of_logs.st_dev, of_logs.st_ino) {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
     let file = File::from(standard.as_fd().try_clone_to_owned()?);
     if !file.metadata()?.file_type().is_socket() {
         return as_pipe(file.into()).map(Stream::Pipe);
