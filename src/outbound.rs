@@ -2,6 +2,7 @@
 //! a link alive, a `Link` speaks its era over a connection, and a `Connection` runs JSON-RPC over
 //! a transport.
 
+mod backlog;
 mod connection;
 mod decode;
 mod dialect;

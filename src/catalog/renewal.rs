@@ -57,7 +57,7 @@ impl Catalog {
 impl View {
     /// The notifications for the lists in which a client would find a difference.
     pub fn changes_since(&self, earlier: &View, era: Era) -> impl Iterator<Item = Method> {
-        let differs = move |list: &List| self.list(*list, era) != earlier.list(*list, era);
+        let differs = move |list: &List| self.digest(*list, era) != earlier.digest(*list, era);
         List::ALL.into_iter().filter(differs).map(List::changed)
     }
 }

@@ -4,6 +4,7 @@ use super::view::Part;
 use super::{Held, List, ServerId, View};
 use crate::output::widen_output_schema;
 use crate::protocol::{Era, Object, Raw};
+use crate::state::digest;
 
 impl View {
     /// The whole list as one JSON array. It is kept while there is room, and otherwise joined anew.
@@ -12,18 +13,36 @@ impl View {
         if let Some((whole, _)) = kept.get() {
             return whole.clone();
         }
-        let parts = self.parts.iter();
-        let whole = match list {
-            List::Tools | List::Prompts => {
-                Raw::array(parts.flat_map(|part| self.named(part, list, era)))
-            }
-            _ => Raw::array(parts.flat_map(|part| self.addressed(part, list))),
-        };
+        let whole = Raw::array(self.items(list, era));
         let size = u32::try_from(whole.size()).unwrap_or(u32::MAX);
         if let Ok(share) = self.room.clone().try_acquire_many_owned(size) {
             kept.get_or_init(|| (whole.clone(), share));
         }
         whole
+    }
+
+    /// Whether all who ask for the list now share one copy.
+    pub fn keeps(&self, list: List, era: Era) -> bool {
+        self.serialised[list as usize][era as usize].get().is_some()
+    }
+
+    /// For comparing lists that nobody may ever ask for, which are thus neither joined nor kept.
+    pub(super) fn digest(&self, list: List, era: Era) -> &[u8; 32] {
+        let items = || {
+            self.items(list, era)
+                .filter_map(|item| item.bytes().cloned())
+        };
+        self.digests[list as usize][era as usize].get_or_init(|| digest(items()))
+    }
+
+    fn items(&self, list: List, era: Era) -> Box<dyn Iterator<Item = Raw> + '_> {
+        let parts = self.parts.iter();
+        match list {
+            List::Tools | List::Prompts => {
+                Box::new(parts.flat_map(move |part| self.named(part, list, era)))
+            }
+            _ => Box::new(parts.flat_map(move |part| self.addressed(part, list))),
+        }
     }
 
     /// A server's tools or prompts.

@@ -38,6 +38,7 @@ pub struct View {
     /// Each list for each era, with its share of `room`.
     pub(super) serialised: [[OnceLock<(Raw, OwnedSemaphorePermit)>; 2]; 4],
     pub(super) room: Arc<Semaphore>,
+    pub(super) digests: [[OnceLock<[u8; 32]>; 2]; 4],
     pub(super) corpus: OnceLock<Corpus>,
 }
 
@@ -123,6 +124,7 @@ impl View {
             contested: Default::default(),
             serialised: Default::default(),
             room: catalog.room_for_lists.clone(),
+            digests: Default::default(),
             corpus: OnceLock::new(),
         }
     }

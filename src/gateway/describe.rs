@@ -3,7 +3,7 @@
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::{Call, Caller, Failure, Gateway};
+use super::{Call, Caller, Failure, Gateway, holding};
 use crate::catalog::List;
 use crate::protocol::{Era, Method, Object, Raw, RpcError, ServerCapabilities};
 
@@ -76,7 +76,11 @@ impl Gateway {
         }
         self.until_listed(caller).await?;
         let view = self.view(caller);
-        let mut result = Object::new().with(list.member(), view.list(list, caller.era));
+        let mut items = view.list(list, caller.era);
+        if !view.keeps(list, caller.era) {
+            items = holding::own_list(&caller.who.user, items)?;
+        }
+        let mut result = Object::new().with(list.member(), items);
         if caller.era == Era::Modern {
             result.set("ttlMs", Raw::of(&view.ttl_ms(list)));
         }

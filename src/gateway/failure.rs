@@ -54,7 +54,7 @@ pub enum Refusal {
         is_new: bool,
     },
     Limited(Exceeded),
-    /// Something that must see the call is out of order.
+    /// Something that must see the call is out of order, or there is no room for it.
     Unchecked(&'static str),
     /// The call has run, and a hook stopped its result.
     Withheld(Option<String>),
@@ -88,6 +88,10 @@ impl Failure {
     pub(super) fn no_resource(uri: &Raw, message: String) -> RpcError {
         RpcError::new(code::RESOURCE_NOT_FOUND, message)
             .with_data(Object::new().with("uri", uri.clone()).to_raw())
+    }
+
+    pub fn shed(why: &'static str) -> Failure {
+        Refusal::Unchecked(why).into()
     }
 
     pub fn missing_capability(needed: ClientCapabilities) -> RpcError {
@@ -124,7 +128,11 @@ impl Failure {
             Failure::Request(error) | Failure::Server(error) => return in_era(error, era),
             Failure::Refused(refusal) => {
                 details = refusal.details();
-                (code::INVALID_PARAMS, refusal.text())
+                match refusal {
+                    // To a modern client, the other code would say that a resource does not exist.
+                    Refusal::Unchecked(_) => (code::INTERNAL_ERROR, refusal.text()),
+                    _ => (code::INVALID_PARAMS, refusal.text()),
+                }
             }
             Failure::Unanswered { server, fault } => {
                 (code::INTERNAL_ERROR, no_answer(&server, &fault))

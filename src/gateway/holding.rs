@@ -1,15 +1,26 @@
 //! Counting a call, and then its result, against the memory budget.
 
-use super::failure::Refusal;
 use super::resolve::Target;
 use super::send::Sent;
 use super::{Call, Failure, Gateway};
+use crate::identity::User;
 use crate::output::Cap;
 use crate::overload::{self, Cause, Hold, LARGE, MEMORY, PER_CALL, PER_TRANSFER};
-use crate::protocol::{Object, Raw, RpcError};
+use crate::protocol::{Method, Object, Raw, RpcError};
 
-pub(super) fn admit(call: &Call) -> Result<Hold, Refusal> {
-    overload::admit(&call.caller.who.user).map_err(Refusal::Unchecked)
+/// Cancelling a task makes room, so it needs none.
+pub(super) fn admit(call: &Call) -> Result<Option<Hold>, Failure> {
+    let room = (call.method != Method::CancelTask).then(|| overload::admit(&call.caller.who.user));
+    room.transpose().map_err(Failure::shed)
+}
+
+/// Counts a list that is this request's own copy, until it has been written.
+pub(super) fn own_list(user: &User, list: Raw) -> Result<Raw, Failure> {
+    let hold = overload::reserve(user, list.size()).map_err(Failure::shed)?;
+    Ok(match list {
+        Raw::Memory(bytes) => Raw::Memory(hold.tie(bytes)),
+        spooled => spooled,
+    })
 }
 
 impl Gateway {

@@ -188,13 +188,28 @@ impl Errand {
 
     /// The reply that says that the requests may have run.
     pub fn unknown_outcome(&self, cause: &str) -> Reply {
+        self.reply(|request| {
+            let server = request.server.as_ref().map(|server| server.name().clone());
+            Failure::Unanswered {
+                server: server.unwrap_or_else(|| RESERVED_NAME.into()),
+                fault: Fault::maybe_ran(cause),
+            }
+        })
+    }
+
+    /// The reply that says that there was no room to send them on.
+    pub fn shed(&self, why: &'static str) -> Reply {
+        self.reply(|_| Failure::shed(why))
+    }
+
+    fn reply(&self, failure: impl Fn(&Sought) -> Failure) -> Reply {
         let replies = self.requests.iter();
         let mut message = Rope::default();
         for (at, request) in replies.enumerate() {
             if self.is_batch {
                 message.text(if at == 0 { "[" } else { "," });
             }
-            message.append(request.unknown_outcome(cause).message);
+            message.append(request.reply(failure(request)).message);
         }
         if self.is_batch {
             message.text("]");
@@ -205,12 +220,7 @@ impl Errand {
 }
 
 impl Sought {
-    fn unknown_outcome(&self, cause: &str) -> Reply {
-        let server = self.server.as_ref().map(|server| server.name().clone());
-        let failure = Failure::Unanswered {
-            server: server.unwrap_or_else(|| RESERVED_NAME.into()),
-            fault: Fault::maybe_ran(cause),
-        };
+    fn reply(&self, failure: Failure) -> Reply {
         let (status, mut outcome) = failure.into_answer(self.method, self.era);
         if self.era == Era::Modern {
             outcome = outcome.map(modern::complete);

@@ -1,10 +1,11 @@
 //! A configured server: the way in for every request.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::backlog::Backlog;
 use super::dialect::Request;
 use super::entry::{Entry, Services};
 use super::fault::Fault;
@@ -16,13 +17,8 @@ use crate::catalog::ServerId;
 use crate::config::{Isolation, ServerConfig};
 use crate::identity::Principal;
 use crate::notices::{Channel, Wants};
-use crate::overload::{Cause, MEMORY, PER_CALL};
-use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
 
-/// A stuck server would otherwise pile up the requests of clients that time out and try again.
-const MAX_BYTES_IN_FLIGHT: u64 = 128 << 20;
-/// Requests of up to this size do not meet that limit.
-const SMALL_REQUEST: u64 = 32 << 10;
+use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
 
 pub struct Server {
     pub(super) entry: Arc<Entry>,
@@ -31,7 +27,7 @@ pub struct Server {
     /// Whether it keeps nothing between requests, which makes isolation moot.
     pub(super) is_stateless: AtomicBool,
     pub(super) live_links: AtomicUsize,
-    bytes_in_flight: AtomicU64,
+    backlog: Backlog,
     /// Until this is set, nothing is started or contacted.
     is_admitted: AtomicBool,
     pub(super) pool: Mutex<Pool>,
@@ -57,7 +53,7 @@ impl Server {
             status: Status::new(),
             is_stateless: AtomicBool::new(false),
             live_links: AtomicUsize::new(0),
-            bytes_in_flight: AtomicU64::new(0),
+            backlog: Backlog::default(),
             is_admitted: AtomicBool::new(false),
             pool: Mutex::default(),
             reconsidering: Default::default(),
@@ -163,17 +159,7 @@ impl Server {
         who: &Principal,
         request: Request<'_>,
     ) -> Result<Reply, Fault> {
-        let bytes = request.params.size() + request.meta.size();
-        let weight = bytes + PER_CALL / 2;
-        let before = self.bytes_in_flight.fetch_add(weight, Ordering::Relaxed);
-        let _in_flight = scopeguard::guard((), |()| {
-            _ = self.bytes_in_flight.fetch_sub(weight, Ordering::Relaxed)
-        });
-        let is_over = before + weight > MAX_BYTES_IN_FLIGHT && bytes > SMALL_REQUEST;
-        // A request is in memory twice. A slow server leaves as much for the others as it holds.
-        if (is_over || 2 * before > MEMORY.free()) && !request.method.is_about_task() {
-            return Err(Fault::not_sent(Cause::Server.shed()));
-        }
+        let _waiting = self.backlog.join(request)?;
         let (lease, mut link) = self.reach(who).await?;
         if lease.is_unrecorded() {
             Box::pin(lease.record(&link)).await;

@@ -2,6 +2,7 @@
 //!
 //! The first quarter goes to whoever asks, for one atomic addition. Of the rest, each may hold no
 //! more than remains free. So those who flood get equal parts, and one more part is always left.
+//! Large and small holds are separate parts, so that a user's uploads do not stop their other calls.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,12 +13,15 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 
+/// A holder, and whether this is their part for large holds.
+type Part = (Arc<str>, bool);
+
 #[derive(Debug)]
 pub struct Budget {
     limit: AtomicU64,
     held: AtomicU64,
     /// What each holder has taken beyond the first quarter.
-    shares: Mutex<BTreeMap<Arc<str>, u64>>,
+    shares: Mutex<BTreeMap<Part, u64>>,
 }
 
 /// A part of a budget, until it is dropped.
@@ -107,23 +111,27 @@ impl Hold {
         stream.map(move |item| (&self, item).1)
     }
 
+    fn part_of(&self, holder: &Arc<str>) -> Part {
+        (holder.clone(), self.amount > super::PER_CALL)
+    }
+
     /// Adds it to the holder's share, and gives that.
     #[cold]
     fn owe(&mut self, holder: &Arc<str>) -> u64 {
         self.holder = Some(holder.clone());
         let mut shares = self.budget.shares.lock();
-        let share = shares.entry(holder.clone()).or_default();
+        let share = shares.entry(self.part_of(holder)).or_default();
         *share += self.amount;
         *share
     }
 
     #[cold]
-    fn repay(&self, holder: &str) {
-        let mut shares = self.budget.shares.lock();
-        if let Some(share) = shares.get_mut(holder) {
+    fn repay(&self, holder: &Arc<str>) {
+        let (part, mut shares) = (self.part_of(holder), self.budget.shares.lock());
+        if let Some(share) = shares.get_mut(&part) {
             *share -= self.amount;
             if *share == 0 {
-                shares.remove(holder);
+                shares.remove(&part);
             }
         }
     }
@@ -158,6 +166,15 @@ mod tests {
         }
         let nobodys = std::iter::from_fn(|| BUDGET.take(None, 1));
         assert_eq!(Vec::from_iter(nobodys).len(), 8000);
+    }
+
+    #[test]
+    fn a_holder_whose_large_holds_are_refused_still_gets_small_ones() {
+        static BUDGET: Budget = Budget::new(512 << 20);
+        let user = "local".into();
+        let uploads = Vec::from_iter(std::iter::from_fn(|| BUDGET.take(Some(&user), 64 << 20)));
+        assert_eq!(uploads.len(), 5);
+        assert!(BUDGET.take(Some(&user), super::super::PER_CALL).is_some());
     }
 
     #[test]

@@ -26,10 +26,10 @@ pub fn can_keep(socket: &impl AsFd) -> bool {
 #[error("{0}")]
 pub struct Exhausted(&'static str);
 
-/// Fails if another connection toward a server would dip into the reserve.
+/// Fails if another connection toward a server would dip into either part.
 pub fn check_for_server() -> Result<(), Exhausted> {
     let has_room = match rustix::io::fcntl_dupfd_cloexec(std::io::stderr(), 0) {
-        Ok(next) => number(&next) < limit() - reserve(),
+        Ok(next) => number(&next) < limit() - 2 * reserve(),
         Err(error) => error != rustix::io::Errno::MFILE,
     };
     has_room

@@ -21,6 +21,8 @@ pub struct Vitals {
     pub tasks: Option<u64>,
     pub children: u64,
     pub requests: u64,
+    /// Of `memoryBudget`, where a leak would take no real memory.
+    pub held_bytes: u64,
 }
 
 impl Vitals {
@@ -45,6 +47,7 @@ impl Vitals {
             tasks: metrics.sum("trunkline_runtime_tasks", ""),
             children: fs::read_dir("/proc")?.flatten().filter(is_child).count() as u64,
             requests: known(metrics.sum("trunkline_requests_in_flight", ""))?,
+            held_bytes: known(metrics.sum("trunkline_memory_held_bytes", ""))?,
         })
     }
 
@@ -92,6 +95,7 @@ impl Vitals {
         let tasks = |of: &Vitals| of.tasks.unwrap_or_default();
         let mut all = vec![
             (Flaw::KeptMemory, self.memory_kib, memory),
+            (Flaw::KeptMemory, self.held_bytes, baseline.held_bytes),
             (
                 Flaw::KeptDescriptors,
                 self.descriptors,
@@ -112,6 +116,7 @@ impl Vitals {
             tasks: self.tasks.max(other.tasks),
             children: self.children.max(other.children),
             requests: self.requests.max(other.requests),
+            held_bytes: self.held_bytes.max(other.held_bytes),
         }
     }
 }

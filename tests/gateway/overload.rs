@@ -137,9 +137,32 @@ async fn a_user_who_floods_every_server_leaves_room_for_the_others() {
     assert!((300..=320).contains(&held().len()), "{}", held().len());
     let running = held();
     bystander.reaches(&mocks[0]).await;
+    let read = flooder.clone().at("/mcp/a").read(NOTES).await;
+    assert_contains(read.error(-32603), "Not run");
     running.iter().for_each(|call| call.say("late"));
     assert_eq!(served(answers).await, running.len());
     flooder.reaches(&mocks[0]).await;
+}
+
+#[tokio::test]
+async fn calls_that_fill_the_budget_still_get_their_large_results() {
+    let mocks = ["a", "b", "c", "d"].map(|name| Mock::named(name, MODERN_HTTP));
+    let gateway = small(&mocks).await;
+    let users = ["flooder", "second", "bystander"].map(|of| gateway.client(Modern).user(of));
+    let answers = flood(600, Duration::from_secs(1), |number| {
+        let (client, mock) = (&users[number as usize % 3], &mocks[number as usize % 4]);
+        client.post(&client.tool_call(&mock.exposed("work"), json!({})))
+    })
+    .await;
+    let held = || Vec::from_iter(mocks.iter().flat_map(Mock::calls));
+    until("each call to be sent or shed", async || {
+        gateway.metric("trunkline_shed_total", &[]).await as usize + held().len() == 600
+    })
+    .await;
+    assert!(gateway.metric(HELD, &[]).await > (BUDGET - 8 * MIB) as f64);
+    let result = payloads::image(40_000);
+    held().iter().for_each(|call| call.reply_raw(&result));
+    assert_eq!(served(answers).await, held().len());
 }
 
 #[tokio::test]

@@ -203,8 +203,12 @@ mod tests {
 
     use super::*;
 
+    /// One test sheds, which the other would take for a crowd.
+    static SHED_COUNT: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
     #[tokio::test(start_paused = true)]
     async fn a_connection_that_is_idle_or_unread_closes_after_15_minutes() {
+        let _alone = SHED_COUNT.lock().await;
         for is_unread in [false, true] {
             let activity = Activity::new(Room::Admin, None);
             let (mut request, _) = InFlight::begin(&activity, Version::HTTP_11);
@@ -220,6 +224,7 @@ mod tests {
 
     #[test]
     fn connections_streams_and_grown_buffers_share_the_places() {
+        let _alone = SHED_COUNT.blocking_lock();
         let room = Room::Clients;
         let _crowd = room.take(49_990).unwrap();
         let [plain, shared] = [(); 2].map(|()| Activity::new(room, room.take(1)));

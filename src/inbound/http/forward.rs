@@ -14,7 +14,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
-use super::{Body, Front, respond, room};
+use super::{Body, Front, respond};
 use crate::fleet::{self, Fleet, Home, Manner, Trip, misdirected};
 use crate::gateway::Place;
 use crate::identity::User;
@@ -75,11 +75,13 @@ impl Front {
             return respond::empty(StatusCode::ACCEPTED);
         }
         let is_call = errand.manner() == Manner::Once && !is_forwarded(head);
-        let _room = match is_call.then(|| overload::admit(&from.user)).transpose() {
+        let room = match is_call.then(|| overload::admit(&from.user)).transpose() {
             Ok(room) => room,
-            Err(why) => return room::overloaded(why),
+            Err(why) => return respond::json(errand.shed(why)),
         };
-        match self.forward(fleet, head, &peer, &message, errand).await {
+        let forwarded = self.forward(fleet, head, &peer, &message, errand).await;
+        drop(room);
+        match forwarded {
             Some(response) => response,
             None => respond::answer(self, &peer, self.edge.receive(&peer, &message)).await,
         }

@@ -122,10 +122,12 @@ fn cover(
     user: Option<&User>,
     size: u64,
 ) -> Result<(), (StatusCode, RpcError)> {
-    if size > hold.as_ref().map_or(LARGE, |hold| hold.amount() / 2) {
+    // Under a small budget, a body that took all would leave none for its own call.
+    let charge = (2 * size).min(MEMORY.limit() / 2);
+    if charge > hold.as_ref().map_or(2 * LARGE, Hold::amount) {
         *hold = None;
         let full = || RpcError::not_run(Cause::Memory.shed());
-        let taken = MEMORY.take(user, 2 * size);
+        let taken = MEMORY.take(user, charge);
         *hold = Some(taken.ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, full()))?);
     }
     Ok(())

@@ -9,9 +9,7 @@ use super::*;
 async fn large_requests_wait_for_one_server_up_to_128_mib_and_small_ones_pass() {
     // They wait for a handshake that never ends, which spares the mock reading them.
     let stuck = Mock::named("stuck", LEGACY_STDIO);
-    let gateway = Gateway::before([&stuck])
-        .config(json!({"memoryBudget": "1GiB"}))
-        .await;
+    let gateway = Gateway::before([&stuck]).await;
     stuck.holds("initialize");
     stuck.instances()[0].exit(1);
     gateway.counts("trunkline_reconnects_total", &[], 1.0).await;

@@ -19,7 +19,7 @@ fn head(gateway: &Gateway, length: usize) -> String {
     )
 }
 
-fn image(bytes: usize) -> String {
+pub fn image(bytes: usize) -> String {
     let data = "QUJD".repeat(bytes / 4);
     format!(r#"{{"content":[{{"type":"image","mimeType":"image/png","data":"{data}"}}]}}"#)
 }
@@ -37,9 +37,10 @@ async fn narrow(gateway: &Gateway) -> SendRequest<Full<Bytes>> {
 fn open(
     gateway: &Gateway,
     sender: &mut SendRequest<Full<Bytes>>,
+    method: &str,
     params: Value,
 ) -> JoinHandle<hyper::Result<http::Response<Incoming>>> {
-    let message = gateway.client(Legacy).message("tools/call", params);
+    let message = gateway.client(Legacy).message(method, params);
     let request = http::Request::post(gateway.url())
         .header("authorization", format!("Bearer {}", key_of("flooder")))
         .header("content-type", "application/json")
@@ -94,7 +95,14 @@ async fn results_that_are_not_read_are_spilled_once_their_user_has_no_room() {
     let (mock, other) = (Mock::new(LEGACY_HTTP), Mock::named("other", LEGACY_HTTP));
     let gateway = small([&mock, &other]).await;
     let (before, mut sender) = (peak_kib(&gateway), narrow(&gateway).await);
-    let streams = [(); CALLS].map(|()| open(&gateway, &mut sender, json!({"name": "mock__work"})));
+    let streams = [(); CALLS].map(|()| {
+        open(
+            &gateway,
+            &mut sender,
+            "tools/call",
+            json!({"name": "mock__work"}),
+        )
+    });
     let calls = join_all([(); CALLS].map(|()| mock.next_call())).await;
     let result = image(MIB as usize);
     calls.iter().for_each(|call| call.reply_raw(&result));
@@ -139,7 +147,12 @@ async fn readers_that_have_stalled_are_cut_off_when_memory_is_short() {
         let (mut sender, mut sockets, mut streams) = (narrow(&gateway).await, vec![], vec![]);
         for _ in 0..5 {
             if is_http2 {
-                let opened = open(&gateway, &mut sender, message["params"].clone());
+                let opened = open(
+                    &gateway,
+                    &mut sender,
+                    "tools/call",
+                    message["params"].clone(),
+                );
                 streams.push(opened.await);
                 continue;
             }
@@ -208,4 +221,38 @@ async fn notifications_that_nobody_reads_take_half_the_budget_at_most() {
             .await
             > 0.0
     );
+}
+
+#[tokio::test]
+async fn lists_past_the_32_mib_that_are_kept_count_toward_the_budget() {
+    let tool =
+        json!({"name": "a", "description": "x".repeat(3 << 20), "inputSchema": {"type": "object"}});
+    let mock = Mock::new(MODERN_HTTP).list("tools", json!([tool]));
+    // Each has a view, and so a list, of its own.
+    let profiles =
+        Value::from_iter((0..10).map(|at| (format!("p{at}"), json!({"include": ["mock"]}))));
+    let gateway = small([&mock]).config(json!({"profiles": profiles})).await;
+    let flooder = gateway.client(Legacy).user("flooder");
+    for at in 0..10 {
+        let profile = flooder.clone().at(&format!("/mcp/p{at}"));
+        assert!(profile.tools().await.contains(&"mock__a".into()));
+    }
+    let (mut sender, mut unread) = (narrow(&gateway).await, Vec::new());
+    for _ in 0..12 {
+        unread.push(open(&gateway, &mut sender, "tools/list", json!({})).await);
+    }
+    assert!(shed(&gateway, "memory").await > 0);
+    assert!(gateway.metric(HELD, &[]).await <= BUDGET as f64);
+    drop(unread);
+    gateway.counts(HELD, &[], 0.0).await;
+    assert!(flooder.tools().await.contains(&"mock__a".into()));
+}
+
+#[tokio::test]
+async fn a_body_of_half_the_budget_is_served_by_an_idle_gateway() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = small([&mock]).await;
+    let bulk = json!({"bulk": "x".repeat(BUDGET as usize / 2)});
+    let client = gateway.client(Modern).user("flooder");
+    assert_eq!(client.call("mock__echo", bulk).await.text(), "echo");
 }
