@@ -206,7 +206,7 @@ async fn notifications_that_nobody_reads_take_half_the_budget_at_most() {
     let gateway = small([&mock]).await;
     let mut sender = narrow(&gateway).await;
     let params = json!({"name": "mock__work", "_meta": {"progressToken": 1}});
-    let _streams = [(); 8].map(|()| open(&gateway, &mut sender, params.clone()));
+    let _streams = [(); 8].map(|()| open(&gateway, &mut sender, "tools/call", params.clone()));
     for call in join_all([(); 8].map(|()| mock.next_call())).await {
         let params = json!({"progressToken": call.meta()["progressToken"], "progress": 1, "message": "x".repeat(16_000)});
         let notice = notification("notifications/progress", params);
