@@ -80,31 +80,28 @@ impl Approvals {
     }
 
     /// By key.
-    pub async fn all(&self, kind: Option<Kind>) -> Result<Vec<(String, Approval)>, StoreError> {
+    pub async fn all(&self, kind: Kind) -> Result<Vec<(String, Approval)>, StoreError> {
         let stored = self
             .0
-            .all(
-                Space::Approvals,
-                kind.map_or("", Kind::prefix).into(),
-                MAX_LISTED,
-            )
+            .all(Space::Approvals, kind.prefix().into(), MAX_LISTED)
             .await?;
-        stored
-            .into_iter()
-            .map(|(key, stored)| Ok((key, read(&stored)?)))
-            .collect()
+        read_all(stored)
+    }
+
+    /// Approved servers and tools are kept for ever, and must not crowd these out.
+    async fn shown_waiting(
+        &self,
+        approver: Approver<'_>,
+    ) -> Result<Vec<(String, Approval)>, StoreError> {
+        let mut all = read_all(self.0.all_expiring(Space::Approvals, MAX_LISTED).await?)?;
+        all.retain(|(_, one)| one.standing == Standing::Waiting && one.is_shown_to(approver));
+        Ok(all)
     }
 
     /// Oldest first.
     pub async fn waiting(&self, approver: Approver<'_>) -> Result<Vec<Approval>, StoreError> {
-        let all = self
-            .all(None)
-            .await?
-            .into_iter()
-            .map(|(_, approval)| approval);
-        let mut waiting: Vec<_> = all
-            .filter(|one| one.standing == Standing::Waiting && one.is_shown_to(approver))
-            .collect();
+        let shown = self.shown_waiting(approver).await?;
+        let mut waiting: Vec<_> = shown.into_iter().map(|(_, approval)| approval).collect();
         waiting.sort_by_key(|approval| approval.since);
         Ok(waiting)
     }
@@ -115,14 +112,11 @@ impl Approvals {
         approver: Approver<'_>,
         is_approved: bool,
     ) -> Result<Approval, Unsettled> {
-        let is_it = |one: &Approval| {
-            one.id == id && one.standing == Standing::Waiting && one.is_shown_to(approver)
-        };
         let (key, waiting) = self
-            .all(None)
+            .shown_waiting(approver)
             .await?
             .into_iter()
-            .find(|(_, one)| is_it(one))
+            .find(|(_, one)| one.id == id)
             .ok_or(Unsettled::Unknown)?;
         if let Some(objection) = waiting.objection(approver) {
             return Err(Unsettled::Forbidden(objection));
@@ -149,6 +143,13 @@ impl Approvals {
     }
 }
 
+fn read_all(stored: Vec<(String, Vec<u8>)>) -> Result<Vec<(String, Approval)>, StoreError> {
+    stored
+        .into_iter()
+        .map(|(key, stored)| Ok((key, read(&stored)?)))
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use futures_util::future::join_all;
@@ -172,5 +173,30 @@ mod tests {
             .into_iter()
             .filter(|one| one.as_ref().unwrap().as_ref().unwrap().standing != Standing::Waiting);
         assert_eq!(approved.count(), 1);
+    }
+
+    #[tokio::test]
+    async fn past_10000_an_approval_is_listed_once_another_is_settled() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.db");
+        let approvals = Approvals(Store::open(&path).unwrap());
+        let tool = || Approval::new(Kind::Tool, "db", None, String::new());
+        let oldest = approvals.file("tool/oldest", &tool()).await.unwrap();
+        // In one statement, since the store would sync the disk for each.
+        let newer = "WITH RECURSIVE numbers(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 10000)
+                 INSERT INTO entries SELECT space, 'tool/' || n, ?, expires + 1 FROM numbers, entries";
+        let (database, other) = (rusqlite::Connection::open(&path).unwrap(), tool());
+        database.execute(newer, [other.to_stored()]).unwrap();
+
+        let listed = async || {
+            let waiting = approvals.waiting(Approver::Operator).await.unwrap();
+            (waiting.len(), waiting.iter().any(|one| one.id == oldest.id))
+        };
+        assert_eq!(listed().await, (10_000, false));
+        approvals
+            .settle(&other.id, Approver::Operator, true)
+            .await
+            .unwrap();
+        assert_eq!(listed().await, (10_000, true));
     }
 }

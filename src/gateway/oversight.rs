@@ -91,12 +91,7 @@ impl Gateway {
         if held.is_empty() && filed.is_empty() {
             return Ok(is_waiting);
         }
-        let stored: HashMap<_, _> = self
-            .approvals
-            .all(Some(Kind::Tool))
-            .await?
-            .into_iter()
-            .collect();
+        let stored: HashMap<_, _> = self.approvals.all(Kind::Tool).await?.into_iter().collect();
         let mut still_held = HashSet::new();
         for (key, (server, change)) in held {
             match stored.get(&key) {

@@ -101,6 +101,7 @@ contract!(
     no_update_is_lost,
     a_prefix_finds_its_keys_with_the_longest_lasting_first,
     many_entries_are_listed_swapped_and_removed,
+    what_is_kept_for_ever_crowds_out_nothing_that_expires,
     a_lock_has_one_holder_at_a_time,
 );
 
@@ -132,6 +133,13 @@ async fn any_bytes_come_back_from_their_own_space(one: Store, other: Store) {
         .await
         .unwrap();
     assert_eq!(get(&other, "large").await, None);
+}
+
+async fn what_is_kept_for_ever_crowds_out_nothing_that_expires(one: Store, other: Store) {
+    put(&one, "lasting", b"", Store::FOR_EVER).await;
+    put(&one, "passing", b"", HOUR).await;
+    let expiring = other.all_expiring(SPACE, 1).await.unwrap();
+    assert_eq!(expiring, [("passing".to_owned(), Vec::new())]);
 }
 
 async fn an_expired_value_is_absent_to_every_method(one: Store, other: Store) {

@@ -111,8 +111,10 @@ impl Redis {
         space: Space,
         prefix: String,
         most: usize,
+        before: u64,
     ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let mut entries = self.range(space, &prefix, true).await?;
+        entries.retain(|(_, expires, _)| expires / 1000 < before);
         entries.sort_by_key(|(_, expires, _)| Reverse(*expires));
         let longest = entries.into_iter().take(most);
         Ok(longest.map(|(key, _, value)| (key, value)).collect())

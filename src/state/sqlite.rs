@@ -165,12 +165,15 @@ impl Sqlite {
         space: Space,
         prefix: String,
         most: usize,
+        before: u64,
     ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         self.run(move |database, now| {
             let mut query = database.prepare(&format!(
-                "SELECT key, value FROM entries WHERE {HAS_PREFIX} ORDER BY expires DESC LIMIT ?4"
+                "SELECT key, value FROM entries WHERE {HAS_PREFIX} AND expires < ?5
+                 ORDER BY expires DESC LIMIT ?4"
             ))?;
-            let filter = params![space.name(), prefix, now, most as i64];
+            let before = i64::try_from(before).unwrap_or(i64::MAX);
+            let filter = params![space.name(), prefix, now, most as i64, before];
             query
                 .query_map(filter, |row| Ok((row.get(0)?, row.get(1)?)))?
                 .collect()
@@ -266,7 +269,10 @@ mod tests {
 
         let store = Sqlite::open(&path).unwrap();
         assert_eq!(
-            store.all(Space::Sessions, String::new(), 9).await.unwrap(),
+            store
+                .all(Space::Sessions, String::new(), 9, u64::MAX)
+                .await
+                .unwrap(),
             [("lasting".into(), vec![7])]
         );
         assert_eq!(

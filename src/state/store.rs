@@ -257,7 +257,17 @@ impl Store {
         prefix: String,
         most: usize,
     ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        in_backend!(self.all(space, prefix, most))
+        in_backend!(self.all(space, prefix, most, u64::MAX))
+    }
+
+    /// As `all`, but what is kept for ever is left out, and does not count toward `most`.
+    pub async fn all_expiring(
+        &self,
+        space: Space,
+        most: usize,
+    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+        let before = super::now() + Store::FOR_EVER.as_secs() / 2;
+        in_backend!(self.all(space, String::new(), most, before))
     }
 
     pub async fn count(&self, space: Space, prefix: String) -> Result<usize, StoreError> {
