@@ -124,6 +124,18 @@ mod tests {
         );
     }
 
+    #[test]
+    fn a_uri_past_16_kib_matches_no_template() {
+        let mut claims = Claims::default();
+        claims.add_template(0, "db://{table}");
+        let uri = |length: usize| format!("db://{}", "x".repeat(length - 5));
+        assert_eq!(claims.owner(&uri(16_384), |_| true), Ok(0));
+        assert_eq!(
+            claims.owner(&uri(16_385), |_| true),
+            Err(Unrouted::Unclaimed)
+        );
+    }
+
     proptest::proptest! {
         #[test]
         fn qualifying_is_reversible(server in "\\PC{1,20}", uri in "(ui://|file:///)?\\PC*") {

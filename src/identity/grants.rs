@@ -10,7 +10,6 @@ pub use record::{ClientProof, Consent};
 use std::sync::Arc;
 use std::time::Duration;
 
-use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
 use super::keys::Hash;
@@ -24,7 +23,6 @@ use token::{Kind, Token};
 const CODE_LIFETIME: Duration = Duration::from_secs(120);
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_PER_USER: usize = 100;
-const MAX_REMEMBERED: u64 = 20_000;
 
 const UNKNOWN: Denial = Denial::Grant("it is not known, has expired or has been revoked");
 
@@ -58,11 +56,7 @@ impl From<StoreError> for Denial {
 
 impl Grants {
     pub fn new(provider: Arc<Provider>) -> Grants {
-        let remembered = Cache::builder()
-            .max_capacity(MAX_REMEMBERED)
-            .eviction_policy(EvictionPolicy::lru())
-            .time_to_live(provider.config.token_lifetime + Duration::from_secs(1))
-            .build();
+        let remembered = access::cache(provider.config.token_lifetime);
         Grants {
             provider,
             remembered,

@@ -180,3 +180,53 @@ impl moka::Expiry<Hash, Verified> for WithToken {
         Some(Duration::from_secs(left.min(MAX_CACHED_SECONDS)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jsonwebtoken::jwk::Jwk;
+    use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, encode};
+    use moka::Expiry;
+    use serde_json::json;
+
+    use super::*;
+    use crate::config::IssuerKeys;
+    use crate::identity::hash;
+
+    #[tokio::test]
+    async fn verified_tokens_are_kept_up_to_16_mib_and_for_an_hour() {
+        let pair = rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519).unwrap();
+        let public = DecodingKey::from_ed_der(pair.public_key_raw());
+        let public = Jwk::from_decoding_key(&public, None).unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        serde_json::to_writer(&file, &json!({"keys": [public]})).unwrap();
+        let issuer = claims::tests::config(IssuerKeys::File(file.path().into()));
+        let claims = json!({"iss": issuer.issuer, "aud": "gateway", "sub": "author", "exp": u32::MAX, "padding": "x".repeat(10_000)});
+        let private = EncodingKey::from_ed_der(&pair.serialize_der());
+        let token = encode(&Header::new(Algorithm::EdDSA), &claims, &private).unwrap();
+        let auth = Auth {
+            keys: Vec::new(),
+            issuers: vec![issuer],
+            login: None,
+        };
+        let tokens = Tokens::start(&auth, None).await.unwrap();
+
+        let first = hash(token.as_bytes());
+        tokens.verify(token.as_bytes(), first).await.unwrap();
+        let entry = tokens.verified.get(&first).unwrap();
+        let lifetime = WithToken.expire_after_create(&first, &entry, Instant::now());
+        assert_eq!(lifetime, Some(Duration::from_secs(3600)));
+
+        tokens.verified.run_pending_tasks();
+        let room = (16 << 20) / token.len();
+        for other in 0..room {
+            tokens
+                .verified
+                .insert(hash(&other.to_be_bytes()), entry.clone());
+        }
+        tokens.verified.run_pending_tasks();
+        assert_eq!(tokens.users().count(), room);
+        assert!(tokens.cached(&first).is_none());
+        tokens.verify(token.as_bytes(), first).await.unwrap();
+        assert!(tokens.cached(&first).is_some());
+    }
+}

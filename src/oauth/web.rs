@@ -84,4 +84,35 @@ mod tests {
             assert_eq!(is_protected(&url, &source), is_taken, "{url}");
         }
     }
+
+    #[tokio::test]
+    async fn a_silent_issuer_has_5_seconds_and_15_for_tokens() {
+        use tokio::io::AsyncReadExt;
+
+        for (is_for_tokens, seconds) in [(false, 5), (true, 15)] {
+            let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = Url::parse(&format!("http://{}/", silent.local_addr().unwrap())).unwrap();
+            let (web, started) = (Web::default(), tokio::time::Instant::now());
+            let asking = async {
+                match is_for_tokens {
+                    true => web.post(&url, HeaderMap::new(), String::new()).await,
+                    false => web.get(&url, HeaderMap::new()).await,
+                }
+            };
+            let listening = async {
+                let mut socket = silent.accept().await.unwrap().0;
+                socket.read_u8().await.unwrap();
+                // Any sooner, and it would be connecting that runs out of time.
+                tokio::time::pause();
+                socket
+            };
+            let (answer, _socket) = tokio::join!(asking, listening);
+            assert_eq!(
+                answer.unwrap_err(),
+                format!("no answer came within {seconds}s")
+            );
+            assert!(started.elapsed().as_secs() >= seconds);
+            tokio::time::resume();
+        }
+    }
 }

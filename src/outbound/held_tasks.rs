@@ -86,3 +86,24 @@ impl HeldTasks {
         Some((task.channel.upgrade(), task.sequel.clone()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn at_most_4096_tasks_are_held_and_for_a_day() {
+        let (tasks, params) = (HeldTasks::default(), Object::new());
+        for id in 0..4097 {
+            let task = Object::new()
+                .with("taskId", Raw::of(&id.to_string()))
+                .with("ttlMs", Raw::of(&u32::MAX));
+            tasks.hold(id, Request::own(Method::CallTool, &params), &task);
+        }
+        assert!(tasks.audience(4095).is_some() && tasks.audience(4096).is_none());
+        for (seconds, count) in [(86_399, 4096), (1, 0)] {
+            tokio::time::advance(Duration::from_secs(seconds)).await;
+            assert_eq!(tasks.count(), count);
+        }
+    }
+}

@@ -180,4 +180,14 @@ mod tests {
         );
         assert_eq!(state.unwrap().string("status").unwrap(), "cancelled");
     }
+
+    #[test]
+    fn a_server_has_512_tasks_for_its_questions() {
+        let tasks = QuestionTasks::default();
+        for _ in 0..512 {
+            tasks.create(&Raw::EMPTY_OBJECT).unwrap();
+        }
+        let error = tasks.create(&Raw::EMPTY_OBJECT).err().unwrap();
+        assert!(error.to_string().contains("512 tasks"), "{error}");
+    }
 }

@@ -2,7 +2,9 @@
 
 mod answers;
 mod lifetimes;
+mod listed;
 mod queues;
+mod waits;
 
 use std::path::Path;
 
@@ -38,7 +40,7 @@ fn the_manual_names_a_test_for_each_limit() {
         .filter_map(|row| row.rsplit('|').nth(1))
         .collect();
     assert!(cells.len() > 50);
-    for cell in cells.into_iter().filter(|cell| cell.trim() != "none") {
+    for cell in cells {
         assert!(cell.contains('`'), "no test in {cell:?}");
         for name in cell.split('`').skip(1).step_by(2) {
             assert!(functions.contains(&format!(" {name}\n")), "no test {name}");

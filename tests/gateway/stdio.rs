@@ -6,6 +6,9 @@ use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -351,4 +354,39 @@ async fn it_serves_on_sockets_and_on_files_as_it_does_on_pipes() {
     let (input, file) = (File::open(input).unwrap(), File::create(&output).unwrap());
     serve(input.into(), file.into()).await;
     assert_eq!(fs::read_to_string(output).unwrap(), on_socket);
+}
+
+#[tokio::test]
+async fn with_4096_requests_running_input_waits() {
+    let running = Arc::new(AtomicUsize::new(0));
+    let counted = running.clone();
+    let mock = Mock::new(LEGACY_STDIO).on("tools/call", move |request| {
+        if counted.fetch_add(1, Ordering::Relaxed) == 4095 {
+            request.hold();
+        }
+    });
+    let setup = Gateway::before([&mock]).config(json!({"memoryBudget": "1GiB"}));
+    let mut pipe = Pipe::spawn(Modern, setup.command("stdio"), setup, None);
+    let work = json!({"name": "mock__work"});
+    for sent in 1..=4095 {
+        pipe.send(&sent.to_string(), "tools/call", work.clone())
+            .await;
+        // All at once, some might be shed for want of CPU.
+        if sent % 63 == 0 {
+            until("the calls to arrive", async || {
+                running.load(Ordering::Relaxed) == sent
+            })
+            .await;
+        }
+    }
+    pipe.greet().await.result();
+
+    pipe.send("last", "tools/call", work).await;
+    let last = mock.next_call().await;
+    pipe.send("waiting", "server/discover", json!({})).await;
+    let early = tokio::time::timeout(Duration::from_millis(300), pipe.next()).await;
+    assert!(early.is_err(), "{early:?}");
+    last.say("done");
+    assert_eq!(pipe.next().await["id"], "last");
+    assert_eq!(pipe.next().await["id"], "waiting");
 }

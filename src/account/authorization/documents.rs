@@ -41,10 +41,7 @@ pub fn is_url(id: &str) -> bool {
 impl Documents {
     pub fn new(config: &LoginConfig) -> Documents {
         Documents {
-            cached: Cache::builder()
-                .max_capacity(MAX_CACHED)
-                .time_to_live(CACHED_AT_MOST)
-                .build(),
+            cached: cache(),
             fetches: [MAX_FETCHES; 2].map(Semaphore::new),
             private_hosts: config.private_client_hosts.clone(),
             extra_roots: config.provider.extra_roots.clone(),
@@ -109,6 +106,13 @@ impl Documents {
     }
 }
 
+fn cache() -> Cache<String, (Client, Instant)> {
+    Cache::builder()
+        .max_capacity(MAX_CACHED)
+        .time_to_live(CACHED_AT_MOST)
+        .build()
+}
+
 /// It must be spelled as it is fetched, which rules out `..` and look-alike letters in a host.
 fn document_url(id: &str) -> Result<Url, &'static str> {
     let is_plain = |url: &Url| {
@@ -168,4 +172,44 @@ fn lifetime(headers: &HeaderMap) -> Duration {
         .min()
         .map_or(CACHED_BY_DEFAULT, Duration::from_secs)
         .min(CACHED_AT_MOST)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn at_most_256_documents_are_kept_and_for_an_hour() {
+        let for_a_day =
+            HeaderMap::from_iter([(CACHE_CONTROL, HeaderValue::from_static("max-age=86400"))]);
+        assert_eq!(lifetime(&for_a_day), Duration::from_secs(3600));
+
+        // With no turn to be had, a fetch shows as an error and goes nowhere.
+        let documents = Documents {
+            cached: cache(),
+            fetches: [0; 2].map(Semaphore::new),
+            private_hosts: Vec::new(),
+            extra_roots: Vec::new(),
+        };
+        let ids: Vec<_> = (0..257)
+            .map(|at| format!("https://app.example/{at}"))
+            .collect();
+        for id in &ids {
+            let document = json!({"client_id": id, "client_name": "Editor", "redirect_uris": [id]});
+            let client = read(id, &Response::new(document.to_string().into())).unwrap();
+            let until = Instant::now() + lifetime(&for_a_day);
+            documents.cached.insert(id.clone(), (client, until));
+        }
+        documents.cached.run_pending_tasks();
+        let mut fetches = Vec::new();
+        for id in &ids {
+            fetches.extend(documents.client(id, false).await.err());
+        }
+        assert!(
+            matches!(&fetches[..], [one] if one.contains("being fetched")),
+            "{fetches:?}"
+        );
+    }
 }

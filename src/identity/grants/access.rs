@@ -1,12 +1,19 @@
 //! Checking the gateway's own access tokens, from memory for all that this process has seen.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
 
 use super::token::{ACCESS_PREFIX, Kind};
 use super::{Denial, Grants};
 use crate::identity::claims::EXPIRED;
+use crate::identity::keys::Hash;
 use crate::identity::{Identity, Lapse, Refusal, hash};
 use crate::state::now;
+
+const MAX_REMEMBERED: u64 = 20_000;
 
 const REVOKED: Refusal = Refusal::Invalid("the token is not known, or has been revoked");
 
@@ -14,6 +21,14 @@ const REVOKED: Refusal = Refusal::Invalid("the token is not known, or has been r
 pub(super) struct Access {
     identity: Arc<Identity>,
     resource: Option<Arc<str>>,
+}
+
+pub(super) fn cache(token_lifetime: Duration) -> Cache<Hash, Access> {
+    Cache::builder()
+        .max_capacity(MAX_REMEMBERED)
+        .eviction_policy(EvictionPolicy::lru())
+        .time_to_live(token_lifetime + Duration::from_secs(1))
+        .build()
 }
 
 impl Grants {
@@ -82,5 +97,26 @@ impl Grants {
         self.remembered
             .insert(hash(text.as_bytes()), access.clone());
         Ok(access)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_20000_access_tokens_the_least_used_is_forgotten() {
+        let remembered = cache(Duration::from_secs(3600));
+        let access = Access {
+            identity: Identity::named("author", Vec::new()),
+            resource: None,
+        };
+        let key = |number: u32| hash(&number.to_be_bytes());
+        for number in 0..=20_000 {
+            remembered.insert(key(number), access.clone());
+        }
+        remembered.run_pending_tasks();
+        assert_eq!(remembered.entry_count(), 20_000);
+        assert!(!remembered.contains_key(&key(0)));
     }
 }

@@ -112,6 +112,19 @@ fn the_input_and_the_work_are_bounded() {
 }
 
 #[test]
+fn a_loop_of_slow_steps_is_stopped_after_a_second() {
+    // Half the steps that are allowed, and nearly a billion comparisons.
+    let args = json!({"few": vec![1; 10_000], "many": vec![0; 89_000]}).to_string();
+    let started = std::time::Instant::now();
+    assert_unknown(
+        "args.few.exists(a, a in args.many)",
+        &args,
+        "too many steps",
+    );
+    assert!(started.elapsed().as_secs() >= 1);
+}
+
+#[test]
 fn the_deepest_conditions_that_compile_can_be_evaluated() {
     for wrapping in [
         "!(_)",
