@@ -17,7 +17,7 @@ use shapes::SHAPES;
 use tree::Tree;
 
 /// A tool, prompt, resource or template.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Item {
     /// Its name, URI or URI template.
     pub key: String,

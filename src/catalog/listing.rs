@@ -84,6 +84,12 @@ pub struct Discovered {
     pub ttl_ms: [Option<u64>; 4],
 }
 
+impl Discovered {
+    pub fn is_but_for_ttl(&self, other: &Discovered) -> bool {
+        self.description == other.description && self.items == other.items
+    }
+}
+
 pub struct Listing {
     pub source: Discovered,
     items: [Vec<Item>; 4],
@@ -96,7 +102,7 @@ pub struct Listing {
     pub(super) index: OnceLock<Arc<Index>>,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Withheld {
     pub list: List,
     pub name: String,
@@ -146,6 +152,22 @@ impl Listing {
             is_sign_in: false,
             sections: Sections::default(),
             index: OnceLock::new(),
+        }
+    }
+
+    /// The same items, which need no second check, with other times to live. The store keeps none.
+    pub fn with_ttl(&self, ttl_ms: [Option<u64>; 4]) -> Listing {
+        Listing {
+            source: Discovered {
+                ttl_ms,
+                ..self.source.clone()
+            },
+            items: self.items.clone(),
+            tools: self.tools.clone(),
+            withheld: self.withheld.clone(),
+            is_sign_in: self.is_sign_in,
+            sections: Sections::default(),
+            index: self.index.clone(),
         }
     }
 
@@ -245,6 +267,20 @@ impl Listing {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn other_times_to_live_give_the_listing_that_a_new_check_would() {
+        let mut source = Discovered::default();
+        source.items[0] = [r#"{"name":"a","inputSchema":{}}"#, r#"{"name":"b"}"#]
+            .map(Raw::literal)
+            .into();
+        let stored = Listing::new(source.clone());
+        source.ttl_ms[0] = Some(5);
+        assert!(stored.source.is_but_for_ttl(&source));
+        let (taken_over, checked) = (stored.with_ttl(source.ttl_ms), Listing::new(source));
+        assert!(taken_over.is_like(&checked) && taken_over.tool("a").is_some());
+        assert_eq!(taken_over.withheld, checked.withheld);
+    }
 
     #[test]
     fn the_stored_format_reads_and_writes_the_same() {

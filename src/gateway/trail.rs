@@ -81,12 +81,10 @@ impl Trail {
         let mut trail = Trail {
             user: caller.identity.name.clone(),
             client: caller.client.clone(),
-            endpoint: format!(
-                "/mcp/{}",
-                gateway.layout().endpoints()[caller.endpoint].name
-            )
-            .trim_end_matches('/')
-            .into(),
+            endpoint: match &*gateway.layout().endpoints()[caller.endpoint].name {
+                "" => "/mcp".into(),
+                name => ["/mcp/", name].concat(),
+            },
             method: method.as_str(),
             request_bytes: params.size(),
             trace_id: hex::encode(trace_id),
@@ -96,13 +94,11 @@ impl Trail {
         let named = reference.as_ref().unwrap_or(params);
         let (name, uri) = (named.string("name"), named.string("uri"));
         let shown = |text: &str| {
-            gateway
-                .services
-                .mask
-                .apply(text)
-                .chars()
-                .take(MAX_NAME)
-                .collect()
+            let mut masked = gateway.services.mask.apply(text);
+            if let Some((end, _)) = masked.char_indices().nth(MAX_NAME) {
+                masked.truncate(end);
+            }
+            masked
         };
         *(if method == Method::CallTool {
             &mut trail.tool

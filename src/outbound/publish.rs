@@ -63,10 +63,12 @@ impl Instance {
         let is_baseline = self.makes_baseline(link);
         // Where there is no baseline, the first user's listing is the one that pins trust.
         let is_first = personal.is_some() && !catalog.pins.has_seen(entry.id);
+        let is_compared_already =
+            (baseline.as_ref()).is_some_and(|known| known.source.is_but_for_ttl(&listing.source));
         if is_first {
             compare_with_pins(&self.inbox.entry, &listing, None, true);
         } else if is_baseline && !catalog.pins.has_seen(entry.id)
-            || !is(&baseline) && (is_baseline || !is(&previous) && is_unseen)
+            || !is_compared_already && (is_baseline || !is(&previous) && is_unseen)
         {
             compare_with_pins(
                 &self.inbox.entry,
@@ -171,6 +173,12 @@ async fn checked(
     let mut known = known.into_iter();
     if let Some(same) = known.clone().find(|known| known.source == discovered) {
         return Some(same);
+    }
+    if let Some(same) = known
+        .clone()
+        .find(|known| known.source.is_but_for_ttl(&discovered))
+    {
+        return Some(Arc::new(same.with_ttl(discovered.ttl_ms)));
     }
     let size: u64 = discovered.items.iter().flatten().map(Raw::size).sum();
     let is_compared = entry.config.pin || entry.services.catalog.pins.has_seen(entry.id);

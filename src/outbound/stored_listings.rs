@@ -106,5 +106,8 @@ async fn stored(entry: &Entry, key: String) -> Option<Arc<Listing>> {
         .get(Space::Listings, key)
         .await
         .inspect_err(|error| error.log("a stored listing could not be read"));
-    Listing::from_stored(stored.ok()??).map(Arc::new)
+    let stored = stored.ok()??;
+    // In a task, so that a start with many servers checks their listings on every core.
+    let checked = tokio::spawn(async { Listing::from_stored(stored) });
+    checked.await.ok()?.map(Arc::new)
 }
