@@ -345,7 +345,11 @@ async fn it_serves_on_sockets_and_on_files_as_it_does_on_pipes() {
     let (mut ours, theirs) = UnixStream::pair().unwrap();
     ours.write_all(ping.as_bytes()).unwrap();
     ours.shutdown(Shutdown::Write).unwrap();
-    serve(theirs.try_clone().unwrap().into(), theirs.into()).await;
+    let copy = || theirs.try_clone().unwrap().into();
+    serve(copy(), copy()).await;
+    // Whoever shares the socket gets it back as it was.
+    let flags = rustix::fs::fcntl_getfl(theirs).unwrap();
+    assert!(!flags.contains(rustix::fs::OFlags::NONBLOCK));
     let on_socket = std::io::read_to_string(ours).unwrap();
     assert_eq!(on_socket, "{\"jsonrpc\":\"2.0\",\"id\":1,\"result\":{}}\n");
 

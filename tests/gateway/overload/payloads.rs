@@ -73,7 +73,9 @@ async fn bodies_of_ten_times_the_budget_are_refused_before_they_are_kept() {
         bystander.call("mock__echo", bulk.clone()).await.text(),
         "echo"
     );
-    assert!(peak_kib(&gateway) < before + 3 * BUDGET / 1024);
+    // Beside the budget, each sender's bytes pass through its connection's buffers to be discarded.
+    let grown = peak_kib(&gateway).saturating_sub(before);
+    assert!(grown < BUDGET / 1024 + 320 * 3 * 128, "{grown} KiB");
 
     let mut told = 0;
     for mut socket in senders {
