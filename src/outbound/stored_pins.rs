@@ -19,7 +19,8 @@ impl Entry {
         let pins = &self.services.catalog.pins;
         if self.is_retired() {
             return;
-        } else if !pins.has_seen(self.id) {
+        }
+        if !pins.has_seen(self.id) {
             pins.record(self.id, listing.clone(), true);
             // On a task of its own, since the instance may end before the record is stored.
             let _ = tokio::spawn(self.clone().store_first_pins()).await;
