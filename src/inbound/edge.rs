@@ -144,6 +144,7 @@ impl Edge {
     pub fn sweep(&self) {
         self.streams.sweep();
         self.asked.sweep();
+        self.parking.sweep();
         self.gateway.sweep();
         self.sessions.sweep();
     }

@@ -159,6 +159,20 @@ async fn a_parked_call_is_cancelled_when_it_expires() {
 }
 
 #[tokio::test]
+async fn parked_calls_that_have_timed_out_keep_no_task() {
+    let mock = Mock::new(LEGACY_HTTP).settings(json!({"timeout": "3s"}));
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern);
+    let tasks = async || gateway.metric("trunkline_runtime_tasks", &[]).await;
+    client.reaches(&mock).await;
+    let before = tasks().await;
+    for _ in 0..30 {
+        interrupted(&client, &mock).await;
+    }
+    until("their tasks to end", async || tasks().await < before + 10.0).await;
+}
+
+#[tokio::test]
 async fn parked_calls_are_bounded_for_each_user() {
     let mock = Mock::new(LEGACY_HTTP);
     let gateway = Gateway::before([&mock])

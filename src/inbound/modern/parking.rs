@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::time::Instant;
 
 use crate::catalog::EndpointId;
 use crate::fleet::ReplicaId;
@@ -48,7 +48,7 @@ pub struct Parking(Mutex<HashMap<User, Vec<Place>>>);
 struct Place {
     id: u128,
     call: Parked,
-    _expiry: AbortOnDropHandle<()>,
+    expires: Instant,
 }
 
 /// A place's id begins with its replica's.
@@ -58,7 +58,7 @@ pub fn replica_of(place: u128) -> ReplicaId {
 
 impl Parking {
     /// Gives the call's place, or the call back if its user has no room.
-    pub fn park(self: &Arc<Self>, call: Parked) -> Result<u128, Box<Parked>> {
+    pub fn park(&self, call: Parked) -> Result<u128, Box<Parked>> {
         let user = call.running.caller.who.user.clone();
         let mut all = self.0.lock();
         let places = all.entry(user.clone()).or_default();
@@ -76,15 +76,11 @@ impl Parking {
         let fleet = call.running.gateway.services.fleet();
         let replica = u128::from(fleet.map_or(0, |fleet| fleet.id()));
         let id = replica << 64 | u128::from(u64::from_ne_bytes(random()));
-        let parking = self.clone();
-        let expiry = tokio::spawn(async move {
-            tokio::time::sleep(LIFETIME).await;
-            parking.take(&user, id);
-        });
+
         places.push(Place {
             id,
             call,
-            _expiry: AbortOnDropHandle::new(expiry),
+            expires: Instant::now() + LIFETIME,
         });
         Ok(id)
     }
@@ -130,6 +126,15 @@ impl Parking {
             .any(|place| !place.call.running.is_settled())
     }
 
+    /// Cancels the calls whose time is up.
+    pub fn sweep(&self) {
+        let now = Instant::now();
+        self.0.lock().retain(|_, places| {
+            places.retain(|place| now < place.expires);
+            !places.is_empty()
+        });
+    }
+
     pub fn clear(&self) {
         self.0.lock().clear();
     }
@@ -141,6 +146,6 @@ impl Parking {
         if places.is_empty() {
             all.remove(user);
         }
-        Some(place.call)
+        (Instant::now() < place.expires).then_some(place.call)
     }
 }
