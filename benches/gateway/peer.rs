@@ -1,17 +1,19 @@
 //! The other gateway in the comparison: mcp-proxy, with its metrics on and its logs off.
 
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
 
 use crate::era::Era;
-use crate::process::{Cores, Process, free_address};
+use crate::process::{Cores, Process};
 use crate::rows::{Row, Transport};
 use crate::{Result, token, work};
 
 const RELEASE: &str = "mcp-proxy@0.6.0";
+/// Fixed, since the peer takes only tokens that name it as their audience.
+pub const ADDRESS: &str = "127.0.0.1:18787";
 const CONFIGURATION: &str = "peer.yaml";
 
 /// Builds it once, into the target folder.
@@ -45,7 +47,7 @@ pub async fn start(
     cores: Cores,
     folder: &Path,
 ) -> Result<(Process, SocketAddr)> {
-    let (address, mut backends) = (free_address()?, Vec::new());
+    let (address, mut backends) = (TcpListener::bind(ADDRESS)?.local_addr()?, Vec::new());
     for server in (0..row.servers).map(work::server_name) {
         let mut entry = row.transport.entry(backend, cores, row.server, &server)?;
         entry["name"] = json!(server);

@@ -61,7 +61,7 @@ impl Cores {
     }
 }
 
-/// For a program that cannot listen on port 0.
+/// For a program whose address must be known before it starts.
 pub fn free_address() -> Result<SocketAddr> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?)
 }

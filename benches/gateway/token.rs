@@ -11,7 +11,7 @@ use jsonwebtoken::{Algorithm, DecodingKey};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::Result;
+use crate::{Result, peer};
 
 /// The file, in a row's folder, that holds the public keys.
 pub const KEY_SET: &str = "keys.json";
@@ -34,8 +34,9 @@ impl Issuer {
 
     pub fn token(&self, user: &str, groups: &[impl Serialize]) -> Result<String> {
         let expires = jsonwebtoken::get_current_timestamp() + 24 * 3600;
+        let audiences = [AUDIENCE, &format!("http://{}", peer::ADDRESS)];
         let claims =
-            json!({ "iss": NAME, "aud": AUDIENCE, "exp": expires, "sub": user, "groups": groups });
+            json!({ "iss": NAME, "aud": audiences, "exp": expires, "sub": user, "groups": groups });
         let header = BASE64.encode(r#"{"alg":"RS256","typ":"JWT"}"#);
         let message = format!("{header}.{}", BASE64.encode(claims.to_string()));
         let (random, mut signature) = (SystemRandom::new(), vec![0; self.0.public_modulus_len()]);
