@@ -23,10 +23,16 @@ struct Secrets {
     all: Vec<SecretString>,
     /// Sorted, each with its secret's place. Those that are shorter than an end have none, nor have `FEW`.
     ends: Vec<(u32, usize)>,
+    /// By `slot_of`, whether there may be such an end. It spares most bytes the search.
+    sieve: Vec<bool>,
 }
 
 fn end_of(bytes: &[u8]) -> Option<u32> {
     bytes.last_chunk().copied().map(u32::from_ne_bytes)
+}
+
+fn slot_of(end: u32, slots: usize) -> usize {
+    ((u64::from(end.wrapping_mul(0x9e37_79b9)) * slots as u64) >> 32) as usize
 }
 
 impl Secrets {
@@ -38,7 +44,11 @@ impl Secrets {
             .map_while(|secret| end_of(secret.expose_secret().as_bytes()));
         let mut ends: Vec<_> = ends.zip(0..).filter(|_| all.len() > FEW).collect();
         ends.sort_unstable();
-        Secrets { all, ends }
+        let slots = 16 * ends.len();
+        let mut sieve = vec![false; slots];
+        ends.iter()
+            .for_each(|(end, _)| sieve[slot_of(*end, slots)] = true);
+        Secrets { all, ends, sieve }
     }
 
     /// Longest first.
@@ -50,7 +60,10 @@ impl Secrets {
             .collect();
         for length in (1..=text.len()).take_while(|_| !self.ends.is_empty()) {
             let before = &text.as_bytes()[..length];
-            let Some(end) = end_of(before) else { continue };
+            let passes = |end: &u32| self.sieve[slot_of(*end, self.sieve.len())];
+            let Some(end) = end_of(before).filter(passes) else {
+                continue;
+            };
             let first = self.ends.partition_point(|(other, _)| *other < end);
             let alike = self.ends[first..]
                 .iter()

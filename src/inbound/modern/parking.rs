@@ -76,7 +76,6 @@ impl Parking {
         let fleet = call.running.gateway.services.fleet();
         let replica = u128::from(fleet.map_or(0, |fleet| fleet.id()));
         let id = replica << 64 | u128::from(u64::from_ne_bytes(random()));
-
         places.push(Place {
             id,
             call,
