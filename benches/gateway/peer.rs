@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 use crate::era::Era;
 use crate::process::{Cores, Process};
 use crate::rows::{Row, Transport};
+use crate::shape::Shape;
+use crate::work::Work;
 use crate::{Result, token, work};
 
 const RELEASE: &str = "mcp-proxy@0.6.0";
@@ -33,9 +35,10 @@ pub fn install() -> Result<PathBuf> {
     Ok(program)
 }
 
-/// It opens every server with `initialize`, and does not start if they all refuse that.
+/// It opens every server with `initialize`, and does not start if they all refuse that. And it
+/// changes Chinese text on the way.
 pub fn can_do(row: &Row) -> bool {
-    row.server == Era::Legacy
+    row.server == Era::Legacy && row.work != Work::Shaped(Shape::Chinese)
 }
 
 /// `settings` are Trunkline's for the row.
