@@ -160,8 +160,8 @@ async fn a_parked_call_is_cancelled_when_it_expires() {
 
 #[tokio::test]
 async fn parked_calls_that_have_timed_out_keep_no_task() {
-    let mock = Mock::new(LEGACY_HTTP).settings(json!({"timeout": "3s"}));
-    let gateway = Gateway::before([&mock]).await;
+    let mock = Mock::new(LEGACY_HTTP).settings(json!({"timeout": "1m"}));
+    let gateway = Gateway::before([&mock]).with_clock().await;
     let client = gateway.client(Modern);
     let tasks = async || gateway.metric("trunkline_runtime_tasks", &[]).await;
     client.reaches(&mock).await;
@@ -169,6 +169,12 @@ async fn parked_calls_that_have_timed_out_keep_no_task() {
     for _ in 0..30 {
         interrupted(&client, &mock).await;
     }
+    // The calls time out, and then the next sweep comes.
+    gateway.skip_to("2m").await;
+    gateway
+        .counts("trunkline_requests_in_flight", &[], 0.0)
+        .await;
+    gateway.skip_to("3m").await;
     until("their tasks to end", async || tasks().await < before + 10.0).await;
 }
 

@@ -34,6 +34,13 @@ impl Parked {
         }
     }
 
+    /// A server that ignored its cancellation must not act on an answer that came too late.
+    fn drop_questions_if_over(&mut self) {
+        if self.running.is_settled() {
+            self.questions.clear();
+        }
+    }
+
     pub fn add(&mut self, question: Question) {
         self.asked_so_far += 1;
         self.questions
@@ -92,10 +99,7 @@ impl Parking {
             .take(user, id)
             .ok_or_else(|| RpcError::invalid_params(gone))?;
         call.running.channel.set_attended(true);
-        if call.running.is_settled() {
-            // A server that ignored its cancellation must not act on an answer that came too late.
-            call.questions.clear();
-        }
+        call.drop_questions_if_over();
         for (key, question) in call
             .questions
             .extract_if(.., |(key, _)| answers.get(key).is_some())
@@ -125,11 +129,14 @@ impl Parking {
             .any(|place| !place.call.running.is_settled())
     }
 
-    /// Cancels the calls whose time is up.
+    /// Cancels the calls whose time is up. One that has ended keeps only its outcome.
     pub fn sweep(&self) {
         let now = Instant::now();
         self.0.lock().retain(|_, places| {
             places.retain(|place| now < place.expires);
+            places
+                .iter_mut()
+                .for_each(|place| place.call.drop_questions_if_over());
             !places.is_empty()
         });
     }
