@@ -19,7 +19,7 @@ mod result;
 mod revision;
 mod rope;
 mod scanner;
-mod skip;
+pub mod skip;
 pub mod sse;
 pub mod strict;
 mod width;

@@ -86,7 +86,10 @@ impl TryFrom<String> for Arguments {
 
     fn try_from(text: String) -> Result<Arguments, Self::Error> {
         let raw = Raw::Memory(text.trim_start_matches('\u{feff}').trim().to_owned().into());
-        let is_object = raw.object().is_some() && !strict::nests_too_deep(text.as_bytes());
+        let is_object = raw.object().is_some()
+            && raw
+                .bytes()
+                .is_some_and(|json| !strict::nests_too_deep(json));
         is_object
             .then_some(Arguments(raw))
             .ok_or("the arguments must be a JSON object")

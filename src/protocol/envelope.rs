@@ -15,6 +15,11 @@ pub struct Envelope {
 
 impl Envelope {
     pub fn parse(source: &Bytes) -> Result<Envelope, Invalid> {
+        Envelope::with_depth(source).map(|(envelope, _)| envelope)
+    }
+
+    /// With the number of levels that the message nests.
+    pub(super) fn with_depth(source: &Bytes) -> Result<(Envelope, usize), Invalid> {
         let (mut params, mut result) = Default::default();
         let members = Scanner::whole(source, |scanner| {
             if scanner.peek() != Some(b'{') {
@@ -29,14 +34,18 @@ impl Envelope {
                 *opened = scanner.object()?;
                 Ok(Raw::EMPTY_OBJECT)
             });
-            members.map(Some)
+            Ok(Some((members?, scanner.deepest)))
         });
-        let members = members?.ok_or_else(|| Invalid::new(None, "a message must be an object"))?;
-        Ok(Envelope {
-            members,
-            params,
-            result,
-        })
+        let (members, depth) =
+            members?.ok_or_else(|| Invalid::new(None, "a message must be an object"))?;
+        Ok((
+            Envelope {
+                members,
+                params,
+                result,
+            },
+            depth,
+        ))
     }
 
     /// The messages of a batch, or `None` if `source` is no array.

@@ -15,6 +15,9 @@ pub struct Scanner<'a> {
     source: &'a Bytes,
     text: &'a str,
     at: usize,
+    /// The brackets that are open, and the most that have been.
+    level: usize,
+    pub deepest: usize,
 }
 
 #[derive(Debug)]
@@ -46,6 +49,8 @@ impl<'a> Scanner<'a> {
             source,
             text,
             at: 0,
+            level: 0,
+            deepest: 0,
         };
         let value = read(&mut scanner)?;
         scanner.peek().map_or(Ok(value), |_| {
@@ -66,7 +71,9 @@ impl<'a> Scanner<'a> {
     pub fn value(&mut self) -> Result<Raw, Malformed> {
         self.peek();
         let start = self.at;
-        self.at = skip::value(self.source, start)?;
+        let skipped = skip::value(&mut self.text.as_bytes(), start)?;
+        self.at = skipped.end;
+        self.deepest = self.deepest.max(self.level + skipped.depth);
         Ok(Raw::Memory(self.source.slice(start..self.at)))
     }
 
@@ -80,7 +87,7 @@ impl<'a> Scanner<'a> {
         mut value: impl FnMut(&mut Self, &Key) -> Result<Raw, Malformed>,
     ) -> Result<Object, Malformed> {
         let mut object = Object::with_capacity(USUAL_MEMBERS);
-        self.expect(b'{', "`{`")?;
+        self.enter(b'{', "`{`")?;
         while self.has_another(b'}', object.is_empty())? {
             if object.len() == MAX_MEMBERS {
                 return Err(Malformed::TooMany(MAX_MEMBERS, "members in an object"));
@@ -95,7 +102,7 @@ impl<'a> Scanner<'a> {
 
     pub fn items(&mut self, most: usize) -> Result<Vec<Raw>, Malformed> {
         let mut items = Vec::new();
-        self.expect(b'[', "`[`")?;
+        self.enter(b'[', "`[`")?;
         while self.has_another(b']', items.is_empty())? {
             if items.len() == most {
                 return Err(Malformed::TooMany(most, "items in a batch"));
@@ -110,16 +117,23 @@ impl<'a> Scanner<'a> {
             return Err(Malformed::Expected("a key", self.at));
         }
         let start = self.at;
-        self.at = skip::string(self.source, start)?;
+        self.at = skip::string(&mut self.text.as_bytes(), start)?;
         Ok(Key::within(
             self.source,
             self.text.get(start..self.at).unwrap_or_default(),
         ))
     }
 
+    fn enter(&mut self, bracket: u8, name: &'static str) -> Result<(), Malformed> {
+        self.level += 1;
+        self.deepest = self.deepest.max(self.level);
+        self.expect(bracket, name)
+    }
+
     fn has_another(&mut self, closing: u8, is_first: bool) -> Result<bool, Malformed> {
         if self.peek() == Some(closing) {
             self.at += 1;
+            self.level -= 1;
             return Ok(false);
         } else if !is_first {
             self.expect(b',', "`,` or a closing bracket")?;

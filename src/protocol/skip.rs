@@ -4,36 +4,61 @@
 mod string;
 
 use super::scanner::Malformed::{self, Expected};
-pub use string::string;
+pub use string::{BLOCK, string};
 
-/// Gives the end of the value that begins at `at`. The text must be UTF-8.
-pub fn value(json: &[u8], mut at: usize) -> Result<usize, Malformed> {
-    let mut open = Brackets::default();
+/// JSON in UTF-8, which is read from front to back and need not be in memory all at once.
+pub trait Text {
+    const MAX_DEPTH: usize = usize::MAX;
+
+    /// What stands from `at` on: all of it, or at least a [`BLOCK`].
+    fn onward(&mut self, at: usize) -> &[u8];
+}
+
+impl Text for &[u8] {
+    #[inline(always)]
+    fn onward(&mut self, at: usize) -> &[u8] {
+        self.get(at..).unwrap_or_default()
+    }
+}
+
+pub struct Skipped {
+    pub end: usize,
+    /// The most brackets that were open at once.
+    pub depth: usize,
+}
+
+/// Steps over the value that begins at `at`.
+pub fn value<T: Text>(json: &mut T, mut at: usize) -> Result<Skipped, Malformed> {
+    let (mut open, mut depth) = (Brackets::default(), 0);
     loop {
         let first;
         (first, at) = token(json, at);
         at = match first {
             b'"' => string(json, at)?,
-            b'{' | b'[' => match token(json, at + 1) {
+            b'{' | b'[' if open.depth == T::MAX_DEPTH => {
+                return Err(Malformed::TooMany(T::MAX_DEPTH, "levels of nesting"));
+            }
+            b'{' | b'[' => {
+                depth = depth.max(open.depth + 1);
+                let (next, inside) = token(json, at + 1);
                 // Each closing bracket comes two after its opening one in ASCII.
-                (next, at) if next == first + 2 => at + 1,
-                (_, inside) => {
+                if next != first + 2 {
                     open.push(first == b'{');
-                    at = if first == b'{' {
-                        key(json, inside)?
-                    } else {
-                        inside
+                    at = match first {
+                        b'{' => key(json, inside)?,
+                        _ => inside,
                     };
                     continue;
                 }
-            },
+                inside + 1
+            }
             b'-' => number(json, at + 1)?,
             b'0'..=b'9' => number(json, at)?,
             _ => word(json, at)?,
         };
         loop {
             let Some(in_object) = open.innermost() else {
-                return Ok(at);
+                return Ok(Skipped { end: at, depth });
             };
             let (next, place) = token(json, at);
             at = place + 1;
@@ -49,7 +74,7 @@ pub fn value(json: &[u8], mut at: usize) -> Result<usize, Malformed> {
 
 /// The next byte that is not whitespace, or 0 at the end, and its place.
 #[inline(always)]
-fn token(json: &[u8], mut at: usize) -> (u8, usize) {
+pub fn token(json: &mut impl Text, mut at: usize) -> (u8, usize) {
     loop {
         match byte(json, at) {
             b' ' | b'\t' | b'\n' | b'\r' => at += 1,
@@ -59,25 +84,26 @@ fn token(json: &[u8], mut at: usize) -> (u8, usize) {
 }
 
 #[inline(always)]
-fn byte(json: &[u8], at: usize) -> u8 {
-    json.get(at).copied().unwrap_or(0)
+fn byte(json: &mut impl Text, at: usize) -> u8 {
+    json.onward(at).first().copied().unwrap_or(0)
 }
 
 /// With its colon.
 #[inline(always)]
-fn key(json: &[u8], at: usize) -> Result<usize, Malformed> {
-    match token(json, at) {
-        (b'"', at) => match token(json, string(json, at)?) {
-            (b':', at) => Ok(at + 1),
-            (_, at) => Err(Expected("`:`", at)),
-        },
-        (_, at) => Err(Expected("a key", at)),
+fn key(json: &mut impl Text, at: usize) -> Result<usize, Malformed> {
+    let end = match token(json, at) {
+        (b'"', at) => string(json, at)?,
+        (_, at) => return Err(Expected("a key", at)),
+    };
+    match token(json, end) {
+        (b':', at) => Ok(at + 1),
+        (_, at) => Err(Expected("`:`", at)),
     }
 }
 
 /// From after its sign.
 #[inline(always)]
-fn number(json: &[u8], at: usize) -> Result<usize, Malformed> {
+fn number(json: &mut impl Text, at: usize) -> Result<usize, Malformed> {
     let mut at = match byte(json, at) {
         b'0' => at + 1,
         _ => digits(json, at)?,
@@ -93,7 +119,7 @@ fn number(json: &[u8], at: usize) -> Result<usize, Malformed> {
 }
 
 #[inline(always)]
-fn digits(json: &[u8], start: usize) -> Result<usize, Malformed> {
+fn digits(json: &mut impl Text, start: usize) -> Result<usize, Malformed> {
     let mut at = start;
     while byte(json, at).is_ascii_digit() {
         at += 1;
@@ -102,8 +128,8 @@ fn digits(json: &[u8], start: usize) -> Result<usize, Malformed> {
 }
 
 #[inline(always)]
-fn word(json: &[u8], at: usize) -> Result<usize, Malformed> {
-    match json.get(at..).unwrap_or_default() {
+fn word(json: &mut impl Text, at: usize) -> Result<usize, Malformed> {
+    match json.onward(at) {
         [b't', b'r', b'u', b'e', ..] | [b'n', b'u', b'l', b'l', ..] => Ok(at + 4),
         [b'f', b'a', b'l', b's', b'e', ..] => Ok(at + 5),
         _ => Err(Expected("a value", at)),
@@ -154,8 +180,8 @@ mod tests {
     use super::*;
 
     fn agrees(text: &str) {
-        let json = text.as_bytes();
-        let is_whole = value(json, 0).is_ok_and(|end| token(json, end).1 == json.len());
+        let json = &mut text.as_bytes();
+        let is_whole = value(json, 0).is_ok_and(|value| token(json, value.end).1 == text.len());
         let expected = serde_json::from_str::<IgnoredAny>(text).is_ok();
         assert_eq!(is_whole, expected, "{text}");
     }

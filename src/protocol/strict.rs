@@ -3,8 +3,7 @@
 
 use bytes::Bytes;
 
-use super::width::outside_strings;
-use super::{Envelope, Invalid, Message, Object, meta};
+use super::{Envelope, Invalid, Message, Object, meta, skip};
 
 pub const MAX_NESTING: usize = 256;
 const MAX_MEMBERS: usize = 256;
@@ -27,10 +26,10 @@ pub const REFERENCE: [&str; 3] = ["type", "name", "uri"];
 
 /// Reads one message of a client. A request's `_meta` is taken out of it and returned opened.
 pub fn read(source: &Bytes) -> Result<(Message, Object), Invalid> {
-    let envelope = Envelope::parse(source)?;
+    let (envelope, depth) = Envelope::with_depth(source)?;
     let id = envelope.members.get("id").cloned();
     let refuse = |why: String| Invalid::new(id.as_ref(), why);
-    if nests_too_deep(source) {
+    if depth > MAX_NESTING {
         return Err(refuse(format!(
             "the message nests deeper than {MAX_NESTING} levels"
         )));
@@ -82,24 +81,9 @@ pub fn unambiguous(object: &Object, known: &[&str]) -> Result<(), String> {
     Ok(())
 }
 
-pub fn nests_too_deep(json: &[u8]) -> bool {
-    // Few messages have enough brackets to need the exact count.
-    if memchr::memchr2_iter(b'[', b'{', json)
-        .nth(MAX_NESTING)
-        .is_none()
-    {
-        return false;
-    }
-    let mut depth = 0usize;
-    for byte in outside_strings(json) {
-        match byte {
-            b'[' | b'{' if depth == MAX_NESTING => return true,
-            b'[' | b'{' => depth += 1,
-            b']' | b'}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-    }
-    false
+/// Text that is no JSON does too.
+pub fn nests_too_deep(mut json: &[u8]) -> bool {
+    !skip::value(&mut json, 0).is_ok_and(|value| value.depth <= MAX_NESTING)
 }
 
 #[cfg(test)]

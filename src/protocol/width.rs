@@ -78,7 +78,7 @@ fn has_wide_object(json: &[u8]) -> bool {
     false
 }
 
-pub(super) fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
+fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
     let (mut bytes, mut in_string) = (json.iter(), false);
     std::iter::from_fn(move || {
         loop {

@@ -1,9 +1,6 @@
 //! Steps through a value, in memory or spooled, to find where its children lie. Blocks.
-//!
-//! serde_json tells no positions inside a value and holds each name whole, so this follows quotes
-//! and brackets itself. It judges no syntax: that is done once, by serde_json, in `validate`.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -11,11 +8,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::{invalid, size};
+use crate::protocol::skip::{self, BLOCK, Text};
 use crate::protocol::{Raw, Span};
 
-const WINDOW: u64 = size(64 << 10, 23);
-/// serde_json spends a byte of memory on each level.
-const MAX_DEPTH: usize = 1_000_000;
+const WINDOW: u64 = size(64 << 10, BLOCK as u64 + 9);
 
 /// Up to `length` bytes of a value's JSON text.
 pub fn read(value: &Raw, offset: u64, length: u64) -> io::Result<Bytes> {
@@ -35,130 +31,102 @@ pub fn read(value: &Raw, offset: u64, length: u64) -> io::Result<Bytes> {
 /// Reads the JSON text of a value.
 pub struct Cursor {
     value: Raw,
+    at: usize,
     window: Bytes,
-    window_start: u64,
-    used: usize,
+    window_start: usize,
+    /// From this offset on, too little of the window is left to read a block.
+    slides_at: usize,
+    /// To `skip`, a read that failed is the end of the text.
+    failure: Option<io::Error>,
 }
 
 impl Cursor {
     pub fn new(value: &Raw) -> Cursor {
         Cursor {
             value: value.clone(),
+            at: 0,
             window: Bytes::new(),
             window_start: 0,
-            used: 0,
+            slides_at: 0,
+            failure: None,
         }
     }
 
-    fn position(&self) -> u64 {
-        self.window_start + self.used as u64
-    }
-
-    /// Moves to the first byte that `stop` accepts, and tells it.
-    fn seek(&mut self, stop: impl Fn(u8) -> bool) -> io::Result<Option<u8>> {
-        loop {
-            let window = self.fill_buf()?;
-            let index = window.iter().position(|byte| stop(*byte));
-            let index = index.unwrap_or(window.len());
-            let (found, ended) = (window.get(index).copied(), window.is_empty());
-            self.consume(index);
-            if found.is_some() || ended {
-                return Ok(found);
-            }
-        }
-    }
-
-    /// Moves to the first byte of the next value or closing bracket, and tells it.
+    /// Moves to the next byte that is not whitespace, and tells it.
     pub fn peek(&mut self) -> io::Result<Option<u8>> {
-        self.seek(|byte| !is_separator(byte))
+        let byte;
+        (byte, self.at) = skip::token(self, self.at);
+        self.check()?;
+        Ok(((self.at as u64) < self.value.size()).then_some(byte))
     }
 
     /// Moves past the next value, and tells where it lies.
-    pub(super) fn skip_value(&mut self) -> io::Result<Range<u64>> {
-        let first = self.peek()?;
-        let start = self.position();
-        if !matches!(first, Some(b'"' | b'[' | b'{')) {
-            self.seek(|byte| is_separator(byte) || matches!(byte, b']' | b'}'))?;
-            return Ok(start..self.position());
-        }
-        let mut depth = 0;
-        loop {
-            let mark = self.seek(|byte| matches!(byte, b'"' | b'[' | b'{' | b']' | b'}'))?;
-            let mark = mark.ok_or_else(ends_early)?;
-            self.consume(1);
-            match mark {
-                b'"' => self.skip_rest_of_string()?,
-                b'[' | b'{' => depth += 1,
-                _ => depth -= 1,
-            }
-            if depth == 0 {
-                return Ok(start..self.position());
-            }
-            if depth > MAX_DEPTH {
-                return Err(invalid(format!("it nests past {MAX_DEPTH} levels")));
-            }
-        }
-    }
-
-    fn skip_rest_of_string(&mut self) -> io::Result<()> {
-        let mut escaped = false;
-        loop {
-            let window = self.fill_buf()?;
-            if window.is_empty() {
-                return Err(ends_early());
-            }
-            let quote = memchr::memchr(b'"', window);
-            let before = &window[..quote.unwrap_or(window.len())];
-            let slashes = before.iter().rev().take_while(|b| **b == b'\\').count();
-            escaped = (slashes % 2 == 1) != (escaped && slashes == before.len());
-            let length = before.len() + usize::from(quote.is_some());
-            self.consume(length);
-            if quote.is_some() && !std::mem::take(&mut escaped) {
-                return Ok(());
-            }
-        }
+    pub(super) fn skip_value(&mut self) -> io::Result<Range<usize>> {
+        self.peek()?;
+        let (start, skipped) = (self.at, skip::value(self, self.at));
+        self.check()?;
+        self.at = skipped
+            .map_err(|why| invalid(format!("it is not JSON: {why}")))?
+            .end;
+        Ok(start..self.at)
     }
 
     /// A part of the value, which is brought into memory if it has at most `small` bytes.
-    pub(super) fn part(&self, range: Range<u64>, small: u64) -> io::Result<Raw> {
-        let length = range.end - range.start;
-        let bytes = match &self.value {
-            Raw::Spooled(span) if length > small => {
+    pub(super) fn part(&self, range: Range<usize>, small: u64) -> io::Result<Raw> {
+        let (start, length) = (range.start as u64, range.len() as u64);
+        let in_window = (range.start.checked_sub(self.window_start))
+            .and_then(|offset| self.window.get(offset..offset + range.len()));
+        let bytes = match (&self.value, in_window) {
+            (Raw::Spooled(span), _) if length > small => {
+                let start = span.range.start + start;
                 return Ok(Raw::Spooled(Arc::new(Span {
                     file: span.file.clone(),
-                    range: span.range.start + range.start..span.range.start + range.end,
+                    range: start..start + length,
                 })));
             }
             // A slice would keep the whole window alive.
-            Raw::Spooled(_) if range.start >= self.window_start => {
-                let start = (range.start - self.window_start) as usize;
-                Bytes::copy_from_slice(&self.window[start..start + length as usize])
-            }
-            value => read(value, range.start, length)?,
+            (Raw::Spooled(_), Some(bytes)) => Bytes::copy_from_slice(bytes),
+            (value, _) => read(value, start, length)?,
         };
         Ok(Raw::Memory(bytes))
     }
-}
 
-impl BufRead for Cursor {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
-        if self.used == self.window.len() && self.position() < self.value.size() {
-            let window = read(&self.value, self.position(), WINDOW)?;
-            (self.window_start, self.window, self.used) = (self.position(), window, 0);
-        }
-        Ok(&self.window[self.used..])
+    #[cold]
+    fn slide(&mut self, to: usize) {
+        let window = read(&self.value, to as u64, WINDOW);
+        self.window = window.unwrap_or_else(|error| {
+            self.failure = Some(error);
+            Bytes::new()
+        });
+        self.window_start = to;
+        self.slides_at = match self.window.len() {
+            length if length as u64 == WINDOW => length - BLOCK,
+            last => last + 1,
+        };
     }
 
-    fn consume(&mut self, amount: usize) {
-        self.used += amount;
+    fn check(&mut self) -> io::Result<()> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Text for Cursor {
+    const MAX_DEPTH: usize = 1_000_000;
+
+    #[inline(always)]
+    fn onward(&mut self, at: usize) -> &[u8] {
+        if at.wrapping_sub(self.window_start) >= self.slides_at {
+            self.slide(at);
+        }
+        &self.window[at - self.window_start..]
     }
 }
 
 impl Read for Cursor {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let length = self.fill_buf()?.read(into)?;
-        self.consume(length);
-        Ok(length)
+        let length = self.onward(self.at).read(into)?;
+        self.at += length;
+        self.check().map(|()| length)
     }
 }
 
@@ -179,29 +147,23 @@ impl Children {
         if cursor.peek()? != Some(bracket) {
             return Ok(None);
         }
-        cursor.consume(1);
+        cursor.at += 1;
         Ok(Some(Children(cursor)))
     }
 
     /// Where the last child ended, from the start of its parent.
     pub fn position(&self) -> u64 {
-        self.0.position()
+        self.0.at as u64
     }
 
     /// The next child, which is in memory if it has at most `small` bytes.
     pub fn next(&mut self, small: u64) -> io::Result<Option<Raw>> {
-        if matches!(self.0.peek()?, None | Some(b']' | b'}')) {
-            return Ok(None);
+        match self.0.peek()? {
+            None | Some(b']' | b'}') => return Ok(None),
+            Some(b',' | b':') => self.0.at += 1,
+            Some(_) => {}
         }
         let range = self.0.skip_value()?;
         self.0.part(range, small).map(Some)
     }
-}
-
-fn is_separator(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\r' | b'\n' | b',' | b':')
-}
-
-fn ends_early() -> io::Error {
-    invalid("it ends in the middle of a JSON value")
 }

@@ -73,10 +73,10 @@ async fn a_large_invalid_message_tells_its_cause_and_edges() {
     let filler = vec![b'x'; SPOOL_PAST as usize];
     let cases: [(&[u8], &[u8], &str); 5] = [
         (b"{\"id\":7,\"a\":\"", b"\xff\"}", "not UTF-8"),
-        (b"{\"id\":7,\"a\":\"", b"\\\"}", "ends in the middle"),
-        (b"{\"id\":7,\"a\":\"", b"\"} 1", "trailing characters"),
+        (b"{\"id\":7,\"a\":\"", b"\\\"}", "an escape or a quote"),
+        (b"{\"id\":7,\"a\":\"", b"\"} 1", "more follows"),
         (b"{\"id\":7 \"a\":\"", b"\"}", "not JSON"),
-        (&[b'['; 1_000_001], b"", "nests past"),
+        (&[b'['; 1_000_001], b"", "1000000 levels"),
     ];
     for (start, end, cause) in cases {
         let message = [start, &filler, end].concat();

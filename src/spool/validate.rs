@@ -1,8 +1,6 @@
 //! Checks that a spooled message is one JSON value in UTF-8. Blocks.
 
-use std::io::{self, BufReader};
-
-use serde::de::IgnoredAny;
+use std::io;
 
 use super::cursor::{self, Cursor};
 use super::{CHUNK, invalid};
@@ -11,12 +9,15 @@ use crate::protocol::Raw;
 /// The one value in unchecked text, without the whitespace around it.
 pub fn validate(text: &Raw) -> io::Result<Raw> {
     check_utf8(text)?;
-    // This comes first because it limits the nesting, and so serde_json's memory.
     let mut cursor = Cursor::new(text);
     let range = cursor.skip_value()?;
-    serde_json::from_reader::<_, IgnoredAny>(BufReader::new(Cursor::new(text)))
-        .map_err(|error| invalid(format!("it is not JSON: {error}")))?;
-    cursor.part(range, 0)
+    match cursor.peek()? {
+        None => cursor.part(range, 0),
+        Some(_) => Err(invalid(format!(
+            "it is not JSON: more follows byte {}",
+            range.end
+        ))),
+    }
 }
 
 fn check_utf8(value: &Raw) -> io::Result<()> {

@@ -3,24 +3,25 @@
 
 use wide::u8x32;
 
+use super::Text;
 use crate::protocol::scanner::Malformed::{self, Expected};
 
-const BLOCK: usize = 32;
+pub const BLOCK: usize = 32;
 const IN_BLOCK: u64 = u32::MAX as u64;
 const EVEN_PLACES: u64 = 0x5555_5555_5555_5555;
 
 /// Gives the end of the string whose opening quote is at `quote`.
 #[inline(always)]
-pub fn string(json: &[u8], quote: usize) -> Result<usize, Malformed> {
+pub fn string(json: &mut impl Text, quote: usize) -> Result<usize, Malformed> {
     let block = Block::at(json, quote + 1);
     let stop = quote + 1 + block.stops().trailing_zeros().min(BLOCK as u32) as usize;
-    match json.get(stop) {
+    match json.onward(stop).first() {
         Some(b'"') => Ok(stop + 1),
         _ => long_or_escaped(json, quote + 1),
     }
 }
 
-fn long_or_escaped(json: &[u8], mut start: usize) -> Result<usize, Malformed> {
+fn long_or_escaped(json: &mut impl Text, mut start: usize) -> Result<usize, Malformed> {
     // What the last block's escapes ask of this one.
     let (mut escaped, mut digits) = (0, 0);
     loop {
@@ -61,8 +62,8 @@ struct Block(u8x32);
 impl Block {
     /// Past the end of the text are zeros, which no string may hold.
     #[inline(always)]
-    fn at(json: &[u8], start: usize) -> Block {
-        let rest = json.get(start..).unwrap_or_default();
+    fn at(json: &mut impl Text, start: usize) -> Block {
+        let rest = json.onward(start);
         let bytes = rest.first_chunk().copied().unwrap_or_else(|| padded(rest));
         Block(u8x32::from_array(bytes))
     }
