@@ -144,7 +144,7 @@ impl Trail {
             }
         };
         // Masking a secret that was sent as a number leaves text that is no JSON.
-        self.arguments = RawValue::from_string(text.clone())
+        self.arguments = serde_json::from_str(&text)
             .or_else(|_| serde_json::value::to_raw_value(&text))
             .ok();
     }

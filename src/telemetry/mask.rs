@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use aho_corasick::AhoCorasick;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::masked;
 
-/// A search for each of so many is faster than a look-up at every byte.
-const FEW: usize = 32;
+/// So much of each secret's end is searched for. Whole ones would make a far larger automaton.
+const END: usize = 8;
 
 #[derive(Default)]
 pub struct Mask {
@@ -16,62 +17,38 @@ pub struct Mask {
     secrets: RwLock<Secrets>,
 }
 
-/// Every API key is among them, so they are looked up by their ends and not tried one by one.
+/// Every API key is among them, so they are not tried one by one.
 #[derive(Default)]
 struct Secrets {
     /// Longest first, since one secret may contain another.
     all: Vec<SecretString>,
-    /// Sorted, each with its secret's place. Those that are shorter than an end have none, nor have `FEW`.
-    ends: Vec<(u32, usize)>,
-    /// By `slot_of`, whether there may be such an end. It spares most bytes the search.
-    sieve: Vec<bool>,
-}
-
-fn end_of(bytes: &[u8]) -> Option<u32> {
-    bytes.last_chunk().copied().map(u32::from_ne_bytes)
-}
-
-fn slot_of(end: u32, slots: usize) -> usize {
-    ((u64::from(end.wrapping_mul(0x9e37_79b9)) * slots as u64) >> 32) as usize
+    /// In the same order.
+    ends: Option<AhoCorasick>,
 }
 
 impl Secrets {
     fn new(mut all: Vec<SecretString>) -> Secrets {
         all.retain(|secret| !secret.expose_secret().is_empty());
         all.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
-        let ends = all
-            .iter()
-            .map_while(|secret| end_of(secret.expose_secret().as_bytes()));
-        let mut ends: Vec<_> = ends.zip(0..).filter(|_| all.len() > FEW).collect();
-        ends.sort_unstable();
-        let slots = 16 * ends.len();
-        let mut sieve = vec![false; slots];
-        ends.iter()
-            .for_each(|(end, _)| sieve[slot_of(*end, slots)] = true);
-        Secrets { all, ends, sieve }
+        let bytes = all.iter().map(|secret| secret.expose_secret().as_bytes());
+        let ends = bytes.map(|secret| &secret[secret.len().saturating_sub(END)..]);
+        let search = || AhoCorasick::new(ends).expect("a configuration has too few to overflow it");
+        let ends = (!all.is_empty()).then(search);
+        Secrets { all, ends }
     }
 
     /// Longest first.
     fn found_in(&self, text: &str) -> impl Iterator<Item = &str> {
         let secret = |place: usize| self.all[place].expose_secret();
-        let short = self.ends.len()..self.all.len();
-        let mut found: BTreeSet<_> = short
-            .filter(|place| text.contains(secret(*place)))
-            .collect();
-        for length in (1..=text.len()).take_while(|_| !self.ends.is_empty()) {
-            let before = &text.as_bytes()[..length];
-            let passes = |end: &u32| self.sieve[slot_of(*end, self.sieve.len())];
-            let Some(end) = end_of(before).filter(passes) else {
-                continue;
-            };
-            let first = self.ends.partition_point(|(other, _)| *other < end);
-            let alike = self.ends[first..]
-                .iter()
-                .take_while(|(other, _)| *other == end);
-            let places = alike.map(|(_, place)| *place);
-            found.extend(places.filter(|place| before.ends_with(secret(*place).as_bytes())));
-        }
-        found.into_iter().map(secret)
+        let ends = self
+            .ends
+            .iter()
+            .flat_map(|ends| ends.find_overlapping_iter(text));
+        let whole = ends.filter_map(|end| {
+            let (place, before) = (end.pattern().as_usize(), &text.as_bytes()[..end.end()]);
+            before.ends_with(secret(place).as_bytes()).then_some(place)
+        });
+        BTreeSet::from_iter(whole).into_iter().map(secret)
     }
 }
 
@@ -129,7 +106,7 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn it_hides_what_trying_each_secret_in_turn_would(
-            mut secrets in proptest::collection::vec("[abé]{1,7}", 0..2 * FEW), text in "[abé]{0,40}",
+            mut secrets in proptest::collection::vec("[abé]{1,9}", 0..64), text in "[abé]{0,40}",
         ) {
             let mask = Mask::new(&Vec::from_iter(secrets.iter().map(|one| one.as_str().into())));
             secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
