@@ -17,7 +17,7 @@ mod ruling;
 mod tests;
 mod uri;
 
-pub use by_server::{RuleId, ServerRules};
+pub use by_server::{Clues, RuleId, ServerRules};
 pub use class::Class;
 pub use condition::Condition;
 pub use limits::{Exceeded, LimitConfig, Limits, Per, Permit, Rate};

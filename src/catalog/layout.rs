@@ -6,7 +6,7 @@ use super::built_in::{CALL_TOOL, LIST_RESOURCES, READ_RESOURCE, SEARCH_TOOLS};
 use super::names::Naming;
 use crate::config::{Config, HookPoint, Profile, RESERVED_NAME};
 use crate::identity::Identity;
-use crate::policy::{Limits, Pattern, Policy, RuleId, Ruling, ServerRules, Subject, Target};
+use crate::policy::{Clues, Limits, Pattern, Policy, RuleId, Ruling, ServerRules, Subject, Target};
 
 /// Stays with a server through reloads. At first it is the server's place in the configuration,
 /// and the gateway's own tools come last.
@@ -26,6 +26,7 @@ pub struct Layout {
     guards: Vec<Guards>,
     /// By id.
     rules: Vec<ServerRules>,
+    clues: Clues,
     /// Whether results are capped, which a bridge leaves to the gateway behind it.
     pub spills: bool,
 }
@@ -178,6 +179,7 @@ impl Layout {
         Layout {
             guards,
             rules,
+            clues: policy.clues(),
             servers,
             ids,
             built_in,
@@ -248,7 +250,7 @@ impl Layout {
 
     pub(super) fn rules_naming(&self, server: ServerId, tool: &str) -> Vec<RuleId> {
         let (rules, name) = (self.rules_about(server), self.server_name(server));
-        self.policy.naming(rules, name, tool)
+        self.policy.naming(&self.clues, rules, name, tool)
     }
 
     /// `matching` has all the rules for `user` that match the subject.

@@ -1,10 +1,14 @@
 //! The rules sorted by the server that they are about, so that a ruling looks at few of them.
 
+use aho_corasick::AhoCorasick;
+
 use super::{Policy, Ruling, Subject, Target};
 use crate::identity::Identity;
 
 /// A rule's place in its policy.
 pub type RuleId = usize;
+
+const MAX_CLUE: usize = 64;
 
 #[derive(Default)]
 pub struct ServerRules {
@@ -14,7 +18,31 @@ pub struct ServerRules {
     pub partial: Vec<RuleId>,
 }
 
+/// Finds the rules that could name a tool, in one pass over its name however many they are.
+pub struct Clues {
+    texts: AhoCorasick,
+    /// By text.
+    rules: Vec<RuleId>,
+    /// Those with nothing but wildcards.
+    clueless: Vec<RuleId>,
+}
+
 impl Policy {
+    pub fn clues(&self) -> Clues {
+        let all = (0..).zip(&self.rules).flat_map(|(id, rule)| {
+            rule.pattern
+                .clues()
+                .map(move |text| (&text.as_bytes()[..text.len().min(MAX_CLUE)], id))
+        });
+        let (clueless, others): (Vec<_>, Vec<_>) = all.partition(|(text, _)| text.is_empty());
+        let (texts, rules): (Vec<_>, _) = others.into_iter().unzip();
+        Clues {
+            texts: AhoCorasick::new(texts).expect("a configuration has too few to overflow it"),
+            rules,
+            clueless: clueless.into_iter().map(|(_, id)| id).collect(),
+        }
+    }
+
     pub fn rules_about(&self, server: &str) -> ServerRules {
         let pattern = |id: &RuleId| &self.rules[*id].pattern;
         let reaching = (0..self.rules.len()).filter(|id| pattern(id).reaches(server));
@@ -23,13 +51,27 @@ impl Policy {
     }
 
     /// Those of a server's `partial` rules that match one of its tools.
-    pub fn naming(&self, rules: &ServerRules, server: &str, tool: &str) -> Vec<RuleId> {
+    pub fn naming(
+        &self,
+        clues: &Clues,
+        rules: &ServerRules,
+        server: &str,
+        tool: &str,
+    ) -> Vec<RuleId> {
         if rules.partial.is_empty() {
             return Vec::new();
         }
         let full_name = format!("{server}__{tool}");
-        let names_it = |id: &RuleId| self.rules[*id].pattern.names(server, tool, &full_name);
-        rules.partial.iter().copied().filter(names_it).collect()
+        let found = clues.texts.find_overlapping_iter(&full_name);
+        let mut ids = Vec::from_iter(found.map(|found| clues.rules[found.pattern()]));
+        ids.extend(&clues.clueless);
+        ids.sort_unstable();
+        ids.dedup();
+        ids.retain(|id| {
+            rules.partial.binary_search(id).is_ok()
+                && self.rules[*id].pattern.names(server, tool, &full_name)
+        });
+        ids
     }
 
     /// Those of `rules` that are not for other users only.

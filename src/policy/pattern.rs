@@ -106,6 +106,12 @@ impl Pattern {
         })
     }
 
+    /// Texts of which a tool's full name has at least one, if the pattern `names` it.
+    pub(super) fn clues(&self) -> impl Iterator<Item = &String> {
+        let literals = self.spellings.iter().map(|spelling| &spelling.literal);
+        literals.chain(self.named.iter().map(|named| &named.server))
+    }
+
     /// Whether the pattern could match one tool of `server` and not another.
     pub fn singles_out_tools_of(&self, server: &str) -> bool {
         self.reaches(server) && !self.matches(Target::server(server))

@@ -102,6 +102,22 @@ fn adding(policy: &Policy, rule: Rule) -> Policy {
 
 proptest! {
     #[test]
+    fn clues_lead_to_every_rule_that_names_a_tool(
+        globs in proptest::collection::vec("(mcp__)?(s__)?[abs_*?é]{1,4}", 0..12), name in "[ab_é]{1,3}",
+    ) {
+        let mut rules = Vec::from_iter(globs.iter().map(|glob| rule(Deny, glob)));
+        rules.extend([true, false].map(|inverted| Rule {
+            pattern: Pattern::tools_named("s", vec!["a".into()], inverted),
+            ..rule(Deny, "s")
+        }));
+        let policy = policy(Allow, rules);
+        let about = policy.rules_about("s");
+        let mut expected = about.partial.clone();
+        expected.retain(|id| policy.rules[*id].pattern.matches(Target::tool("s", &name)));
+        prop_assert_eq!(policy.naming(&policy.clues(), &about, "s", &name), expected);
+    }
+
+    #[test]
     fn order_is_irrelevant(
         (policy, shuffled) in policies().prop_flat_map(|p| (Just(p.clone()), Just(p.rules).prop_shuffle())),
         user in users(), subject in subjects(), args in arguments(),
