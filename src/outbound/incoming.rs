@@ -21,10 +21,8 @@ impl Connection {
             tap.note_frame(&frame);
         }
         // An HTTP response has waited for room as it arrived.
-        if let (Ok(Collected::Memory(bytes)), None) = (&frame, stream)
-            && Intake::default().outgrows(bytes.len())
-        {
-            Box::pin(Intake::wait_for(bytes.len(), &self.entry().name)).await;
+        if let (Ok(Collected::Memory(bytes)), None) = (&frame, stream) {
+            Intake::wait_for(bytes.len(), &self.entry().name).await;
         }
         self.dispatch(decode::decode(frame).await, stream)
     }

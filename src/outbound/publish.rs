@@ -37,7 +37,8 @@ impl Instance {
         let Some(listing) = checked(entry, discovered, known).await else {
             return false;
         };
-        if entry.config.pin && (personal.is_some() || self.makes_baseline(link)) {
+        let is_untouched = || !link.connection.is_touched.load(Ordering::Relaxed);
+        if entry.config.pin && (personal.is_some() || self.makes_baseline(is_untouched())) {
             self.inbox.entry.pin_if_first(&listing).await;
         }
         let mut own = self.listing.lock();
@@ -59,8 +60,8 @@ impl Instance {
             report_withheld(entry, &listing, previous.as_deref());
         }
 
-        let is_untouched = !link.connection.is_touched.load(Ordering::Relaxed);
-        let is_baseline = self.makes_baseline(link);
+        let is_untouched = is_untouched();
+        let is_baseline = self.makes_baseline(is_untouched);
         // Where there is no baseline, the first user's listing is the one that pins trust.
         let is_first = personal.is_some() && !catalog.pins.has_seen(entry.id);
         let is_compared_already =
@@ -119,8 +120,7 @@ impl Instance {
         !is(&previous)
     }
 
-    fn makes_baseline(&self, link: &Link) -> bool {
-        let is_untouched = !link.connection.is_touched.load(Ordering::Relaxed);
+    fn makes_baseline(&self, is_untouched: bool) -> bool {
         // A late word from before the server asked for a sign-in must not take that tool's place.
         self.inbox.personal.get().is_none()
             && !self.entry().keyring.is_required()
@@ -171,14 +171,14 @@ async fn checked(
     known: Vec<Arc<Listing>>,
 ) -> Option<Arc<Listing>> {
     let mut known = known.into_iter();
-    if let Some(same) = known.clone().find(|known| known.source == discovered) {
-        return Some(same);
-    }
-    if let Some(same) = known
+    let alike = known
         .clone()
-        .find(|known| known.source.is_but_for_ttl(&discovered))
-    {
-        return Some(Arc::new(same.with_ttl(discovered.ttl_ms)));
+        .filter(|known| known.source.is_but_for_ttl(&discovered));
+    if let Some(same) = alike.min_by_key(|known| known.source.ttl_ms != discovered.ttl_ms) {
+        return Some(match same.source.ttl_ms == discovered.ttl_ms {
+            true => same,
+            false => Arc::new(same.with_ttl(discovered.ttl_ms)),
+        });
     }
     let size: u64 = discovered.items.iter().flatten().map(Raw::size).sum();
     let is_compared = entry.config.pin || entry.services.catalog.pins.has_seen(entry.id);
@@ -307,7 +307,6 @@ pub(super) fn set_baseline(entry: &Entry, listing: Arc<Listing>) {
     entry.services.catalog.set_baseline(entry.id, listing);
 }
 
-/// Other replicas are told of a listing that is one `user`'s own.
 pub fn replace_baseline(entry: &Entry, listing: Arc<Listing>) {
     let before = entry.services.catalog.baseline(entry.id);
     let changed = changes(&listing, before.as_deref(), [false; 4]);

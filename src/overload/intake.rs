@@ -36,8 +36,10 @@ impl Intake {
 
     /// Holds up the reader of a pipe or socket, with one whole message, until there is room for that.
     pub async fn wait_for(bytes: usize, server: &str) {
-        let (size, hold) = (bytes as u64, None);
-        Intake { size, hold }.grow(server).await;
+        let mut intake = Intake::default();
+        if intake.outgrows(bytes) {
+            Box::pin(intake.grow(server)).await;
+        }
     }
 
     /// While memory is plentiful a message takes it in steps. Otherwise it takes all that it may
@@ -45,9 +47,9 @@ impl Intake {
     pub async fn grow(&mut self, server: &str) {
         let (mut hold, mut turn) = (MEMORY.spare(MOST_IN_MEMORY.min(2 * self.size)), None);
         let mut pause = FIRST_PAUSE;
+        // No user's name has a control character.
+        let holder = Arc::from(format!("\n{server}"));
         while hold.is_none() {
-            // No user's name has a control character.
-            let holder = Arc::from(format!("\n{server}"));
             let (taken, fits) = MEMORY.add(Some(&holder), MOST_IN_MEMORY);
             if !fits && pause == LONGEST_PAUSE && MEMORY.held() < MEMORY.limit() + MOST_IN_MEMORY {
                 turn = LAST_RESORT.try_acquire().ok();
