@@ -144,7 +144,7 @@ impl Edge {
     pub fn sweep(&self) {
         self.streams.sweep();
         self.asked.sweep();
-        self.parking.sweep();
+        self.parking.sweep(&self.gateway);
         self.gateway.sweep();
         self.sessions.sweep();
     }

@@ -97,6 +97,11 @@ impl Channel {
         answered
     }
 
+    pub fn drop_questions(&self) {
+        self.events
+            .discard(|event| matches!(event, Event::Question(_)));
+    }
+
     /// Whether a question put now would be shown at once, which it is not while the call is parked.
     pub fn is_attended(&self) -> bool {
         !self.is_unattended.load(Ordering::Relaxed)

@@ -62,6 +62,12 @@ impl<T> Mailbox<T> {
         true
     }
 
+    pub fn discard(&self, unwanted: impl Fn(&T) -> bool) {
+        let mut queue = self.0.lock();
+        queue.items.retain(|(item, ..)| !unwanted(item));
+        queue.bytes = queue.items.iter().map(|(_, bytes, _)| bytes).sum();
+    }
+
     pub fn holds(&self, wanted: impl Fn(&T) -> bool) -> bool {
         self.0.lock().items.iter().any(|(item, ..)| wanted(item))
     }

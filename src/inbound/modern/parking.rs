@@ -38,6 +38,18 @@ impl Parked {
     fn drop_questions_if_over(&mut self) {
         if self.running.is_settled() {
             self.questions.clear();
+            self.running.channel.drop_questions();
+        }
+    }
+
+    /// A call that has ended needs its configuration only if a reload took its endpoint away.
+    fn move_on_if_over(&mut self, latest: &Arc<Gateway>) {
+        let running = &mut self.running;
+        let name = &running.gateway.layout().endpoints()[running.caller.endpoint].name;
+        if let Some(endpoint) = latest.layout().endpoint_named(name)
+            && running.is_settled()
+        {
+            (running.gateway, running.caller.endpoint) = (latest.clone(), endpoint);
         }
     }
 
@@ -129,14 +141,15 @@ impl Parking {
             .any(|place| !place.call.running.is_settled())
     }
 
-    /// Cancels the calls whose time is up. One that has ended keeps only its outcome.
-    pub fn sweep(&self) {
+    /// Cancels the calls whose time is up. Those that have ended let go of what they can.
+    pub fn sweep(&self, latest: &Arc<Gateway>) {
         let now = Instant::now();
         self.0.lock().retain(|_, places| {
             places.retain(|place| now < place.expires);
-            places
-                .iter_mut()
-                .for_each(|place| place.call.drop_questions_if_over());
+            for Place { call, .. } in places.iter_mut() {
+                call.drop_questions_if_over();
+                call.move_on_if_over(latest);
+            }
             !places.is_empty()
         });
     }

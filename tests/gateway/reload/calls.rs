@@ -86,6 +86,32 @@ async fn an_open_question_is_answered_and_so_is_the_next() {
 }
 
 #[tokio::test]
+async fn a_call_that_ended_while_parked_gives_its_result_after_any_reloads() {
+    each([false, true], async |is_removed| {
+        let [first, mock] = ["first", "mock"].map(|name| Mock::named(name, LEGACY_STDIO));
+        let gateway = Gateway::before([&first, &mock]).with_clock().await;
+        let client = gateway.client(Modern).at("/mcp/mock");
+        let (mut call, request) = client.work_with(&mock, json!({"name": "work"})).await;
+        request.put_question(&form("Sure?"));
+        let asked = call.next().await;
+        request.say("went ahead");
+        gateway
+            .counts("trunkline_requests_in_flight", &[], 0.0)
+            .await;
+        // Its endpoint gets another number, and then a sweep comes.
+        gateway.remove_server(&first).await;
+        gateway.skip_to("1m").await;
+        if is_removed {
+            gateway.remove_server(&mock).await;
+            gateway.skip_to("2m").await;
+        }
+        let retry = client.retry(&call.message, &asked, |_| accept("yes"));
+        assert_eq!(client.post(&retry).answer().await.text(), "went ahead");
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_revoked_key_cannot_resume_its_parked_call() {
     let mock = Mock::new(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).team().await;
