@@ -276,3 +276,34 @@ impl Shelves {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::policy::{Condition, Effect, Pattern, Rule};
+
+    #[test]
+    fn classes_and_views_start_afresh_at_their_limits() {
+        let mut config = crate::config::of_url("http://localhost/mcp", None).unwrap();
+        let condition = Condition::compile("server == user.name", "").unwrap();
+        config.policy.rules.push(Rule {
+            when: Some(Arc::new(condition)),
+            ..Rule::new(Effect::Deny, Pattern::new("*"), "own")
+        });
+        let catalog = Catalog::new(Layout::with_ids(&config, false, vec![0], 399));
+        let users = (0..).map(|number| Identity::named(&format!("{number}"), Vec::new()));
+        for (count, user) in (0..=MAX_CLASSES).zip(users) {
+            catalog.class_of(&user);
+            assert_eq!(catalog.classes.lock().len(), count % MAX_CLASSES + 1);
+            if count <= 1000 {
+                catalog.view(
+                    Layout::MERGED,
+                    &Principal::of_user(user.user.clone()),
+                    &user,
+                );
+                let views = catalog.shelves.read().baseline.views.read().len();
+                assert_eq!(views, count % 1000 + 1);
+            }
+        }
+    }
+}

@@ -10,7 +10,7 @@ use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
 use tokio::task::JoinHandle;
 
 use crate::harness::*;
-use crate::large_output::peak_kib;
+use crate::large_output::{numbered_lines, peak_kib, spill_of};
 
 const MIB: u64 = 1 << 20;
 const BUDGET: u64 = 32 * MIB;
@@ -142,6 +142,51 @@ async fn a_user_who_floods_every_server_leaves_room_for_the_others() {
     running.iter().for_each(|call| call.say("late"));
     assert_eq!(served(answers).await, running.len());
     flooder.reaches(&mocks[0]).await;
+}
+
+#[tokio::test]
+async fn calls_that_a_replica_forwards_count_toward_their_users_part() {
+    let (redis, mock) = (Redis::start(), Mock::new(LEGACY_HTTP));
+    let roomy = small([&mock]).config(json!({"memoryBudget": 16 * BUDGET}));
+    let home = roomy.config(redis.config()).await;
+    let other = small([&mock]).config(redis.config()).await;
+    home.client(Modern).user("flooder").reaches(&mock).await;
+
+    let flooder = other.client(Modern).user("flooder");
+    let call = |_| flooder.post(&flooder.tool_call("mock__work", json!({})));
+    let answers = flood(400, Duration::from_secs(1), call).await;
+    let held = || mock.calls().split_off(1);
+    until("each call to be sent or shed", async || {
+        shed(&other, "memory").await + held().len() == 400
+    })
+    .await;
+    assert!((300..=320).contains(&held().len()), "{}", held().len());
+
+    held().iter().for_each(|call| call.say("late"));
+    assert_eq!(served(answers).await, held().len());
+    flooder.reaches(&mock).await;
+}
+
+#[tokio::test]
+async fn downloads_that_are_not_read_count_toward_their_users_part() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = small([&mock]).await;
+    let client = gateway.client(Modern).user("flooder");
+    let result = text_result(&numbered_lines(20_000_000));
+    let spill = spill_of(&client.receive(&mock, result).await, 32_768);
+    let client = client.at(&spill.replace("trunkline:/", ""));
+    let mut replies = Vec::new();
+    for _ in 0..16 {
+        replies.push(client.http("GET").send().await);
+    }
+    let (served, shed): (Vec<_>, Vec<_>) = replies.into_iter().partition(|one| one.status == 200);
+    assert!((8..=10).contains(&served.len()), "{}", served.len());
+    assert!(shed.iter().all(|reply| reply.status == 503));
+    drop(served);
+    until("room for another", async || {
+        client.http("GET").send().await.status == 200
+    })
+    .await;
 }
 
 #[tokio::test]
