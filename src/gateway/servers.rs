@@ -33,7 +33,7 @@ impl Servers {
         }
         let start = async |(&id, entry): (&ServerId, &ServerConfig)| {
             if let Some(kept) = earlier.and_then(|earlier| earlier.servers.get(id)) {
-                kept.carry_on_under(config);
+                kept.carry_on_under(&services.mask);
                 return kept.clone();
             }
             // As through an outage, the tools stay listed until the new server answers.

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::entry::Entry;
 use super::instance::Instance;
 use super::server::Server;
-use crate::config::Config;
+use crate::telemetry::Mask;
 
 /// Lets the calls that arrived just before the reload find the instance.
 const GRACE: Duration = Duration::from_millis(200);
@@ -44,8 +44,8 @@ impl Server {
     }
 
     /// For a server that goes on under a later configuration.
-    pub fn carry_on_under(&self, config: &Config) {
-        self.entry.services.mask.cover_too(&config.sensitive);
+    pub fn carry_on_under(&self, later: &Mask) {
+        self.entry.services.mask.cover_too(later);
     }
 
     /// Until this is dropped, no reload ends the server's instances.

@@ -1,5 +1,7 @@
 //! The rules sorted by the server that they are about, so that a ruling looks at few of them.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use aho_corasick::AhoCorasick;
 
 use super::{Policy, Ruling, Subject, Target};
@@ -22,24 +24,27 @@ pub struct ServerRules {
 pub struct Clues {
     texts: AhoCorasick,
     /// By text.
-    rules: Vec<RuleId>,
+    rules: Vec<Vec<RuleId>>,
     /// Those with nothing but wildcards.
     clueless: Vec<RuleId>,
 }
 
 impl Policy {
     pub fn clues(&self) -> Clues {
-        let all = (0..).zip(&self.rules).flat_map(|(id, rule)| {
-            rule.pattern
-                .clues()
-                .map(move |text| (&text.as_bytes()[..text.len().min(MAX_CLUE)], id))
-        });
-        let (clueless, others): (Vec<_>, Vec<_>) = all.partition(|(text, _)| text.is_empty());
-        let (texts, rules): (Vec<_>, _) = others.into_iter().unzip();
+        let mut by_text: BTreeMap<&[u8], Vec<RuleId>> = BTreeMap::new();
+        for (id, rule) in self.rules.iter().enumerate() {
+            for text in rule.pattern.clues().map(String::as_bytes) {
+                by_text
+                    .entry(&text[..text.len().min(MAX_CLUE)])
+                    .or_default()
+                    .push(id);
+            }
+        }
         Clues {
-            texts: AhoCorasick::new(texts).expect("a configuration has too few to overflow it"),
-            rules,
-            clueless: clueless.into_iter().map(|(_, id)| id).collect(),
+            clueless: by_text.remove(&b""[..]).unwrap_or_default(),
+            texts: AhoCorasick::new(by_text.keys())
+                .expect("a configuration has too few to overflow it"),
+            rules: by_text.into_values().collect(),
         }
     }
 
@@ -62,9 +67,15 @@ impl Policy {
             return Vec::new();
         }
         let full_name = format!("{server}__{tool}");
-        let found = clues.texts.find_overlapping_iter(&full_name);
-        let mut ids = Vec::from_iter(found.map(|found| clues.rules[found.pattern()]));
-        ids.extend(&clues.clueless);
+        let mut found = BTreeSet::new();
+        found.extend(
+            clues
+                .texts
+                .find_overlapping_iter(&full_name)
+                .map(|text| text.pattern()),
+        );
+        let mut ids = clues.clueless.clone();
+        ids.extend(found.into_iter().flat_map(|text| &clues.rules[text]));
         ids.sort_unstable();
         ids.dedup();
         ids.retain(|id| {

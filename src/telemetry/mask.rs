@@ -1,6 +1,8 @@
 //! Keeps configured secrets out of text that a server wrote.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
 use parking_lot::RwLock;
@@ -13,62 +15,65 @@ const END: usize = 8;
 
 #[derive(Default)]
 pub struct Mask {
-    own: Vec<SecretString>,
-    secrets: RwLock<Secrets>,
+    own: Arc<Secrets>,
+    later: RwLock<Arc<Secrets>>,
 }
 
 /// Every API key is among them, so they are not tried one by one.
 #[derive(Default)]
 struct Secrets {
-    /// Longest first, since one secret may contain another.
-    all: Vec<SecretString>,
-    /// In the same order.
     ends: Option<AhoCorasick>,
+    by_end: Vec<Vec<SecretString>>,
 }
 
 impl Secrets {
-    fn new(mut all: Vec<SecretString>) -> Secrets {
-        all.retain(|secret| !secret.expose_secret().is_empty());
-        all.sort_by_key(|secret| std::cmp::Reverse(secret.expose_secret().len()));
-        let bytes = all.iter().map(|secret| secret.expose_secret().as_bytes());
-        let ends = bytes.map(|secret| &secret[secret.len().saturating_sub(END)..]);
-        let search = || AhoCorasick::new(ends).expect("a configuration has too few to overflow it");
-        let ends = (!all.is_empty()).then(search);
-        Secrets { all, ends }
+    fn new(all: &[SecretString]) -> Secrets {
+        let mut by_end: BTreeMap<&[u8], Vec<SecretString>> = BTreeMap::new();
+        for secret in all {
+            let bytes = secret.expose_secret().as_bytes();
+            if let Some(end) = bytes.rchunks(END).next() {
+                by_end.entry(end).or_default().push(secret.clone());
+            }
+        }
+        let search =
+            || AhoCorasick::new(by_end.keys()).expect("a configuration has too few to overflow it");
+        Secrets {
+            ends: (!by_end.is_empty()).then(search),
+            by_end: by_end.into_values().collect(),
+        }
     }
 
-    /// Longest first.
-    fn found_in(&self, text: &str) -> impl Iterator<Item = &str> {
-        let secret = |place: usize| self.all[place].expose_secret();
+    /// Each as often as it stands there.
+    fn found_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
         let ends = self
             .ends
             .iter()
-            .flat_map(|ends| ends.find_overlapping_iter(text));
-        let whole = ends.filter_map(|end| {
-            let (place, before) = (end.pattern().as_usize(), &text.as_bytes()[..end.end()]);
-            before.ends_with(secret(place).as_bytes()).then_some(place)
-        });
-        BTreeSet::from_iter(whole).into_iter().map(secret)
+            .flat_map(move |ends| ends.find_overlapping_iter(text));
+        ends.flat_map(move |end| {
+            let alike = self.by_end[end.pattern()]
+                .iter()
+                .map(ExposeSecret::expose_secret);
+            alike.filter(move |secret| text.as_bytes()[..end.end()].ends_with(secret.as_bytes()))
+        })
     }
 }
 
 impl Mask {
     pub fn new(secrets: &[SecretString]) -> Mask {
-        let mask = Mask {
-            own: secrets.to_vec(),
-            secrets: RwLock::default(),
-        };
-        mask.cover_too(&[]);
-        mask
+        Mask {
+            own: Arc::new(Secrets::new(secrets)),
+            later: RwLock::default(),
+        }
     }
 
-    /// Masks these besides its own, in place of those that it was last given.
-    pub fn cover_too(&self, others: &[SecretString]) {
-        *self.secrets.write() = Secrets::new([&self.own, others].concat());
+    /// Masks the secrets of a later configuration too, in place of the last one's.
+    pub fn cover_too(&self, later: &Mask) {
+        *self.later.write() = later.own.clone();
     }
 
     pub fn applies_to(&self, text: &str) -> bool {
-        self.secrets.read().found_in(text).next().is_some() || masked::find(text).is_some()
+        let is_in = |secrets: &Secrets| secrets.found_in(text).next().is_some();
+        is_in(&self.own) || is_in(&self.later.read()) || masked::find(text).is_some()
     }
 
     pub fn apply(&self, text: &str) -> String {
@@ -78,11 +83,13 @@ impl Mask {
     /// For what is approved or audited. Users and issuers choose their tokens, and so could have
     /// any words hidden.
     pub fn apply_configured(&self, text: &str) -> String {
-        let hide = |text: String, secret| text.replace(secret, "***");
-        self.secrets
-            .read()
-            .found_in(text)
-            .fold(text.to_owned(), hide)
+        let later = self.later.read();
+        let found = self.own.found_in(text).chain(later.found_in(text));
+        // One secret may contain another.
+        let mut longest_first = BTreeSet::new();
+        longest_first.extend(found.map(|secret| (Reverse(secret.len()), secret)));
+        let hide = |text: String, (_, secret)| text.replace(secret, "***");
+        longest_first.into_iter().fold(text.to_owned(), hide)
     }
 
     /// The start of `text` on one line. It is masked before it is cut, since half a secret would
@@ -108,8 +115,11 @@ mod tests {
         fn it_hides_what_trying_each_secret_in_turn_would(
             mut secrets in proptest::collection::vec("[abé]{1,9}", 0..64), text in "[abé]{0,40}",
         ) {
-            let mask = Mask::new(&Vec::from_iter(secrets.iter().map(|one| one.as_str().into())));
-            secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+            let all = Vec::from_iter(secrets.iter().map(|one| one.as_str().into()));
+            let (own, later) = all.split_at(all.len() / 2);
+            let mask = Mask::new(own);
+            mask.cover_too(&Mask::new(later));
+            secrets.sort_by_key(|secret| (Reverse(secret.len()), secret.clone()));
             let expected = secrets.iter().fold(text.clone(), |text, one| text.replace(one, "***"));
             assert_eq!(mask.applies_to(&text), expected != text);
             assert_eq!(mask.apply_configured(&text), expected);

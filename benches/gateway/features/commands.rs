@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::calls::{key, rules};
+use super::calls::{key, keys, rules};
 use super::dashboard::Admin;
 use super::scene::{Job, Scene, one_at_a_time};
 use crate::check::require;
@@ -26,7 +26,7 @@ pub fn servers(scene: &Scene, count: usize) -> Value {
 pub async fn reloading(scene: &mut Scene) -> Result<Job> {
     let count = 20 * scene.times;
     let mut settings = servers(scene, count);
-    settings["auth"]["keys"] = json!([{ "user": "load", "key": key(0) }]);
+    settings["auth"] = keys(500 * scene.times);
     settings["policy"]["rules"] = rules(500 * scene.times).into();
     let address = scene.serve(settings.clone()).await?;
     Admin::open(scene).await?.until_connected().await?;

@@ -106,7 +106,7 @@ pub const FEATURES: &[Feature] = &[
     row("search-first", "a user's first tool search", TOOLS, |scene| catalogs::first_searches(scene).boxed_local()),
     row("replicas", "call that crosses replicas, both together", TEXT, |scene| replicas::crossing(scene).boxed_local()).compared(),
     row("limit", "small call under a limit shared through Redis", CLIENTS, |scene| replicas::limited(scene).boxed_local()).compared(),
-    row("reload", "reload, and the next list", ["20 servers, 500 rules", "200, 5,000"], |scene| commands::reloading(scene).boxed_local()).waited_for(),
+    row("reload", "reload, and the next list", ["20 servers, 500 rules and keys", "200, 5,000"], |scene| commands::reloading(scene).boxed_local()).waited_for(),
     row("stdio-call", "`trunkline stdio`: one call at a time", TEXT, |scene| stdio::calling(scene).boxed_local()),
     row("stdio-bridge", "the same with `--url`, the bridge alone", TEXT, |scene| stdio::bridging(scene).boxed_local()),
     row("stdio-start", "`trunkline stdio`: start, list and exit", SERVERS, |scene| stdio::starting(scene).boxed_local()).waited_for(),
