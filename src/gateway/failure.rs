@@ -36,6 +36,10 @@ pub enum Failure {
     },
     /// The server's own error.
     Server(RpcError),
+    /// The call has run, and there is no room for its result.
+    Dropped(&'static str),
+    /// The call's task has panicked.
+    Lost,
 }
 
 /// Why policy stopped a call.
@@ -110,7 +114,11 @@ impl Failure {
                 Verdict::UnknownOutcome
             }
             Failure::Unanswered { .. } => Verdict::Unavailable,
-            Failure::Request(_) | Failure::Unfinished { .. } | Failure::Server(_) => Verdict::Error,
+            Failure::Lost => Verdict::UnknownOutcome,
+            Failure::Request(_)
+            | Failure::Unfinished { .. }
+            | Failure::Server(_)
+            | Failure::Dropped(_) => Verdict::Error,
         }
     }
 
@@ -155,6 +163,14 @@ impl Failure {
                     ),
                 )
             }
+            Failure::Dropped(why) => (
+                code::INTERNAL_ERROR,
+                format!("Result dropped: the request has run, but {why}."),
+            ),
+            Failure::Lost => (
+                code::INTERNAL_ERROR,
+                "Outcome unknown: the gateway lost the call.".into(),
+            ),
             Failure::Unfinished { server, why } => (
                 code::INTERNAL_ERROR,
                 format!(
@@ -287,5 +303,23 @@ fn no_answer(
             "Outcome unknown: the request went to the server `{server}` and may have run, so it was not sent again. \
              Check its effect before you repeat it. The cause: {cause}"
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_model_is_told_that_its_call_may_have_run() {
+        for (failure, start) in [
+            (Failure::Dropped("it is full"), "Result dropped"),
+            (Failure::Lost, "Outcome unknown"),
+        ] {
+            let (_, outcome) = failure.into_answer(Method::CallTool, Era::Modern);
+            let result = outcome.unwrap();
+            assert!(result.is_true("isError"));
+            assert!(result.to_raw().json().unwrap().contains(start));
+        }
     }
 }

@@ -6,7 +6,7 @@ use super::{Call, Failure, Gateway};
 use crate::identity::User;
 use crate::output::Cap;
 use crate::overload::{self, Cause, Hold, LARGE, MEMORY, PER_CALL, PER_TRANSFER};
-use crate::protocol::{Method, Object, Raw, RpcError};
+use crate::protocol::{Method, Object, Raw};
 
 /// Cancelling a task makes room, so it needs none.
 pub(super) fn admit(call: &Call) -> Result<Option<Hold>, Failure> {
@@ -42,9 +42,7 @@ impl Gateway {
             || fits && leaving <= 2 * arrived
             || MEMORY.take(Some(user), leaving).is_some();
         if !has_room {
-            let why = Cause::Memory.shed();
-            let dropped = format!("Result dropped: the request has run, but {why}.");
-            return Err(RpcError::internal(dropped).into());
+            return Err(Failure::Dropped(Cause::Memory.shed()));
         }
         // Counted until it has been written, however slowly its client reads.
         let mut result = finished?;

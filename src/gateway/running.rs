@@ -9,7 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Call, Caller, Failure, Gateway};
 use crate::notices::{Channel, Event, Question};
-use crate::protocol::{Method, Object, RpcError};
+use crate::protocol::{Method, Object};
 
 /// Dropping it cancels the call.
 pub struct Running {
@@ -94,11 +94,9 @@ impl Running {
     fn drive(&mut self, cx: &mut Context) {
         let polled = match &mut self.stage {
             Stage::Inline(call) => call.poll_unpin(cx),
-            Stage::Spawned(task) => task.poll_unpin(cx).map(|joined| {
-                joined.unwrap_or_else(|_| {
-                    Err(RpcError::internal("Outcome unknown: the gateway lost the call.").into())
-                })
-            }),
+            Stage::Spawned(task) => task
+                .poll_unpin(cx)
+                .map(|joined| joined.unwrap_or(Err(Failure::Lost))),
             Stage::Settled(_) | Stage::Over => Poll::Pending,
         };
         if let Poll::Ready(outcome) = polled {
