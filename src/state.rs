@@ -22,11 +22,13 @@ pub use space::Space;
 pub use store::{Store, StoreError};
 pub use vault::{Kept, Vault};
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 /// Seconds since the Unix epoch, in which every stored or sealed expiry is counted.
 pub fn now() -> u64 {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .map_or(0, |since| since.as_secs())
+    since_epoch().as_secs()
+}
+
+pub fn since_epoch() -> Duration {
+    UNIX_EPOCH.elapsed().unwrap_or_default()
 }

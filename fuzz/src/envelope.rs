@@ -103,6 +103,7 @@ fn from_a_client(source: &Bytes, json: Option<&str>) {
             return assert!(oracle::json(refusal.as_bytes()).is_some());
         }
     };
+    assert!(!strict::nests_too_deep(source));
     let json = json.unwrap();
     let params = named(json, "params").pop().unwrap_or("{}");
     assert_unambiguous(json, &["id", "method", "params"]);

@@ -104,6 +104,10 @@ mod product {
         pub fn now() -> u64 {
             1_800_000_000
         }
+
+        pub fn since_epoch() -> std::time::Duration {
+            std::time::Duration::from_secs(now())
+        }
     }
 
     pub(crate) mod telemetry {

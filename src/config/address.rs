@@ -46,13 +46,8 @@ pub fn path_prefix(public_url: &Url) -> &str {
 /// A URL that signing keys come from. Whoever can change them on the way can sign in as anyone.
 pub fn protected_url(text: &str) -> Result<Url, String> {
     let url = url(text, &["https", "http"])?;
-    let is_loopback = match url.host() {
-        Some(Host::Domain(name)) => name == "localhost",
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback(),
-        None => false,
-    };
-    if url.scheme() == "http" && !is_loopback {
+
+    if url.scheme() == "http" && !crate::net::is_loopback(&url) {
         return Err("must start with `https://`, unless its host is loopback".into());
     }
     if has_credentials(&url) {

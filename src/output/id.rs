@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use crate::state::random;
+use crate::state::{random, since_epoch};
 
 const URI_PREFIX: &str = "trunkline://output/";
 
@@ -22,7 +22,7 @@ pub struct Id {
 impl Id {
     pub fn new() -> Id {
         Id {
-            micros: now().as_micros() as u64,
+            micros: since_epoch().as_micros() as u64,
             random: u128::from_be_bytes(random()),
         }
     }
@@ -45,7 +45,7 @@ impl Id {
     }
 
     pub fn age(self) -> Duration {
-        now().saturating_sub(Duration::from_micros(self.micros))
+        since_epoch().saturating_sub(Duration::from_micros(self.micros))
     }
 }
 
@@ -53,10 +53,4 @@ impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{:014x}{:032x}", self.micros, self.random)
     }
-}
-
-fn now() -> Duration {
-    SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default()
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::identity::SessionId;
 use crate::protocol::{ClientCapabilities, ClientName, Level, Revision};
-use crate::state::{self, Binding, Purpose, Sealer, Store};
+use crate::state::{self, Binding, Purpose, Sealer, Store, since_epoch};
 
 const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 
@@ -37,10 +37,7 @@ fn binding(user: &str) -> Binding<'_> {
 
 impl Session {
     pub fn seal(self, sealer: &Sealer, user: &str) -> String {
-        let opened = SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-            .as_micros() as u64;
+        let opened = since_epoch().as_micros() as u64;
         let payload = [
             &self.id.0[..],
             &opened.to_be_bytes(),

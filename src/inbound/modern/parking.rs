@@ -1,4 +1,4 @@
-//! Calls that a legacy server is still running while their modern client is away, getting answers.
+//! Calls that go on running while their modern client is away, getting answers.
 
 use std::collections::HashMap;
 use std::sync::Arc;
