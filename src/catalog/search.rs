@@ -216,6 +216,9 @@ mod tests {
             found.map(|(part, _)| part).collect::<Vec<_>>()
         };
         assert_eq!(parts(corpus(1), "creating directories"), [0]);
+        let [many, long] =
+            ["zebra ".repeat(MAX_QUERY_WORDS), " ".repeat(16 << 10)].map(|start| start + "explain");
+        assert!(parts(corpus(1), &many).is_empty() && parts(corpus(1), &long).is_empty());
         for (query, expected) in [
             ("creating directories", &[1, 0][..]),
             ("make a folder", &[1, 0]),

@@ -12,7 +12,7 @@ use crate::protocol::{ClientCapabilities, Method, Object, Raw, ResultType, RpcEr
 use crate::spool;
 
 /// What must be in memory to be edited can be as large as this.
-const MAX_LOADED: u64 = 64 << 20;
+pub(super) const MAX_LOADED: u64 = 64 << 20;
 
 impl Gateway {
     pub(super) async fn finish(

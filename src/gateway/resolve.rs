@@ -12,6 +12,9 @@ use crate::output::is_spill_uri;
 use crate::policy::Ruling;
 use crate::protocol::{Method, Object, Raw, RpcError, strict};
 
+/// Each rule that could be about a name reads all of it.
+const MAX_UNLISTED_NAME: u64 = 16 << 10;
+
 pub struct Target {
     pub view: Arc<View>,
     pub route: Arc<Route>,
@@ -127,6 +130,8 @@ impl Gateway {
         self.meet(caller).await;
         if let Some(target) = self.look_up(caller, list, &name)? {
             return Ok(target);
+        } else if name.size() > MAX_UNLISTED_NAME {
+            return Err(Failure::unknown(list, &name));
         }
         let view = self.view(caller);
         // A server's state is no business of a user from whom the name would be hidden.

@@ -39,6 +39,7 @@ pub struct Connection {
     revision: AtomicU8,
     trouble: watch::Sender<Option<Fault>>,
     errands: Arc<Semaphore>,
+    has_dropped_errand: AtomicBool,
 }
 
 impl Connection {
@@ -53,6 +54,7 @@ impl Connection {
             revision: AtomicU8::new(1),
             trouble: watch::Sender::new(None),
             errands: Arc::new(Semaphore::new(MAX_ERRANDS)),
+            has_dropped_errand: AtomicBool::new(false),
         })
     }
 
@@ -181,14 +183,16 @@ impl Connection {
         compose: impl Future<Output = Option<Rope>> + Send + 'static,
     ) {
         let server = self.entry().name.clone();
-        let (Ok(permit), Ok(runtime)) = (
-            self.errands.clone().try_acquire_owned(),
-            tokio::runtime::Handle::try_current(),
-        ) else {
-            return tracing::debug!(
-                server = &*server,
-                "too many messages wait to be sent; one is dropped"
-            );
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            return;
+        };
+        let Ok(permit) = self.errands.clone().try_acquire_owned() else {
+            // Once, since a server that floods requests would otherwise flood the log.
+            if !self.has_dropped_errand.swap(true, Ordering::Relaxed) {
+                let cause = format!("{MAX_ERRANDS} are already on their way");
+                tracing::warn!(server = &*server, cause, "messages to a server are dropped");
+            }
+            return;
         };
         let connection = Arc::downgrade(self);
         runtime.spawn(async move {

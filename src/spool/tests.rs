@@ -119,6 +119,8 @@ async fn opening_holds_a_bounded_amount() {
         spooled(&format!("{{{},\"id\":1}}", members.join(",")))
     };
     assert!(open(&object(MAX_MEMBERS, "")).await.is_err());
+    let name = "n".repeat(MAX_NAME_BYTES);
+    assert!(open(&spooled(&format!("{{\"{name}\":1}}"))).await.is_err());
     let wide = open(&object(200, &"x".repeat(50_000)))
         .await
         .unwrap()

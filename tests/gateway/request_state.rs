@@ -167,7 +167,8 @@ async fn parked_calls_that_have_timed_out_keep_no_task() {
     client.reaches(&mock).await;
     let before = tasks().await;
     for _ in 0..30 {
-        interrupted(&client, &mock).await;
+        let (_, parked) = interrupted(&client, &mock).await;
+        parked.put_question(&form("And this, which nobody takes from the channel?"));
     }
     // The calls time out, and then the next sweep comes.
     gateway.skip_to("2m").await;

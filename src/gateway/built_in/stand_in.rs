@@ -3,11 +3,10 @@
 
 use crate::catalog::built_in::{CALL_TOOL, READ_RESOURCE};
 use crate::config::RESERVED_NAME;
+use crate::gateway::finish::MAX_LOADED;
 use crate::gateway::{Call, Failure, Gateway};
 use crate::protocol::{Method, Object, Raw, ResultType, content, strict};
 use crate::spool;
-
-const MAX_LOADED: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum StandIn {

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::identity::issuer::Issuer;
+use crate::tasks;
 
 #[tokio::test]
 async fn an_issuers_keys_may_have_1_mib() {
@@ -88,4 +89,47 @@ async fn a_servers_batch_may_have_1024_messages() {
         request.answer_with(format!("[{}]", batch.join(",")));
         assert_eq!(call.finish().await.failed(), count > 1024);
     }
+}
+
+#[tokio::test]
+async fn what_is_loaded_to_be_edited_has_64_mib() {
+    let bulk = "x".repeat(64 * MIB);
+    let failed =
+        format!(r#"{{"taskId":"t","status":"failed","error":{{"code":1,"message":"{bulk}"}}}}"#);
+    let mock = tasks::worker("mock", MODERN_HTTP, "")
+        .on("tasks/get", move |request| request.reply_raw(&failed));
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Modern).capabilities(tasks::extension());
+    let task = tasks::create(&client, "mock__work").await;
+    assert_contains(
+        client.request("tasks/get", task).await.error(-32603),
+        "limit of 67108864",
+    );
+
+    let contents = format!(r#"{{"contents":[{{"uri":"{NOTES}","text":"{bulk}"}}]}}"#);
+    let mock = Mock::new(MODERN_HTTP).on("resources/read", move |request| {
+        request.reply_raw(&contents)
+    });
+    let profile = json!({"resourceTools": true, "output": {"maxBytes": 128 * MIB}});
+    let gateway = Gateway::before([&mock])
+        .config(json!({"profiles": {"big": profile}}))
+        .await;
+    let client = gateway.client(Modern).at("/mcp/big");
+    let read = client
+        .call("trunkline__read_resource", json!({"uri": NOTES}))
+        .await;
+    assert_contains(read.failure("Not read"), "too large");
+}
+
+#[tokio::test]
+async fn a_name_that_is_not_listed_has_16_kib() {
+    let mock = Mock::new(LEGACY_STDIO).on("tools/call", |request| request.say("ran"));
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).at("/mcp/mock").await;
+    assert_eq!(
+        client.call(&"x".repeat(16_000), json!({})).await.text(),
+        "ran"
+    );
+    let answer = client.call(&"x".repeat(17_000), json!({})).await;
+    assert_contains(answer.error(-32602), "Unknown tool");
 }

@@ -117,3 +117,21 @@ async fn past_32_mib_the_audit_drops_lines_and_says_how_many() {
     );
     assert_eq!(kept + lost, 100.0);
 }
+
+#[tokio::test]
+async fn a_server_has_1024_answers_on_their_way() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let (_call, request) = gateway.client(Legacy).await.work(&mock).await;
+    let as_task = merged(form("Sure?"), json!({"params": {"task": {}}}));
+    let created = request.response_to(&request.put_question(&as_task)).await;
+    let id = &created["result"]["task"]["taskId"];
+    let wait = json!({"method": "tasks/result", "params": {"taskId": id}});
+    for _ in 0..1100 {
+        request.put_question(&wait);
+    }
+    let message = "messages to a server are dropped";
+    assert_contains(&gateway.cause(message, &[]).await, "1024");
+    gateway.client(Modern).reaches(&mock).await;
+    assert_eq!(gateway.logs(message).len(), 1);
+}

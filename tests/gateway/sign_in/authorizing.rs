@@ -103,6 +103,10 @@ async fn a_bad_request_is_answered_to_its_client_only_at_a_registered_uri() {
             json!({"resource": "https://mcp.example/teams/mcp"}),
             "invalid_target",
         ),
+        (
+            json!({"resource": format!("{PUBLIC}/mcp/{}", "a".repeat(256))}),
+            "invalid_target",
+        ),
     ] {
         let answer = scene
             .browser()
