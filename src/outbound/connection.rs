@@ -9,7 +9,7 @@ use bytes::Bytes;
 use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
-use tokio_util::sync::CancellationToken;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::dialect::Request;
 use super::entry::Entry;
@@ -40,6 +40,8 @@ pub struct Connection {
     trouble: watch::Sender<Option<Fault>>,
     errands: Arc<Semaphore>,
     has_dropped_errand: AtomicBool,
+    /// Ends the tasks that wait for something to send here, since a question can outlast its call.
+    life: DropGuard,
 }
 
 impl Connection {
@@ -55,6 +57,7 @@ impl Connection {
             trouble: watch::Sender::new(None),
             errands: Arc::new(Semaphore::new(MAX_ERRANDS)),
             has_dropped_errand: AtomicBool::new(false),
+            life: CancellationToken::new().drop_guard(),
         })
     }
 
@@ -177,6 +180,14 @@ impl Connection {
             .await
     }
 
+    /// Gives up on `work` once the connection is gone.
+    pub fn while_alive<F: Future>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = Option<F::Output>> + use<F> {
+        self.life.token().clone().run_until_cancelled_owned(work)
+    }
+
     /// Sends a message in the background, once `compose` has it.
     pub fn send_later(
         self: &Arc<Self>,
@@ -194,9 +205,9 @@ impl Connection {
             }
             return;
         };
-        let connection = Arc::downgrade(self);
+        let (connection, compose) = (Arc::downgrade(self), self.while_alive(compose));
         runtime.spawn(async move {
-            if let Some(message) = compose.await
+            if let Some(message) = compose.await.flatten()
                 && let Some(connection) = connection.upgrade()
                 && let Ok(Err(fault)) =
                     tokio::time::timeout(ERRAND_TIMEOUT, connection.send(message)).await

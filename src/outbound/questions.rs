@@ -87,7 +87,8 @@ impl Connection {
         if let Some(wanted) = as_task {
             let created = self.question_tasks.create(&wanted).map(|task| {
                 let state = task.state().to_raw();
-                tokio::spawn(async move { task.run(question.until_answered(answered)).await });
+                let run = async move { task.run(question.until_answered(answered)).await };
+                tokio::spawn(self.while_alive(run));
                 Object::new().with("task", state)
             });
             return answer(&id, created);

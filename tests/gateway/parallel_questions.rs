@@ -60,3 +60,27 @@ async fn roots_reach_a_server_that_asked_at_its_start_and_answers_calls_at_once(
     })
     .await;
 }
+
+#[tokio::test]
+async fn questions_that_outlast_their_calls_end_with_their_instance() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = Gateway::before([&mock]).await;
+    let client = gateway.client(Legacy).await;
+    let tasks = async || gateway.metric("trunkline_runtime_tasks", &[]).await;
+    let (first, for_first) = client.work(&mock).await;
+    let (mut second, for_second) = client.work(&mock).await;
+    let before = tasks().await;
+    for params in [json!({}), json!({"task": {}})] {
+        for _ in 0..30 {
+            for_second.put_question(&merged(form("Whose?"), json!({"params": params})));
+            assert_eq!(second.next().await["method"], "elicitation/create");
+        }
+    }
+    for (call, request) in [(first, &for_first), (second, &for_second)] {
+        request.say("done");
+        assert_eq!(call.finish().await.text(), "done");
+    }
+    assert!(tasks().await > before + 40.0);
+    for_first.instance.exit(0);
+    until("their tasks to end", async || tasks().await < before + 10.0).await;
+}
