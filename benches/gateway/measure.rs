@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::load::{Load, Proxy};
+use crate::load::{Clients, Load, Proxy};
 use crate::meter::{self, CpuTime};
 use crate::process::{Cores, Process};
 use crate::rows::{Row, SMALL_CALL, Setup, Yardstick};
 use crate::{Result, backend, nginx, peer, trunkline};
 
+const TURNS_PER_ROUND: u32 = 5;
 const WARM_UP: Duration = Duration::from_millis(500);
 
 /// How much longer than planned a turn may take before its proxy counts as hung.
@@ -39,13 +40,13 @@ impl Figures {
 
 pub struct Usage {
     pub costs: Costs,
-    /// Answers a second, in the median round.
+    /// Answers a second, in the median turn.
     pub rate: f64,
     /// In MB.
     pub peak_memory: f64,
 }
 
-/// Microseconds of CPU time for each answer, over a row's rounds.
+/// Microseconds of CPU time for each answer, over a row's turns.
 pub struct Costs {
     pub least: f64,
     pub median: f64,
@@ -93,11 +94,8 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
     let started = trunkline::start(&plan.gateway, row, settings, backend, cores, folder).await?;
     let mut gateway = Contender::warm(started, row, Proxy::Gateway { bearer_token }).await?;
 
-    for _ in 0..plan.rounds {
-        for contender in [&mut nginx, &mut gateway].into_iter().chain(&mut peer) {
-            contender.take_turn(plan.round_time).await?;
-        }
-    }
+    let all = [&mut nginx, &mut gateway].into_iter().chain(&mut peer);
+    alternate(Vec::from_iter(all), plan).await?;
     Ok(Figures {
         gateway: gateway.usage()?,
         nginx: nginx.usage()?,
@@ -105,54 +103,68 @@ pub async fn row(row: &Row, plan: &Plan) -> Result<Figures> {
     })
 }
 
-pub struct Contender<'a> {
-    process: Process,
-    load: Load<'a>,
-    /// Each round's cost and rate.
-    rounds: Vec<(f64, f64)>,
+/// In short turns, so that a machine whose speed drifts is as slow for one as for the others.
+pub async fn alternate(mut contenders: Vec<&mut Contender>, plan: &Plan) -> Result<()> {
+    for _ in 0..u32::from(plan.rounds) * TURNS_PER_ROUND {
+        for contender in &mut contenders {
+            contender
+                .take_turn(plan.round_time / TURNS_PER_ROUND)
+                .await?;
+        }
+    }
+    Ok(())
 }
 
-impl<'a> Contender<'a> {
+pub struct Contender {
+    process: Process,
+    clients: Clients,
+    /// Each turn's cost and rate.
+    turns: Vec<(f64, f64)>,
+}
+
+impl Contender {
     pub async fn warm(
         (process, address): (Process, SocketAddr),
-        row: &'a Row,
+        row: &Row,
         proxy: Proxy,
     ) -> Result<Self> {
+        let load = Load {
+            row,
+            proxy,
+            address,
+        };
+        let connected = tokio::time::timeout(PATIENCE, load.connect()).await;
+        let clients = connected.unwrap_or_else(|_| Err("a handshake got no answer".into()));
         let mut contender = Self {
+            clients: clients.map_err(|error| process.blame(&error.to_string()))?,
             process,
-            load: Load {
-                row,
-                proxy,
-                address,
-            },
-            rounds: Vec::new(),
+            turns: Vec::new(),
         };
         contender.take_turn(WARM_UP).await?;
-        contender.rounds.clear();
+        contender.turns.clear();
         Ok(contender)
     }
 
-    pub async fn take_turn(&mut self, time: Duration) -> Result<()> {
+    async fn take_turn(&mut self, time: Duration) -> Result<()> {
         let outcome = tokio::time::timeout(time + PATIENCE, self.cost(time)).await;
         let outcome = outcome.unwrap_or_else(|_| Err("a request got no answer".into()));
         let cost = outcome.map_err(|error| self.process.blame(&error.to_string()))?;
-        self.rounds.push(cost);
+        self.turns.push(cost);
         Ok(())
     }
 
     /// Microseconds of CPU time for each answer, and answers a second.
-    async fn cost(&self, time: Duration) -> Result<(f64, f64)> {
-        let mut clients = self.load.connect().await?;
+    async fn cost(&mut self, time: Duration) -> Result<(f64, f64)> {
         let before = CpuTime::of(self.process.id())?;
         let started = Instant::now();
-        let answers = clients.run_until(started + time).await? as f64;
+        let answers = self.clients.run_until(started + time).await? as f64;
         let rate = answers / started.elapsed().as_secs_f64();
         let spent = CpuTime::of(self.process.id())?.since(&before);
         Ok((spent.as_secs_f64() * 1e6 / answers, rate))
     }
 
     pub fn usage(self) -> Result<Usage> {
-        let (costs, rates) = self.rounds.into_iter().unzip();
+        let (costs, rates) = self.turns.into_iter().unzip();
         Ok(Usage {
             peak_memory: meter::peak_memory(self.process.id())?,
             costs: Costs::of(costs),

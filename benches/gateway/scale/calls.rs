@@ -6,7 +6,7 @@ use super::{Findings, MANY_SERVERS, Stage, Target, scratch};
 use crate::check::{Checker, Expected};
 use crate::era::Era;
 use crate::load::{Connection, Proxy};
-use crate::measure::{Contender, Plan, Usage};
+use crate::measure::{Contender, Plan, Usage, alternate};
 use crate::rows::{Row, SMALL_CALL, conditions};
 use crate::{Result, trunkline};
 
@@ -59,11 +59,7 @@ async fn take_turns<const N: usize>(
         contenders.push(Contender::warm(started, &SMALL_CALL, proxy).await?);
         folders.push(folder);
     }
-    for _ in 0..plan.rounds {
-        for contender in &mut contenders {
-            contender.take_turn(plan.round_time).await?;
-        }
-    }
+    alternate(contenders.iter_mut().collect(), plan).await?;
     let usages = contenders.into_iter().map(Contender::usage);
     let usages: Vec<_> = usages.collect::<Result<_>>()?;
     usages.try_into().map_err(|_| "a gateway is missing".into())
