@@ -216,9 +216,12 @@ mod tests {
             found.map(|(part, _)| part).collect::<Vec<_>>()
         };
         assert_eq!(parts(corpus(1), "creating directories"), [0]);
-        let [many, long] =
-            ["zebra ".repeat(MAX_QUERY_WORDS), " ".repeat(16 << 10)].map(|start| start + "explain");
-        assert!(parts(corpus(1), &many).is_empty() && parts(corpus(1), &long).is_empty());
+        let finds_after = |word: &str, times| {
+            let query = word.repeat(times) + "explain";
+            !corpus(1).search(&query, 1).is_empty()
+        };
+        assert!(finds_after("zebra ", 63) && !finds_after("zebra ", 64));
+        assert!(finds_after(" ", 16_000) && !finds_after(" ", 16 << 10));
         for (query, expected) in [
             ("creating directories", &[1, 0][..]),
             ("make a folder", &[1, 0]),

@@ -46,7 +46,6 @@ pub fn path_prefix(public_url: &Url) -> &str {
 /// A URL that signing keys come from. Whoever can change them on the way can sign in as anyone.
 pub fn protected_url(text: &str) -> Result<Url, String> {
     let url = url(text, &["https", "http"])?;
-
     if url.scheme() == "http" && !crate::net::is_loopback(&url) {
         return Err("must start with `https://`, unless its host is loopback".into());
     }

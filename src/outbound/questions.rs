@@ -38,11 +38,14 @@ impl Connection {
         }
         let needed = match ClientCapabilities::needed_for(request.method, &request.params) {
             _ if request.method == Method::Ping => return answer(&request.id, Ok(Object::new())),
-            None if matches!(
-                request.method,
-                Method::GetTask | Method::TaskResult | Method::CancelTask
-            ) =>
-            {
+            None if request.method == Method::TaskResult => {
+                let outcome = self.question_tasks.answer(request.method, &request.params);
+                return match self.crowding() {
+                    Some(error) => answer(&request.id, Err(error)),
+                    None => self.answer_unless_withdrawn(request.id, outcome),
+                };
+            }
+            None if matches!(request.method, Method::GetTask | Method::CancelTask) => {
                 let outcome = self.question_tasks.answer(request.method, &request.params);
                 return self
                     .send_later(async move { Some(write::response(&request.id, &outcome.await)) });
@@ -93,6 +96,15 @@ impl Connection {
             });
             return answer(&id, created);
         }
+        self.answer_unless_withdrawn(id, question.until_answered(answered));
+    }
+
+    /// Until then the request counts as an open question.
+    fn answer_unless_withdrawn(
+        self: &Arc<Self>,
+        id: Raw,
+        outcome: impl Future<Output = Outcome> + Send + 'static,
+    ) {
         let (key, withdrawn) = (
             id.bytes().cloned().unwrap_or_default(),
             CancellationToken::new(),
@@ -105,9 +117,7 @@ impl Connection {
         });
         self.send_later(async move {
             let _forget = forget;
-            let outcome = withdrawn
-                .run_until_cancelled(question.until_answered(answered))
-                .await?;
+            let outcome = withdrawn.run_until_cancelled(outcome).await?;
             Some(write::response(&id, &outcome))
         });
     }
@@ -120,6 +130,10 @@ impl Connection {
             );
             return Some(RpcError::new(code::METHOD_NOT_FOUND, why));
         }
+        self.crowding()
+    }
+
+    fn crowding(&self) -> Option<RpcError> {
         (self.questions.lock().len() >= MAX_OPEN)
             .then(|| RpcError::internal(format!("{MAX_OPEN} questions are already open.")))
     }

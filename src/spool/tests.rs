@@ -119,8 +119,10 @@ async fn opening_holds_a_bounded_amount() {
         spooled(&format!("{{{},\"id\":1}}", members.join(",")))
     };
     assert!(open(&object(MAX_MEMBERS, "")).await.is_err());
-    let name = "n".repeat(MAX_NAME_BYTES);
-    assert!(open(&spooled(&format!("{{\"{name}\":1}}"))).await.is_err());
+    for (length, fits) in [(500 << 10, true), (520 << 10, false)] {
+        let names = format!(r#"{{"a{0}":1,"b{0}":1}}"#, "n".repeat(length));
+        assert_eq!(open(&spooled(&names)).await.is_ok(), fits);
+    }
     let wide = open(&object(200, &"x".repeat(50_000)))
         .await
         .unwrap()

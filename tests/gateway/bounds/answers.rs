@@ -94,17 +94,29 @@ async fn a_servers_batch_may_have_1024_messages() {
 #[tokio::test]
 async fn what_is_loaded_to_be_edited_has_64_mib() {
     let bulk = "x".repeat(64 * MIB);
-    let failed =
-        format!(r#"{{"taskId":"t","status":"failed","error":{{"code":1,"message":"{bulk}"}}}}"#);
-    let mock = tasks::worker("mock", MODERN_HTTP, "")
-        .on("tasks/get", move |request| request.reply_raw(&failed));
-    let gateway = Gateway::before([&mock]).await;
-    let client = gateway.client(Modern).capabilities(tasks::extension());
-    let task = tasks::create(&client, "mock__work").await;
-    assert_contains(
-        client.request("tasks/get", task).await.error(-32603),
-        "limit of 67108864",
-    );
+    let ends = [
+        format!(r#""failed","error":{{"code":1,"message":"{bulk}"}}"#),
+        format!(r#""completed","result":{{"content":[{{"type":"text","text":"{bulk}"}}]}}"#),
+    ];
+    for end in ends {
+        let ended = format!(r#"{{"taskId":"t","status":{end}}}"#);
+        let mock = tasks::worker("mock", MODERN_HTTP, "")
+            .on("tasks/get", move |request| request.reply_raw(&ended));
+        let cap = if end.contains("completed") {
+            128 * MIB
+        } else {
+            MIB
+        };
+        let gateway = Gateway::before([&mock])
+            .config(json!({"output": {"maxBytes": cap}}))
+            .await;
+        let client = gateway.client(Modern).capabilities(tasks::extension());
+        let task = tasks::create(&client, "mock__work").await;
+        assert_contains(
+            client.request("tasks/get", task).await.error(-32603),
+            "67108864",
+        );
+    }
 
     let contents = format!(r#"{{"contents":[{{"uri":"{NOTES}","text":"{bulk}"}}]}}"#);
     let mock = Mock::new(MODERN_HTTP).on("resources/read", move |request| {

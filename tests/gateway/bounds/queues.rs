@@ -120,18 +120,44 @@ async fn past_32_mib_the_audit_drops_lines_and_says_how_many() {
 
 #[tokio::test]
 async fn a_server_has_1024_answers_on_their_way() {
+    // The answer to its first ping fills the pipe, which it does not read until it is told to.
+    let script = r#"cd "$0"
+        for id in $(printf '1%0200000d' 0) $(seq 1200); do
+            echo "{\"jsonrpc\":\"2.0\",\"id\":$id,\"method\":\"ping\"}"
+        done
+        until [ -e go ]; do sleep 0.1; done
+        cat > answers; exit"#;
+    let folder = tempfile::tempdir().unwrap();
+    let deaf = json!({"command": "sh", "args": ["-c", script, folder.path()]});
+    let setup = Gateway::before([]).config(json!({"mcpServers": {"deaf": deaf}}));
+    let gateway = setup.listening().await;
+    let message = "messages to a server are dropped";
+    gateway.cause(message, &[("server", "deaf")]).await;
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    until("the answers that were kept", async || {
+        let answers = std::fs::read_to_string(folder.path().join("answers"));
+        answers.unwrap_or_default().matches("result").count() >= 1024
+    })
+    .await;
+    assert_eq!(gateway.logs(message).len(), 1);
+}
+
+#[tokio::test]
+async fn waits_for_a_questions_task_count_as_open_questions() {
     let mock = Mock::new(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).await;
     let (_call, request) = gateway.client(Legacy).await.work(&mock).await;
     let as_task = merged(form("Sure?"), json!({"params": {"task": {}}}));
     let created = request.response_to(&request.put_question(&as_task)).await;
-    let id = &created["result"]["task"]["taskId"];
-    let wait = json!({"method": "tasks/result", "params": {"taskId": id}});
-    for _ in 0..1100 {
-        request.put_question(&wait);
-    }
-    let message = "messages to a server are dropped";
-    assert_contains(&gateway.cause(message, &[]).await, "1024");
-    gateway.client(Modern).reaches(&mock).await;
-    assert_eq!(gateway.logs(message).len(), 1);
+    let task = json!({"params": {"taskId": created["result"]["task"]["taskId"]}});
+    let ask = |method| request.put_question(&merged(task.clone(), json!({"method": method})));
+    let waits = [(); 513].map(|()| ask("tasks/result"));
+    let refusal = request.response_to(&waits[512]).await;
+    assert_contains(&refusal.to_string(), "512 questions");
+    let cancelled = request.response_to(&ask("tasks/cancel")).await;
+    assert_eq!(cancelled["result"]["status"], "cancelled");
+    assert_lacks(
+        &request.response_to(&waits[511]).await.to_string(),
+        "512 questions",
+    );
 }
