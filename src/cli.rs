@@ -164,6 +164,7 @@ fn run_gateway(gateway: impl Future<Output = Result<(), StartError>>) -> Result<
         Ok(1) => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
+    builder.thread_keep_alive(allocator::THREAD_LINGER);
     let runtime = builder.enable_all().build()?;
     let ran = runtime.block_on(traced(tracing, gateway));
     // A blocked read of standard input would hold up an orderly end for ever.

@@ -10,6 +10,9 @@ use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 const EVERY: Duration = Duration::from_secs(2);
+/// An idle thread keeps its pages. The looks at the configuration's files go to each in turn, so
+/// with tokio's ten seconds, twenty of them would never end.
+pub const THREAD_LINGER: Duration = Duration::from_secs(1);
 
 pub async fn keep_trim() -> Infallible {
     let metrics = Handle::current().metrics();
@@ -27,9 +30,10 @@ pub async fn keep_trim() -> Infallible {
             continue;
         }
         // Only a thread itself can give up its pages. Whichever these tasks miss has its turn later.
-        let trims: JoinSet<()> = (0..workers)
+        let mut trims: JoinSet<()> = (0..workers)
             .map(|_| async { mimalloc::collect(true) })
             .collect();
+        trims.spawn_blocking(|| mimalloc::collect(true));
         trims.join_all().await;
         mimalloc::collect(true);
     }

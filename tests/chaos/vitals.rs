@@ -9,6 +9,8 @@ use crate::report::{Findings, Flaw};
 
 /// What the allocator may keep beyond the warm baseline.
 const MEMORY_SLACK_KIB: u64 = 12 << 10;
+/// Those that take turns at looking at the configuration.
+const THREAD_SLACK: u64 = 2;
 /// Pooled connections close within this.
 const QUIET: Duration = Duration::from_secs(3);
 
@@ -19,6 +21,7 @@ pub struct Vitals {
     pub descriptors: u64,
     /// Absent if the binary has no such metric, which is a finding.
     pub tasks: Option<u64>,
+    pub threads: u64,
     pub children: u64,
     pub requests: u64,
     /// Of `memoryBudget`, where a leak would take no real memory.
@@ -45,6 +48,7 @@ impl Vitals {
             memory_kib: known(memory)?,
             descriptors: known(metrics.sum("process_open_fds", ""))?,
             tasks: metrics.sum("trunkline_runtime_tasks", ""),
+            threads: known(metrics.sum("process_threads", ""))?,
             children: fs::read_dir("/proc")?.flatten().filter(is_child).count() as u64,
             requests: known(metrics.sum("trunkline_requests_in_flight", ""))?,
             held_bytes: known(metrics.sum("trunkline_memory_held_bytes", ""))?,
@@ -102,6 +106,11 @@ impl Vitals {
                 baseline.descriptors,
             ),
             (Flaw::KeptTasks, tasks(self), tasks(baseline)),
+            (
+                Flaw::KeptTasks,
+                self.threads,
+                baseline.threads + THREAD_SLACK,
+            ),
             (Flaw::KeptChildren, self.children, baseline.children),
             (Flaw::KeptRequests, self.requests, baseline.requests),
         ];
@@ -114,6 +123,7 @@ impl Vitals {
             memory_kib: self.memory_kib.max(other.memory_kib),
             descriptors: self.descriptors.max(other.descriptors),
             tasks: self.tasks.max(other.tasks),
+            threads: self.threads.max(other.threads),
             children: self.children.max(other.children),
             requests: self.requests.max(other.requests),
             held_bytes: self.held_bytes.max(other.held_bytes),

@@ -256,3 +256,24 @@ async fn when_the_cpu_is_the_limit_the_user_who_floods_is_shed() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn the_threads_of_a_burst_end_and_so_give_back_their_memory() {
+    let mock = Mock::new(MODERN_HTTP);
+    let gateway = Gateway::before([&mock]).await;
+    let threads = async || gateway.metric("process_threads", &[]).await;
+    let (client, before) = (gateway.client(Modern), threads().await);
+    let mut calls = Vec::new();
+    for _ in 0..16 {
+        calls.push(client.work(&mock).await);
+    }
+    let text = numbered_lines(5_000_000);
+    calls.iter().for_each(|(_, request)| request.say(&text));
+    for (call, _) in calls {
+        spill_of(&call.finish().await, 32_768);
+    }
+    until("the threads to end", async || {
+        threads().await <= before + 2.0
+    })
+    .await;
+}
