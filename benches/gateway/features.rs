@@ -107,7 +107,9 @@ async fn measure(feature: &Feature, plan: &Plan) -> Result<[Figures; 2]> {
 
 /// Where there is the same work without the feature, the two take turns.
 async fn at_size(feature: &Feature, times: usize, plan: &Plan) -> Result<Figures> {
-    let turns = usize::from(plan.rounds) * TURNS_PER_ROUND;
+    // A small difference takes more turns to tell from noise.
+    let turns =
+        usize::from(plan.rounds) * TURNS_PER_ROUND * if feature.is_compared { 3 } else { 1 };
     let turn_time = plan.round_time / TURNS_PER_ROUND_TIME;
     let start = async |is_on| {
         let mut scene = Scene::new(plan, times, is_on, turns + 1).await?;

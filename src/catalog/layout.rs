@@ -178,8 +178,8 @@ impl Layout {
         }
         Layout {
             guards,
+            clues: policy.clues(&rules),
             rules,
-            clues: policy.clues(),
             servers,
             ids,
             built_in,

@@ -30,9 +30,18 @@ pub struct Clues {
 }
 
 impl Policy {
-    pub fn clues(&self) -> Clues {
+    /// For the rules that are `partial` for any of these servers.
+    pub fn clues(&self, servers: &[ServerRules]) -> Clues {
+        let mut is_partial = vec![false; self.rules.len()];
+        let partial = servers.iter().flat_map(|rules| &rules.partial);
+        partial.for_each(|id| is_partial[*id] = true);
         let mut by_text: BTreeMap<&[u8], Vec<RuleId>> = BTreeMap::new();
-        for (id, rule) in self.rules.iter().enumerate() {
+        for (id, rule) in self
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(id, _)| is_partial[*id])
+        {
             for text in rule.pattern.clues().map(String::as_bytes) {
                 by_text
                     .entry(&text[..text.len().min(MAX_CLUE)])

@@ -114,7 +114,8 @@ proptest! {
         let about = policy.rules_about("s");
         let mut expected = about.partial.clone();
         expected.retain(|id| policy.rules[*id].pattern.matches(Target::tool("s", &name)));
-        prop_assert_eq!(policy.naming(&policy.clues(), &about, "s", &name), expected);
+        let clues = policy.clues(std::slice::from_ref(&about));
+        prop_assert_eq!(policy.naming(&clues, &about, "s", &name), expected);
     }
 
     #[test]
