@@ -107,6 +107,10 @@ enum CliError {
 }
 
 pub fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::sandbox::SUPERVISOR_COMMAND) {
+        return crate::sandbox::supervisor::main();
+    }
     let result = match Cli::parse().command {
         Command::Serve(command) => command.run(),
         Command::Stdio(command) => command.run(),

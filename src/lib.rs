@@ -24,6 +24,7 @@ mod output;
 mod overload;
 mod policy;
 mod protocol;
+mod sandbox;
 mod spool;
 mod state;
 mod telemetry;

@@ -79,6 +79,11 @@ impl ProxyRoute {
         }
     }
 
+    /// Whether requests go to the proxy with their whole URL, and not through a tunnel.
+    pub fn is_forwarded(&self) -> bool {
+        self.is_forwarded
+    }
+
     /// The credentials that each request must carry for the proxy.
     pub fn authorization(&self) -> Option<http::HeaderValue> {
         self.proxy

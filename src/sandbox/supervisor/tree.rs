@@ -1,0 +1,101 @@
+//! The supervisor's descendants, as `/proc` shows them.
+
+use std::collections::HashMap;
+use std::os::unix::fs::DirEntryExt;
+use std::time::Duration;
+
+use rustix::process::{self, Pid, Signal, WaitOptions};
+
+/// A file of `Name: value` lines about a process.
+pub struct ProcFile(String);
+
+impl ProcFile {
+    /// Returns `None` if the process has gone.
+    pub fn read(process: i32, name: &str) -> Option<ProcFile> {
+        // A process chooses its own name, which need not be UTF-8.
+        let bytes = std::fs::read(format!("/proc/{process}/{name}")).ok()?;
+        Some(ProcFile(String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// The first word of a field's value.
+    pub fn field(&self, name: &str) -> Option<&str> {
+        let mut lines = self.0.lines();
+        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        value?.split_whitespace().next()
+    }
+
+    pub fn number(&self, name: &str) -> Option<u64> {
+        self.field(name)?.parse().ok()
+    }
+}
+
+fn status_id(process: i32, name: &str) -> Option<i32> {
+    ProcFile::read(process, "status")?.field(name)?.parse().ok()
+}
+
+pub fn process_group(process: i32) -> Option<i32> {
+    status_id(process, "NSpgid")
+}
+
+/// Whether a process or thread descends from the supervisor, or `None` if it has gone.
+pub fn is_descendant(process: i32) -> Option<bool> {
+    let (supervisor, mut ancestor) = (process::getpid().as_raw_pid(), process);
+    for _ in 0..1 << 16 {
+        ancestor = match status_id(ancestor, "PPid") {
+            Some(parent) if parent == supervisor => return Some(true),
+            Some(0) => return Some(false),
+            Some(parent) => parent,
+            // An ancestor has just ended, or `hidepid` hides it.
+            None => {
+                return status_id(process, "PPid").and_then(|it| (it == supervisor).then_some(true));
+            }
+        };
+    }
+    None
+}
+
+/// Finds the supervisor's descendants. Not every kernel lists a process's children, so this looks
+/// at each process of the machine, but only once: none joins or leaves the tree.
+#[derive(Default)]
+pub struct ProcessTree {
+    /// Whether each process is in the tree, by its id and its inode, which tells it from a later
+    /// process with the same id.
+    known: HashMap<(i32, u64), bool>,
+}
+
+impl ProcessTree {
+    pub fn members(&mut self) -> Vec<i32> {
+        let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+        let classify = |entry: std::fs::DirEntry| {
+            let key = (entry.file_name().to_str()?.parse().ok()?, entry.ino());
+            let known = self.known.get(&key).copied();
+            Some((key, known.or_else(|| is_descendant(key.0))?))
+        };
+        self.known = entries.filter_map(classify).collect();
+        let members = self.known.iter().filter(|(_, is_member)| **is_member);
+        members.map(|((process, _), _)| *process).collect()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        for member in self.members().into_iter().filter_map(Pid::from_raw) {
+            let _ = process::kill_process(member, signal);
+        }
+    }
+
+    /// Kills the tree, and returns when all of it has gone.
+    pub fn kill(&mut self) {
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) => continue,
+                Ok(None) => {}
+                Err(_) => return,
+            }
+            // A signal to a group also reaches the processes that its members are forking now.
+            let groups = self.members().into_iter().filter_map(process_group);
+            for group in groups.filter_map(Pid::from_raw) {
+                let _ = process::kill_process_group(group, Signal::KILL);
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
