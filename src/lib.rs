@@ -22,6 +22,8 @@ mod oauth;
 mod outbound;
 mod output;
 mod overload;
+#[allow(dead_code)]
+mod packages;
 mod policy;
 mod protocol;
 mod spool;
