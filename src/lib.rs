@@ -22,7 +22,6 @@ mod oauth;
 mod outbound;
 mod output;
 mod overload;
-#[allow(dead_code)]
 mod packages;
 mod policy;
 mod protocol;

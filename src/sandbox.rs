@@ -56,7 +56,7 @@ pub struct SandboxConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ResourceLimits {
     pub memory: u64,
-    pub processes: u64,
+    pub processes: usize,
     /// The bytes in its own folders.
     pub disk: u64,
 }
@@ -74,6 +74,8 @@ impl Default for ResourceLimits {
 /// All that the supervisor is told, apart from the process's variables.
 #[derive(Serialize, Deserialize)]
 struct Confinement {
+    /// The gateway's process id.
+    gateway: u32,
     program: PathBuf,
     args: Vec<String>,
     abi: LandlockAbi,
@@ -93,6 +95,8 @@ struct NetworkAccess {
 /// The sandbox of one process, before that is started.
 pub struct Sandbox {
     pub files: FileAccess,
+    /// The programs that its arguments name.
+    scripts: Vec<PathBuf>,
     config: SandboxConfig,
     abi: LandlockAbi,
     folder: PathBuf,
@@ -117,6 +121,7 @@ impl Sandbox {
         let mut sandbox = Sandbox {
             abi: LandlockAbi::detect().map_err(io::Error::other)?,
             files: FileAccess::new(protected),
+            scripts: Vec::new(),
             config: config.clone(),
             temp_dir: TempDir::new(data_dir)?,
             folder,
@@ -158,8 +163,15 @@ impl Sandbox {
             .collect()
     }
 
-    /// Grants the system, and `program` with its runtime and the paths that `args` name. Returns the
-    /// command that starts the supervisor for it.
+    /// Grants the absolute paths that these arguments name: programs for reading, and all else for
+    /// writing too.
+    pub fn allow_arguments(&mut self, args: &[String]) {
+        arguments::allow_data(&mut self.files, args);
+        (self.scripts).extend(arguments::programs(args).map(Path::to_owned));
+    }
+
+    /// Grants the system, and `program` with its runtime. Returns the command that starts the
+    /// supervisor for it.
     pub fn command(
         mut self,
         server: &str,
@@ -167,14 +179,14 @@ impl Sandbox {
         args: &[String],
         env: &[(OsString, OsString)],
     ) -> io::Result<(Command, RunningSandbox)> {
-        arguments::allow_data(&mut self.files, args);
-        let scripts = arguments::programs(args);
+        let scripts = self.scripts.iter().map(PathBuf::as_path);
         let program = runtime::allow(&mut self.files, program, scripts, env)?;
         let denials = Arc::new(Denials::new(server, self.files.clone()));
         let hosts = self.config.network;
         let proxy = hosts.clone().map(|hosts| Proxy::start(hosts, &denials));
         let proxy = proxy.transpose()?;
         let confinement = Confinement {
+            gateway: std::process::id(),
             program,
             args: args.to_vec(),
             abi: self.abi,

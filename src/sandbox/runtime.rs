@@ -163,16 +163,21 @@ impl Runtime<'_> {
         if self.files.is_writable(&target) {
             return;
         }
+        // Neither must an installed package.
+        if self.files.is_own(&target) {
+            let interpreters = ["node", "python3"].map(|name| self.find(name));
+            return (interpreters.iter().flatten()).for_each(|path| self.allow_program(path));
+        }
         let head = head(&target);
         let shebang = String::from_utf8_lossy(&head);
         let shebang = shebang.lines().next().unwrap_or("").strip_prefix("#!");
         let words = shebang.unwrap_or("").split_whitespace();
         for interpreter in words.filter(|word| !word.starts_with('-')).take(2) {
-            if let Some(interpreter) = self.find(interpreter) {
+            if let Some(interpreter) = self.find(interpreter).filter(|it| is_executable(it)) {
                 self.allow_program(&interpreter);
             }
         }
-        if !self.files.is_own(&target) && !target.starts_with("/usr") {
+        if !target.starts_with("/usr") {
             self.allow_code(&target, shebang.is_some() || is_named(&target, CODE));
         }
     }
@@ -182,7 +187,8 @@ impl Runtime<'_> {
         let Some(folder) = self.files.follow(folder) else {
             return;
         };
-        let is_new = self.seen.insert(folder.clone()) && !self.files.is_writable(&folder);
+        let is_operators = !self.files.is_writable(&folder) && !self.files.is_own(&folder);
+        let is_new = is_operators && self.seen.insert(folder.clone());
         let prefix = folder.parent().filter(|_| is_named(&folder, "bin shims"));
         let Some(prefix) = prefix.filter(|_| is_new) else {
             return;

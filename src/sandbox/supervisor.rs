@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, IoSlice, IoSliceMut, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -62,11 +62,20 @@ fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("\n{NOTE_PREFIX}{text}\n").as_bytes());
 }
 
+/// The path that leads to an open file, whatever has happened to its name.
+fn path_of(file: &OwnedFd) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
+}
+
 async fn supervise() -> Result<u8, BoxError> {
     let confinement: Confinement = serde_json::from_str(&std::env::var(CONFINEMENT_VARIABLE)?)?;
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut child_ended = signal(SignalKind::child())?;
+    // The gateway's death sends SIGHUP, unless it came before this.
+    if std::os::unix::process::parent_id() != confinement.gateway {
+        return Ok(KILLED);
+    }
     let _ = thread::set_name(c"trunkline");
     process::set_child_subreaper(Some(process::getpid()))?;
     drop_capabilities()?;

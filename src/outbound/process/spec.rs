@@ -1,13 +1,16 @@
 //! The description of a server's process: a clean environment, and its user's folder filled in.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::PathBuf;
+use std::process::Command;
 
 use secrecy::ExposeSecret;
 use wildmatch::WildMatch;
 
 use crate::config::{ProcessConfig, USER_DIR};
-use crate::state::digest;
+use crate::packages::InstalledPackage;
+use crate::sandbox::{Access, RunningSandbox, Sandbox, absolute_argument, absolute_variable};
 
 /// The variables that every process inherits: what programs need in order to run, and nothing that
 /// is usually secret.
@@ -44,11 +47,14 @@ const INHERITED: [&str; 26] = [
 pub struct SpawnSpec {
     pub program: String,
     pub args: Vec<String>,
-    /// The whole environment. Of two entries with one name, the later counts.
-    pub env: Vec<(OsString, OsString)>,
-    pub cwd: PathBuf,
-    /// The folder that `${userDir}` stands for, if the entry uses it. The launcher creates it.
-    pub user_dir: Option<PathBuf>,
+    /// The variables that it gets from the gateway.
+    inherited: Vec<(OsString, OsString)>,
+    /// Its own variables. Of two entries with one name, the later counts.
+    pub env: Vec<(String, String)>,
+    cwd: PathBuf,
+    is_cwd_set: bool,
+    /// The folder that `${userDir}` stands for, if the entry uses it.
+    user_dir: Option<PathBuf>,
 }
 
 impl SpawnSpec {
@@ -66,54 +72,77 @@ impl SpawnSpec {
             // Not even `*` hands over the gateway's own secrets.
             !name.starts_with("TRUNKLINE_") && globs.iter().any(|glob| glob.matches(&name))
         });
-        let configured = config
-            .env
-            .iter()
-            .map(|(name, value)| (name.into(), fill(value.expose_secret()).into()));
+        let env = config.env.iter();
         SpawnSpec {
             program: config.command.clone(),
             args: config.args.iter().map(|arg| fill(arg)).collect(),
-            env: inherited.chain(configured).collect(),
+            inherited: inherited.collect(),
+            env: (env.map(|(name, value)| (name.clone(), fill(value.expose_secret())))).collect(),
             cwd: fill(&config.cwd.to_string_lossy()).into(),
+            is_cwd_set: config.is_cwd_set,
             user_dir,
         }
     }
-}
 
-/// Returns `users/<user>/<server>` in the data folder. A process that only discovers the listing
-/// has no user, and gets `discovery/<server>`.
-pub fn user_dir_path(data_dir: &Path, user: Option<&str>, server: &str) -> PathBuf {
-    let of_user = match user {
-        Some(user) => data_dir.join("users").join(folder_name(user)),
-        None => data_dir.join("discovery"),
-    };
-    of_user.join(folder_name(server))
-}
+    fn variables(&self) -> Vec<(OsString, OsString)> {
+        let own = self.env.iter().map(|(name, value)| (name.into(), value.into()));
+        self.inherited.iter().cloned().chain(own).collect()
+    }
 
-/// Makes a folder name that is readable, safe as a path, and distinct for names that differ only in
-/// case or punctuation. Users' files are found by it, so it must never change.
-fn folder_name(name: &str) -> String {
-    let readable = name
-        .chars()
-        .take(40)
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '_' });
-    format!(
-        "{}-{}",
-        readable.collect::<String>(),
-        hex::encode(&digest([name])[..12])
-    )
+    /// The command that starts it unconfined.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(&self.args).current_dir(&self.cwd);
+        command.env_clear().envs(self.variables());
+        command
+    }
+
+    /// Replaces `npx` or `uvx` with the installed program, which gets the last `own_args` arguments.
+    pub fn use_package(&mut self, package: &InstalledPackage, own_args: usize) {
+        self.program = package.program.to_string_lossy().into_owned();
+        self.args.drain(..self.args.len() - own_args);
+        let path = self.variables().into_iter().rfind(|(name, _)| name == "PATH");
+        let path = path.map_or("/bin:/usr/bin".into(), |(_, path)| path);
+        let path = format!("{}:{}", package.bin.display(), path.display());
+        self.env.push(("PATH".into(), path));
+    }
+
+    /// The command that starts it in a sandbox.
+    pub fn confined_command(
+        mut self,
+        server: &str,
+        mut sandbox: Sandbox,
+    ) -> io::Result<(Command, RunningSandbox)> {
+        if let Some(folder) = &self.user_dir {
+            sandbox.files.allow_own(folder, Access::Full);
+        }
+        // Relative paths must lead to the same files from the process's own working folder, and
+        // are granted by where they lead.
+        let previous = [String::new()].into_iter().chain(self.args.clone());
+        let absolute: Vec<_> = (previous.zip(&self.args))
+            .map(|(previous, argument)| absolute_argument(&self.cwd, &previous, argument))
+            .collect();
+        sandbox.allow_arguments(&absolute);
+        if self.is_cwd_set {
+            sandbox.files.allow(&self.cwd, Access::Read);
+        } else {
+            self.args = absolute;
+            for (_, value) in &mut self.env {
+                *value = absolute_variable(&self.cwd, value);
+            }
+            self.cwd = sandbox.working_folder();
+        }
+        self.inherited.extend(sandbox.variables());
+        let (mut command, running) =
+            sandbox.command(server, &self.program, &self.args, &self.variables())?;
+        command.current_dir(&self.cwd);
+        Ok((command, running))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn folder_names_are_fixed_and_cannot_escape() {
-        assert_eq!(folder_name("local"), "local-9d574ae9171727e9a624135f");
-        assert!(folder_name("../x").starts_with("___x-"));
-        assert_ne!(folder_name("a.b"), folder_name("a_b"));
-    }
 
     #[test]
     fn the_users_folder_is_filled_into_arguments_variables_and_the_working_folder() {
@@ -123,10 +152,12 @@ mod tests {
             env: vec![("PATH".into(), format!("{USER_DIR}/b").into())],
             inherit_env: Vec::new(),
             cwd: USER_DIR.into(),
+            is_cwd_set: true,
+            sandbox: None,
         };
         let spec = SpawnSpec::new(&config, Some("/u".into()));
         assert_eq!(spec.args, ["/u/a"]);
         assert_eq!(spec.env.last(), Some(&("PATH".into(), "/u/b".into())));
-        assert_eq!(spec.cwd, Path::new("/u"));
+        assert_eq!(spec.cwd, PathBuf::from("/u"));
     }
 }

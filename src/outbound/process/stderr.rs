@@ -1,26 +1,56 @@
 //! Draining a process's stderr, which would otherwise fill and block it, and keeping the end.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 
+use super::child::ChildProcess;
+use crate::sandbox::{Denials, NOTE_PREFIX};
 use crate::telemetry::Mask;
 
 const KEPT_LINES: usize = 40;
 /// How many of them a cause quotes.
 const QUOTED_LINES: usize = 10;
 const MAX_LINE: u64 = 8 * 1024;
+/// How many of the sandbox's denials a cause quotes.
+const QUOTED_DENIALS: usize = 2;
 /// The longest stray line of stdout that is kept. Of a longer one only the ends are known, and
 /// those could hold half a secret.
 const MAX_STRAY: usize = 500;
 
 /// The last lines that a process wrote on stderr, unmasked.
 #[derive(Default)]
-pub struct StderrTail(Mutex<VecDeque<Vec<u8>>>);
+pub struct StderrTail {
+    lines: Mutex<VecDeque<Vec<u8>>>,
+    /// Set if the process is confined.
+    denials: Option<Arc<Denials>>,
+}
 
 impl StderrTail {
+    pub fn of(process: &ChildProcess) -> StderrTail {
+        StderrTail {
+            lines: Mutex::default(),
+            denials: process.sandbox().map(|sandbox| sandbox.denials.clone()),
+        }
+    }
+
+    /// Notes and explains a process's error, if it is about a file that its sandbox denies.
+    pub fn explain_denial(&self, error: &str, mask: &Mask) -> Option<String> {
+        let denials = self.denials.as_ref()?;
+        let note = mask.apply(&denials.explain(error)?);
+        denials.note(&note);
+        Some(note)
+    }
+
+    /// What the sandbox has denied the process, oldest first.
+    pub fn denials(&self, mask: &Mask) -> Vec<String> {
+        let notes = self.denials.iter().flat_map(|denials| denials.notes());
+        notes.map(|note| mask.apply(&note)).collect()
+    }
+
     /// Reads stderr to its end, logging each line and keeping the last ones.
     pub async fn drain(&self, stderr: ChildStderr, server: &str, mask: &Mask) {
         let mut stderr = BufReader::new(stderr);
@@ -38,12 +68,15 @@ impl StderrTail {
             }
             // The rest of a long line could begin in the middle of a secret, where no mask fits.
             if std::mem::replace(&mut is_line_start, line.ends_with(b"\n")) {
-                tracing::debug!(
-                    server,
-                    line = mask.excerpt(&String::from_utf8_lossy(&line)),
-                    "stderr"
-                );
-                self.keep(line);
+                let text = String::from_utf8_lossy(&line);
+                tracing::debug!(server, line = mask.excerpt(&text), "stderr");
+                match self.denials.as_ref().zip(text.strip_prefix(NOTE_PREFIX)) {
+                    Some((denials, note)) => denials.note(&mask.apply(note.trim_end())),
+                    None => {
+                        self.explain_denial(&text, mask);
+                        self.keep(line);
+                    }
+                }
             }
             tokio::task::consume_budget().await;
         }
@@ -57,7 +90,7 @@ impl StderrTail {
     }
 
     fn keep(&self, line: Vec<u8>) {
-        let mut lines = self.0.lock();
+        let mut lines = self.lines.lock();
         if !line.trim_ascii().is_empty() {
             if lines.len() == KEPT_LINES {
                 lines.pop_front();
@@ -75,21 +108,24 @@ impl StderrTail {
                 mask.apply(&String::from_utf8_lossy(line)).trim_end()
             )
         };
-        self.0.lock().iter().map(shown).collect()
+        self.lines.lock().iter().map(shown).collect()
     }
 
-    /// Quotes the last lines as a clause to append to a cause.
+    /// Quotes the last lines, and then the last denials.
+    pub fn quote(&self, mask: &Mask) -> String {
+        let (kept, denials) = (self.lines.lock(), self.denials(mask));
+        let lines = kept.iter().skip(kept.len().saturating_sub(QUOTED_LINES));
+        let lines = lines.map(|line| mask.excerpt(&String::from_utf8_lossy(line)));
+        let skipped = denials.len().saturating_sub(QUOTED_DENIALS);
+        let all: Vec<_> = lines.chain(denials.into_iter().skip(skipped)).collect();
+        all.join(" | ")
+    }
+
+    /// The same as a clause to append to a cause.
     pub fn as_clause(&self, mask: &Mask) -> String {
-        let kept = self.0.lock();
-        let lines: Vec<_> = kept
-            .iter()
-            .skip(kept.len().saturating_sub(QUOTED_LINES))
-            .map(|line| mask.excerpt(&String::from_utf8_lossy(line)))
-            .collect();
-        if lines.is_empty() {
-            String::new()
-        } else {
-            format!("; its stderr ends: {}", lines.join(" | "))
+        match self.quote(mask) {
+            quoted if quoted.is_empty() => quoted,
+            quoted => format!("; its stderr ends: {quoted}"),
         }
     }
 }

@@ -31,14 +31,14 @@ fn over(used: impl std::fmt::Display, setting: &str, limit: impl std::fmt::Displ
 /// Says which of the limits on memory and processes the tree is over, if any.
 pub fn excess(tree: &mut ProcessTree, limits: ResourceLimits) -> Option<String> {
     let members = tree.members();
-    if members.len() as u64 > limits.processes {
+    if members.len() > limits.processes {
         let used = format!("it had {} processes", members.len());
         return Some(over(used, "processes", limits.processes));
     }
     let live: Vec<_> = members.into_iter().filter_map(live_thread).collect();
     let threads = live.iter().filter_map(|(_, it)| it.number("Threads"));
     let threads: u64 = threads.sum();
-    let max_threads = (limits.processes.saturating_mul(THREADS_PER_PROCESS)).max(MIN_THREADS);
+    let max_threads = (limits.processes as u64 * THREADS_PER_PROCESS).max(MIN_THREADS);
     if threads > max_threads {
         return Some(over(
             format!("it had {threads} threads"),

@@ -5,7 +5,7 @@ use std::io;
 
 use landlock::{ABI, Access as _, AccessFs, BitFlags, PathBeneath, Scope};
 use landlock::{Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetStatus};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 use tower::BoxError;
 
@@ -24,12 +24,15 @@ pub fn build(version: LandlockAbi, grants: &[Grant]) -> Result<RulesetCreated, B
     }
     let mut ruleset = ruleset.create()?;
     for Grant { path, access } in grants {
-        // The path had no link in it. One that has appeared since could lead anywhere.
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let file = match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-            Err(Errno::NOENT | Errno::LOOP | Errno::ACCESS) => continue,
-            opened => File::from(opened?),
+        let Ok(file) = rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+            continue;
         };
+        // The path had no link in it, and one that has appeared since could lead anywhere.
+        // `openat2` would refuse it, but systemd's `RestrictSUIDSGID` takes that call away.
+        if std::fs::read_link(super::path_of(&file))? != *path {
+            continue;
+        }
+        let file = File::from(file);
         let mut rights = rights(*access, abi);
         if !file.metadata()?.is_dir() {
             rights &= AccessFs::from_file(abi);

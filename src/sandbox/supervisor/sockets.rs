@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::net::{SocketAddr, SocketAddrV4, SocketAddrV6};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -18,6 +18,7 @@ use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 use super::listener::{Syscall, Verdict, errno};
+use super::path_of;
 use super::tree::ProcFile;
 use crate::sandbox::NetworkAccess;
 use crate::sandbox::denials::unlisted_host;
@@ -154,10 +155,6 @@ impl Destination {
             Destination::Unspecified => net::connect_unspec(socket),
         }
     }
-}
-
-fn path_of(file: &OwnedFd) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 /// Returns a descriptor of the very socket that a call is about.
