@@ -1,5 +1,6 @@
 //! What the running kernel can enforce.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 /// Makes the gateway use no later version than this, to try how it behaves on an older kernel.
@@ -38,15 +39,17 @@ impl LandlockAbi {
         self.0 >= 6
     }
 
-    /// What a confined process can still do with this version, as phrases for `doctor`.
-    pub fn gaps(self) -> impl Iterator<Item = &'static str> {
+    /// A sentence on what a confined process can still do with this version.
+    pub fn describe_gaps(self) -> String {
         let gaps = [
             (i32::MAX, "read and change files' metadata"),
             (i32::MAX, "read other processes' command lines"),
             (9, "send datagrams to Unix sockets such as the system log's"),
             (5, "use `ioctl` on the devices that it may open"),
         ];
-        (gaps.into_iter()).filter_map(move |(closed_in, gap)| (self.0 < closed_in).then_some(gap))
+        let open = gaps.into_iter().filter(|(closed_in, _)| self.0 < *closed_in);
+        let open = open.map(|(_, gap)| gap).join("; ");
+        format!("With this kernel's Landlock (ABI {}), a confined server can still: {open}.", self.0)
     }
 }
 
