@@ -47,9 +47,14 @@ impl LandlockAbi {
             (9, "send datagrams to Unix sockets such as the system log's"),
             (5, "use `ioctl` on the devices that it may open"),
         ];
-        let open = gaps.into_iter().filter(|(closed_in, _)| self.0 < *closed_in);
+        let open = gaps
+            .into_iter()
+            .filter(|(closed_in, _)| self.0 < *closed_in);
         let open = open.map(|(_, gap)| gap).join("; ");
-        format!("With this kernel's Landlock (ABI {}), a confined server can still: {open}.", self.0)
+        format!(
+            "With this kernel's Landlock (ABI {}), a confined server can still: {open}.",
+            self.0
+        )
     }
 }
 

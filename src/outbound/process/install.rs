@@ -27,7 +27,9 @@ pub struct ConfinedInstaller {
 impl StepRunner for ConfinedInstaller {
     async fn run(&self, mut step: InstallStep) -> io::Result<StepOutput> {
         let (server, defaults) = (&*self.server, SandboxConfig::default());
-        let mut sandbox = self.sandboxes.create(&defaults, SandboxOwner::Installer, server)?;
+        let mut sandbox = self
+            .sandboxes
+            .create(&defaults, SandboxOwner::Installer, server)?;
         let packages = self.sandboxes.packages_dir(server);
         for (paths, access) in [(&step.write, Access::Full), (&step.read, Access::Read)] {
             for path in paths {
@@ -39,7 +41,11 @@ impl StepRunner for ConfinedInstaller {
             }
         }
         step.env.splice(..0, sandbox.variables());
-        let args: Vec<_> = step.args.iter().map(|arg| arg.display().to_string()).collect();
+        let args: Vec<_> = step
+            .args
+            .iter()
+            .map(|arg| arg.display().to_string())
+            .collect();
         let program = step.program.to_string_lossy();
         let (mut command, running) = sandbox.command(server, &program, &args, &step.env)?;
         command.current_dir(&step.cwd);

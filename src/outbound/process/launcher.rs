@@ -75,7 +75,8 @@ impl Launcher {
             io::ErrorKind::NotFound => LaunchError::NoCommand(config.command.clone()),
             _ => LaunchError::NotStartable(config.command.clone(), error),
         };
-        let user_dir = (config.uses_user_dir()).then(|| self.sandboxes.user_dir(user, &self.server));
+        let user_dir =
+            (config.uses_user_dir()).then(|| self.sandboxes.user_dir(user, &self.server));
         if let Some(folder) = &user_dir {
             create_private_dir(folder).map_err(failed)?;
         }
@@ -98,7 +99,9 @@ impl Launcher {
             }
             *self.package.lock() = Some(format!("{} {}", package.name, package.version));
         }
-        let (command, running) = spec.confined_command(&self.server, sandbox).map_err(failed)?;
+        let (command, running) = spec
+            .confined_command(&self.server, sandbox)
+            .map_err(failed)?;
         let (mut process, pipes) = ChildProcess::spawn(command, Some(running)).map_err(failed)?;
         process.package = package.map(|(package, _)| package);
         Ok((process, pipes))
@@ -112,14 +115,23 @@ impl Launcher {
         mask: &Arc<Mask>,
     ) -> Result<Option<(Arc<InstalledPackage>, usize)>, LaunchError> {
         let is_users_cwd = config.cwd.to_string_lossy().contains(USER_DIR);
-        let cwd = if is_users_cwd { "/".as_ref() } else { &*config.cwd };
+        let cwd = if is_users_cwd {
+            "/".as_ref()
+        } else {
+            &*config.cwd
+        };
         let command = PackageCommand::parse(&config.command, &config.args);
         let Some(command) = command.filter(|command| !command.is_local(cwd)) else {
             return Ok(None);
         };
-        let env = config.env.iter().map(|(name, value)| (name, value.expose_secret()));
+        let env = config
+            .env
+            .iter()
+            .map(|(name, value)| (name, value.expose_secret()));
         let env = env.filter(|(_, value)| !value.contains(USER_DIR));
-        let env: Vec<_> = env.map(|(name, value)| (name.into(), value.into())).collect();
+        let env: Vec<_> = env
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
         let runner = Arc::new(ConfinedInstaller {
             server: self.server.clone(),
             sandboxes: self.sandboxes.clone(),
@@ -127,7 +139,9 @@ impl Launcher {
         });
         match self.packages.install(&command, &env, cwd, runner).await {
             Ok(package) => Ok(Some((package, command.args().len()))),
-            Err(InstallError::NotFound(name)) => Err(LaunchError::NoCommand(name.display().to_string())),
+            Err(InstallError::NotFound(name)) => {
+                Err(LaunchError::NoCommand(name.display().to_string()))
+            }
             Err(error) => Err(LaunchError::Install(error)),
         }
     }

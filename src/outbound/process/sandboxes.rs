@@ -38,7 +38,8 @@ impl Sandboxes {
 
     /// Keeps this configuration's files from the processes that start from now on.
     pub fn protect(&self, config: &Config) {
-        self.private_paths.store(config.private_paths.clone().into());
+        self.private_paths
+            .store(config.private_paths.clone().into());
     }
 
     /// Removes, in the background, what no server of this configuration needs.

@@ -85,7 +85,10 @@ impl SpawnSpec {
     }
 
     fn variables(&self) -> Vec<(OsString, OsString)> {
-        let own = self.env.iter().map(|(name, value)| (name.into(), value.into()));
+        let own = self
+            .env
+            .iter()
+            .map(|(name, value)| (name.into(), value.into()));
         self.inherited.iter().cloned().chain(own).collect()
     }
 
@@ -101,7 +104,10 @@ impl SpawnSpec {
     pub fn use_package(&mut self, package: &InstalledPackage, own_args: usize) {
         self.program = package.program.to_string_lossy().into_owned();
         self.args.drain(..self.args.len() - own_args);
-        let path = self.variables().into_iter().rfind(|(name, _)| name == "PATH");
+        let path = self
+            .variables()
+            .into_iter()
+            .rfind(|(name, _)| name == "PATH");
         let path = path.map_or("/bin:/usr/bin".into(), |(_, path)| path);
         let path = format!("{}:{}", package.bin.display(), path.display());
         self.env.push(("PATH".into(), path));

@@ -47,7 +47,8 @@ pub fn is_descendant(process: i32) -> Option<bool> {
             Some(parent) => parent,
             // An ancestor has just ended, or `hidepid` hides it.
             None => {
-                return status_id(process, "PPid").and_then(|it| (it == supervisor).then_some(true));
+                return status_id(process, "PPid")
+                    .and_then(|it| (it == supervisor).then_some(true));
             }
         };
     }

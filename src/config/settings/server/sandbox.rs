@@ -62,7 +62,11 @@ pub fn read(field: Field) -> Option<SandboxConfig> {
 /// Gives each process without a `sandbox` its default, and reports the sandboxes that cannot work.
 /// `entries` are those of `config.servers`.
 pub fn complete(entries: &[ServerEntry], config: &mut Config) {
-    let private: Vec<_> = config.private_paths.iter().map(|it| resolve_links(it)).collect();
+    let private: Vec<_> = config
+        .private_paths
+        .iter()
+        .map(|it| resolve_links(it))
+        .collect();
     for ((entry, _), server) in entries.iter().zip(&mut config.servers) {
         let TransportConfig::Process(process) = &mut server.transport else {
             continue;
