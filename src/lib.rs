@@ -22,7 +22,7 @@ mod oauth;
 mod outbound;
 mod output;
 mod overload;
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 mod packages;
 mod policy;
 mod protocol;

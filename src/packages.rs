@@ -43,6 +43,7 @@ pub struct Packages {
 struct Attempt {
     key: String,
     outcome: Shared<BoxFuture<'static, (Outcome, Instant)>>,
+    is_invalidated: bool,
 }
 
 type Outcome = Result<Arc<InstalledPackage>, InstallError>;
@@ -68,15 +69,18 @@ impl Packages {
         let key = self.store.key(command);
         let outcome = {
             let mut attempt = self.attempt.lock();
-            attempt.take_if(|attempt| attempt.key != key || attempt.is_due_for_retry());
+            let previous = attempt.take_if(|attempt| {
+                attempt.key != key || attempt.is_invalidated || attempt.is_due_for_retry()
+            });
             let begin = || {
-                Attempt::begin(Installer {
+                let installer = Installer {
                     command: command.clone(),
                     key,
                     env: Environment::new(std::env::vars_os(), env, cwd),
                     store: self.store.clone(),
                     runner,
-                })
+                };
+                Attempt::begin(installer, previous)
             };
             attempt.get_or_insert_with(begin).outcome.clone()
         };
@@ -85,20 +89,28 @@ impl Packages {
 
     /// Has the next start resolve an unpinned version again, or retry a failed install.
     pub fn invalidate(&self) {
-        self.attempt.lock().take();
+        if let Some(attempt) = &mut *self.attempt.lock() {
+            attempt.is_invalidated = true;
+        }
     }
 }
 
 impl Attempt {
-    fn begin(installer: Installer) -> Attempt {
+    /// Keeps the `previous` copy meanwhile, since it may be the one to start again.
+    fn begin(installer: Installer, previous: Option<Attempt>) -> Attempt {
         let key = installer.key.clone();
-        let task = tokio::spawn(async { (installer.choose_copy().await, Instant::now()) });
+        let task = tokio::spawn(async {
+            let outcome = installer.choose_copy().await;
+            drop(previous);
+            (outcome, Instant::now())
+        });
         let outcome = task.map(|ended| {
             ended.unwrap_or_else(|error| (Err(std::io::Error::from(error).into()), Instant::now()))
         });
         Attempt {
             key,
             outcome: outcome.boxed().shared(),
+            is_invalidated: false,
         }
     }
 

@@ -247,7 +247,7 @@ mod tests {
 
     use itertools::Itertools;
 
-    use super::super::tests::parse;
+    use crate::packages::tests::parse;
 
     /// Describes a command as `requirements; program; python; arguments`, with `!` after what is pinned.
     fn describe(line: &str) -> Option<String> {

@@ -313,6 +313,7 @@ async fn after_a_reload_the_copy_of_the_version_that_goes_on_is_kept() {
         for (packages, line) in versions.iter().zip(lines) {
             host.start(packages, line).await.unwrap();
         }
+        versions[survivor].invalidate();
         assert_eq!(host.copies().await, 2);
         versions.remove(1 - survivor);
         assert_eq!(host.copies().await, 1);

@@ -173,6 +173,11 @@ fn step(installer: &Installer, copy: &Lease) -> Result<InstallStep, InstallError
             .filter_map(local_path),
     );
     step.allow(pythons(env));
+    // uv runs each Python on `PATH`, and gives up at a virtual environment's that cannot read this.
+    step.allow(
+        env.paths("PATH")
+            .map(|bin| bin.with_file_name("pyvenv.cfg")),
+    );
     step.set("UV_CACHE_DIR", copy.cache());
     step.set("NO_COLOR", "1");
     step.cwd = copy.files();
