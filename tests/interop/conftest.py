@@ -11,8 +11,9 @@ import pytest
 from harness.browser import browser, new_page
 from harness.gateway import serving
 from harness.paths import NODE_MODULES, REPOSITORY
+from harness.registry import registry
 
-__all__ = ["browser", "new_page"]
+__all__ = ["browser", "new_page", "registry"]
 
 
 def pytest_sessionstart() -> None:

@@ -91,6 +91,18 @@ install_servers() {
   install_server valkey valkey-server "valkey-server=$valkey_version"
 }
 
+# What the tests' package index serves. Their npm registry serves node_modules. Only `run` calls this.
+download_wheels() {
+  local pins
+  cmp -s <(cat "$interop"/wheels/*.txt) "$cache/wheels/downloaded.txt" && return
+  rm -rf "$cache/wheels"
+  for pins in "$interop"/wheels/*.txt; do
+    "$cache/runner/bin/python" -m pip download --quiet --no-deps --only-binary :all: \
+      --dest "$cache/wheels" --requirement "$pins"
+  done
+  cat "$interop"/wheels/*.txt >"$cache/wheels/downloaded.txt"
+}
+
 # What checks deploy/ and helm/. Only `run` calls this.
 install_deployment_tools() {
   local programs=$cache/deployment schemas=$cache/kubernetes

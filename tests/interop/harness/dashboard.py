@@ -4,13 +4,15 @@ import json
 import os
 import tempfile
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from playwright.sync_api import ConsoleMessage, Page, Request, expect
 
+from harness.client import text_of
 from harness.gateway import command, logged
 from harness.process import TIMEOUT, Json, Process, run
 
@@ -52,6 +54,16 @@ class Operated:
             answer: Json = json.load(response)
             return answer
 
+    def text(self, tool: str, user: str, /, **arguments: object) -> str:
+        """The text of a call that is expected to succeed."""
+        answer = self.call(tool, arguments, user)
+        assert "result" in answer and not answer["result"].get("isError"), answer
+        return text_of(answer["result"])
+
+    def parsed(self, tool: str, user: str, /, **arguments: object) -> Any:
+        """The JSON that such a text begins with. A note from the gateway may follow it."""
+        return json.JSONDecoder().raw_decode(self.text(tool, user, **arguments))[0]
+
     def open(self, page: Page, user: str | None = None) -> None:
         """Signs in with a user's key, or as the operator by a link."""
         page.goto(self.admin if user else self.run("dashboard").strip())
@@ -65,11 +77,11 @@ class Operated:
 
 
 @contextmanager
-def operated(settings: Json) -> Iterator[Operated]:
+def operated(settings: Json, env: Mapping[str, str] | None = None) -> Iterator[Operated]:
     """Runs `trunkline serve` until no server is pending. Some may have failed."""
     with (
         tempfile.TemporaryDirectory() as folder,
-        Process(command("serve", Path(folder), settings)) as process,
+        Process(command("serve", Path(folder), settings), env) as process,
     ):
         [listening] = process.wait_until("it to listen", lambda: logged(process, "listening"))
         gateway = Operated(process, Path(folder), listening["url"], listening["admin"])

@@ -5,6 +5,7 @@ from pathlib import Path
 INTEROP = Path(__file__).resolve().parent.parent
 REPOSITORY = INTEROP.parent.parent
 NODE_MODULES = INTEROP / "node_modules"
+WHEELS = INTEROP / ".cache/wheels"
 
 
 def npm_program(name: str) -> Path:
