@@ -65,7 +65,7 @@ impl Matches {
 
 /// The compiled filters.
 pub struct SyscallFilter {
-    refusals: [BpfProgram; 3],
+    refusals: [BpfProgram; 4],
     supervised: BpfProgram,
 }
 
@@ -73,7 +73,10 @@ impl SyscallFilter {
     pub fn new(abi: LandlockAbi, restricts_network: bool) -> Result<SyscallFilter, BoxError> {
         use libc::*;
         // A call that seems not to exist makes a library fall back on one that can be checked.
-        let [mut denied, mut absent, mut supervised] = <[Matches; 3]>::default();
+        let [mut denied, mut absent, mut ignored, mut supervised] = <[Matches; 4]>::default();
+
+        // The supervisor could neither measure a process that is not dumpable, nor connect for it.
+        ignored.add(&[SYS_prctl], &[(0, Eq, PR_SET_DUMPABLE), (1, Eq, 0)]);
 
         // io_uring makes system calls that no filter sees.
         absent.add(&[SYS_io_uring_setup], &[]);
@@ -150,6 +153,7 @@ impl SyscallFilter {
             refusals: [
                 denied.compile(error(EPERM))?,
                 absent.compile(error(ENOSYS))?,
+                ignored.compile(error(0))?,
                 refuse_x32(error(ENOSYS)),
             ],
             supervised: supervised.compile(SECCOMP_RET_USER_NOTIF)?,

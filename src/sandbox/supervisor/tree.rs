@@ -37,22 +37,19 @@ pub fn process_group(process: i32) -> Option<i32> {
     status_id(process, "NSpgid")
 }
 
-/// Whether a process or thread descends from the supervisor, or `None` if it has gone.
+/// Whether a process or thread descends from the supervisor, or `None` if it or an ancestor has
+/// just ended.
 pub fn is_descendant(process: i32) -> Option<bool> {
-    let (supervisor, mut ancestor) = (process::getpid().as_raw_pid(), process);
-    for _ in 0..1 << 16 {
-        ancestor = match status_id(ancestor, "PPid") {
-            Some(parent) if parent == supervisor => return Some(true),
-            Some(0) => return Some(false),
-            Some(parent) => parent,
-            // An ancestor has just ended, or `hidepid` hides it.
-            None => {
-                return status_id(process, "PPid")
-                    .and_then(|it| (it == supervisor).then_some(true));
-            }
-        };
+    let supervisor = process::getpid().as_raw_pid();
+    let (mut child, mut parent) = (process, status_id(process, "PPid")?);
+    while parent != supervisor {
+        match status_id(parent, "PPid") {
+            Some(grandparent) => (child, parent) = (parent, grandparent),
+            // Either it has no parent that `/proc` shows, or that has just ended.
+            None => return (status_id(child, "PPid")? == parent).then_some(false),
+        }
     }
-    None
+    Some(true)
 }
 
 /// Finds the supervisor's descendants. Not every kernel lists a process's children, so this looks
@@ -85,6 +82,7 @@ impl ProcessTree {
 
     /// Kills the tree, and returns when all of it has gone.
     pub fn kill(&mut self) {
+        let mut pause = Duration::from_millis(1);
         loop {
             match process::wait(WaitOptions::NOHANG) {
                 Ok(Some(_)) => continue,
@@ -96,7 +94,8 @@ impl ProcessTree {
             for group in groups.filter_map(Pid::from_raw) {
                 let _ = process::kill_process_group(group, Signal::KILL);
             }
-            std::thread::sleep(Duration::from_millis(1));
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(50));
         }
     }
 }

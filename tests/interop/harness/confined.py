@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
+import re
 import shutil
-import sys
 import tempfile
 import time
 import urllib.request
@@ -15,38 +15,65 @@ from pathlib import Path
 from typing import Any
 
 from harness.gateway import logged
-from harness.paths import INTEROP
+from harness.paths import INTEROP, REPOSITORY
 from harness.process import TIMEOUT, Command, Json, Process, run
 
 NOBODY = 65534
 USERS = ["author", "reviewer"]
 
-# Runs a command without `pidfd_getfd`, as the default seccomp profile of a container does.
-_AS_IN_A_CONTAINER = """
-import ctypes, os, struct, sys
-steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 438), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
-program = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-prctl = ctypes.CDLL(None).prctl
-assert prctl(38, 1, 0, 0, 0) == 0
-assert prctl(22, 2, struct.pack("HP", len(steps), ctypes.addressof(program)), 0, 0) == 0
-os.execvp(sys.argv[1], sys.argv[1:])
+# Runs a command under a seccomp filter, by which each listed system call, or each other one, fails.
+_FILTERED = """
+import ctypes, json, os, sys
+ALLOW, EPERM = 0x7FFF0000, 0x50001
+allows_listed, names = json.loads(sys.argv[1])
+library = ctypes.CDLL("libseccomp.so.2")
+library.seccomp_init.restype = ctypes.c_void_p
+rules = ctypes.c_void_p(library.seccomp_init(EPERM if allows_listed else ALLOW))
+for name in names:
+    number = library.seccomp_syscall_resolve_name(name.encode())
+    library.seccomp_rule_add(rules, ALLOW if allows_listed else EPERM, number, 0)
+assert library.seccomp_load(rules) == 0
+os.execvp(sys.argv[2], sys.argv[2:])
 """
+
+
+def _system_calls(names: list[str]) -> Iterator[str]:
+    """Expands systemd's groups of system calls."""
+    for name in names:
+        if name.startswith("@"):
+            lines = run(["systemd-analyze", "syscall-filter", name], REPOSITORY).stdout.splitlines()[1:]
+            yield from _system_calls([line.strip() for line in lines if "#" not in line])
+        else:
+            yield name
+
+
+def _filter(name: str) -> tuple[bool, list[str]]:
+    if name == "container":
+        # The one call of the supervisor's that the default profile of Docker and containerd forbids.
+        return False, ["pidfd_getfd"]
+    unit = (REPOSITORY / "deploy/trunkline.service").read_text()
+    allowed = _system_calls(" ".join(re.findall("^SystemCallFilter=(.*)", unit, re.MULTILINE)).split())
+    # `RestrictSUIDSGID` takes this one away.
+    return True, [call for call in allowed if call != "openat2"]
 
 
 @dataclass(frozen=True)
 class Machine:
     is_root: bool = True
     abi: int | None = None
-    is_container: bool = False
+    # The filter of system calls that the gateway runs under: `container`, `systemd` or none.
+    under: str = ""
 
     def __str__(self) -> str:
-        place = "-container" if self.is_container else ""
-        return f"{'root' if self.is_root else 'nobody'}-abi{self.abi or ''}{place}"
+        parts = ["root" if self.is_root else "nobody", self.abi and f"abi{self.abi}", self.under]
+        return "-".join(part for part in parts if part)
 
     def wrap(self, folder: Path, command: Command) -> Command:
         """Gives `folder` to the account, and makes a command run as that account with its home there."""
         variables = [f"HOME={folder}/home", "TMPDIR=/tmp", "PATH=/usr/bin:/bin"]
         variables += [f"TRUNKLINE_LANDLOCK_ABI={self.abi}"] if self.abi else []
+        if self.under:
+            command = ["/usr/bin/python3", "-c", _FILTERED, json.dumps(_filter(self.under)), *command]
         command = ["env", "-C", folder, *variables, *command]
         if not self.is_root and Path("/proc/self/uid_map").read_text().split()[2] == "1":
             # Whoever is root only in a user namespace has no second account.
@@ -54,10 +81,10 @@ class Machine:
         elif not self.is_root:
             assert run(["chown", "-R", f"{NOBODY}:{NOBODY}", folder], folder).returncode == 0
             command = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *command]
-        return [sys.executable, "-c", _AS_IN_A_CONTAINER, *command] if self.is_container else command
+        return command
 
 
-MACHINES = [Machine(), Machine(False), Machine(abi=2), Machine(False, abi=2, is_container=True)]
+MACHINES = [Machine(), Machine(False), Machine(abi=2), Machine(False, 2, "container"), Machine(False, under="systemd")]
 
 
 @dataclass

@@ -119,6 +119,7 @@ for folder in [sys.argv[1], sys.argv[2], os.environ['HOME'], os.environ['TMPDIR'
     Path(folder, 'a/b').mkdir(parents=True)
     Path(folder, 'a/b/file').write_text('mine')
     Path(folder, 'a/b/file').rename(Path(folder, 'a/moved'))
+assert ctypes.CDLL(None).prctl(4, 0, 0, 0, 0) == 0  # PR_SET_DUMPABLE, as ssh-agent does
 child = subprocess.Popen(['sleep', '60'], start_new_session=True)
 os.setpriority(os.PRIO_PROCESS, child.pid, 19)
 os.killpg(child.pid, signal.SIGTERM)

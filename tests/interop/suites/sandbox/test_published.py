@@ -79,11 +79,15 @@ def test_everything_answers_and_has_its_variables(serve):
             assert gateway.parsed("get-env", user)["GREETING"] == "hello"
 
 
-def test_playwright_drives_a_browser_for_each_user(serve, site, tmp_path):
-    config = tmp_path / "playwright.json"
+def playwright(folder, *flags):
+    config = folder / "playwright.json"
     config.write_text(json.dumps({"browser": {"launchOptions": {"args": QUIET}}}))
     browser = ["--executable-path", shutil.which("chromium"), "--headless", "--no-sandbox", "--isolated"]
-    with serve(npx("@playwright/mcp@latest", *browser, "--config", config)) as gateway:
+    return npx("@playwright/mcp@latest", *browser, "--config", config, *flags)
+
+
+def test_playwright_drives_a_browser_for_each_user(serve, site, tmp_path):
+    with serve(playwright(tmp_path)) as gateway:
         for user in USERS:
             gateway.text("browser_navigate", user, url=f"{site}/{user}.html")
         for user in USERS:
@@ -131,3 +135,29 @@ def test_sqlite_keeps_a_database_for_each_user(serve):
             gateway.text("write_query", user, query=f"INSERT INTO notes VALUES ('{user}')")
         for user in USERS:
             assert gateway.text("read_query", user, query="SELECT * FROM notes") == str([{"author": user}])
+
+
+@pytest.mark.parametrize(
+    ("flags", "settings"),
+    [([], {}), (["--allow-unrestricted-file-access"], {}), ([], {"sandbox": False})],
+    ids=["default", "without-its-own-checks", "unconfined"],
+)
+def test_playwright_reaches_the_gateways_files_only_when_it_is_unconfined(serve, tmp_path, flags, settings):
+    is_exposed = "sandbox" in settings
+    with serve(playwright(tmp_path, *flags) | settings) as gateway:
+        memory = gateway.folder / "data/users/lead/memory/memory.jsonl"
+        memory.parent.mkdir(parents=True)
+        memory.write_text("a private note")
+        page = "<input type=file onchange='this.files[0].text().then(text => window.text = text)'>"
+        gateway.text("browser_navigate", "author", url=f"data:text/html,{page}")
+        gateway.text("browser_click", "author", target="input")
+        gateway.call("browser_file_upload", {"paths": [str(memory)]}, "author")
+        gateway.call("browser_file_upload", {}, "author")
+        later = "() => new Promise(done => setTimeout(() => done(window.text), 500))"
+        assert ("a private note" in gateway.text("browser_evaluate", "author", function=later)) == is_exposed
+
+        file = gateway.folder / "layer.json"
+        configuration = file.read_text()
+        for filename in (file.name, str(file)):
+            gateway.call("browser_snapshot", {"filename": filename}, "author")
+        assert (file.read_text() != configuration) == is_exposed
