@@ -1,11 +1,13 @@
 //! Tries other settings after a failed handshake, so that the suggested fix is known to work.
 
-use futures_util::future::{FutureExt, select_ok};
+use futures_util::stream::{FuturesUnordered, StreamExt};
 use http::StatusCode;
+use itertools::Itertools;
 
 use super::causes::{NO_COMMON_REVISION, WRONG_PATH, WRONG_TRANSPORT};
+use super::report::Finding;
+use super::target::ClientPath;
 use super::transcript::Transcript;
-use super::{ClientPath, Finding};
 use crate::config::{ProtocolChoice, RemoteConfig, RemoteKind, ServerConfig, TransportConfig};
 use crate::outbound::{
     OPTIONAL_STEP_TIMEOUT, Probe, ServerContext, Symptom, UpstreamError, UpstreamErrorKind,
@@ -27,15 +29,11 @@ pub async fn find_working_settings(
     // Some older SDKs never respond to the other era's first message.
     let may_be_other_era = may_be_misconfigured(error) || error.kind == UpstreamErrorKind::TimedOut;
     if config.protocol != ProtocolChoice::Auto && may_be_other_era {
-        let unpinned = ServerConfig {
-            protocol: ProtocolChoice::Auto,
-            ..config.clone()
-        };
+        let mut unpinned = config.clone();
+        unpinned.protocol = ProtocolChoice::Auto;
         let finding = NO_COMMON_REVISION.failure(&error.cause);
-        candidates.push((
-            unpinned,
-            finding.with_fix("Remove `protocol` from its entry."),
-        ));
+        let fix = "Remove `protocol` from its entry.";
+        candidates.push((unpinned, finding.with_fix(fix)));
     }
     if let TransportConfig::Remote(remote) = &config.transport
         && may_be_misconfigured(error)
@@ -45,35 +43,22 @@ pub async fn find_working_settings(
         if reach != ClientPath::ThroughGateway {
             others.extend(other_paths(remote, error));
         }
-        candidates.extend(others.into_iter().map(|(remote, finding)| {
-            let other = ServerConfig {
-                transport: TransportConfig::Remote(remote),
-                startup_timeout: config.startup_timeout.min(OPTIONAL_STEP_TIMEOUT),
-                ..config.clone()
-            };
-            (other, finding)
-        }));
+        for (remote, finding) in others {
+            let mut other = config.clone();
+            other.transport = TransportConfig::Remote(remote);
+            other.startup_timeout = config.startup_timeout.min(OPTIONAL_STEP_TIMEOUT);
+            candidates.push((other, finding));
+        }
     }
     let attempt = async |(config, finding): (ServerConfig, Finding)| {
-        let probe = Probe::new(ServerContext::new(
-            context.id,
-            config,
-            context.services.clone(),
-        ));
-        let session = probe.handshake().await?;
+        let server = ServerContext::new(context.id, config, context.services.clone());
+        let session = Probe::new(server).handshake().await.ok()?;
         let (revision, transport) = (session.revision().as_str(), session.transport());
-        Ok::<_, UpstreamError>(finding.and([format!(
-            "with the fix below, it connects over {transport} with MCP {revision}"
-        )]))
+        let works = format!("with the fix below, it connects over {transport} with MCP {revision}");
+        Some(finding.and([works]))
     };
-    let attempts: Vec<_> = candidates
-        .into_iter()
-        .map(|candidate| attempt(candidate).boxed_local())
-        .collect();
-    if attempts.is_empty() {
-        return None;
-    }
-    Some(select_ok(attempts).await.ok()?.0)
+    let attempts: FuturesUnordered<_> = candidates.into_iter().map(attempt).collect();
+    attempts.filter_map(std::future::ready).next().await
 }
 
 /// Whether something answered, and in a way that other settings could change.
@@ -96,46 +81,31 @@ fn may_be_misconfigured(error: &UpstreamError) -> bool {
 }
 
 fn other_transports(remote: &RemoteConfig, error: &UpstreamError) -> Vec<(RemoteConfig, Finding)> {
-    let kinds: &[RemoteKind] = match remote.kind {
-        RemoteKind::Detect | RemoteKind::Http => &[RemoteKind::Sse, RemoteKind::WebSocket],
-        RemoteKind::Sse => &[RemoteKind::Http, RemoteKind::WebSocket],
-        RemoteKind::WebSocket => &[RemoteKind::Http, RemoteKind::Sse],
+    // A server that speaks JSON-RPC here has the right transport.
+    if let Some(Symptom::NoCommonRevision | Symptom::RefusedHandshake) = error.symptom {
+        return Vec::new();
+    }
+    let http = (RemoteKind::Http, "http", "http");
+    let sse = (RemoteKind::Sse, "sse", "http");
+    let websocket = (RemoteKind::WebSocket, "ws", "ws");
+    let others = match remote.kind {
+        RemoteKind::Detect | RemoteKind::Http => [sse, websocket],
+        RemoteKind::Sse => [http, websocket],
+        RemoteKind::WebSocket => [http, sse],
     };
-    let secure = if matches!(remote.url.scheme(), "https" | "wss") {
-        "s"
-    } else {
-        ""
-    };
-    let other = |&kind| {
-        let (name, scheme) = match kind {
-            RemoteKind::Sse => ("sse", "http"),
-            RemoteKind::WebSocket => ("ws", "ws"),
-            _ => ("http", "http"),
-        };
+    let is_tls = matches!(remote.url.scheme(), "https" | "wss");
+    let secure = if is_tls { "s" } else { "" };
+    let other = |(kind, name, scheme)| {
         let fix = if remote.url.scheme().starts_with(scheme) {
             format!("Set `type: {name}`.")
         } else {
             format!("Start the URL with `{scheme}{secure}://`, and set `type: {name}`.")
         };
-        let finding = WRONG_TRANSPORT.failure(&error.cause).with_fix(fix);
-        (
-            RemoteConfig {
-                kind,
-                ..remote.clone()
-            },
-            finding,
-        )
+        let mut other = remote.clone();
+        other.kind = kind;
+        (other, WRONG_TRANSPORT.failure(&error.cause).with_fix(fix))
     };
-    // A server that speaks JSON-RPC here has the right transport.
-    let speaks_json_rpc = matches!(
-        error.symptom,
-        Some(Symptom::NoCommonRevision | Symptom::RefusedHandshake)
-    );
-    kinds
-        .iter()
-        .filter(|_| !speaks_json_rpc)
-        .map(other)
-        .collect()
+    others.map(other).into()
 }
 
 fn other_paths(remote: &RemoteConfig, error: &UpstreamError) -> Vec<(RemoteConfig, Finding)> {
@@ -148,18 +118,15 @@ fn other_paths(remote: &RemoteConfig, error: &UpstreamError) -> Vec<(RemoteConfi
     );
     let path = remote.url.path().trim_end_matches('/');
     let parent = path.rsplit_once('/').map_or("", |(parent, _)| parent);
-    let mut paths: Vec<_> = [path, parent, ""]
+    let paths = [path, parent, ""]
         .into_iter()
         .flat_map(|base| COMMON_PATHS.map(|usual| format!("{base}{usual}")))
-        .filter(|other| is_absent && other != remote.url.path())
-        .collect();
-    paths.sort();
-    paths.dedup();
+        .filter(|other| is_absent && other != remote.url.path());
     let other = |path: String| {
         let mut other = remote.clone();
         other.url.set_path(&path);
         let fix = format!("Use the path {path}.");
         (other, WRONG_PATH.failure(&error.cause).with_fix(fix))
     };
-    paths.into_iter().map(other).collect()
+    paths.sorted().dedup().map(other).collect()
 }

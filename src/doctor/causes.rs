@@ -22,14 +22,14 @@ impl Cause {
         self.finding(Severity::Skip, evidence.into())
     }
 
-    /// A finding with these lines of evidence, or `None` if there are none.
-    pub fn with_evidence(
-        &self,
-        severity: Severity,
-        lines: impl IntoIterator<Item = String>,
-    ) -> Option<Finding> {
-        let mut lines = lines.into_iter();
-        Some(self.finding(severity, lines.next()?).and(lines))
+    /// A failure with these lines of evidence, or `None` if there are none.
+    pub fn failure_if_any(&self, mut lines: impl Iterator<Item = String>) -> Option<Finding> {
+        Some(self.failure(lines.next()?).and(lines))
+    }
+
+    /// Like `failure_if_any`, for a warning.
+    pub fn warning_if_any(&self, mut lines: impl Iterator<Item = String>) -> Option<Finding> {
+        Some(self.warning(lines.next()?).and(lines))
     }
 
     fn finding(&self, severity: Severity, evidence: String) -> Finding {

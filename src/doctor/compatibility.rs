@@ -5,12 +5,14 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::causes::{REJECTED_NAME, REJECTED_SCHEMA, TOO_MANY_TOOLS};
-use super::{ClientPath, Finding, Severity};
+use super::report::Finding;
+use super::target::ClientPath;
 use crate::catalog::{ListKind, Listing, Naming};
 use crate::config::ServerConfig;
 use crate::protocol::{Object, Raw};
 
 const MAX_TOOLS_IN_VS_CODE: usize = 128;
+const COMBINATORS: [&str; 3] = ["oneOf", "anyOf", "allOf"];
 
 pub fn warnings(
     listing: &Listing,
@@ -20,26 +22,22 @@ pub fn warnings(
 ) -> Vec<Finding> {
     let count = listing.tool_count();
     let names = match reach {
-        ClientPath::ThroughGateway => REJECTED_NAME.with_evidence(Severity::Warning, renamed_tools(listing, config, max_length)),
+        ClientPath::ThroughGateway => REJECTED_NAME.warning_if_any(renamed_tools(listing, config, max_length).into_iter()),
         ClientPath::Direct { .. } => REJECTED_NAME
-            .with_evidence(Severity::Warning, unportable_names(listing, max_length))
+            .warning_if_any(unportable_names(listing, max_length).into_iter())
             .map(|finding| finding.with_fix("Have the server rename them, or serve it through the gateway's /mcp endpoint, which renames them.")),
     };
     let schemas = listing.tool_definitions().flat_map(|(name, definition)| {
         let warnings = schema_warnings(definition).into_iter();
         warnings.map(move |warning| format!("`{name}`: {warning}"))
     });
+    let too_many = format!(
+        "it has {count} tools, and VS Code accepts at most {MAX_TOOLS_IN_VS_CODE} in total"
+    );
     let findings = [
         names,
-        REJECTED_SCHEMA.with_evidence(
-            Severity::Warning,
-            schemas.chain(repaired_schemas(listing, reach)),
-        ),
-        (count > MAX_TOOLS_IN_VS_CODE).then(|| {
-            TOO_MANY_TOOLS.warning(format!(
-                "it has {count} tools, and VS Code accepts at most {MAX_TOOLS_IN_VS_CODE} in total"
-            ))
-        }),
+        REJECTED_SCHEMA.warning_if_any(schemas.chain(repaired_schemas(listing, reach))),
+        (count > MAX_TOOLS_IN_VS_CODE).then(|| TOO_MANY_TOOLS.warning(too_many)),
     ];
     findings.into_iter().flatten().collect()
 }
@@ -78,40 +76,34 @@ fn unportable_names(listing: &Listing, max_length: usize) -> Vec<String> {
 }
 
 fn schema_warnings(tool: &Object) -> Vec<String> {
-    let schema: Value = tool
-        .get("inputSchema")
-        .and_then(Raw::parse)
-        .unwrap_or_default();
-    let combined = ["oneOf", "anyOf", "allOf"]
-        .into_iter()
-        .filter(|word| schema.get(word).is_some());
-    let combined =
-        combined.map(|word| format!("Claude's API rejects `{word}` at the top of a schema"));
-    let is_plain = |name: &str| {
-        (1..=64).contains(&name.len())
-            && name
-                .bytes()
-                .all(|c| c.is_ascii_alphanumeric() || b"_.-".contains(&c))
-    };
-    let parameters = || schema["properties"].as_object().into_iter().flatten();
-    let odd = parameters().filter(|(name, _)| !is_plain(name));
-    let odd = odd.map(|(name, _)| format!("Claude's API rejects the parameter name `{name}`"));
-    let bare = parameters().filter(|(_, parameter)| has_bare_array(parameter));
+    let schema = tool.get("inputSchema").and_then(Raw::parse::<Value>);
+    let (schema, mut lines) = (schema.unwrap_or_default(), Vec::new());
+    for word in COMBINATORS.iter().filter(|word| schema.get(word).is_some()) {
+        lines.push(format!(
+            "Claude's API rejects `{word}` at the top of a schema"
+        ));
+    }
+    let is_plain = |c: u8| c.is_ascii_alphanumeric() || b"_.-".contains(&c);
+    for (name, _) in properties(&schema) {
+        if !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain) {
+            lines.push(format!("Claude's API rejects the parameter name `{name}`"));
+        }
+    }
+    let bare = properties(&schema).filter(|(_, parameter)| has_bare_array(parameter));
     let bare =
         bare.map(|(name, _)| format!("VS Code rejects the array without `items` in `{name}`"));
-    combined.chain(odd).chain(bare).collect()
+    lines.into_iter().chain(bare).collect()
+}
+
+fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    schema["properties"].as_object().into_iter().flatten()
 }
 
 fn has_bare_array(schema: &Value) -> bool {
-    let properties = schema["properties"]
-        .as_object()
-        .into_iter()
-        .flat_map(|all| all.values());
-    let branches = ["oneOf", "anyOf", "allOf"]
-        .into_iter()
-        .filter_map(|word| schema[word].as_array());
-    let mut parts = properties
-        .chain(branches.flatten())
+    let branches = COMBINATORS.map(|word| schema[word].as_array());
+    let mut parts = properties(schema)
+        .map(|(_, property)| property)
+        .chain(branches.into_iter().flatten().flatten())
         .chain(schema.get("items"));
     schema["type"] == "array" && schema.get("items").is_none() || parts.any(has_bare_array)
 }
@@ -138,8 +130,6 @@ fn repaired_schemas(listing: &Listing, reach: ClientPath) -> Vec<String> {
         };
         Some(format!("`{name}`: {warning}"))
     };
-    listing.source.items[ListKind::Tools as usize]
-        .iter()
-        .filter_map(line)
-        .collect()
+    let tools = &listing.source.items[ListKind::Tools as usize];
+    tools.iter().filter_map(line).collect()
 }

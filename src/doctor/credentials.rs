@@ -3,8 +3,9 @@
 use http::header::WWW_AUTHENTICATE;
 
 use super::causes::{CREDENTIALS_REFUSED, SIGN_IN_NEEDED};
+use super::report::Finding;
+use super::target::ClientPath;
 use super::transcript::Transcript;
-use super::{ClientPath, Finding};
 use crate::config::ServerAuth;
 use crate::outbound::{ServerContext, UpstreamError};
 
@@ -24,9 +25,8 @@ pub async fn explain(
         }
         ServerAuth::Oauth(_) => without_issuer(&error.cause),
         _ if transcript.has_sent_credentials() => {
-            return CREDENTIALS_REFUSED
-                .failure(&error.cause)
-                .and(challenge(transcript));
+            let refused = CREDENTIALS_REFUSED.failure(&error.cause);
+            return refused.and(challenge(transcript));
         }
         _ => SIGN_IN_NEEDED.failure(&error.cause),
     };
@@ -45,36 +45,29 @@ pub async fn explain(
 /// The finding for a server at which each user has their own credential, which the doctor never
 /// uses.
 pub async fn per_user_credentials(context: &ServerContext) -> Finding {
-    let issuer = async || {
-        context
-            .keyring
-            .find_issuer()
-            .await
-            .map_err(|why| context.masked_excerpt(&why))
-    };
     let how = match &context.config.auth {
         ServerAuth::UserToken(_) => "each user enters a token for it".to_owned(),
         ServerAuth::TokenExchange(_) => {
-            let at = issuer()
-                .await
-                .map(|issuer| format!(", and it names the issuer {issuer}"));
-            format!(
-                "each user's sign-in is exchanged for its token{}",
-                at.unwrap_or_default()
-            )
+            let exchanged = "each user's sign-in is exchanged for its token";
+            match context.keyring.find_issuer().await {
+                Ok(issuer) => format!("{exchanged}, and it names the issuer {issuer}"),
+                Err(_) => exchanged.to_owned(),
+            }
         }
-        _ => match issuer().await {
+        _ => match context.keyring.find_issuer().await {
             Ok(issuer) => format!("each user signs in to it, at {issuer}"),
-            Err(why) => return without_issuer(&format!("nobody can sign in to it, since {why}")),
+            Err(why) => {
+                let why = context.masked_excerpt(&why);
+                return without_issuer(&format!("nobody can sign in to it, since {why}"));
+            }
         },
     };
     SIGN_IN_NEEDED.skip(how).with_fix(NO_FIX_NEEDED)
 }
 
 fn without_issuer(evidence: &str) -> Finding {
-    let finding = SIGN_IN_NEEDED.failure(evidence);
-    finding
-        .with_fix("Set `issuer` under `oauth`, or have the server's metadata name one that works.")
+    let fix = "Set `issuer` under `oauth`, or have the server's metadata name one that works.";
+    SIGN_IN_NEEDED.failure(evidence).with_fix(fix)
 }
 
 pub fn challenge(transcript: &Transcript) -> Option<String> {

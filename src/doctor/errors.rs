@@ -4,8 +4,10 @@ use http::StatusCode;
 use http::header::LOCATION;
 
 use super::causes::*;
+use super::credentials;
+use super::report::Finding;
+use super::target::ClientPath;
 use super::transcript::Transcript;
-use super::{ClientPath, Finding, credentials};
 use crate::config::TransportConfig;
 use crate::net::ConnectErrorKind;
 use crate::outbound::{Probe, Symptom, UpstreamError, UpstreamErrorKind};
@@ -27,17 +29,16 @@ pub async fn explain(
     let failure = |cause: Cause| cause.failure(&error.cause);
     let with_stderr = |cause: Cause| {
         let (what, lines) = probe.split_stderr(error);
-        cause
-            .failure(what)
-            .and(lines.iter().map(|line| format!("| {line}")))
+        let lines = lines.iter().map(|line| format!("| {line}"));
+        cause.failure(what).and(lines)
     };
     let is_listing = step == TestStep::List;
     // Such a process is given its user's token as it starts.
     if is_process && probe.server().config.auth.is_per_user() && error.symptom.is_none() {
-        return credentials::per_user_credentials(probe.server())
-            .await
-            .and([format!("without a token, {}", error.cause)]);
+        let finding = credentials::per_user_credentials(probe.server()).await;
+        return finding.and([format!("without a token, {}", error.cause)]);
     }
+    let is_forbidden = transcript.has_status(StatusCode::FORBIDDEN);
     if let Some(symptom) = error.symptom {
         return match symptom {
             Symptom::NoCommand => failure(COMMAND_NOT_FOUND).and(command_hint(probe)),
@@ -48,7 +49,8 @@ pub async fn explain(
                 let target = transcript.last_header(LOCATION);
                 failure(REDIRECT).and(target.map(|to| format!("Location: {to}")))
             }
-            Symptom::NoToken if transcript.has_status(StatusCode::FORBIDDEN) => failure(FORBIDDEN),
+            // An error with the request's id may still come with the status of a refused credential.
+            Symptom::NoToken | Symptom::RefusedHandshake if is_forbidden => failure(FORBIDDEN),
             Symptom::NoToken => failure(NO_TOKEN),
             Symptom::SilentStream => failure(BUFFERED_STREAM),
             Symptom::BadList => failure(LIST_FAILED),
@@ -61,10 +63,6 @@ pub async fn explain(
             Symptom::UnreadableAnswer | Symptom::NotThisTransport => failure(WRONG_PATH),
             Symptom::MalformedHandshake => failure(MALFORMED_HANDSHAKE),
             Symptom::NoCommonRevision => failure(NO_COMMON_REVISION),
-            // An error with the request's id may still come with the status of a refused credential.
-            Symptom::RefusedHandshake if transcript.has_status(StatusCode::FORBIDDEN) => {
-                failure(FORBIDDEN)
-            }
             Symptom::RefusedHandshake => failure(HANDSHAKE_REFUSED),
         };
     }
@@ -119,18 +117,16 @@ fn command_hint(probe: &Probe) -> Option<String> {
     let TransportConfig::Process(process) = &probe.server().config.transport else {
         return None;
     };
-    let command = &process.command;
-    Some(
-        if std::path::Path::new(command).is_absolute() && std::path::Path::new(command).is_file() {
-            "the file exists, so either the interpreter in its #! line is missing or that line ends in CRLF".into()
-        } else if command.contains(' ') {
-            "`command` must be only the program; its arguments go in `args`".into()
-        } else if command.contains('/') {
-            return None;
-        } else if process.env.iter().any(|(name, _)| name == "PATH") {
-            "it was looked for in the PATH of its `env`".into()
-        } else {
-            format!("PATH is {}", std::env::var("PATH").ok()?)
-        },
-    )
+    let (command, path) = (&process.command, std::path::Path::new(&process.command));
+    Some(if path.is_absolute() && path.is_file() {
+        "the file exists, so either the interpreter in its #! line is missing or that line ends in CRLF".into()
+    } else if command.contains(' ') {
+        "`command` must be only the program; its arguments go in `args`".into()
+    } else if command.contains('/') {
+        return None;
+    } else if process.env.iter().any(|(name, _)| name == "PATH") {
+        "it was looked for in the PATH of its `env`".into()
+    } else {
+        format!("PATH is {}", std::env::var("PATH").ok()?)
+    })
 }

@@ -1,21 +1,25 @@
-//! Tests one server, from its configuration to its tools.
+//! Tests each server, from its configuration to its tools.
 
 use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::stream::{self, Stream, StreamExt};
+use itertools::Itertools;
+use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::causes::*;
 use super::errors::TestStep;
+use super::report::{Finding, Report};
+use super::target::{ClientPath, DoctorTarget, TargetStatus};
 use super::transcript::Transcript;
-use super::{
-    ClientPath, Doctor, DoctorTarget, Finding, Report, Severity, TargetStatus, alternatives,
-    compatibility, credentials, errors, tools,
-};
+use super::{alternatives, compatibility, credentials, errors, tools};
 use crate::catalog::{ListKind, Listing, RawListing};
 use crate::outbound::{OPTIONAL_STEP_TIMEOUT, Probe, ProbeSession, UpstreamError};
 use crate::protocol::{Era, Object, meta};
 
+/// How many servers are tested at a time.
+const MAX_CONCURRENT_TESTS: usize = 32;
 /// How long a gateway that has just started waits for a server before it lists without it.
 const SLOW_START_THRESHOLD: Duration = Duration::from_secs(4);
 /// How long a starting process keeps its permit, so that one that hangs does not block the others.
@@ -23,8 +27,33 @@ const SLOW_START_THRESHOLD: Duration = Duration::from_secs(4);
 const MAX_START_PERMIT_HOLD: Duration = Duration::from_secs(15);
 const SLOW_LIST_THRESHOLD: Duration = Duration::from_millis(1500);
 
+/// Runs the tests of one `trunkline doctor` command.
+pub struct Doctor {
+    max_name_length: usize,
+    keeps_frames: bool,
+    /// Limits how many processes start at once. More would slow each other, and all be reported as
+    /// slow.
+    start_permits: Semaphore,
+}
+
 impl Doctor {
-    pub(super) async fn test_server(&self, target: DoctorTarget) -> Report {
+    pub fn new(max_name_length: usize, keeps_frames: bool) -> Doctor {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Doctor {
+            max_name_length,
+            keeps_frames,
+            start_permits: Semaphore::new(2 * cores),
+        }
+    }
+
+    /// Yields each report as it is finished, with the index of its target.
+    pub fn test(&self, targets: Vec<DoctorTarget>) -> impl Stream<Item = (usize, Report)> {
+        stream::iter(targets.into_iter().enumerate())
+            .map(move |(index, target)| async move { (index, self.test_server(target).await) })
+            .buffer_unordered(MAX_CONCURRENT_TESTS)
+    }
+
+    async fn test_server(&self, target: DoctorTarget) -> Report {
         let mut report = Report {
             server: target.label,
             ..Report::default()
@@ -80,7 +109,7 @@ fn reason_not_to_start(status: TargetStatus) -> Option<Finding> {
                 UNSET_VARIABLE
             };
             let diagnostics = missing.errors.to_string();
-            cause.with_evidence(Severity::Failure, diagnostics.lines().map(String::from))?
+            cause.failure_if_any(diagnostics.lines().map(String::from))?
         }
     })
 }
@@ -100,10 +129,10 @@ impl ServerTest<'_> {
     }
 
     async fn explain_failed_handshake(&mut self, error: &UpstreamError) {
-        let finding = match alternatives::find_working_settings(self.probe, error, self.reach).await
-        {
+        let (probe, reach) = (self.probe, self.reach);
+        let finding = match alternatives::find_working_settings(probe, error, reach).await {
             Some(finding) => finding,
-            None => errors::explain(self.probe, error, TestStep::Handshake, self.reach).await,
+            None => errors::explain(probe, error, TestStep::Handshake, reach).await,
         };
         self.add_findings([finding]);
     }
@@ -128,32 +157,29 @@ impl ServerTest<'_> {
         }
         self.add_findings(tools::missing_tools(&listing, &self.known_tools));
         let (config, max_length) = (&context.config, self.doctor.max_name_length);
-        self.add_findings(compatibility::warnings(
-            &listing, config, max_length, self.reach,
-        ));
+        let warnings = compatibility::warnings(&listing, config, max_length, self.reach);
+        self.add_findings(warnings);
     }
 
     fn record_handshake(&mut self, session: &ProbeSession) {
         let (took, era) = (self.probe.elapsed(), session.revision().era());
         let handshake = self.probe.recording().handshake.unwrap_or_default();
+        let own_meta = handshake.object("_meta").unwrap_or_default();
         let software = match era {
             Era::Legacy => handshake.object("serverInfo"),
-            Era::Modern => handshake
-                .object("_meta")
-                .and_then(|all| all.object(meta::SERVER_INFO)),
+            Era::Modern => own_meta.object(meta::SERVER_INFO),
         };
-        let declared = handshake.object("capabilities").unwrap_or_default();
-        let names = declared
-            .iter()
-            .filter(|(_, value)| value.is_object() || value.is("true"));
         let quote = |text: &str| self.probe.server().masked_excerpt(text);
-        self.report.capabilities = names
+        let declared = handshake.object("capabilities").unwrap_or_default();
+        self.report.capabilities = declared
+            .iter()
+            .filter(|(_, value)| value.is_object() || value.is("true"))
             .take(32)
             .map(|(name, _)| quote(&name.name()))
             .collect();
         self.report.software = software.as_ref().map(|info| {
             let parts = ["name", "version"].map(|part| info.string(part));
-            quote(&parts.into_iter().flatten().collect::<Vec<_>>().join(" "))
+            quote(&parts.iter().flatten().join(" "))
         });
         self.report.transport = Some(session.transport());
         self.report.revision = Some(session.revision().as_str());
@@ -168,9 +194,7 @@ impl ServerTest<'_> {
             }]);
         }
         if era == Era::Legacy {
-            self.add_findings(
-                MALFORMED_HANDSHAKE.with_evidence(Severity::Warning, missing_members(&handshake)),
-            );
+            self.add_findings(MALFORMED_HANDSHAKE.warning_if_any(missing_members(&handshake)));
         }
     }
 
@@ -186,13 +210,8 @@ impl ServerTest<'_> {
             let fetched = match fetched {
                 Ok(fetched) => fetched,
                 Err(error) if is_tools || error.breaks_link() => {
-                    self.add_findings([errors::explain(
-                        self.probe,
-                        &error,
-                        TestStep::List,
-                        self.reach,
-                    )
-                    .await]);
+                    let finding = errors::explain(self.probe, &error, TestStep::List, self.reach);
+                    self.add_findings([finding.await]);
                     return None;
                 }
                 Err(error) if error.sign_in.is_some() => continue,
@@ -205,9 +224,8 @@ impl ServerTest<'_> {
                 self.report.list_ms = Some(took.as_millis());
                 // Only direct clients wait for this, since the gateway lists from its cache.
                 if took > SLOW_LIST_THRESHOLD && self.reach != ClientPath::ThroughGateway {
-                    self.add_findings([
-                        SLOW_LIST.warning(format!("its `tools/list` took {took:.1?}"))
-                    ]);
+                    let slow = SLOW_LIST.warning(format!("its `tools/list` took {took:.1?}"));
+                    self.add_findings([slow]);
                 }
             }
             let ending = fetched.ending;
@@ -221,16 +239,12 @@ impl ServerTest<'_> {
         let is_noted = |finding: &Finding| finding.cause == LOGS_ON_STDOUT.name;
         if !self.report.findings.iter().any(is_noted) {
             let lines = self.probe.stray_output().into_iter();
-            self.add_findings(
-                LOGS_ON_STDOUT.with_evidence(Severity::Warning, lines.map(errors::on_stdout)),
-            );
+            self.add_findings(LOGS_ON_STDOUT.warning_if_any(lines.map(errors::on_stdout)));
         }
         let (transcript, mut report) = (Transcript::of(self.probe), self.report);
         report.conclude();
-        let evidence = report
-            .findings
-            .iter_mut()
-            .flat_map(|finding| finding.evidence.iter_mut().chain([&mut finding.fix]));
+        let findings = report.findings.iter_mut();
+        let evidence = findings.flat_map(|one| one.evidence.iter_mut().chain([&mut one.fix]));
         for text in evidence.chain(&mut report.software) {
             *text = transcript.mask(text);
         }

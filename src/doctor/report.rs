@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 /// The layers of a server, in the order in which they are tested.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Layer {
     Integration,
     Transport,
@@ -78,12 +79,7 @@ const MAX_EVIDENCE: usize = 50;
 
 impl Layer {
     pub fn as_str(self) -> &'static str {
-        match self {
-            Layer::Integration => "integration",
-            Layer::Transport => "transport",
-            Layer::Protocol => "protocol",
-            Layer::Tools => "tools",
-        }
+        self.into()
     }
 }
 
@@ -94,17 +90,16 @@ impl Finding {
         let remaining = MAX_EVIDENCE.saturating_sub(self.evidence.len());
         self.evidence.extend(evidence.by_ref().take(remaining));
         let more = evidence.count();
-        self.evidence
-            .extend((more > 0).then(|| format!("and {more} more")));
+        if more > 0 {
+            self.evidence.push(format!("and {more} more"));
+        }
         self
     }
 
     /// Replaces the cause's usual fix.
-    pub fn with_fix(self, fix: impl Into<String>) -> Finding {
-        Finding {
-            fix: fix.into(),
-            ..self
-        }
+    pub fn with_fix(mut self, fix: impl Into<String>) -> Finding {
+        self.fix = fix.into();
+        self
     }
 }
 

@@ -2,6 +2,7 @@
 
 use http::header::{self, AUTHORIZATION};
 use http::{HeaderMap, HeaderName, Method, StatusCode};
+use itertools::Itertools;
 use secrecy::SecretString;
 use serde_json::Value;
 
@@ -45,17 +46,12 @@ pub struct Transcript<'a> {
 impl Transcript<'_> {
     pub fn of(probe: &Probe) -> Transcript<'_> {
         let recording = probe.recording();
-        let secrets = recording
-            .events
-            .iter()
-            .flat_map(|(_, event)| secrets_in(event));
-        let mut secrets: Vec<_> = secrets
+        let events = recording.events.iter();
+        let secrets = events
+            .flat_map(|(_, event)| secrets_in(event))
             .filter(|secret| secret.len() >= MIN_SECRET)
-            .collect();
-        secrets.sort_unstable();
-        secrets.dedup();
-        let observed_secrets =
-            Mask::new(&Vec::from_iter(secrets.into_iter().map(SecretString::from)));
+            .unique();
+        let observed_secrets = Mask::new(&secrets.map(SecretString::from).collect_vec());
         Transcript {
             probe,
             recording,
@@ -83,10 +79,8 @@ impl Transcript<'_> {
     }
 
     pub fn last_header(&self, name: HeaderName) -> Option<String> {
-        let value = self
-            .responses()
-            .rev()
-            .find_map(|(_, headers)| headers.get(&name))?;
+        let mut newest_first = self.responses().rev();
+        let value = newest_first.find_map(|(_, headers)| headers.get(&name))?;
         Some(String::from_utf8_lossy(value.as_bytes()).into_owned())
     }
 
@@ -103,13 +97,9 @@ impl Transcript<'_> {
             };
             let pairs = uri.query().unwrap_or_default().split('&');
             let in_query = pairs.filter_map(|pair| Some(pair.split_once('=')?.0));
-            let in_headers = headers
-                .keys()
-                .filter(|name| *name != header::PROXY_AUTHORIZATION);
-            in_headers
-                .map(HeaderName::as_str)
-                .chain(in_query)
-                .any(sounds_secret)
+            let in_headers = headers.keys().map(HeaderName::as_str);
+            let in_headers = in_headers.filter(|name| *name != header::PROXY_AUTHORIZATION);
+            in_headers.chain(in_query).any(sounds_secret)
         })
     }
 
@@ -131,8 +121,8 @@ impl Transcript<'_> {
     }
 
     fn redact(&self, text: &str) -> String {
-        self.observed_secrets
-            .apply(&self.probe.server().services.mask.apply(text))
+        let text = self.probe.server().mask().apply(text);
+        self.observed_secrets.apply(&text)
     }
 
     pub fn frames(&self) -> Vec<TranscriptFrame> {
@@ -163,42 +153,30 @@ impl Transcript<'_> {
             is_sent: false,
             text: format!("({left_out} more frames are left out)"),
         });
-        frames
-            .filter(|frame| !frame.text.is_empty())
-            .chain(rest)
-            .collect()
+        let frames = frames.filter(|frame| !frame.text.is_empty());
+        frames.chain(rest).collect()
     }
 
     /// Masks secrets in a message, also where JSON escapes spell them differently.
     fn redact_json(&self, bytes: &[u8]) -> String {
         let text = self.redact(String::from_utf8_lossy(bytes).trim());
-        let Ok(mut tree) = serde_json::from_str(&text) else {
-            return text;
-        };
-        if self.redact_tree(&mut tree) {
-            tree.to_string()
-        } else {
+        let tree: Value = serde_json::from_str(&text).unwrap_or_default();
+        let mut redacted = tree.clone();
+        self.redact_tree(&mut redacted);
+        if redacted == tree {
             text
+        } else {
+            redacted.to_string()
         }
     }
 
-    /// Masks every string in `tree`, and returns whether any changed.
-    fn redact_tree(&self, tree: &mut Value) -> bool {
-        let each = |parts: &mut dyn Iterator<Item = &mut Value>| {
-            let mut changed = false;
-            for part in parts {
-                changed |= self.redact_tree(part);
-            }
-            changed
-        };
+    /// Masks every string in `tree`.
+    fn redact_tree(&self, tree: &mut Value) {
         match tree {
-            Value::String(text) => {
-                let hidden = self.redact(text);
-                std::mem::replace(text, hidden) != *text
-            }
-            Value::Array(items) => each(&mut items.iter_mut()),
-            Value::Object(members) => each(&mut members.values_mut()),
-            _ => false,
+            Value::String(text) => *text = self.redact(text),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_tree(item)),
+            Value::Object(members) => members.values_mut().for_each(|one| self.redact_tree(one)),
+            _ => {}
         }
     }
 }
@@ -211,10 +189,8 @@ fn secrets_in(event: &TapEvent) -> Vec<&str> {
         _ => return Vec::new(),
     };
     let values = [AUTHORIZATION, header::PROXY_AUTHORIZATION, SESSION_ID].map(|name| all.get(name));
-    let tokens = values
-        .into_iter()
-        .flatten()
-        .filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+    let values = values.into_iter().flatten();
+    let tokens = values.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
     tokens.chain(query).collect()
 }
 
@@ -226,10 +202,8 @@ fn format_headers(all: &HeaderMap, is_shown: impl Fn(&HeaderName) -> bool) -> St
             format!("; {name}: {}", String::from_utf8_lossy(value.as_bytes()))
         }
     };
-    all.iter()
-        .filter(|(name, _)| is_shown(name))
-        .map(line)
-        .collect()
+    let shown = all.iter().filter(|(name, _)| is_shown(name));
+    shown.map(line).collect()
 }
 
 fn truncate(text: String, max_bytes: usize) -> String {

@@ -26,6 +26,7 @@ pub const MAX_BUFFER: usize = 128 << 10;
 const MIN_PROGRESS_BYTES: usize = 1024;
 
 /// The counters of one connection, shared by its socket, its requests and its watchdog.
+#[derive(Default)]
 pub struct ConnectionActivity {
     limit: ConnectionLimit,
     /// The number of requests begun and of writes that made progress.
@@ -45,20 +46,12 @@ pub struct ConnectionActivity {
 }
 
 impl ConnectionActivity {
-    pub fn new(
-        limit: ConnectionLimit,
-        permit: Option<Reservation>,
-    ) -> Arc<Mutex<ConnectionActivity>> {
+    pub fn new(limit: ConnectionLimit, permit: Option<Reservation>) -> Arc<Mutex<Self>> {
         Arc::new(Mutex::new(ConnectionActivity {
             limit,
-            events: 0,
-            in_flight: 0,
-            unread: 0,
             awaits_head: true,
-            head_bytes: 0,
-            is_http2: false,
             permit,
-            buffer: None,
+            ..ConnectionActivity::default()
         }))
     }
 
@@ -75,11 +68,8 @@ impl ConnectionActivity {
         {
             // An HTTP/1.1 request that is still being read has not begun to run.
             let full = || io::Error::other(OverloadCause::Connections.shed());
-            self.buffer = Some(
-                self.limit
-                    .take(MAX_BUFFER / BYTES_PER_PERMIT)
-                    .ok_or_else(full)?,
-            );
+            let permits = self.limit.acquire(MAX_BUFFER / BYTES_PER_PERMIT);
+            self.buffer = Some(permits.ok_or_else(full)?);
         }
         Ok(())
     }
@@ -91,15 +81,15 @@ pub async fn until_stalled_or_idle(activity: &Mutex<ConnectionActivity>, idle_ti
     let (mut idle, mut awaiting, mut seen, mut shed) = (0, 0, 0, 0);
     loop {
         tokio::time::sleep(TICK).await;
-        let now = activity.lock();
-        let was_busy =
-            std::mem::replace(&mut seen, now.events) != now.events || now.in_flight > now.unread;
+        let state = activity.lock();
+        let was_busy = std::mem::replace(&mut seen, state.events) != state.events
+            || state.in_flight > state.unread;
         if was_busy {
             (idle, awaiting) = (0, 0);
             continue;
         }
-        let has_unread = now.unread > 0;
-        (idle, awaiting) = (idle + 1, (awaiting + 1) * u32::from(now.awaits_head));
+        let has_unread = state.unread > 0;
+        (idle, awaiting) = (idle + 1, (awaiting + 1) * u32::from(state.awaits_head));
         let shed_now = OverloadCause::Connections.count()
             + OverloadCause::Memory.count() * u64::from(has_unread);
         let is_overloaded =
@@ -119,17 +109,14 @@ pub struct InFlightRequest {
 
 impl InFlightRequest {
     /// Starts counting a request. Also returns whether it has a permit to be served.
-    pub fn begin(
-        activity: &Arc<Mutex<ConnectionActivity>>,
-        version: Version,
-    ) -> (InFlightRequest, bool) {
-        let mut now = activity.lock();
-        now.events += 1;
-        now.in_flight += 1;
-        (now.awaits_head, now.head_bytes) = (false, 0);
-        now.is_http2 = version == Version::HTTP_2;
-        let stream = now.is_http2.then(|| now.limit.take(1).map(Box::new));
-        let has_permit = now.permit.is_some() && !matches!(stream, Some(None));
+    pub fn begin(activity: &Arc<Mutex<ConnectionActivity>>, version: Version) -> (Self, bool) {
+        let mut state = activity.lock();
+        state.events += 1;
+        state.in_flight += 1;
+        (state.awaits_head, state.head_bytes) = (false, 0);
+        state.is_http2 = version == Version::HTTP_2;
+        let stream = state.is_http2.then(|| state.limit.acquire(1).map(Box::new));
+        let has_permit = state.permit.is_some() && !matches!(stream, Some(None));
         let in_flight = InFlightRequest {
             activity: activity.clone(),
             is_unread: false,
@@ -149,9 +136,9 @@ impl InFlightRequest {
 
 impl Drop for InFlightRequest {
     fn drop(&mut self) {
-        let mut now = self.activity.lock();
-        now.in_flight -= 1;
-        now.unread -= usize::from(self.is_unread);
+        let mut state = self.activity.lock();
+        state.in_flight -= 1;
+        state.unread -= usize::from(self.is_unread);
     }
 }
 
@@ -248,8 +235,8 @@ mod tests {
     fn connections_streams_and_grown_buffers_share_the_permits() {
         let _alone = SHED_COUNT.blocking_lock();
         let limit = ConnectionLimit::Clients;
-        let _others = limit.take(49_990).unwrap();
-        let [plain, shared] = [(); 2].map(|()| ConnectionActivity::new(limit, limit.take(1)));
+        let _others = limit.acquire(49_990).unwrap();
+        let [plain, shared] = [(); 2].map(|()| ConnectionActivity::new(limit, limit.acquire(1)));
         plain.lock().record_read(BYTES_PER_PERMIT + 1).unwrap();
         assert!(shared.lock().record_read(BYTES_PER_PERMIT + 1).is_err());
         assert!(!InFlightRequest::begin(&shared, Version::HTTP_2).1);
@@ -259,7 +246,7 @@ mod tests {
             streams.iter().filter(|(_, has_permit)| *has_permit).count(),
             9
         );
-        let admins = std::iter::from_fn(|| ConnectionLimit::Admin.take(1));
+        let admins = std::iter::from_fn(|| ConnectionLimit::Admin.acquire(1));
         assert_eq!(Vec::from_iter(admins).len(), 1024);
     }
 }

@@ -32,21 +32,14 @@ impl HostGuard {
             IpAddr::V4(address) => address.to_string(),
             IpAddr::V6(address) => format!("[{address}]"),
         };
-        let own: Vec<_> = LOOPBACK_NAMES
-            .map(str::to_owned)
-            .into_iter()
-            .chain([address])
-            .collect();
+        let mut own = LOOPBACK_NAMES.map(str::to_owned).to_vec();
+        own.push(address);
         let scheme = scheme(config.tls.is_some());
-        let port = if matches!((scheme, bound.port()), ("http", 80) | ("https", 443)) {
-            String::new()
-        } else {
-            format!(":{}", bound.port())
+        let own_origin = |host| match (scheme, bound.port()) {
+            ("http", 80) | ("https", 443) => format!("{scheme}://{host}"),
+            (_, port) => format!("{scheme}://{host}:{port}"),
         };
-        let mut origins: Vec<_> = own
-            .iter()
-            .map(|host| format!("{scheme}://{host}{port}"))
-            .collect();
+        let mut origins: Vec<_> = own.iter().map(own_origin).collect();
         origins.extend(config.allowed_origins.iter().cloned());
         let mut hosts = [own, config.allowed_hosts.clone()].concat();
         if let Some(url) = &config.public_url {
@@ -75,17 +68,14 @@ impl HostGuard {
         &self,
         head: &'a Parts,
     ) -> Result<Option<&'a HeaderValue>, &'static str> {
-        match head.headers.get(ORIGIN) {
-            Some(origin)
-                if !self
-                    .origins
-                    .iter()
-                    .any(|allowed| origin.as_bytes().eq_ignore_ascii_case(allowed.as_bytes())) =>
-            {
-                Err("Forbidden: this Origin is not allowed; see `allowedOrigins`")
-            }
-            origin => Ok(origin),
+        let Some(origin) = head.headers.get(ORIGIN) else {
+            return Ok(None);
+        };
+        let is_same = |allowed: &String| origin.as_bytes().eq_ignore_ascii_case(allowed.as_bytes());
+        if !self.origins.iter().any(is_same) {
+            return Err("Forbidden: this Origin is not allowed; see `allowedOrigins`");
         }
+        Ok(Some(origin))
     }
 
     fn is_own(&self, authority: &str) -> bool {
@@ -111,14 +101,9 @@ pub fn hosts(head: &Parts) -> impl Iterator<Item = &str> {
 pub fn preflight(head: &Parts) -> Response<ResponseBody> {
     let mut response = empty(StatusCode::NO_CONTENT);
     let headers = response.headers_mut();
-    headers.insert(
-        header::ACCESS_CONTROL_ALLOW_METHODS,
-        HeaderValue::from_static("GET, POST, DELETE"),
-    );
-    headers.insert(
-        header::ACCESS_CONTROL_MAX_AGE,
-        HeaderValue::from_static("600"),
-    );
+    let methods = HeaderValue::from_static("GET, POST, DELETE");
+    headers.insert(header::ACCESS_CONTROL_ALLOW_METHODS, methods);
+    headers.insert(header::ACCESS_CONTROL_MAX_AGE, HeaderValue::from(600));
     // `Mcp-Param-*` headers can have any name.
     if let Some(requested) = head.headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS) {
         headers.insert(header::ACCESS_CONTROL_ALLOW_HEADERS, requested.clone());
@@ -129,9 +114,7 @@ pub fn preflight(head: &Parts) -> Response<ResponseBody> {
 /// Adds the CORS headers that let `origin` read the response.
 pub fn allow_origin(origin: &HeaderValue, headers: &mut HeaderMap) {
     headers.insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
-    headers.insert(
-        header::ACCESS_CONTROL_EXPOSE_HEADERS,
-        HeaderValue::from_static("mcp-session-id, www-authenticate"),
-    );
+    let exposed = HeaderValue::from_static("mcp-session-id, www-authenticate");
+    headers.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, exposed);
     headers.insert(header::VARY, HeaderValue::from_static("origin"));
 }

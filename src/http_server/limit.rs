@@ -12,15 +12,16 @@ static CLIENT_PERMITS: Budget = Budget::new(MAX_CONNECTIONS);
 static ADMIN_PERMITS: Budget = Budget::new(1024);
 
 /// The pool of permits that a listener draws on.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum ConnectionLimit {
+    #[default]
     Clients,
     /// A separate pool, so that clients cannot lock out a health check.
     Admin,
 }
 
 impl ConnectionLimit {
-    pub(super) fn take(self, permits: usize) -> Option<Reservation> {
+    pub(super) fn acquire(self, permits: usize) -> Option<Reservation> {
         let budget = match self {
             ConnectionLimit::Clients => &CLIENT_PERMITS,
             ConnectionLimit::Admin => &ADMIN_PERMITS,
@@ -29,8 +30,8 @@ impl ConnectionLimit {
     }
 
     /// Takes the permit for a new connection, unless permits or file descriptors have run out.
-    pub(super) fn try_acquire(self, socket: &TcpStream) -> Option<Reservation> {
-        self.take(1)
+    pub(super) fn acquire_for(self, socket: &TcpStream) -> Option<Reservation> {
+        self.acquire(1)
             .filter(|_| self == ConnectionLimit::Admin || descriptors::can_keep(socket))
     }
 }

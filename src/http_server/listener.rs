@@ -6,13 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, Version};
+use http::{Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto::Builder;
-
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
@@ -20,7 +18,7 @@ use tokio::task::coop::unconstrained;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::activity::{
     ConnectionActivity, HEAD_TICKS, IDLE_TICKS, InFlightRequest, MAX_BUFFER, MonitoredSocket,
@@ -28,7 +26,7 @@ use super::activity::{
 };
 use super::limit::ConnectionLimit;
 use super::request_body::RequestBody;
-use super::response::overloaded;
+use super::response::{overloaded, with_header};
 use super::response_body::ResponseBody;
 use crate::overload::{MAX_CONNECTIONS, OverloadCause, Reservation, descriptors};
 
@@ -67,14 +65,8 @@ where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Response<ResponseBody>> + Send + 'static,
 {
-    accept_loop(
-        listener,
-        tls,
-        handle,
-        ConnectionLimit::Admin,
-        GracefulShutdown::default(),
-    )
-    .await;
+    let never = GracefulShutdown::default();
+    accept_loop(listener, tls, handle, ConnectionLimit::Admin, never).await;
 }
 
 async fn accept_loop<H, F>(
@@ -82,15 +74,12 @@ async fn accept_loop<H, F>(
     tls: Option<TlsAcceptor>,
     handle: H,
     limit: ConnectionLimit,
-    GracefulShutdown {
-        draining,
-        linger,
-        running,
-    }: GracefulShutdown,
+    end: GracefulShutdown,
 ) where
     H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     F: Future<Output = Response<ResponseBody>> + Send + 'static,
 {
+    let (draining, linger, running) = (end.draining, end.linger, end.running);
     let mut builder = Builder::new(TokioExecutor::new());
     builder
         .http1()
@@ -114,7 +103,7 @@ async fn accept_loop<H, F>(
     let start = move |socket: TcpStream, rejection_permit, closing: &CancellationToken| {
         let _ = socket.set_nodelay(true);
         let (builder, handle) = (builder.clone(), handle.clone());
-        let (permit, draining) = (limit.try_acquire(&socket), closing.child_token());
+        let (permit, draining) = (limit.acquire_for(&socket), closing.child_token());
         let has_permit = permit.is_some();
         // A plain connection gets a smaller task, without the TLS state.
         if has_permit && tls.is_none() {
@@ -142,10 +131,8 @@ async fn accept_loop<H, F>(
         match accepted {
             Ok((socket, _)) => start(socket, rejection_permit.ok(), &closing),
             Err(error) => {
-                tracing::warn!(
-                    cause = error.to_string(),
-                    "a connection could not be accepted"
-                );
+                let cause = error.to_string();
+                tracing::warn!(cause, "a connection could not be accepted");
                 tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
             }
         }
@@ -163,19 +150,16 @@ async fn accept_loop<H, F>(
 
 /// Accepts the connections that wait in the kernel's backlog, and then closes the listener.
 fn backlog(listener: TcpListener) -> Vec<TcpStream> {
-    let waiting: Vec<_> = match listener.into_std() {
-        Ok(listener) => listener
-            .incoming()
-            .map_while(Result::ok)
-            .take(MAX_CONNECTIONS as usize)
-            .collect(),
-        Err(_) => Vec::new(),
+    let Ok(listener) = listener.into_std() else {
+        return Vec::new();
     };
     let adopt = |socket: std::net::TcpStream| {
         socket.set_nonblocking(true).ok()?;
         TcpStream::from_std(socket).ok()
     };
-    waiting.into_iter().filter_map(adopt).collect()
+    let waiting = listener.incoming().map_while(Result::ok);
+    let waiting = waiting.take(MAX_CONNECTIONS as usize);
+    waiting.filter_map(adopt).collect()
 }
 
 async fn tls_handshake(
@@ -227,8 +211,11 @@ async fn serve<H, F>(
     });
     let mut connection = pin!(builder.serve_connection(socket, service));
     // A task of its own, so that the connection's many wake-ups do not poll a timer and a token.
-    let mut watchdog =
-        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(watch(activity.clone(), draining)));
+    let watched = activity.clone();
+    let mut watchdog = AbortOnDropHandle::new(tokio::spawn(async move {
+        let watching = until_stalled_or_idle(&watched, IDLE_TICKS);
+        draining.run_until_cancelled(watching).await == Some(true)
+    }));
     let is_stalled = tokio::select! {
         biased;
         _ = &mut connection => return,
@@ -243,21 +230,12 @@ async fn serve<H, F>(
     }
 }
 
-/// Waits until the connection should close, and returns whether that is because it stalled.
-async fn watch(activity: Arc<Mutex<ConnectionActivity>>, draining: CancellationToken) -> bool {
-    draining
-        .run_until_cancelled(until_stalled_or_idle(&activity, IDLE_TICKS))
-        .await
-        .unwrap_or(false)
-}
-
 /// The 503 response to a request for which there is no permit.
 fn reject(request: Request<Incoming>) -> Response<ResponseBody> {
-    let mut response = overloaded(OverloadCause::Connections.shed());
-    if request.version() != Version::HTTP_2 {
-        drop(RequestBody::new(request.into_body()));
-        let close = HeaderValue::from_static("close");
-        response.headers_mut().insert(CONNECTION, close);
+    let response = overloaded(OverloadCause::Connections.shed());
+    if request.version() == Version::HTTP_2 {
+        return response;
     }
-    response
+    drop(RequestBody::new(request.into_body()));
+    with_header(response, CONNECTION, "close")
 }

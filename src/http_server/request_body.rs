@@ -1,11 +1,10 @@
 //! Reading a request's body, within limits of size and time.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::Poll;
+use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use futures_util::FutureExt;
 use http::StatusCode;
 use http_body::{Body, Frame};
 use http_body_util::BodyExt;
@@ -13,7 +12,6 @@ use hyper::body::Incoming;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::identity::User;
-
 use crate::overload::{LARGE, MEMORY, OverloadCause, Reservation};
 use crate::protocol::RpcError;
 
@@ -37,11 +35,11 @@ impl RequestBody {
 
     /// Whether the body has a declared length of at most `bytes`.
     pub fn is_within(&self, bytes: u64) -> bool {
-        self.0.as_ref().is_none_or(|body| {
-            body.size_hint()
-                .upper()
-                .is_some_and(|length| length <= bytes)
-        })
+        let length = self
+            .0
+            .as_ref()
+            .map_or(Some(0), |body| body.size_hint().upper());
+        length.is_some_and(|length| length <= bytes)
     }
 
     pub async fn read(&mut self) -> Result<Bytes, (StatusCode, RpcError)> {
@@ -64,17 +62,9 @@ impl RequestBody {
             reserve_memory(&mut reservation, user, received as u64 + expected)?;
             let Some(frame) = next_frame(body, &mut deadline).await else {
                 self.0 = None;
-                return Err((
-                    StatusCode::REQUEST_TIMEOUT,
-                    RpcError::invalid_request("Invalid request: the body stalled"),
-                ));
+                return Err((StatusCode::REQUEST_TIMEOUT, invalid("the body stalled")));
             };
-            let broken = |error| {
-                (
-                    StatusCode::BAD_REQUEST,
-                    RpcError::invalid_request(format!("Invalid request: {error}")),
-                )
-            };
+            let broken = |error| (StatusCode::BAD_REQUEST, invalid(error));
             let Some(frame) = frame.transpose().map_err(broken)? else {
                 break;
             };
@@ -108,15 +98,13 @@ async fn next_frame(
     body: &mut Incoming,
     deadline: &mut Option<Instant>,
 ) -> Option<Option<hyper::Result<Frame<Bytes>>>> {
-    if let Poll::Ready(frame) = poll_fn(|cx| Poll::Ready(Pin::new(&mut *body).poll_frame(cx))).await
-    {
+    if let Some(frame) = body.frame().now_or_never() {
         return Some(frame);
     }
     let now = Instant::now();
     let until = deadline.get_or_insert(now + TOTAL_TIMEOUT);
-    timeout_at((now + STALL_TIMEOUT).min(*until), body.frame())
-        .await
-        .ok()
+    let stalled = (now + STALL_TIMEOUT).min(*until);
+    timeout_at(stalled, body.frame()).await.ok()
 }
 
 /// Reserves twice the body's size, to cover the copy that goes to a server. A declared length is
@@ -152,8 +140,10 @@ impl Drop for RequestBody {
 
 /// The error for a message over `MAX_MESSAGE`.
 pub fn too_large() -> RpcError {
-    RpcError::invalid_request(format!(
-        "Invalid request: the message is over the limit of {} MiB",
-        MAX_MESSAGE >> 20
-    ))
+    let limit = MAX_MESSAGE >> 20;
+    invalid(format!("the message is over the limit of {limit} MiB"))
+}
+
+fn invalid(why: impl Display) -> RpcError {
+    RpcError::invalid_request(format!("Invalid request: {why}"))
 }

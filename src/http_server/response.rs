@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use http::header::{ALLOW, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 
 use super::response_body::ResponseBody;
 use crate::protocol::headers::JSON;
@@ -21,10 +21,7 @@ pub fn with_content_type(
 ) -> Response<ResponseBody> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    response
-        .headers_mut()
-        .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
-    response
+    with_header(response, CONTENT_TYPE, content_type)
 }
 
 /// An HTTP error whose body is a JSON-RPC error, since some clients cannot handle any other body.
@@ -34,11 +31,8 @@ pub fn error_response(status: StatusCode, message: &str) -> Response<ResponseBod
 
 /// A 405 response. `allowed` is the value of its `Allow` header.
 pub fn method_not_allowed(allowed: &'static str, message: &str) -> Response<ResponseBody> {
-    let mut response = error_response(StatusCode::METHOD_NOT_ALLOWED, message);
-    response
-        .headers_mut()
-        .insert(ALLOW, HeaderValue::from_static(allowed));
-    response
+    let response = error_response(StatusCode::METHOD_NOT_ALLOWED, message);
+    with_header(response, ALLOW, allowed)
 }
 
 /// A 503 response to a request that is shed before it is read, and so before its id is known.
@@ -48,10 +42,17 @@ pub fn overloaded(cause: &str) -> Response<ResponseBody> {
 
 /// A 503 response that asks the client to retry in a second.
 pub fn service_unavailable(error: &RpcError) -> Response<ResponseBody> {
-    let mut response = rpc_error(StatusCode::SERVICE_UNAVAILABLE, error);
-    response
-        .headers_mut()
-        .insert(RETRY_AFTER, HeaderValue::from_static("1"));
+    let response = rpc_error(StatusCode::SERVICE_UNAVAILABLE, error);
+    with_header(response, RETRY_AFTER, "1")
+}
+
+pub fn with_header<B>(
+    mut response: Response<B>,
+    name: HeaderName,
+    value: &'static str,
+) -> Response<B> {
+    let value = HeaderValue::from_static(value);
+    response.headers_mut().insert(name, value);
     response
 }
 

@@ -100,10 +100,9 @@ pub fn chunks(message: Rope) -> impl Stream<Item = io::Result<Bytes>> + Send {
     stream::iter(message.into_pieces()).flat_map(|piece| match piece {
         Piece::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
         Piece::Spooled(span) => {
-            let (hold, _) = MEMORY.add(None, PER_TRANSFER);
-            hold.attach_to_stream(spool::chunks(span))
-                .boxed()
-                .right_stream()
+            let (reservation, _) = MEMORY.add(None, PER_TRANSFER);
+            let chunks = reservation.attach_to_stream(spool::chunks(span));
+            chunks.boxed().right_stream()
         }
     })
 }

@@ -23,11 +23,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub async fn acceptor(files: &TlsConfig) -> Result<TlsAcceptor, String> {
     let pem = PemFiles::read(files).await?;
     let current = Arc::new(CurrentCertificate(Mutex::new(pem.parse(files)?)));
-    tokio::spawn(reload_on_change(
-        files.clone(),
-        pem,
-        Arc::downgrade(&current),
-    ));
+    let watched = Arc::downgrade(&current);
+    tokio::spawn(reload_on_change(files.clone(), pem, watched));
     let mut config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
@@ -60,8 +57,8 @@ async fn reload_on_change(files: TlsConfig, first: PemFiles, current: Weak<Curre
         seen = read;
         let pem = seen.as_ref().map_err(String::clone);
         match pem.and_then(|pem| pem.parse(&files)) {
-            Ok(renewed) => {
-                *current.0.lock() = renewed;
+            Ok(certified) => {
+                *current.0.lock() = certified;
                 tracing::info!("the certificate was renewed");
             }
             Err(cause) => tracing::warn!(cause, "the last good certificate stays in use"),

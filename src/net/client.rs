@@ -11,13 +11,15 @@ use futures_util::future::BoxFuture;
 use http::header::PROXY_AUTHORIZATION;
 use http::{HeaderMap, Method, Request, Response, Uri};
 use http_body_util::{BodyExt, Full, Limited};
+use humantime::format_duration;
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use rustls::pki_types::CertificateDer;
 use tower::{BoxError, Service, ServiceExt};
 use url::{Position, Url};
 
-use super::{Connector, ProxyRoute, Socket, explain};
+use super::connector::{Connector, ProxyRoute, Socket};
+use super::error::explain;
 use crate::overload::descriptors;
 
 /// How long an idle connection is kept. Servers close one after as little as two seconds, or five
@@ -112,22 +114,15 @@ impl HttpClient {
         extra_roots: &[CertificateDer<'static>],
         is_http2: bool,
     ) -> Result<HttpClient, BoxError> {
-        let (uri, is_tls) = (
-            url[..Position::AfterQuery].parse()?,
-            url.scheme() == "https",
-        );
+        let uri = url[..Position::AfterQuery].parse()?;
+        let is_tls = url.scheme() == "https";
         let route = ProxyRoute::to(url, &uri, is_tls || is_http2).at(addresses);
-        headers.extend(
-            route
-                .authorization()
-                .map(|credentials| (PROXY_AUTHORIZATION, credentials)),
-        );
+        if let Some(credentials) = route.authorization() {
+            headers.insert(PROXY_AUTHORIZATION, credentials);
+        }
+        let connector = route.connector(&uri, extra_roots, true)?;
         Ok(HttpClient {
-            client: pool(is_tls).http2_only(is_http2).build(route.connector(
-                &uri,
-                extra_roots,
-                true,
-            )?),
+            client: pool(is_tls).http2_only(is_http2).build(connector),
             uri,
             headers,
         })
@@ -153,12 +148,8 @@ impl HttpClient {
                 .extend(body.trailers().cloned().unwrap_or_default());
             Ok::<_, BoxError>(Response::from_parts(head, body.to_bytes()))
         };
-        match tokio::time::timeout(timeout, exchange).await {
-            Ok(answered) => answered.map_err(|error| explain(&*error)),
-            Err(_) => Err(format!(
-                "no answer came within {}",
-                humantime::format_duration(timeout)
-            )),
-        }
+        let late = |_| format!("no answer came within {}", format_duration(timeout));
+        let answered = tokio::time::timeout(timeout, exchange).await;
+        answered.map_err(late)?.map_err(|error| explain(&*error))
     }
 }

@@ -3,13 +3,11 @@
 use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::Uri;
-use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper::rt::{Read, Write};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::dns::{GaiResolver, Name};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
@@ -23,7 +21,7 @@ use tower::util::{BoxCloneSyncService, MapErr};
 use tower::{BoxError, ServiceExt, service_fn};
 use url::{Host, Position, Url};
 
-use super::error::ConnectStepError;
+use super::error::{ConnectStepError, explain};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The TCP keepalive time, which detects that the peer of a silent stream has gone.
@@ -81,11 +79,8 @@ impl ProxyRoute {
 
     /// The credentials that each request must carry for the proxy.
     pub fn authorization(&self) -> Option<http::HeaderValue> {
-        self.proxy
-            .as_ref()
-            .filter(|_| self.is_forwarded)?
-            .basic_auth()
-            .cloned()
+        let proxy = self.proxy.as_ref().filter(|_| self.is_forwarded)?;
+        proxy.basic_auth().cloned()
     }
 
     pub fn uses_tls(&self, uri: &Uri) -> bool {
@@ -125,9 +120,8 @@ impl ProxyRoute {
         Ok(BoxCloneSyncService::new(service_fn(move |uri| {
             let opening = tokio::time::timeout(CONNECT_TIMEOUT, https.clone().oneshot(uri));
             async {
-                Ok(Socket::new(
+                Ok(socket(
                     opening.await.map_err(|_| "the connection timed out")??,
-                    false,
                 ))
             }
         })))
@@ -145,45 +139,38 @@ impl ProxyRoute {
             (Some(_), None) => {
                 let addresses = self.addresses.clone().into_iter();
                 let resolver = service_fn(move |_: Name| ready(io::Result::Ok(addresses.clone())));
-                return Ok(Socket::new(
-                    tcp_connector(resolver).oneshot(to).await?,
-                    false,
-                ));
+                return Ok(socket(tcp_connector(resolver).oneshot(to).await?));
             }
         };
         let Some(proxy) = &self.proxy else {
-            return Ok(Socket::new(tcp.oneshot(to).await?, false));
+            return Ok(socket(tcp.oneshot(to).await?));
         };
         let address = proxy.uri().clone();
         // A tunnel assumes port 443 where none is given.
-        let port = to
-            .port_u16()
-            .unwrap_or(if to.scheme_str() == Some("https") {
-                443
-            } else {
-                80
-            });
+        let is_tls = to.scheme_str() == Some("https");
+        let port = to.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         let to: Uri = format!("http://{}:{port}", to.host().unwrap_or_default()).parse()?;
         let through = async {
             if self.is_forwarded {
-                Ok::<_, BoxError>(Socket::new(to_proxy.oneshot(address).await?, true))
+                let proxy: Box<dyn ForwardingProxy> = Box::new(to_proxy.oneshot(address).await?);
+                Ok::<_, BoxError>(socket(proxy))
             } else if is_socks(proxy) {
                 let mut socks = SocksV5::new(address, tcp);
                 if let Some((user, password)) = proxy.raw_auth() {
                     socks = socks.with_auth(user.into(), password.into());
                 }
-                Ok(Socket::new(socks.oneshot(to).await?, false))
+                Ok(socket(socks.oneshot(to).await?))
             } else {
                 let mut tunnel = Tunnel::new(address, to_proxy);
                 if let Some(credentials) = proxy.basic_auth() {
                     tunnel = tunnel.with_auth(credentials.clone());
                 }
-                Ok(Socket::new(tunnel.oneshot(to).await?, false))
+                Ok(socket(tunnel.oneshot(to).await?))
             }
         };
         through
             .await
-            .map_err(|error| ConnectStepError::Proxy(super::explain(&*error)).into())
+            .map_err(|error| ConnectStepError::Proxy(explain(&*error)).into())
     }
 }
 
@@ -219,9 +206,9 @@ pub fn tls_config(
     } else {
         Arc::new(RootCertStore::empty())
     };
-    extra_roots
-        .iter()
-        .try_for_each(|root| Arc::make_mut(&mut roots).add(root.clone()))?;
+    for root in extra_roots {
+        Arc::make_mut(&mut roots).add(root.clone())?;
+    }
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let tls =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -244,36 +231,26 @@ pub fn is_proxied(url: &Url) -> bool {
 }
 
 fn is_socks(proxy: &Intercept) -> bool {
-    proxy
-        .uri()
-        .scheme_str()
-        .is_some_and(|scheme| scheme.starts_with("socks"))
+    let scheme = proxy.uri().scheme_str();
+    scheme.is_some_and(|scheme| scheme.starts_with("socks"))
 }
-
-trait Io: Read + Write + Connection + Send + Unpin {}
-impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
 
 /// Any of the stacks of TCP, tunnels and TLS, as one type.
-pub struct Socket {
-    io: Box<dyn Io>,
-    is_forwarded: bool,
+pub type Socket = Box<dyn Io>;
+
+pub trait Io: Read + Write + Connection + Send + Unpin {}
+impl<T: Read + Write + Connection + Send + Unpin> Io for T {}
+
+fn socket(io: impl Io + 'static) -> Socket {
+    Box::new(io)
 }
 
-impl Socket {
-    fn new(io: impl Io + 'static, is_forwarded: bool) -> Socket {
-        Socket {
-            io: Box::new(io),
-            is_forwarded,
-        }
-    }
-}
-
-impl Connection for Socket {
+impl Connection for Box<dyn Io + '_> {
     /// Describes the connection without its addresses, which the pool would copy into every
     /// response.
     fn connected(&self) -> Connected {
-        let inner = self.io.connected();
-        let connected = Connected::new().proxy(self.is_forwarded || inner.is_proxied());
+        let inner = (**self).connected();
+        let connected = Connected::new().proxy(inner.is_proxied());
         if inner.is_negotiated_h2() {
             connected.negotiated_h2()
         } else {
@@ -282,42 +259,12 @@ impl Connection for Socket {
     }
 }
 
-impl Read for Socket {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        buffer: ReadBufCursor,
-    ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buffer)
-    }
-}
+/// A connection to a proxy that takes requests as they are, which must then have absolute URLs.
+trait ForwardingProxy: Io {}
+impl<T: Io> ForwardingProxy for T {}
 
-impl Write for Socket {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write(cx, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context,
-        slices: &[io::IoSlice],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.io).poll_write_vectored(cx, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.io.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_shutdown(cx)
+impl Connection for Box<dyn ForwardingProxy + '_> {
+    fn connected(&self) -> Connected {
+        (**self).connected().proxy(true)
     }
 }

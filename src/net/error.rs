@@ -1,9 +1,19 @@
-//! Classifying the errors of opening a connection.
+//! Explaining and classifying the errors of opening a connection.
 
 use std::error::Error;
 use std::io;
 
+use itertools::Itertools;
 use rustls::CertificateError;
+
+/// An error and its sources in one line, since the outermost alone often says only "client error".
+pub fn explain(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source())
+        .map(ToString::to_string)
+        .filter(|part| !part.starts_with("client error"))
+        .dedup()
+        .join(": ")
+}
 
 /// Why a connection could not be opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +62,8 @@ fn classify(error: &(dyn Error + 'static)) -> Option<ConnectErrorKind> {
             ConnectStepError::Proxy(_) => ConnectErrorKind::Proxy,
         });
     } else if let Some(error) = error.downcast_ref::<io::Error>() {
-        return (error.kind() == io::ErrorKind::ConnectionRefused)
-            .then_some(ConnectErrorKind::Refused);
+        let is_refused = error.kind() == io::ErrorKind::ConnectionRefused;
+        return is_refused.then_some(ConnectErrorKind::Refused);
     }
     Some(match error.downcast_ref()? {
         rustls::Error::InvalidCertificate(reason) => match reason {

@@ -30,11 +30,7 @@ const PRIVATE_V4: [([u8; 4], u32); 15] = [
 /// Resolves a name with the system's resolver.
 pub async fn resolve(name: String) -> Vec<IpAddr> {
     let found = tokio::net::lookup_host((name, 0)).await;
-    found
-        .into_iter()
-        .flatten()
-        .map(|found| found.ip())
-        .collect()
+    found.into_iter().flatten().map(|one| one.ip()).collect()
 }
 
 /// The addresses of a URL's host, all public unless `may_be_private`. Connect to these and not to
@@ -64,21 +60,15 @@ pub async fn look_up<F: Future<Output = Vec<IpAddr>>>(
         None => Vec::new(),
     };
     let port = url.port_or_known_default().unwrap_or_default();
-    found
-        .into_iter()
-        .map(|address| (address, port).into())
-        .collect()
+    found.into_iter().map(|ip| (ip, port).into()).collect()
 }
 
 /// Whether a URL's host is one of `hosts`, each of which may have a port.
 pub fn matches_host(url: &Url, hosts: &[String]) -> bool {
     let name = &url[Position::BeforeHost..Position::AfterHost];
-    let with_port = url
-        .port_or_known_default()
-        .map(|port| format!("{name}:{port}"));
-    hosts
-        .iter()
-        .any(|host| host == name || Some(host) == with_port.as_ref())
+    let port = url.port_or_known_default();
+    let with_port = port.map(|port| format!("{name}:{port}"));
+    hosts.iter().any(|host| host == name) || with_port.is_some_and(|host| hosts.contains(&host))
 }
 
 pub fn is_public(address: IpAddr) -> bool {

@@ -66,9 +66,9 @@ pub struct InputRequest {
 }
 
 impl CallChannel {
-    pub fn new(wants: ClientPreferences) -> Arc<CallChannel> {
+    pub fn new(preferences: ClientPreferences) -> Arc<CallChannel> {
         Arc::new(CallChannel {
-            preferences: wants,
+            preferences,
             ..CallChannel::default()
         })
     }
@@ -77,11 +77,8 @@ impl CallChannel {
     pub fn notify(&self, method: Method, params: Object) -> bool {
         self.activity.note_message(method == Method::Progress);
         let bytes = params.size();
-        self.events.post(
-            ChannelEvent::Notification(method, params),
-            bytes,
-            Priority::Low,
-        )
+        let event = ChannelEvent::Notification(method, params);
+        self.events.post(event, bytes, Priority::Low)
     }
 
     /// Queues an input request. The receiver gets the client's answer.
@@ -94,15 +91,14 @@ impl CallChannel {
     ) -> oneshot::Receiver<Outcome> {
         let (answer, answered) = oneshot::channel();
         let bytes = params.size();
-        let request = InputRequest {
+        let event = ChannelEvent::InputRequest(InputRequest {
             server,
             method,
             params,
             is_ambiguous,
             answer,
-        };
-        self.events
-            .post(ChannelEvent::InputRequest(request), bytes, Priority::High);
+        });
+        self.events.post(event, bytes, Priority::High);
         answered
     }
 
@@ -117,8 +113,8 @@ impl CallChannel {
         !self.is_client_away.load(Ordering::Relaxed)
     }
 
-    pub fn set_client_reading(&self, is_attended: bool) {
-        self.is_client_away.store(!is_attended, Ordering::Relaxed);
+    pub fn set_client_reading(&self, is_reading: bool) {
+        self.is_client_away.store(!is_reading, Ordering::Relaxed);
     }
 
     pub fn poll_event(&self, cx: &mut Context) -> Poll<ChannelEvent> {

@@ -5,6 +5,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use itertools::Either;
 use parking_lot::{Mutex, RwLock};
 use prometheus::IntCounter;
 use tokio_util::sync::CancellationToken;
@@ -43,7 +44,7 @@ pub enum Audience<'a> {
 
 /// The queue of one long-lived client stream, and the filter on what it receives.
 pub struct Listener {
-    who: Principal,
+    principal: Principal,
     /// The servers that it listens to, sorted.
     servers: Mutex<Vec<ServerId>>,
     /// The broadcast notifications that it takes. Subscriptions are delivered besides.
@@ -57,16 +58,15 @@ pub struct Listener {
 
 impl Listener {
     pub fn user(&self) -> &User {
-        &self.who.user
+        &self.principal.user
     }
 
     /// Queues a notification without applying the filter. If the queue is full, it is dropped and
     /// counted.
     pub fn post(&self, notification: Notification) {
-        let priority = if notification.method == Method::Log {
-            Priority::Low
-        } else {
-            Priority::High
+        let priority = match notification.method {
+            Method::Log => Priority::Low,
+            _ => Priority::High,
         };
         // A change that is still queued need not be queued again.
         let is_change =
@@ -104,13 +104,10 @@ impl Listener {
     }
 
     fn accepts(&self, notification: &Notification) -> bool {
-        self.methods.contains(&notification.method)
-            && self
-                .servers
-                .lock()
-                .binary_search(&notification.server)
-                .is_ok()
-            && (notification.method != Method::Log
+        let (server, method) = (&notification.server, notification.method);
+        self.methods.contains(&method)
+            && self.servers.lock().binary_search(server).is_ok()
+            && (method != Method::Log
                 || Level::admits(*self.log_level.lock(), &notification.params))
     }
 }
@@ -144,9 +141,8 @@ impl Hub {
     /// Marks every list as changed now. A session without an open stream may have begun under
     /// another configuration, and is told when it opens one.
     pub fn assume_changed(&self) {
-        *self.changed.lock() = LIST_CHANGES
-            .map(|method| ((None, method), SystemTime::now()))
-            .into();
+        let changes = LIST_CHANGES.map(|method| ((None, method), SystemTime::now()));
+        *self.changed.lock() = changes.into();
     }
 
     pub fn assume_changed_for(&self, user: &User) {
@@ -167,12 +163,12 @@ impl Hub {
 
     pub fn register(
         self: &Arc<Hub>,
-        who: Principal,
+        principal: Principal,
         servers: Vec<ServerId>,
         methods: Vec<Method>,
     ) -> ListenerGuard {
         let listener = Arc::new(Listener {
-            who,
+            principal,
             servers: Mutex::default(),
             methods,
             log_level: Mutex::new(None),
@@ -182,7 +178,9 @@ impl Hub {
         });
         listener.listen_to(servers);
         let mut listeners = self.listeners.write();
-        let of_user = listeners.entry(listener.who.user.clone()).or_default();
+        let of_user = listeners
+            .entry(listener.principal.user.clone())
+            .or_default();
         of_user.insert(Arc::as_ptr(&listener).addr(), listener.clone());
         ListenerGuard {
             hub: self.clone(),
@@ -209,31 +207,23 @@ impl Hub {
 
     /// Posts a notification to each listener in the audience that accepts it.
     pub fn broadcast(&self, audience: Audience, notification: &Notification) {
-        if notification.is_list_change() {
-            let user = match audience {
-                Audience::Everyone => None,
-                Audience::Only(owner) => Some(owner.user.clone()),
-            };
-            self.changed
-                .lock()
-                .insert((user, notification.method), SystemTime::now());
-        }
-        let offer = |listener: &Arc<Listener>| {
-            if listener.accepts(notification) {
-                listener.post(notification.clone());
-            }
+        let owner = match audience {
+            Audience::Everyone => None,
+            Audience::Only(owner) => Some(owner),
         };
+        if notification.is_list_change() {
+            let list = (owner.map(|owner| owner.user.clone()), notification.method);
+            self.changed.lock().insert(list, SystemTime::now());
+        }
         let listeners = self.listeners.read();
-        match audience {
-            Audience::Everyone => listeners.values().flat_map(HashMap::values).for_each(offer),
-            Audience::Only(owner) => {
-                let of_user = listeners
-                    .get(&owner.user)
-                    .into_iter()
-                    .flat_map(HashMap::values);
-                of_user
-                    .filter(|listener| owner.includes(&listener.who))
-                    .for_each(offer);
+        let users = match owner {
+            None => Either::Left(listeners.values()),
+            Some(owner) => Either::Right(listeners.get(&owner.user).into_iter()),
+        };
+        for listener in users.flat_map(HashMap::values) {
+            let is_addressed = owner.is_none_or(|owner| owner.includes(&listener.principal));
+            if is_addressed && listener.accepts(notification) {
+                listener.post(notification.clone());
             }
         }
     }
@@ -242,7 +232,7 @@ impl Hub {
 impl Drop for ListenerGuard {
     fn drop(&mut self) {
         let mut listeners = self.hub.listeners.write();
-        let user = &self.listener.who.user;
+        let user = &self.listener.principal.user;
         if let Some(of_user) = listeners.get_mut(user) {
             of_user.remove(&Arc::as_ptr(&self.listener).addr());
             if of_user.is_empty() {

@@ -79,22 +79,15 @@ impl<T> Mailbox<T> {
 
     pub fn poll_take(&self, cx: &mut Context) -> Poll<T> {
         let mut queue = self.0.lock();
-        match queue.items.pop_front() {
-            Some((item, bytes, _reservation)) => {
-                queue.bytes -= bytes;
-                Poll::Ready(item)
+        let Some((item, bytes, _reservation)) = queue.items.pop_front() else {
+            match &mut queue.reader {
+                Some(reader) => reader.clone_from(cx.waker()),
+                none => *none = Some(cx.waker().clone()),
             }
-            None => {
-                if !queue
-                    .reader
-                    .as_ref()
-                    .is_some_and(|reader| reader.will_wake(cx.waker()))
-                {
-                    queue.reader = Some(cx.waker().clone());
-                }
-                Poll::Pending
-            }
-        }
+            return Poll::Pending;
+        };
+        queue.bytes -= bytes;
+        Poll::Ready(item)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::protocol::{Envelope, InvalidMessageError, Message, Object, Raw};
+use crate::protocol::{Envelope, Message, Object, Raw};
 use crate::spool::{self, CollectError, Collected};
 
 const MAX_BATCH: usize = 1024;
@@ -15,19 +15,18 @@ const MAX_LOADED: u64 = 32 << 20;
 pub type Frame = Result<Collected, CollectError>;
 
 pub enum Decoded {
-    One(Message),
+    One(Result<Message, UnreadableFrame>),
     Batch(Vec<Bytes>),
-    Garbage(Garbage),
 }
 
 /// A frame that is not a valid message.
-pub struct Garbage {
+pub struct UnreadableFrame {
     pub cause: String,
     /// Both ends of the frame.
     pub edges: Vec<u8>,
 }
 
-impl Garbage {
+impl UnreadableFrame {
     /// Whether it looks like a broken response, as opposed to a banner or a stray log line.
     pub fn was_meant_as_answer(&self, is_on_own_stream: bool) -> bool {
         let has = |word: &[u8]| memchr::memmem::find(&self.edges, word).is_some();
@@ -39,83 +38,55 @@ impl Garbage {
     /// payload's own ids are not mistaken for one.
     pub fn ids(&self) -> impl Iterator<Item = u64> {
         memchr::memmem::find_iter(&self.edges, b"\"id\"").filter_map(|at| {
-            let value = self.edges[at + 4..]
-                .trim_ascii_start()
-                .strip_prefix(b":")?
-                .trim_ascii_start();
-            let digits = value
-                .iter()
-                .take_while(|byte| byte.is_ascii_digit())
-                .count();
-            str::from_utf8(&value[..digits]).ok()?.parse().ok()
+            let rest = self.edges[at + 4..].trim_ascii_start();
+            let value = rest.strip_prefix(b":")?.trim_ascii_start();
+            let digits = value.split(|byte| !byte.is_ascii_digit()).next()?;
+            str::from_utf8(digits).ok()?.parse().ok()
         })
     }
 }
 
 pub async fn decode(frame: Frame) -> Decoded {
-    match frame {
+    Decoded::One(match frame {
         Ok(Collected::Memory(bytes)) => match Envelope::batch(&bytes, MAX_BATCH) {
-            Some(Ok(messages)) => Decoded::Batch(messages),
-            _ => after_stray_output(&bytes),
+            Some(Ok(messages)) => return Decoded::Batch(messages),
+            _ => in_memory(&bytes).or_else(|whole| after_stray_output(&bytes).ok_or(whole)),
         },
         Ok(Collected::Spooled(whole)) => Box::pin(spooled(&whole)).await,
-        Err(CollectError { cause, edges }) => Decoded::Garbage(Garbage { cause, edges }),
-    }
+        Err(CollectError { cause, edges }) => Err(UnreadableFrame { cause, edges }),
+    })
 }
 
-/// Decodes a frame, skipping what comes before a response: a byte-order mark, or something printed
-/// without a line break.
-fn after_stray_output(bytes: &Bytes) -> Decoded {
-    let whole = in_memory(bytes);
-    let start = || memchr::memmem::find(bytes, b"{\"").filter(|start| *start > 0);
-    match matches!(whole, Decoded::Garbage(_))
-        .then(start)
-        .flatten()
-        .map(|start| in_memory(&bytes.slice(start..)))
-    {
-        // A log line may quote a request, but only an answer has no other explanation.
-        Some(answer @ Decoded::One(Message::Response { .. })) => answer,
-        _ => whole,
-    }
+/// Finds a response that follows a byte-order mark, or something printed without a line break.
+fn after_stray_output(bytes: &Bytes) -> Option<Message> {
+    let start = memchr::memmem::find(bytes, b"{\"").filter(|start| *start > 0)?;
+    let message = in_memory(&bytes.slice(start..)).ok()?;
+    // A log line may quote a request, but only an answer has no other explanation.
+    matches!(message, Message::Response { .. }).then_some(message)
 }
 
-pub fn in_memory(bytes: &Bytes) -> Decoded {
-    match Envelope::parse(bytes).and_then(Message::read) {
-        Ok(message) => Decoded::One(message),
-        Err(invalid) => {
-            let head = &bytes[..bytes.len().min(EDGE)];
-            let tail = &bytes[head.len().max(bytes.len().saturating_sub(EDGE))..];
-            let edges = [head, tail].concat();
-            Decoded::Garbage(Garbage {
-                cause: invalid.error.message().into_owned(),
-                edges,
-            })
+pub fn in_memory(bytes: &Bytes) -> Result<Message, UnreadableFrame> {
+    let message = Envelope::parse(bytes).and_then(Message::read);
+    message.map_err(|invalid| {
+        let head = &bytes[..bytes.len().min(EDGE)];
+        let tail = &bytes[head.len().max(bytes.len().saturating_sub(EDGE))..];
+        UnreadableFrame {
+            cause: invalid.error.message().into_owned(),
+            edges: [head, tail].concat(),
         }
-    }
+    })
 }
 
-async fn spooled(whole: &Raw) -> Decoded {
+async fn spooled(whole: &Raw) -> Result<Message, UnreadableFrame> {
     let members = spool::open(whole).await.ok().flatten().unwrap_or_default();
-    let id = members
-        .get("id")
-        .and_then(Raw::json)
-        .unwrap_or_default()
-        .to_owned();
-    let read = |envelope| {
-        Message::read(envelope)
-            .map_err(|InvalidMessageError { error, .. }| error.message().into_owned())
+    let id = members.get("id").and_then(Raw::json).unwrap_or_default();
+    let edges = format!("{{\"id\":{id}").into();
+    let cause = match open_envelope(members).await.map(Message::read) {
+        Ok(Ok(message)) => return Ok(message),
+        Ok(Err(invalid)) => invalid.error.message().into_owned(),
+        Err(error) => error.to_string(),
     };
-    match open_envelope(members)
-        .await
-        .map_err(|error| error.to_string())
-        .and_then(read)
-    {
-        Ok(message) => Decoded::One(message),
-        Err(cause) => Decoded::Garbage(Garbage {
-            cause,
-            edges: format!("{{\"id\":{id}").into(),
-        }),
-    }
+    Err(UnreadableFrame { cause, edges })
 }
 
 async fn open_envelope(mut members: Object) -> std::io::Result<Envelope> {

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::credentials::CredentialError;
+use crate::credentials::{Challenge, CredentialError};
 use crate::net::ConnectErrorKind;
 use crate::protocol::{Outcome, RpcError};
 use crate::telemetry::Mask;
@@ -16,13 +16,19 @@ pub struct UpstreamError {
     pub symptom: Option<Symptom>,
     /// The reason as a clause for people, with secrets masked.
     pub cause: String,
-    /// The JSON-RPC error in an HTTP error response. It becomes the answer if the session turns out
-    /// to be alive.
-    pub(super) rpc_error: Option<Box<RpcError>>,
-    /// Whether the response had an authentication challenge, which no tool's handler sends.
-    pub(super) has_challenge: bool,
+    /// Set if the failure is an HTTP error response.
+    pub(super) response: Option<Box<ErrorResponse>>,
     /// Set if the user can fix the error by connecting their account.
     pub sign_in: Option<Box<SignInRequest>>,
+}
+
+/// What an HTTP error response held besides its status and text.
+#[derive(Clone, Debug)]
+pub struct ErrorResponse {
+    /// The server's JSON-RPC error. It becomes the answer if the session turns out to be alive.
+    pub rpc_error: Option<RpcError>,
+    /// Its authentication challenge, which no tool's handler sends.
+    pub challenge: Option<Challenge>,
 }
 
 /// The sign-in that a server asks for.
@@ -91,8 +97,7 @@ impl UpstreamError {
             kind,
             symptom: None,
             cause: cause.into(),
-            rpc_error: None,
-            has_challenge: false,
+            response: None,
             sign_in: None,
         }
     }
@@ -116,11 +121,8 @@ impl UpstreamError {
             }
             CredentialError::SignIn { cause, scopes } => UpstreamError {
                 sign_in: Some(Box::new(SignInRequest { scopes })),
-                ..UpstreamError::new(
-                    Delivery::NotSent,
-                    UpstreamErrorKind::Unauthorized,
-                    mask.excerpt(&cause),
-                )
+                ..UpstreamError::not_sent(mask.excerpt(&cause))
+                    .with_kind(UpstreamErrorKind::Unauthorized)
             },
         }
     }
@@ -130,14 +132,24 @@ impl UpstreamError {
     }
 
     pub(super) fn with_symptom(self, symptom: Symptom) -> UpstreamError {
-        UpstreamError {
-            symptom: Some(symptom),
-            ..self
-        }
+        let symptom = Some(symptom);
+        UpstreamError { symptom, ..self }
+    }
+
+    pub(super) fn with_kind(self, kind: UpstreamErrorKind) -> UpstreamError {
+        UpstreamError { kind, ..self }
     }
 
     pub(super) fn with_delivery(self, delivery: Delivery) -> UpstreamError {
         UpstreamError { delivery, ..self }
+    }
+
+    pub(super) fn rpc_error(&self) -> Option<&RpcError> {
+        self.response.as_ref()?.rpc_error.as_ref()
+    }
+
+    pub(super) fn challenge(&self) -> Option<&Challenge> {
+        self.response.as_ref()?.challenge.as_ref()
     }
 
     /// Whether the link that gave this error must be checked or replaced before further use.
@@ -166,23 +178,14 @@ impl UpstreamError {
 
     /// The `cause` label of the reconnect that follows.
     pub(super) fn label(&self) -> &'static str {
-        let [
-            session_expired,
-            changed,
-            unreachable,
-            closed,
-            unauthorized,
-            error,
-        ] = UpstreamError::LABELS;
+        let [expired, changed, unreachable, closed, unauthorized, error] = UpstreamError::LABELS;
         match self.kind {
-            UpstreamErrorKind::Expired => session_expired,
+            UpstreamErrorKind::Expired => expired,
             UpstreamErrorKind::Changed => changed,
             UpstreamErrorKind::Unreachable => unreachable,
             UpstreamErrorKind::Closed => closed,
             UpstreamErrorKind::Unauthorized => unauthorized,
-            UpstreamErrorKind::TimedOut
-            | UpstreamErrorKind::Status(_)
-            | UpstreamErrorKind::Other => error,
+            _ => error,
         }
     }
 }

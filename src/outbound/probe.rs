@@ -11,8 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::context::{InstanceContext, ServerContext};
 use super::decode;
-use super::decode::Decoded;
-use super::error::{Delivery, UpstreamError, UpstreamErrorKind};
+use super::error::{UpstreamError, UpstreamErrorKind};
 use super::instance::startup_timed_out;
 use super::listing::{FetchedList, fetch_list, fetch_pages};
 use super::rpc::Dialer;
@@ -58,15 +57,10 @@ impl Probe {
     /// Connects and performs the handshake, within `startupTimeout`.
     pub async fn handshake(&self) -> Result<ProbeSession, UpstreamError> {
         let time_limit = self.server().config.startup_timeout;
-        let Ok(established) = timeout(time_limit, handshake(&self.dialer, &self.instance)).await
-        else {
-            let mut error = startup_timed_out(time_limit);
-            error.kind = UpstreamErrorKind::TimedOut;
-
-            return Err(error);
-        };
+        let timed_out = |_| startup_timed_out(time_limit).with_kind(UpstreamErrorKind::TimedOut);
+        let established = timeout(time_limit, handshake(&self.dialer, &self.instance)).await;
         Ok(ProbeSession {
-            link: ServerLink::new(established?),
+            link: ServerLink::new(established.map_err(timed_out)??),
             time_limit: time_limit.saturating_sub(self.started.elapsed()),
         })
     }
@@ -94,24 +88,16 @@ impl Probe {
                 return None;
             };
             let text = line.trim_ascii();
-            let is_stray = match decode::in_memory(&line) {
-                Decoded::Garbage(garbage) => {
-                    let is_json = text.starts_with(b"{") || text.starts_with(b"[{");
-                    !(text.is_empty() || is_json && garbage.was_meant_as_answer(false))
-                }
-                _ => false,
-            };
+            let frame = decode::in_memory(&line).err()?;
+            let is_json = text.starts_with(b"{") || text.starts_with(b"[{");
+            let is_stray = !(text.is_empty() || is_json && frame.was_meant_as_answer(false));
             is_stray.then(|| self.server().masked_excerpt(&String::from_utf8_lossy(text)))
         };
-        if self.server().is_process() {
-            self.recording()
-                .events
-                .into_iter()
-                .filter_map(stray)
-                .collect()
-        } else {
-            Vec::new()
+        if !self.server().is_process() {
+            return Vec::new();
         }
+        let events = self.recording().events;
+        events.into_iter().filter_map(stray).collect()
     }
 }
 
@@ -150,40 +136,28 @@ impl ProbeSession {
                 has_tools.cancel();
             }
             let took = asked.elapsed();
-            (
-                list,
-                took,
-                fetched.unwrap_or_else(|| Err(unfinished(list, took))),
-            )
+            let fetched = fetched.unwrap_or_else(|| Err(unfinished(list, took)));
+            (list, took, fetched)
         };
         join_all(ListKind::ALL.map(one)).await
     }
 
     /// Asks for the tools of a server that has not declared any, which the gateway would not do.
     pub async fn undeclared_tools(&self) -> Option<FetchedList> {
-        timeout(
-            OPTIONAL_STEP_TIMEOUT,
-            fetch_pages(&self.link, ListKind::Tools),
-        )
-        .await
-        .ok()?
-        .ok()
+        let fetching = fetch_pages(&self.link, ListKind::Tools);
+        timeout(OPTIONAL_STEP_TIMEOUT, fetching).await.ok()?.ok()
     }
 
     /// Whether the HTTP stream for notifications was asked for, and neither opens nor is refused.
     pub async fn is_stream_stuck(&self) -> bool {
-        self.link.connection.transport.http().is_some()
-            && timeout(OPTIONAL_STEP_TIMEOUT, self.link.is_listening.cancelled())
-                .await
-                .is_err()
+        let opening = timeout(OPTIONAL_STEP_TIMEOUT, self.link.is_listening.cancelled());
+        self.link.connection.transport.http().is_some() && opening.await.is_err()
     }
 }
 
 fn unfinished(list: ListKind, waited: Duration) -> UpstreamError {
     let waited = format_duration(Duration::from_secs(waited.as_secs_f64().round() as u64));
-    let cause = format!(
-        "its `{}` did not finish within {waited}",
-        list.method().as_str()
-    );
-    UpstreamError::new(Delivery::MaybeRan, UpstreamErrorKind::TimedOut, cause)
+    let method = list.method().as_str();
+    UpstreamError::maybe_ran(format!("its `{method}` did not finish within {waited}"))
+        .with_kind(UpstreamErrorKind::TimedOut)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::{HeaderName, HeaderValue};
 
-use super::error::{Delivery, UpstreamError, UpstreamErrorKind, UpstreamResult};
+use super::error::{UpstreamError, UpstreamErrorKind, UpstreamResult};
 use crate::catalog::Tool;
 use crate::notices::CallChannel;
 use crate::protocol::{
@@ -51,27 +51,20 @@ impl<'a> UpstreamRequest<'a> {
 
     /// Serializes the request with the `_meta` that the era calls for.
     pub(super) fn body(&self, id: UpstreamId, era: Era) -> Bytes {
-        let wants = self
-            .channel
-            .map(|channel| channel.preferences)
-            .unwrap_or_default();
-        let is_modern = era == Era::Modern;
+        let client = self.channel.map(|channel| channel.preferences);
+        let (client, is_modern) = (client.unwrap_or_default(), era == Era::Modern);
+        let capabilities = is_modern.then(|| self.capabilities.to_raw(era));
+        let log_level = client.log_level.filter(|_| is_modern);
         let hop = [
             // The request's id is unique on this connection, which clients' tokens are not.
-            (meta::PROGRESS_TOKEN, wants.progress.then(|| Raw::of(&id.0))),
+            (
+                meta::PROGRESS_TOKEN,
+                client.progress.then(|| Raw::of(&id.0)),
+            ),
             (meta::PROTOCOL_VERSION, is_modern.then_some(MODERN_VERSION)),
             (meta::CLIENT_INFO, is_modern.then_some(meta::TRUNKLINE)),
-            (
-                meta::CLIENT_CAPABILITIES,
-                is_modern.then(|| self.capabilities.to_raw(era)),
-            ),
-            (
-                meta::LOG_LEVEL,
-                wants
-                    .log_level
-                    .filter(|_| is_modern)
-                    .map(|level| Raw::of(&level)),
-            ),
+            (meta::CLIENT_CAPABILITIES, capabilities),
+            (meta::LOG_LEVEL, log_level.map(|level| Raw::of(&level))),
         ];
         let mut params = Cow::Borrowed(self.params);
         // Answers reach a legacy server only as replies to its own input requests.
@@ -87,14 +80,10 @@ impl<'a> UpstreamRequest<'a> {
     /// The headers in which the modern era mirrors the body.
     pub(super) fn headers(&self, tool: Option<&Tool>) -> Vec<(HeaderName, HeaderValue)> {
         let mut mirrored = Vec::with_capacity(2);
-        mirrored.push((
-            headers::METHOD,
-            HeaderValue::from_static(self.method.as_str()),
-        ));
-        if let Some(target) = self
-            .method
-            .target()
-            .and_then(|name| self.params.string(name))
+        let method = HeaderValue::from_static(self.method.as_str());
+        mirrored.push((headers::METHOD, method));
+        if let Some(name) = self.method.target()
+            && let Some(target) = self.params.string(name)
         {
             mirrored.push((headers::NAME, headers::encode(&target)));
         }
@@ -112,22 +101,15 @@ impl<'a> UpstreamRequest<'a> {
             return Ok(outcome);
         };
         let names_resource = || {
-            let has_uri = error
-                .data()
-                .and_then(Raw::object)
-                .is_some_and(|data| data.get("uri").is_some());
-            has_uri || error.message().to_ascii_lowercase().contains("not found")
+            let data = error.data().and_then(Raw::object).unwrap_or_default();
+            data.get("uri").is_some() || error.message().to_ascii_lowercase().contains("not found")
         };
         let is_modern = era == Era::Modern;
         match error.code() {
             // The legacy era lets a server use these codes for its own errors.
             code::HEADER_MISMATCH | code::UNSUPPORTED_VERSION if is_modern => {
                 let cause = format!("it refused the request with {error}");
-                Err(UpstreamError::new(
-                    Delivery::Rejected,
-                    UpstreamErrorKind::Changed,
-                    cause,
-                ))
+                Err(UpstreamError::rejected(cause).with_kind(UpstreamErrorKind::Changed))
             }
             code::INVALID_PARAMS
                 if is_modern && self.method == Method::ReadResource && names_resource() =>

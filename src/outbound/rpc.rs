@@ -1,5 +1,6 @@
 //! JSON-RPC over one transport: sending requests, and routing what the server sends.
 
+mod abandoned;
 mod attribution;
 mod connection;
 mod dialer;
@@ -8,6 +9,8 @@ mod input_requests;
 mod input_tasks;
 mod liveness;
 mod pending;
+#[cfg(test)]
+mod tests;
 mod trace;
 
 pub use self::connection::Connection;

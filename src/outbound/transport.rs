@@ -17,6 +17,8 @@ mod websocket;
 pub use self::context::TransportContext;
 pub use self::error_response::{SessionHint, session_hint};
 pub use self::http::{HttpTransport, StreamPosition};
+#[cfg(test)]
+pub use self::queue::{QueueReceiver, write_queue};
 pub use self::remote::RemoteClient;
 pub use self::sink::{FrameSink, OutgoingMessage, StreamRequestId};
 pub use self::sse::connect_sse;
@@ -29,7 +31,6 @@ use std::sync::Arc;
 use self::queue::WriteQueue;
 use self::sse::SseTransport;
 use super::error::UpstreamError;
-use crate::protocol::Revision;
 
 /// The sending side of a transport. Dropping it ends the process, socket or session.
 pub enum TransportHandle {
@@ -47,13 +48,11 @@ impl TransportHandle {
         message: OutgoingMessage,
     ) -> Result<(), UpstreamError> {
         match self {
-            TransportHandle::Queue(queue) => {
-                queue.push(message).await;
-                Ok(())
-            }
-            TransportHandle::Http(http) => http.post(sink, message).await,
-            TransportHandle::Sse(sse) => Box::pin(sse.post(&**sink, message)).await,
+            TransportHandle::Queue(queue) => queue.push(message).await,
+            TransportHandle::Http(http) => http.post(sink, message).await?,
+            TransportHandle::Sse(sse) => Box::pin(sse.post(&**sink, message)).await?,
         }
+        Ok(())
     }
 
     /// Whether a message waits its turn, and so may turn out never to have been sent.
@@ -65,12 +64,6 @@ impl TransportHandle {
         match self {
             TransportHandle::Http(http) => Some(http),
             _ => None,
-        }
-    }
-
-    pub fn set_revision(&self, revision: Revision) {
-        if let Some(http) = self.http() {
-            http.set_revision(revision);
         }
     }
 }

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::abandoned::AbandonedOrigin;
 use super::connection::Connection;
-use super::pending::RunningCall;
+use super::pending::PendingRequests;
 use crate::notices::CallChannel;
 use crate::outbound::request::UpstreamId;
 use crate::outbound::transport::StreamRequestId;
@@ -27,11 +28,12 @@ pub enum RequestOrigin {
 
 /// The calls that may have raised a request.
 pub enum Attribution {
-    /// It is from one of these calls, which are one client's. They are oldest first.
-    Client(Vec<Arc<CallChannel>>),
+    /// It goes to one of these calls, which are one client's, oldest first. There is a warning for
+    /// that client's person if another client's cancelled call cannot be ruled out.
+    Client(Vec<Arc<CallChannel>>, Option<String>),
     /// It is from one of these calls, and may be known once some have ended.
     Undecided(Vec<Arc<CallChannel>>),
-    /// It may be from a call that another client has abandoned.
+    /// It may be from a call that another client has just abandoned.
     MaybeAbandoned,
     /// No call that a client waits for can be shown to have raised it.
     Nobody,
@@ -53,48 +55,37 @@ impl RequestOrigin {
         }
     }
 
-    pub fn attribute(&self, connection: &Connection) -> Attribution {
-        let pending = &connection.pending;
+    pub fn attribute(&self, pending: &PendingRequests) -> Attribution {
+        let certain = |channel| Attribution::Client(vec![channel], None);
         match self {
-            RequestOrigin::Response(request) => match pending.channel(*request) {
-                Some(channel) => Attribution::Client(vec![channel]),
-                None => Attribution::Nobody,
-            },
+            RequestOrigin::Response(id) => {
+                pending.channel(*id).map_or(Attribution::Nobody, certain)
+            }
             // A client that sees its task need input asks for the result, to be given the input
             // request.
             RequestOrigin::Task(task) => {
-                let mut calls = pending.running(Instant::now());
-                calls.retain(|call| call.task.as_ref() == Some(task));
-                match calls.pop().and_then(|newest| newest.channel) {
-                    Some(channel) => Attribution::Client(vec![channel]),
-                    None => Attribution::Undecided(Vec::new()),
-                }
+                let channel = pending.waiting_for_task(task);
+                channel.map_or(Attribution::Undecided(Vec::new()), certain)
             }
-            RequestOrigin::CallBefore(next, arrived) => {
-                let mut calls = pending.running(*arrived);
-                calls.retain(|call| call.id < *next);
-                among(calls)
-            }
+            RequestOrigin::CallBefore(next, arrived) => among_calls(pending, *next, *arrived),
             RequestOrigin::Unknown => Attribution::Nobody,
         }
     }
 }
 
-fn among(calls: Vec<RunningCall>) -> Attribution {
-    let Some(newest) = calls.last().filter(|newest| newest.channel.is_some()) else {
+fn among_calls(pending: &PendingRequests, next: UpstreamId, arrived: Instant) -> Attribution {
+    let calls = pending.calls_before(next);
+    let Some((newest, older)) = calls.split_last() else {
         return Attribution::Nobody;
     };
-    let is_another_clients = |call: &&RunningCall| {
-        call.id != newest.id && (call.client.is_none() || call.client != newest.client)
-    };
-    let others: Vec<_> = calls.iter().filter(is_another_clients).collect();
-    let channels = calls.iter().filter_map(|call| call.channel.clone());
-    if others.is_empty() {
-        Attribution::Client(channels.collect())
-    } else if others.iter().all(|call| call.channel.is_some()) {
-        Attribution::Undecided(channels.collect())
-    } else {
+    let client = newest.preferences.session_id;
+    let is_same =
+        |call: &Arc<CallChannel>| client.is_some() && call.preferences.session_id == client;
+    match pending.abandoned_origin(client, next, arrived) {
         // An abandoned call may never be answered, so waiting would not settle it.
-        Attribution::MaybeAbandoned
+        AbandonedOrigin::Likely => Attribution::MaybeAbandoned,
+        _ if !older.iter().all(is_same) => Attribution::Undecided(calls),
+        AbandonedOrigin::Unlikely(warning) => Attribution::Client(calls, Some(warning)),
+        AbandonedOrigin::Impossible => Attribution::Client(calls, None),
     }
 }

@@ -9,8 +9,10 @@ use bytes::Bytes;
 use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
+use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::abandoned::AbandonedCall;
 use super::input_tasks::InputTasks;
 use super::liveness::Liveness;
 use super::pending::PendingRequests;
@@ -25,7 +27,7 @@ use crate::protocol::{Era, Method, Object, Raw, Revision, Rope, write};
 /// How many answers and notifications may be on their way to one server.
 const MAX_BACKGROUND_SENDS: usize = 1024;
 const BACKGROUND_SEND_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a server may go on with a request after its cancellation, which it need not answer.
+/// How long a well-behaved server may go on with a request after its cancellation.
 const RUNS_AFTER_CANCELLATION: Duration = Duration::from_secs(30);
 
 /// One transport to a server, and the requests that are open on it in both directions.
@@ -85,12 +87,11 @@ impl Connection {
     }
 
     pub fn set_revision(&self, revision: Revision) {
-        let index = Revision::NEWEST_FIRST
-            .iter()
-            .position(|known| *known == revision);
-        self.revision
-            .store(index.unwrap_or_default() as u8, Ordering::Relaxed);
-        self.transport.set_revision(revision);
+        let newer = Revision::NEWEST_FIRST.iter().filter(|one| **one > revision);
+        self.revision.store(newer.count() as u8, Ordering::Relaxed);
+        if let Some(http) = self.transport.http() {
+            http.set_revision(revision);
+        }
     }
 
     /// Whether nothing is kept between requests, so that one connection can serve every user.
@@ -110,7 +111,7 @@ impl Connection {
         let mut guard = CancelOnDrop {
             connection: self,
             id: Some(id),
-            method: request.method,
+            request: &request,
         };
         let mut span = trace::begin(self.server(), self.revision(), &request, id);
         let message = match &span {
@@ -134,34 +135,28 @@ impl Connection {
             answer = exchange => Ok(answer),
             cause = limits.reached(request.channel.map(|channel| &*channel.activity)) => Err(cause),
         };
-        match &answer {
-            Ok(Ok(outcome)) => {
-                guard.id = None;
-                if let Ok(result) = outcome
-                    && !self.is_stateless()
-                {
-                    self.instance.tasks.observe(id, request, result);
+        let answer = answer.unwrap_or_else(|cause| {
+            let waited = format_duration(limits.silence.min(limits.total));
+            let error = match guard.cancel() {
+                Delivery::NotSent => {
+                    UpstreamError::not_sent(format!("it read none of its input for {waited}"))
                 }
+                _ => UpstreamError::maybe_ran(cause),
+            };
+            Err(error.with_kind(UpstreamErrorKind::TimedOut))
+        });
+        match &answer {
+            Ok(Ok(result)) if !self.is_stateless() => {
+                self.instance.tasks.observe(id, request, result)
             }
-            Ok(Err(error)) if error.delivery != Delivery::MaybeRan => {
-                guard.id = None;
-                self.pending.abandon(id);
+            Err(error) if error.delivery != Delivery::MaybeRan => {
+                _ = self.pending.abandon(id, None)
             }
             _ => {}
         }
-        let answer = answer.unwrap_or_else(|cause| {
-            let waited = format_duration(limits.silence.min(limits.total));
-            let delivery = guard.cancel();
-            let cause = match delivery {
-                Delivery::NotSent => format!("it read none of its input for {waited}"),
-                _ => cause,
-            };
-            Err(UpstreamError::new(
-                delivery,
-                UpstreamErrorKind::TimedOut,
-                cause,
-            ))
-        });
+        if answer.is_ok() {
+            guard.id = None;
+        }
         if let Some(span) = &mut span {
             trace::record_result(span, &answer);
         }
@@ -174,33 +169,18 @@ impl Connection {
         tool: Option<&Tool>,
         id: UpstreamId,
     ) -> OutgoingMessage {
+        let headers = self.is_stateless().then(|| request.headers(tool));
         OutgoingMessage {
             id: Some(id),
             body: request.body(id, self.era()),
-            headers: if self.is_stateless() {
-                request.headers(tool)
-            } else {
-                Vec::new()
-            },
+            headers: headers.unwrap_or_default(),
         }
     }
 
-    pub async fn notify(
-        self: &Arc<Self>,
-        method: Method,
-        params: &Object,
-    ) -> Result<(), UpstreamError> {
-        self.send(write::notification(method, params)).await
-    }
-
-    async fn send(self: &Arc<Self>, message: Rope) -> Result<(), UpstreamError> {
-        let body = message.into_bytes().unwrap_or_default();
-        self.transmit(OutgoingMessage {
-            id: None,
-            body,
-            headers: Vec::new(),
-        })
-        .await
+    /// Sends a notification that has no parameters.
+    pub async fn notify(self: &Arc<Self>, method: Method) -> Result<(), UpstreamError> {
+        let message = write::notification(method, &Object::new());
+        self.transmit(message.into()).await
     }
 
     fn transmit(
@@ -215,7 +195,7 @@ impl Connection {
 
     /// Tells a legacy server that the client's roots have changed.
     pub async fn notify_roots_changed(self: &Arc<Self>) -> Result<(), UpstreamError> {
-        self.notify(Method::RootsChanged, &Object::new()).await
+        self.notify(Method::RootsChanged).await
     }
 
     /// Runs `work` until it finishes or the connection is dropped.
@@ -248,14 +228,11 @@ impl Connection {
         runtime.spawn(async move {
             if let Some(message) = compose.await.flatten()
                 && let Some(connection) = connection.upgrade()
-                && let Ok(Err(error)) =
-                    tokio::time::timeout(BACKGROUND_SEND_TIMEOUT, connection.send(message)).await
+                && let sending = connection.transmit(message.into())
+                && let Ok(Err(UpstreamError { cause, .. })) =
+                    timeout(BACKGROUND_SEND_TIMEOUT, sending).await
             {
-                tracing::warn!(
-                    server = &*server,
-                    cause = error.cause,
-                    "a message was not delivered"
-                );
+                tracing::warn!(server = &*server, cause, "a message was not delivered");
             }
             drop(permit);
         });
@@ -286,11 +263,8 @@ impl Connection {
 
     pub async fn until_failed(&self) -> UpstreamError {
         let mut failure = self.failure.subscribe();
-        let error = failure
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|error| error.clone());
+        let failed = failure.wait_for(Option::is_some).await;
+        let error = failed.ok().and_then(|error| error.clone());
         error.unwrap_or_else(|| UpstreamError::closed("its connection ended"))
     }
 }
@@ -299,52 +273,53 @@ impl Connection {
 struct CancelOnDrop<'a> {
     connection: &'a Arc<Connection>,
     id: Option<UpstreamId>,
-    method: Method,
+    request: &'a UpstreamRequest<'a>,
 }
 
 impl CancelOnDrop<'_> {
     fn cancel(&mut self) -> Delivery {
-        let connection = self.connection;
-        let Some((id, abandoned)) = self
-            .id
-            .take()
-            .and_then(|id| Some((id, connection.pending.abandon(id)?)))
-        else {
+        let Some(id) = self.id.take() else {
             return Delivery::MaybeRan;
         };
-        if !abandoned.was_sent {
-            return Delivery::NotSent;
-        }
-        // A cancellation kills the Python SDK's older stdio servers, with all that they are running.
-        let cancel_may_crash_server =
-            connection.server().is_process() && connection.revision() <= Revision::V2025_06_18;
-        let affects_only_this_call = connection.instance.owner.get().is_some()
-            && abandoned.was_alone
-            && self.method.allows_input_required();
-        // Over modern HTTP, closing the stream is the cancellation.
-        let sends_cancellation = self.method != Method::Initialize
-            && !connection.is_stateless()
-            && (!cancel_may_crash_server || affects_only_this_call);
-        if let Some(channel) = abandoned
-            .channel
-            .filter(|_| connection.era() == Era::Legacy)
-        {
-            let may_run_for = if sends_cancellation {
+        let (connection, request) = (self.connection, self.request);
+        let (server, sends_cancellation) = (connection.server(), self.may_send_cancellation());
+        let channel = request.channel.filter(|_| connection.era() == Era::Legacy);
+        let name = request.params.string("name");
+        let call = channel.map(|channel| AbandonedCall {
+            client: channel.preferences.session_id,
+            name: server.masked_excerpt(name.as_deref().unwrap_or(request.method.as_str())),
+            since: Instant::now(),
+            may_run_for: if sends_cancellation {
                 RUNS_AFTER_CANCELLATION
             } else {
-                connection.server().config.timeout
-            };
-            let client = channel.preferences.session_id;
-            connection.pending.note_abandoned(id, client, may_run_for);
-        }
-        if sends_cancellation {
-            let params = Object::new().with("requestId", Raw::of(&id.0));
-            connection.send_later(std::future::ready(Some(write::notification(
-                Method::Cancelled,
-                &params,
-            ))));
+                server.config.timeout
+            },
+            answered: None,
+        });
+        match connection.pending.abandon(id, call) {
+            Some(false) => return Delivery::NotSent,
+            Some(true) if sends_cancellation => {
+                let params = Object::new().with("requestId", Raw::of(&id.0));
+                let cancellation = write::notification(Method::Cancelled, &params);
+                connection.send_later(std::future::ready(Some(cancellation)));
+            }
+            _ => {}
         }
         Delivery::MaybeRan
+    }
+
+    fn may_send_cancellation(&self) -> bool {
+        let (connection, method) = (self.connection, self.request.method);
+        // A cancellation kills the Python SDK's older stdio servers, with all that they are running.
+        let may_crash_server =
+            connection.server().is_process() && connection.revision() <= Revision::V2025_06_18;
+        let affects_only_this_call = connection.instance.owner.get().is_some()
+            && connection.pending.count() == 1
+            && method.allows_input_required();
+        // Over modern HTTP, closing the stream is the cancellation.
+        method != Method::Initialize
+            && !connection.is_stateless()
+            && (!may_crash_server || affects_only_this_call)
     }
 }
 

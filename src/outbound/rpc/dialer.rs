@@ -27,8 +27,8 @@ impl Dialer {
     ) -> Result<Arc<Connection>, UpstreamError> {
         match &instance.server.config.transport {
             TransportConfig::Process(config) => dial_process(instance, config),
-            TransportConfig::Remote(config) => {
-                self.dial_remote(instance, config, config.kind).await
+            TransportConfig::Remote(remote) => {
+                self.dial_remote(instance, remote, remote.kind).await
             }
         }
     }
@@ -36,10 +36,10 @@ impl Dialer {
     /// Connects over HTTP+SSE, if the configuration leaves the transport open and that works.
     pub async fn dial_fallback(&self, instance: &Arc<InstanceContext>) -> Option<Arc<Connection>> {
         match &instance.server.config.transport {
-            TransportConfig::Remote(config) if config.kind == RemoteKind::Detect => self
-                .dial_remote(instance, config, RemoteKind::Sse)
-                .await
-                .ok(),
+            TransportConfig::Remote(config) if config.kind == RemoteKind::Detect => {
+                let dialing = self.dial_remote(instance, config, RemoteKind::Sse);
+                dialing.await.ok()
+            }
             _ => None,
         }
     }
@@ -51,30 +51,23 @@ impl Dialer {
         kind: RemoteKind,
     ) -> Result<Arc<Connection>, UpstreamError> {
         let context = instance.transport_context();
-        let build = async || {
-            RemoteClient::new(config, context.tap.clone())
-                .await
-                .map(Arc::new)
-        };
-        let remote = self
-            .remote
-            .get_or_try_init(build)
-            .await
-            .map_err(UpstreamError::not_sent)?
-            .clone();
+        let build = async || RemoteClient::new(config).await.map(Arc::new);
+        let remote = self.remote.get_or_try_init(build).await.cloned();
+        let remote = remote.map_err(|error| {
+            UpstreamError::not_sent(format!("its client could not be set up: {error}"))
+        })?;
         let over = |transport| Connection::new(instance.clone(), transport);
         match kind {
-            RemoteKind::Detect | RemoteKind::Http => Ok(over(TransportHandle::Http(
-                HttpTransport::new(context, remote),
-            ))),
+            RemoteKind::Detect | RemoteKind::Http => {
+                let http = HttpTransport::new(context, remote);
+                Ok(over(TransportHandle::Http(http)))
+            }
             RemoteKind::Sse => {
                 connect_sse(context, remote, |sse| over(TransportHandle::Sse(sse))).await
             }
             RemoteKind::WebSocket => {
-                connect_websocket(&context, &remote, |queue| {
-                    over(TransportHandle::Queue(queue))
-                })
-                .await
+                let new_sink = |queue| over(TransportHandle::Queue(queue));
+                connect_websocket(&context, &remote, new_sink).await
             }
         }
     }
@@ -89,12 +82,8 @@ fn dial_process(
     let tail = Arc::new(StderrTail::default());
     *instance.stderr.lock() = tail.clone();
     let new_sink = |queue| Connection::new(instance.clone(), TransportHandle::Queue(queue));
-    Ok(connect_stdio(
-        instance.transport_context(),
-        process,
-        tail,
-        new_sink,
-    ))
+    let context = instance.transport_context();
+    Ok(connect_stdio(context, process, tail, new_sink))
 }
 
 fn launch_error(
@@ -102,17 +91,13 @@ fn launch_error(
     config: &ProcessConfig,
     error: &io::Error,
 ) -> UpstreamError {
-    let command = &config.command;
-    let is_users_own = config.cwd.to_string_lossy().contains(USER_DIR);
+    let (command, cwd) = (&config.command, &config.cwd);
+    let lacks_folder = !cwd.to_string_lossy().contains(USER_DIR) && !cwd.is_dir();
     let (symptom, cause) = match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            if !is_users_own && !config.cwd.is_dir() =>
-        {
-            (
-                Symptom::NoFolder,
-                format!("its working folder {} does not exist", config.cwd.display()),
-            )
-        }
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory if lacks_folder => (
+            Symptom::NoFolder,
+            format!("its working folder {} does not exist", cwd.display()),
+        ),
         io::ErrorKind::NotFound => (
             Symptom::NoCommand,
             format!("its command `{command}` was not found"),

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::connection::Connection;
+use crate::identity::Principal;
 use crate::notices::{Audience, CallChannel, Notification};
 use crate::outbound::context::Topic;
-use crate::outbound::decode;
-use crate::outbound::decode::{Decoded, Frame, Garbage};
+use crate::outbound::decode::{self, Decoded, Frame, UnreadableFrame};
 use crate::outbound::error::{Symptom, UpstreamError};
 use crate::outbound::request::UpstreamId;
 use crate::outbound::transport::{FrameSink, StreamRequestId};
@@ -25,7 +25,15 @@ impl FrameSink for Connection {
         if let (Ok(Collected::Memory(bytes)), None) = (&frame, stream) {
             ReceiveReservation::wait_for(bytes.len(), &self.server().name).await;
         }
-        self.dispatch(decode::decode(frame).await, stream)
+        match decode::decode(frame).await {
+            Decoded::One(message) => self.dispatch(message, stream),
+            Decoded::Batch(messages) => {
+                let messages = messages.iter().map(decode::in_memory);
+                messages.fold(false, |is_answered, one| {
+                    self.dispatch(one, stream) | is_answered
+                })
+            }
+        }
     }
 
     fn on_error_response(&self, id: UpstreamId, error: RpcError) {
@@ -46,35 +54,28 @@ impl FrameSink for Connection {
         let has_served_many = server.has_users()
             && instance.owner.get().is_none()
             && self.has_user_request.load(Ordering::Relaxed);
-        if has_served_many {
-            // Callers see the cause, and the lines may be about other users' calls.
-            tracing::warn!(
-                server = &*server.name,
-                cause = with_stderr,
-                "a shared process ended"
-            );
-            self.on_close(cause);
-        } else {
-            self.on_close(with_stderr);
+        if !has_served_many {
+            return self.on_close(with_stderr);
         }
+        // Callers see the cause, and the lines may be about other users' calls.
+        let server = &*server.name;
+        tracing::warn!(server, cause = with_stderr, "a shared process ended");
+        self.on_close(cause);
     }
 }
 
 impl Connection {
-    fn dispatch(self: &Arc<Self>, decoded: Decoded, stream: StreamRequestId) -> bool {
-        match decoded {
-            Decoded::One(Message::Response { id, outcome }) => {
-                return self.on_response(&id, outcome, stream);
-            }
-            Decoded::Garbage(garbage) => return self.on_unreadable(&garbage, stream),
-            Decoded::Batch(messages) => {
-                let settled = messages
-                    .iter()
-                    .filter(|one| self.dispatch(decode::in_memory(one), stream));
-                return settled.count() > 0;
-            }
-            Decoded::One(Message::Request(request)) => self.on_request(request, stream),
-            Decoded::One(Message::Notification { method, params }) => {
+    /// Routes one message. Returns whether it answered the request of `stream`.
+    fn dispatch(
+        self: &Arc<Self>,
+        message: Result<Message, UnreadableFrame>,
+        stream: StreamRequestId,
+    ) -> bool {
+        match message {
+            Err(frame) => return self.on_unreadable(&frame, stream),
+            Ok(Message::Response { id, outcome }) => return self.on_response(&id, outcome, stream),
+            Ok(Message::Request(request)) => self.on_request(request, stream),
+            Ok(Message::Notification { method, params }) => {
                 self.on_notification(method, params, stream)
             }
         }
@@ -82,66 +83,50 @@ impl Connection {
     }
 
     fn on_response(&self, id: &Raw, outcome: Outcome, stream: StreamRequestId) -> bool {
-        let usable = |outcome: Outcome| match outcome.as_ref().map(Object::check_member_count) {
-            Ok(Err(wide)) => Err(UpstreamError::maybe_ran(format!("in its answer, {wide}"))
-                .with_symptom(Symptom::UnreadableAnswer)),
-            _ => Ok(outcome),
+        let id = our_id(id);
+        let Some(request) = stream.or(id) else {
+            self.on_response_without_id(outcome.err());
+            return false;
         };
-        match (stream, our_id(id)) {
-            (Some(request), Some(id)) if id != request => {
-                let error = UpstreamError::maybe_ran("it answered with the id of another request");
-                self.pending
-                    .answer(request, Err(error.with_symptom(Symptom::UnreadableAnswer)))
-            }
-            (Some(request), _) => self.pending.answer(request, usable(outcome)),
-            (None, Some(id)) => {
-                self.pending.answer(id, usable(outcome));
-                false
-            }
-            (None, None) => {
-                let error = outcome.err();
-                let said = error
-                    .as_ref()
-                    .map(|error| self.server().masked_excerpt(&error.to_string()));
-                // Other errors without an id may be about a notification.
-                let could_not_read = error.is_some_and(|error| error.code() == code::PARSE_ERROR);
-                match self.pending.only_request().filter(|_| could_not_read) {
-                    Some(id) => {
-                        let cause = format!("it answered with {}", said.unwrap_or_default());
-                        self.pending
-                            .answer(id, Err(UpstreamError::maybe_ran(cause)));
-                    }
-                    None => tracing::warn!(
-                        server = &*self.server().name,
-                        said,
-                        "an answer belongs to no request"
-                    ),
-                }
-                false
-            }
+        let answer = if id.is_some_and(|id| id != request) {
+            Err(unreadable("it answered with the id of another request"))
+        } else if let Ok(Err(wide)) = outcome.as_ref().map(Object::check_member_count) {
+            Err(unreadable(format!("in its answer, {wide}")))
+        } else {
+            Ok(outcome)
+        };
+        self.pending.answer(request, answer) && stream.is_some()
+    }
+
+    fn on_response_without_id(&self, error: Option<RpcError>) {
+        let (server, said) = (self.server(), error.as_ref().map(RpcError::to_string));
+        let said = said.map(|said| server.masked_excerpt(&said));
+        // Other errors without an id may be about a notification.
+        let could_not_read = error.is_some_and(|error| error.code() == code::PARSE_ERROR);
+        if could_not_read && let Some(id) = self.pending.only_request() {
+            let cause = format!("it answered with {}", said.unwrap_or_default());
+            let error = UpstreamError::maybe_ran(cause);
+            self.pending.answer(id, Err(error));
+        } else {
+            let server = &*server.name;
+            tracing::warn!(server, said, "an answer belongs to no request");
         }
     }
 
-    fn on_unreadable(&self, garbage: &Garbage, stream: StreamRequestId) -> bool {
+    fn on_unreadable(&self, frame: &UnreadableFrame, stream: StreamRequestId) -> bool {
         let server = self.server();
-        if garbage.was_meant_as_answer(stream.is_some()) {
-            let cause = format!(
-                "its answer could not be read ({})",
-                server.masked_excerpt(&garbage.cause)
-            );
-            let error = UpstreamError::maybe_ran(cause).with_symptom(Symptom::UnreadableAnswer);
+        if frame.was_meant_as_answer(stream.is_some()) {
+            let why = server.masked_excerpt(&frame.cause);
+            let error = unreadable(format!("its answer could not be read ({why})"));
             let fail = |id| self.pending.answer(id, Err(error.clone()));
-            if stream.map_or_else(|| garbage.ids().map(UpstreamId).any(fail), fail) {
+            if stream.map_or_else(|| frame.ids().map(UpstreamId).any(fail), fail) {
                 return stream.is_some();
             }
         }
-        let text = server.masked_excerpt(&String::from_utf8_lossy(&garbage.edges));
-        tracing::debug!(
-            server = &*server.name,
-            text,
-            "skipped output that is no message"
-        );
-        self.instance.stderr.lock().keep_from_stdout(&garbage.edges);
+        let text = server.masked_excerpt(&String::from_utf8_lossy(&frame.edges));
+        let server = &*server.name;
+        tracing::debug!(server, text, "skipped output that is no message");
+        self.instance.stderr.lock().keep_from_stdout(&frame.edges);
         false
     }
 
@@ -151,11 +136,8 @@ impl Connection {
         let fits = |channel: &Arc<CallChannel>| Level::admits(channel.preferences.log_level, log);
         match stream {
             Some(request) => self.pending.channel(request).filter(fits),
-            None => self
-                .instance
-                .owner
-                .get()
-                .and_then(|_| self.pending.newest(fits)),
+            None if self.instance.owner.get().is_some() => self.pending.newest(fits),
+            None => None,
         }
     }
 
@@ -164,11 +146,6 @@ impl Connection {
             let server = &*self.server().config.name;
             return tracing::warn!(server, cause = %wide, "a notification was dropped");
         }
-        let notification = |params| Notification {
-            server: self.server().id,
-            method,
-            params,
-        };
         let of_request = |id: Option<&Raw>| self.pending.channel(id.and_then(our_id).or(stream)?);
         let channel = match method {
             Method::ToolsChanged | Method::PromptsChanged | Method::ResourcesChanged => {
@@ -176,7 +153,8 @@ impl Connection {
             }
             Method::ResourceUpdated | Method::TaskChanged => {
                 if let Some(topic) = Topic::of_notification(method, &params) {
-                    self.instance.topics.post(&topic, &notification(params));
+                    let notification = self.notification(method, params);
+                    self.instance.topics.post(&topic, &notification);
                 }
                 return;
             }
@@ -189,22 +167,20 @@ impl Connection {
                     (channel, _) => channel.filter(|channel| channel.preferences.progress),
                 }
             }
-            Method::Acknowledged => of_request(
-                params
-                    .object("_meta")
-                    .unwrap_or_default()
-                    .get(meta::SUBSCRIPTION_ID),
-            ),
+            Method::Acknowledged => {
+                let own_meta = params.object("_meta").unwrap_or_default();
+                of_request(own_meta.get(meta::SUBSCRIPTION_ID))
+            }
             Method::Log => self.channel_for_log(stream, &params),
             Method::ElicitationComplete => stream.and_then(|id| self.pending.channel(id)),
             // A task outlasts the stream of the request that made it.
-            Method::TaskStatus => return self.notify_owner(&notification(params)),
+            Method::TaskStatus => return self.notify_owner(method, params),
             _ => return,
         };
         match channel {
             Some(channel) => self.notify_call(&channel, method, params),
             None if stream.is_none() && method != Method::Progress => {
-                self.notify_owner(&notification(params))
+                self.notify_owner(method, params)
             }
             None => {}
         }
@@ -214,14 +190,7 @@ impl Connection {
         match self.instance.tasks.audience(request) {
             Some((_, Some(target))) => {
                 let params = params.with(meta::PROGRESS_TOKEN, target.progress_token);
-                let notification = Notification {
-                    server: self.server().id,
-                    method: Method::Progress,
-                    params,
-                };
-                self.server()
-                    .hub()
-                    .broadcast(Audience::Only(&target.session), &notification);
+                self.broadcast(&target.session, Method::Progress, params);
             }
             Some((Some(channel), None)) if channel.preferences.progress => {
                 self.notify_call(&channel, Method::Progress, params)
@@ -236,11 +205,22 @@ impl Connection {
         }
     }
 
-    fn notify_owner(&self, notification: &Notification) {
+    fn notify_owner(&self, method: Method, params: Object) {
         if let Some(owner) = self.instance.owner.get() {
-            self.server()
-                .hub()
-                .broadcast(Audience::Only(owner), notification);
+            self.broadcast(owner, method, params);
+        }
+    }
+
+    fn broadcast(&self, to: &Principal, method: Method, params: Object) {
+        let hub = self.server().hub();
+        hub.broadcast(Audience::Only(to), &self.notification(method, params));
+    }
+
+    fn notification(&self, method: Method, params: Object) -> Notification {
+        Notification {
+            server: self.server().id,
+            method,
+            params,
         }
     }
 
@@ -251,10 +231,8 @@ impl Connection {
             return;
         };
         if self.era() == Era::Legacy {
-            if let Some(withdrawn) = id
-                .bytes()
-                .and_then(|id| self.input_requests.lock().remove(id))
-            {
+            let mut open = self.input_requests.lock();
+            if let Some(withdrawn) = id.bytes().and_then(|id| open.remove(id)) {
                 withdrawn.cancel();
             }
         } else if let Some(id) = our_id(id) {
@@ -262,6 +240,10 @@ impl Connection {
             self.pending.answer(id, Err(error));
         }
     }
+}
+
+fn unreadable(cause: impl Into<String>) -> UpstreamError {
+    UpstreamError::maybe_ran(cause).with_symptom(Symptom::UnreadableAnswer)
 }
 
 /// Reads an id that the gateway gave. Some servers return a numeric id as a string.

@@ -41,57 +41,66 @@ struct PendingInput {
     undecided: Option<Arc<()>>,
 }
 
-/// How far an input request has come.
-enum InputStage {
-    Asked(oneshot::Receiver<Outcome>),
-    Undecided,
-}
+/// The receiver of a client's answer.
+type AnswerReceiver = oneshot::Receiver<Outcome>;
 
 impl Connection {
     pub fn on_request(self: &Arc<Self>, request: Request, stream: StreamRequestId) {
-        let answer =
-            |id: &Raw, outcome| self.send_later(ready(Some(write::response(id, &outcome))));
-        if let Err(wide) = request.params.check_member_count() {
-            return answer(
-                &request.id,
-                Err(RpcError::invalid_params(format!("Invalid params: {wide}"))),
-            );
+        let id = request.id.clone();
+        if let Some(outcome) = self.handle_request(request, stream).transpose() {
+            self.send_later(ready(Some(write::response(&id, &outcome))));
         }
-        let needed = match ClientCapabilities::needed_for(request.method, &request.params) {
-            _ if request.method == Method::Ping => return answer(&request.id, Ok(Object::new())),
-            None if request.method == Method::TaskResult => {
-                let outcome = self.input_tasks.answer(request.method, &request.params);
-                return match self.too_many_open() {
-                    Some(error) => answer(&request.id, Err(error)),
-                    None => self.answer_unless_withdrawn(request.id, outcome),
-                };
+    }
+
+    /// Returns the result if it is known at once, and otherwise arranges for it to be sent.
+    fn handle_request(
+        self: &Arc<Self>,
+        request: Request,
+        stream: StreamRequestId,
+    ) -> Result<Option<Object>, RpcError> {
+        let too_wide = |wide| RpcError::invalid_params(format!("Invalid params: {wide}"));
+        request.params.check_member_count().map_err(too_wide)?;
+        if let Some(needed) = ClientCapabilities::needed_for(request.method, &request.params) {
+            return self.handle_input_request(request, needed, stream);
+        }
+        let outcome = self.input_tasks.answer(request.method, &request.params);
+        match request.method {
+            Method::Ping => return Ok(Some(Object::new())),
+            Method::TaskResult => {
+                self.check_open_count()?;
+                self.answer_unless_withdrawn(request.id, outcome);
             }
-            None if matches!(request.method, Method::GetTask | Method::CancelTask) => {
-                let outcome = self.input_tasks.answer(request.method, &request.params);
-                return self
-                    .send_later(async move { Some(write::response(&request.id, &outcome.await)) });
+            Method::GetTask | Method::CancelTask => {
+                self.send_later(async move { Some(write::response(&request.id, &outcome.await)) });
             }
-            None => return answer(&request.id, Err(request.method_not_found())),
-            Some(needed) => needed,
-        };
-        let Request {
-            id,
-            method,
-            mut params,
-            ..
-        } = request;
+            _ => return Err(request.method_not_found()),
+        }
+        Ok(None)
+    }
+
+    fn handle_input_request(
+        self: &Arc<Self>,
+        request: Request,
+        needed: ClientCapabilities,
+        stream: StreamRequestId,
+    ) -> Result<Option<Object>, RpcError> {
+        if !self.server().features.has(needed) {
+            let name = needed.name();
+            let why =
+                format!("This server's `clientFeatures` in the gateway do not include {name}.");
+            return Err(RpcError::new(code::METHOD_NOT_FOUND, why));
+        }
+        self.check_open_count()?;
+        let (method, mut params) = (request.method, request.params);
         let as_task = params.remove("task").filter(|task| task.is_object());
-        if let Some(error) = self.reject_reason(needed) {
-            return answer(&id, Err(error));
-        }
         let is_for_roots = method == Method::ListRoots;
         if is_for_roots {
             let known = match stream.and_then(|request| self.pending.channel(request)) {
                 Some(channel) => self.instance.roots.give_from(&channel),
                 None => self.instance.roots.give(),
             };
-            if let Some(roots) = known {
-                return answer(&id, Ok(roots));
+            if known.is_some() {
+                return Ok(known);
             }
         }
         let mut input = PendingInput {
@@ -106,10 +115,7 @@ impl Connection {
         };
         // It is routed before returning, so that it reaches its client before what the server sends
         // next.
-        let first = match input.route() {
-            Ok(first) => first,
-            Err(error) => return answer(&id, Err(error)),
-        };
+        let first = input.route()?;
         let instance = self.instance.clone();
         let awaited_roots = is_for_roots.then(|| instance.roots.await_answer());
         let outcome = async move {
@@ -120,16 +126,14 @@ impl Connection {
             }
             Ok(answer)
         };
-        if let Some(wanted) = as_task {
-            let created = self.input_tasks.create(&wanted).map(|task| {
-                let state = task.state().to_raw();
-                let run = async move { task.run(outcome).await };
-                tokio::spawn(self.while_alive(run));
-                Object::new().with("task", state)
-            });
-            return answer(&id, created);
-        }
-        self.answer_unless_withdrawn(id, outcome);
+        let Some(options) = as_task else {
+            self.answer_unless_withdrawn(request.id, outcome);
+            return Ok(None);
+        };
+        let task = self.input_tasks.create(&options)?;
+        let created = Object::new().with("task", task.state().to_raw());
+        tokio::spawn(self.while_alive(async move { task.run(outcome).await }));
+        Ok(Some(created))
     }
 
     /// Sends the outcome when it is ready, unless the server cancels its request first. Until then
@@ -139,10 +143,8 @@ impl Connection {
         id: Raw,
         outcome: impl Future<Output = Outcome> + Send + 'static,
     ) {
-        let (key, withdrawn) = (
-            id.bytes().cloned().unwrap_or_default(),
-            CancellationToken::new(),
-        );
+        let key = id.bytes().cloned().unwrap_or_default();
+        let withdrawn = CancellationToken::new();
         self.input_requests
             .lock()
             .insert(key.clone(), withdrawn.clone());
@@ -158,30 +160,23 @@ impl Connection {
         });
     }
 
-    fn reject_reason(&self, needed: ClientCapabilities) -> Option<RpcError> {
-        if !self.server().features.has(needed) {
-            let why = format!(
-                "This server's `clientFeatures` in the gateway do not include {}.",
-                needed.name()
-            );
-            return Some(RpcError::new(code::METHOD_NOT_FOUND, why));
+    fn check_open_count(&self) -> Result<(), RpcError> {
+        if self.input_requests.lock().len() >= MAX_OPEN {
+            let why = format!("{MAX_OPEN} input requests are already open.");
+            return Err(RpcError::internal(why));
         }
-        self.too_many_open()
-    }
-
-    fn too_many_open(&self) -> Option<RpcError> {
-        (self.input_requests.lock().len() >= MAX_OPEN)
-            .then(|| RpcError::internal(format!("{MAX_OPEN} questions are already open.")))
+        Ok(())
     }
 }
 
 impl PendingInput {
     /// Queues it on a call that has not carried it yet, preferably one whose client is reading now.
-    fn route(&mut self) -> Result<InputStage, RpcError> {
+    /// Returns `None` while it is not certain whose the request is.
+    fn route(&mut self) -> Result<Option<AnswerReceiver>, RpcError> {
         let connection = self.connection.upgrade().ok_or_else(unattributed)?;
-        let attribution = self.origin.attribute(&connection);
+        let attribution = self.origin.attribute(&connection.pending);
         let calls = match &attribution {
-            Attribution::Client(calls) | Attribution::Undecided(calls) => calls,
+            Attribution::Client(calls, _) | Attribution::Undecided(calls) => calls,
             Attribution::MaybeAbandoned => {
                 let why = "The gateway cannot tell whose call raised this request, so nobody was asked: a call \
                     that was just cancelled may still be running. Try again in half a minute.";
@@ -202,7 +197,7 @@ impl PendingInput {
                 parked.activity.note_contention();
             }
             self.undecided = Some(connection.unattributed_inputs.clone());
-            return Ok(InputStage::Undecided);
+            return Ok(None);
         }
         let fitting = calls.iter().filter(|channel| {
             channel.preferences.capabilities.has(self.needed)
@@ -218,18 +213,25 @@ impl PendingInput {
             });
         };
         let server = connection.server().name.clone();
-        let answered = channel.ask(server, self.method, self.params.clone(), calls.len() > 1);
+        let mut params = self.params.clone();
+        // Only an elicitation can confirm something, and only it has a text for the person.
+        if let (Method::Elicit, Attribution::Client(_, Some(warning))) = (self.method, &attribution)
+        {
+            let message = self.params.string("message").unwrap_or_default();
+            params.set("message", Raw::of(&format!("{warning}\n\n{message}")));
+        }
+        let answered = channel.ask(server, self.method, params, calls.len() > 1);
         self.tried.push(channel.clone());
-        Ok(InputStage::Asked(answered))
+        Ok(Some(answered))
     }
 
     /// Waits until it is certain whose the request is, and routes it.
-    async fn until_attributed(&mut self) -> Result<InputStage, RpcError> {
+    async fn until_attributed(&mut self) -> Result<AnswerReceiver, RpcError> {
         let began = Instant::now();
         while began.elapsed() < ATTRIBUTION_TIMEOUT {
             sleep(ATTRIBUTION_POLL).await;
-            if let asked @ InputStage::Asked(_) = self.route()? {
-                return Ok(asked);
+            if let Some(answered) = self.route()? {
+                return Ok(answered);
             }
         }
         Err(unattributed())
@@ -250,30 +252,28 @@ impl PendingInput {
     /// the input request on to its client's other calls, as it may not have been its own.
     async fn until_answered(
         mut self,
-        mut stage: InputStage,
+        mut routed: Option<AnswerReceiver>,
     ) -> Result<(Object, Arc<CallChannel>), RpcError> {
         let mut answer = loop {
-            stage = match stage {
-                InputStage::Undecided => self.until_attributed().await?,
-                InputStage::Asked(answered) => tokio::select! {
-                    answer = answered => match answer {
-                        Ok(outcome) => break outcome?,
-                        Err(_) => self.route()?,
-                    },
-                    () = self.until_blocking_another() => {
-                        let why = "The client gave no answer, and another call needs to ask.";
-                        return Err(RpcError::internal(why));
-                    }
+            let answered = match routed {
+                Some(answered) => answered,
+                None => self.until_attributed().await?,
+            };
+            routed = tokio::select! {
+                answer = answered => match answer {
+                    Ok(outcome) => break outcome?,
+                    Err(_) => self.route()?,
                 },
+                () = self.until_blocking_another() => {
+                    let why = "The client gave no answer, and another call needs to ask.";
+                    return Err(RpcError::internal(why));
+                }
             };
         };
         // The client knows the task by another id, and may not name one of its choosing.
         meta::remove_from(&mut answer, meta::RELATED_TASK);
-        if let Some(task) = self
-            .params
-            .object("_meta")
-            .and_then(|mut meta| meta.remove(meta::RELATED_TASK))
-        {
+        let mut own_meta = self.params.object("_meta").unwrap_or_default();
+        if let Some(task) = own_meta.remove(meta::RELATED_TASK) {
             answer.edit("_meta", |meta| meta.set(meta::RELATED_TASK, task));
         }
         Ok((answer, self.tried.pop().ok_or_else(unattributed)?))

@@ -35,35 +35,29 @@ struct InputTaskEnd {
 }
 
 impl InputTasks {
-    /// Creates a task. `wanted` is the request's `task` member.
-    pub fn create(&self, wanted: &Raw) -> Result<Arc<InputTask>, RpcError> {
-        let ttl = wanted
-            .object()
-            .and_then(|wanted| wanted.get("ttl")?.parse())
-            .map_or(MAX_TTL, Duration::from_millis);
+    /// Creates a task. `options` is the request's `task` member.
+    pub fn create(&self, options: &Raw) -> Result<Arc<InputTask>, RpcError> {
+        let ttl = options.object().and_then(|task| task.get("ttl")?.parse());
         let mut tasks = self.0.lock();
         tasks.retain(|_, task| task.created.elapsed().is_ok_and(|age| age < task.ttl));
         if tasks.len() >= MAX_TASKS {
-            return Err(RpcError::internal(format!(
-                "{MAX_TASKS} tasks are already held."
-            )));
+            let why = format!("{MAX_TASKS} tasks are already held.");
+            return Err(RpcError::internal(why));
         }
-        let (id, created) = (hex::encode(random::<16>()), SystemTime::now());
         let task = Arc::new(InputTask {
-            id: id.clone(),
-            created,
-            ttl: ttl.min(MAX_TTL),
+            id: hex::encode(random::<16>()),
+            created: SystemTime::now(),
+            ttl: ttl.map_or(MAX_TTL, Duration::from_millis).min(MAX_TTL),
             end: watch::Sender::new(None),
         });
-        tasks.insert(id, task.clone());
+        tasks.insert(task.id.clone(), task.clone());
         Ok(task)
     }
 
     /// Answers `tasks/get`, `tasks/result` or `tasks/cancel`.
     pub fn answer(&self, method: Method, params: &Object) -> impl Future<Output = Outcome> + use<> {
-        let task = params
-            .string("taskId")
-            .and_then(|id| self.0.lock().get(&*id).cloned());
+        let id = params.string("taskId").unwrap_or_default();
+        let task = self.0.lock().get(&*id).cloned();
         async move {
             let task = task.ok_or_else(|| RpcError::invalid_params("Task not found"))?;
             match method {
@@ -90,15 +84,10 @@ impl InputTask {
 
     /// Ends the task, and returns whether it was still running.
     fn finish(&self, outcome: Option<Outcome>) -> bool {
-        self.end.send_if_modified(|end| {
-            end.is_none()
-                && end
-                    .replace(InputTaskEnd {
-                        at: SystemTime::now(),
-                        outcome,
-                    })
-                    .is_none()
-        })
+        let at = SystemTime::now();
+        let ending = InputTaskEnd { at, outcome };
+        self.end
+            .send_if_modified(|end| end.is_none() && end.replace(ending).is_none())
     }
 
     pub fn state(&self) -> Object {
@@ -122,18 +111,13 @@ impl InputTask {
     }
 
     async fn result(&self) -> Outcome {
-        let outcome = self
-            .end
-            .subscribe()
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|end| end.clone()?.outcome);
+        let mut end = self.end.subscribe();
+        let ended = end.wait_for(Option::is_some).await;
+        let outcome = ended.ok().and_then(|end| end.clone()?.outcome);
         let mut result =
             outcome.ok_or_else(|| RpcError::invalid_params("The task was cancelled"))??;
-        result.edit("_meta", |meta| {
-            meta.set(meta::RELATED_TASK, Raw::of(&json!({"taskId": self.id})))
-        });
+        let related = Raw::of(&json!({"taskId": self.id}));
+        result.edit("_meta", |meta| meta.set(meta::RELATED_TASK, related));
         Ok(result)
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
+use super::abandoned::{AbandonedCall, AbandonedCalls, AbandonedOrigin};
 use crate::identity::SessionId;
 use crate::notices::CallChannel;
 use crate::outbound::error::{Delivery, UpstreamError, UpstreamResult};
@@ -15,9 +16,6 @@ use crate::outbound::request::{UpstreamId, UpstreamRequest};
 use crate::protocol::Method;
 
 const MAX_WAITING: usize = 4096;
-/// How long an abandoned call is remembered after it has ended. It is longer than an input request
-/// waits to be attributed, since that may be from such a call.
-const ABANDONED_KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// The requests of one connection that have no answer yet.
 pub struct PendingRequests(Mutex<PendingTable>);
@@ -25,8 +23,7 @@ pub struct PendingRequests(Mutex<PendingTable>);
 struct PendingTable {
     next_id: UpstreamId,
     waiting: BTreeMap<UpstreamId, PendingRequest>,
-    /// The calls that nobody waits for but that may still be running: their clients, and until when.
-    abandoned: BTreeMap<UpstreamId, (Option<SessionId>, Instant)>,
+    abandoned: AbandonedCalls,
     closed: Option<UpstreamError>,
 }
 
@@ -40,20 +37,12 @@ struct PendingRequest {
     is_sent: bool,
 }
 
-/// The state of a request when its caller abandoned it.
-pub struct Abandoned {
-    pub was_sent: bool,
-    pub was_alone: bool,
-    pub channel: Option<Arc<CallChannel>>,
-}
-
-/// A client's call that the server may be running.
-pub struct RunningCall {
-    pub id: UpstreamId,
-    pub client: Option<SessionId>,
-    /// `None` once its client has abandoned it.
-    pub channel: Option<Arc<CallChannel>>,
-    pub task: Option<String>,
+impl PendingTable {
+    /// The requests before `next` that have been sent, oldest first.
+    fn sent_before(&self, next: UpstreamId) -> impl DoubleEndedIterator<Item = &PendingRequest> {
+        let earlier = self.waiting.range(..next).map(|(_, request)| request);
+        earlier.filter(|request| request.is_sent)
+    }
 }
 
 impl PendingRequests {
@@ -64,7 +53,7 @@ impl PendingRequests {
         PendingRequests(Mutex::new(PendingTable {
             next_id,
             waiting: BTreeMap::new(),
-            abandoned: BTreeMap::new(),
+            abandoned: AbandonedCalls::default(),
             closed: None,
         }))
     }
@@ -76,30 +65,24 @@ impl PendingRequests {
         is_sent: bool,
     ) -> Result<(UpstreamId, oneshot::Receiver<UpstreamResult>), UpstreamError> {
         let (answer, answered) = oneshot::channel();
-        let channel = request.channel.cloned();
-        let task = (request.method == Method::TaskResult)
-            .then(|| request.params.string("taskId").map(String::from))
-            .flatten();
+        let task = || request.params.string("taskId").map(String::from);
+        let pending = PendingRequest {
+            answer,
+            channel: request.channel.cloned(),
+            task: (request.method == Method::TaskResult).then(task).flatten(),
+            is_listen: request.method == Method::Listen,
+            is_sent,
+        };
         let mut table = self.0.lock();
         if let Some(error) = &table.closed {
             return Err(error.clone().with_delivery(Delivery::NotSent));
         } else if table.waiting.len() >= MAX_WAITING {
-            return Err(UpstreamError::not_sent(format!(
-                "{MAX_WAITING} requests are already waiting for it"
-            )));
+            let cause = format!("{MAX_WAITING} requests are already waiting for it");
+            return Err(UpstreamError::not_sent(cause));
         }
         let id = table.next_id;
         table.next_id.0 += 1;
-        table.waiting.insert(
-            id,
-            PendingRequest {
-                answer,
-                channel,
-                task,
-                is_listen: request.method == Method::Listen,
-                is_sent,
-            },
-        );
+        table.waiting.insert(id, pending);
         Ok((id, answered))
     }
 
@@ -115,40 +98,39 @@ impl PendingRequests {
 
     /// Delivers an answer, and returns whether anyone was waiting for it.
     pub fn answer(&self, id: UpstreamId, answer: UpstreamResult) -> bool {
-        let waiting = {
-            let mut table = self.0.lock();
-            if let Some((_, until)) = table.abandoned.get_mut(&id) {
-                *until = Instant::now();
-            }
-            table.waiting.remove(&id)
-        };
-        let Some(waiting) = waiting else {
+        let mut table = self.0.lock();
+        let Some(waiting) = table.waiting.remove(&id) else {
+            table.abandoned.note_answer(id);
             return false;
         };
+        drop(table);
         let _ = waiting.answer.send(answer);
         true
     }
 
-    pub fn abandon(&self, id: UpstreamId) -> Option<Abandoned> {
+    /// Stops waiting for a request, and remembers it as `call` if it was sent. Returns whether it
+    /// was, or `None` if it has ended already.
+    pub fn abandon(&self, id: UpstreamId, call: Option<AbandonedCall>) -> Option<bool> {
         let mut table = self.0.lock();
-        let waiting = table.waiting.remove(&id)?;
-        Some(Abandoned {
-            was_sent: waiting.is_sent,
-            was_alone: table.waiting.is_empty(),
-            channel: waiting.channel,
-        })
+        let was_sent = table.waiting.remove(&id)?.is_sent;
+        if was_sent && let Some(call) = call {
+            table.abandoned.insert(id, call);
+        }
+        Some(was_sent)
     }
 
-    /// Counts an abandoned call as running until it is answered, or `may_run_for` is over.
-    pub fn note_abandoned(&self, id: UpstreamId, client: Option<SessionId>, may_run_for: Duration) {
-        let (abandoned, now) = (&mut self.0.lock().abandoned, Instant::now());
-        while let Some((_, (_, until))) = abandoned.first_key_value()
-            && (now.duration_since(*until) > ABANDONED_KEPT_FOR || abandoned.len() >= MAX_WAITING)
-        {
-            abandoned.pop_first();
-        }
-        let until = now.checked_add(may_run_for);
-        abandoned.extend(until.map(|until| (id, (client, until))));
+    /// See `AbandonedCalls::origin`.
+    pub fn abandoned_origin(
+        &self,
+        client: Option<SessionId>,
+        next: UpstreamId,
+        arrived: Instant,
+    ) -> AbandonedOrigin {
+        self.0.lock().abandoned.origin(client, next, arrived)
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().waiting.len()
     }
 
     pub fn channel(&self, id: UpstreamId) -> Option<Arc<CallChannel>> {
@@ -158,41 +140,24 @@ impl PendingRequests {
     /// The channel of the newest sent request that `fits`.
     pub fn newest(&self, fits: impl Fn(&Arc<CallChannel>) -> bool) -> Option<Arc<CallChannel>> {
         let table = self.0.lock();
-        let sent = table
-            .waiting
-            .values()
-            .rev()
-            .filter(|waiting| waiting.is_sent);
-        sent.filter_map(|waiting| waiting.channel.as_ref())
-            .find(|channel| fits(channel))
-            .cloned()
+        let sent = table.sent_before(table.next_id);
+        let mut channels = sent.filter_map(|request| request.channel.as_ref());
+        channels.rfind(|channel| fits(channel)).cloned()
     }
 
-    /// The calls that were abandoned but may have been running at `since`, and then, oldest first,
-    /// those that clients wait for.
-    pub fn running(&self, since: Instant) -> Vec<RunningCall> {
+    /// The channel of the newest sent request that waits for this task's result.
+    pub fn waiting_for_task(&self, task: &str) -> Option<Arc<CallChannel>> {
         let table = self.0.lock();
-        let abandoned = table
-            .abandoned
-            .iter()
-            .filter(|(_, (_, until))| *until >= since);
-        let abandoned = abandoned.map(|(&id, &(client, _))| RunningCall {
-            id,
-            client,
-            channel: None,
-            task: None,
-        });
-        let all = table.waiting.iter();
-        let sent = all.filter(|(_, waiting)| waiting.is_sent && !waiting.is_listen);
-        let waiting = sent.filter_map(|(&id, waiting)| {
-            Some(RunningCall {
-                id,
-                client: waiting.channel.as_ref()?.preferences.session_id,
-                channel: waiting.channel.clone(),
-                task: waiting.task.clone(),
-            })
-        });
-        abandoned.chain(waiting).collect()
+        let mut sent = table.sent_before(table.next_id);
+        let newest = sent.rfind(|request| request.task.as_deref() == Some(task))?;
+        newest.channel.clone()
+    }
+
+    /// The sent calls before `next` that clients wait for, oldest first.
+    pub fn calls_before(&self, next: UpstreamId) -> Vec<Arc<CallChannel>> {
+        let table = self.0.lock();
+        let calls = table.sent_before(next).filter(|request| !request.is_listen);
+        calls.filter_map(|call| call.channel.clone()).collect()
     }
 
     /// The id that the next request will get. Ids rise.
@@ -203,10 +168,8 @@ impl PendingRequests {
     /// The request that has been sent, if there is just one.
     pub fn only_request(&self) -> Option<UpstreamId> {
         let table = self.0.lock();
-        let mut sent = table.waiting.iter().filter(|(_, waiting)| waiting.is_sent);
-        sent.next()
-            .filter(|_| sent.next().is_none())
-            .map(|(id, _)| *id)
+        let sent = table.waiting.iter().filter(|(_, waiting)| waiting.is_sent);
+        sent.map(|(id, _)| *id).exactly_one().ok()
     }
 
     /// Fails every waiting request, and all later ones.
@@ -219,15 +182,16 @@ impl PendingRequests {
             } else {
                 Delivery::NotSent
             };
-            let _ = waiting
-                .answer
-                .send(Err(error.clone().with_delivery(delivery)));
+            let error = error.clone().with_delivery(delivery);
+            let _ = waiting.answer.send(Err(error));
         }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use tokio::time::advance;
 
     use super::*;
@@ -261,25 +225,39 @@ mod tests {
     fn a_request_abandoned_in_the_queue_is_not_written() {
         let pending = PendingRequests::new();
         let (id, _answer) = open(&pending, false).unwrap();
-        assert!(!pending.abandon(id).unwrap().was_sent);
+        assert_eq!(pending.abandon(id, None), Some(false));
         assert!(!pending.mark_sent(id, true));
     }
 
     #[tokio::test(start_paused = true)]
     async fn an_abandoned_call_counts_as_running_until_it_is_answered_or_its_time_is_over() {
         let (pending, began) = (PendingRequests::new(), Instant::now());
-        let [answered, _silent] = [(); 2].map(|()| {
+        let [answered, silent] = [(); 2].map(|()| {
             let (id, _answer) = open(&pending, true).unwrap();
-            pending.abandon(id);
-            pending.note_abandoned(id, None, Duration::from_secs(30));
+            let call = AbandonedCall {
+                client: None,
+                name: "work".into(),
+                since: began,
+                may_run_for: Duration::from_secs(30),
+                answered: None,
+            };
+            pending.abandon(id, Some(call));
             id
         });
         assert!(!pending.answer(answered, Ok(Ok(Object::new()))));
-        for (seconds, running) in [(0, 2), (30, 1), (1, 0)] {
+        let is_running = |next, at| {
+            matches!(
+                pending.abandoned_origin(None, next, at),
+                AbandonedOrigin::Likely
+            )
+        };
+        // Only the answered call comes before the silent one.
+        let nexts = [silent, pending.next_id()];
+        for (seconds, running) in [(0, [true, true]), (30, [false, true]), (1, [false, false])] {
             advance(Duration::from_secs(seconds)).await;
-            assert_eq!(pending.running(Instant::now()).len(), running);
+            assert_eq!(nexts.map(|next| is_running(next, Instant::now())), running);
         }
         // An input request that arrived back then may still be from either.
-        assert_eq!(pending.running(began).len(), 2);
+        assert_eq!(nexts.map(|next| is_running(next, began)), [true, true]);
     }
 }

@@ -2,14 +2,13 @@
 
 use http::{HeaderName, HeaderValue};
 
-use crate::config::{RemoteKind, TransportConfig};
+use crate::config::{RemoteConfig, RemoteKind, TransportConfig};
 use crate::outbound::context::ServerContext;
 use crate::outbound::error::{UpstreamErrorKind, UpstreamResult};
 use crate::outbound::request::{UpstreamId, UpstreamRequest};
 use crate::outbound::transport::OutgoingMessage;
 use crate::protocol::{Raw, Revision};
-use crate::telemetry::traces;
-use crate::telemetry::traces::{Span, TRACEPARENT, TRACESTATE, Transport};
+use crate::telemetry::traces::{self, Span, TRACEPARENT, TRACESTATE, Transport};
 
 /// Starts the client span, if the request is part of a traced call.
 pub fn begin(
@@ -22,15 +21,11 @@ pub fn begin(
     let mut span = traces::tracer()?.client_span(request.method, parent);
     let transport = match &server.config.transport {
         TransportConfig::Process(_) => Transport::Stdio,
-        TransportConfig::Remote(remote) => {
-            if let Some((host, port)) = remote
-                .url
-                .host_str()
-                .zip(remote.url.port_or_known_default())
-            {
+        TransportConfig::Remote(RemoteConfig { url, kind, .. }) => {
+            if let Some((host, port)) = url.host_str().zip(url.port_or_known_default()) {
                 span.set_address(&server.masked_excerpt(host.trim_matches(['[', ']'])), port);
             }
-            match remote.kind {
+            match kind {
                 RemoteKind::WebSocket => Transport::WebSocket,
                 _ => Transport::Http,
             }

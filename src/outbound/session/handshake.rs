@@ -6,8 +6,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::StatusCode;
-
 use crate::catalog::ServerDescription;
 use crate::config::ProtocolChoice;
 use crate::outbound::context::InstanceContext;
@@ -27,34 +25,6 @@ const FALLBACK_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection after its handshake, and what the server said of itself.
 pub type Established = (Arc<Connection>, ServerDescription);
 
-/// Why a server does not speak an era.
-enum HandshakeError {
-    /// It said so, and may speak the other.
-    Declined(UpstreamError),
-    /// Nothing was learned.
-    Undecided(UpstreamError),
-}
-
-impl From<UpstreamError> for HandshakeError {
-    fn from(error: UpstreamError) -> HandshakeError {
-        let is_refusal =
-            error.delivery == Delivery::Rejected && error.kind != UpstreamErrorKind::Unauthorized;
-        if is_refusal {
-            HandshakeError::Declined(error)
-        } else {
-            HandshakeError::Undecided(error)
-        }
-    }
-}
-
-impl From<HandshakeError> for UpstreamError {
-    fn from(
-        (HandshakeError::Declined(error) | HandshakeError::Undecided(error)): HandshakeError,
-    ) -> UpstreamError {
-        error
-    }
-}
-
 /// Connects and negotiates a revision, falling back to HTTP+SSE if POSTs are refused. The caller
 /// sets the timeout.
 pub async fn handshake(
@@ -65,14 +35,8 @@ pub async fn handshake(
         Ok(established) => return Ok(established),
         Err(error) => error,
     };
-    let refuses_posts = [
-        StatusCode::BAD_REQUEST,
-        StatusCode::NOT_FOUND,
-        StatusCode::METHOD_NOT_ALLOWED,
-    ];
-    if refuses_posts
-        .into_iter()
-        .any(|status| error.kind == UpstreamErrorKind::Status(status))
+    if let UpstreamErrorKind::Status(status) = error.kind
+        && matches!(status.as_u16(), 400 | 404 | 405)
         && let Some(connection) = dialer.dial_fallback(instance).await
     {
         return handshake_on(connection, dialer).await;
@@ -86,7 +50,7 @@ async fn handshake_on(
 ) -> Result<Established, UpstreamError> {
     let choice = connection.server().config.protocol;
     if choice == ProtocolChoice::Modern {
-        return Ok(discover(connection, Duration::MAX).await?);
+        return discover(connection, Duration::MAX).await;
     }
     let may_probe = choice == ProtocolChoice::Auto;
     let is_http = connection.transport.http().is_some();
@@ -101,23 +65,11 @@ async fn handshake_on(
     };
     let description = match initialize(&connection).await {
         Ok(description) => description,
-        Err(HandshakeError::Declined(refusal)) if may_probe => {
-            return probe(FALLBACK_TIMEOUT).await.map_err(|error| match error {
-                HandshakeError::Undecided(error)
-                    if error.kind == UpstreamErrorKind::Unauthorized =>
-                {
-                    error
-                }
-                error => {
-                    let cause = match UpstreamError::from(error).cause {
-                        same if same == refusal.cause => same,
-                        other => format!("{}; then {other}", refusal.cause),
-                    };
-                    UpstreamError { cause, ..refusal }
-                }
-            });
+        Err(refusal) if may_probe && is_refusal(&refusal) => {
+            let both = |error| both_refusals(refusal, error);
+            return probe(FALLBACK_TIMEOUT).await.map_err(both);
         }
-        Err(error) => return Err(error.into()),
+        Err(error) => return Err(error),
     };
     if may_probe
         && is_http
@@ -126,54 +78,56 @@ async fn handshake_on(
     {
         return Ok(modern);
     }
-    connection
-        .notify(Method::Initialized, &Object::new())
-        .await?;
+    connection.notify(Method::Initialized).await?;
     Ok((connection, description))
 }
 
-async fn initialize(connection: &Arc<Connection>) -> Result<ServerDescription, HandshakeError> {
+/// Whether the server has declined an era, and so may support the other.
+fn is_refusal(error: &UpstreamError) -> bool {
+    error.delivery == Delivery::Rejected && error.kind != UpstreamErrorKind::Unauthorized
+}
+
+/// The error for a server that refused `initialize`, and then failed `server/discover` too.
+fn both_refusals(mut first: UpstreamError, second: UpstreamError) -> UpstreamError {
+    if second.kind == UpstreamErrorKind::Unauthorized {
+        return second;
+    } else if second.cause != first.cause {
+        first.cause += &format!("; then {}", second.cause);
+    }
+    first
+}
+
+async fn initialize(connection: &Arc<Connection>) -> Result<ServerDescription, UpstreamError> {
     // One session serves all of a user's clients, so it declares what any of them may be asked.
-    let features = connection
-        .server()
-        .features
-        .without(ClientCapabilities::TASKS);
+    let features = connection.server().features;
+    let features = features.without(ClientCapabilities::TASKS);
     let params = Object::new()
         .with("protocolVersion", Raw::of(Revision::LAST_LEGACY.as_str()))
         .with("capabilities", features.to_raw(Era::Legacy))
         .with("clientInfo", meta::TRUNKLINE);
-    let outcome = connection
-        .call(
-            UpstreamRequest::internal(Method::Initialize, &params),
-            None,
-            Duration::MAX,
-        )
-        .await?;
+    let request = UpstreamRequest::internal(Method::Initialize, &params);
+    let outcome = connection.call(request, None, Duration::MAX).await?;
     let result = outcome.map_err(|error| refused(connection, Method::Initialize, &error))?;
     let version = result.string("protocolVersion").unwrap_or_default();
     // The SDKs from before the first published revision speak the same protocol.
     let revision =
         Revision::legacy(&*version).or((version == "2024-10-07").then_some(Revision::V2024_11_05));
-    let unusable = || {
-        let symptom = if version.is_empty() {
-            Symptom::MalformedHandshake
-        } else {
-            Symptom::NoCommonRevision
+    let Some(revision) = revision else {
+        let symptom = match &*version {
+            "" => Symptom::MalformedHandshake,
+            _ => Symptom::NoCommonRevision,
         };
-        declined(
-            connection,
-            symptom,
-            format!("it answered `initialize` with the revision {version:?}"),
-        )
+        let why = format!("it answered `initialize` with the revision {version:?}");
+        return Err(declined(connection, symptom, &why));
     };
-    connection.set_revision(revision.ok_or_else(unusable)?);
+    connection.set_revision(revision);
     Ok(describe(connection, &result))
 }
 
 async fn discover(
     connection: Arc<Connection>,
     timeout: Duration,
-) -> Result<Established, HandshakeError> {
+) -> Result<Established, UpstreamError> {
     connection.set_revision(Revision::MODERN);
     let lists_ours = |object: Option<&Object>, name| {
         let versions = object.and_then(|object| object.get(name)?.parse::<Vec<String>>());
@@ -193,17 +147,14 @@ async fn discover(
     }
     let result = outcome.map_err(|error| refused(&connection, Method::Discover, &error))?;
     if !lists_ours(Some(&result), "supportedVersions") {
-        return Err(declined(
-            &connection,
-            Symptom::NoCommonRevision,
-            "its discovery lists no modern revision that Trunkline speaks".into(),
-        ));
+        let why = "its discovery lists no modern revision that Trunkline supports";
+        return Err(declined(&connection, Symptom::NoCommonRevision, why));
     }
     let description = describe(&connection, &result);
     Ok((connection, description))
 }
 
-fn refused(connection: &Connection, method: Method, error: &RpcError) -> HandshakeError {
+fn refused(connection: &Connection, method: Method, error: &RpcError) -> UpstreamError {
     // The legacy era has no code for this, only a list in the error's data.
     let data = error.data().and_then(Raw::object).unwrap_or_default();
     let symptom = if error.code() == code::UNSUPPORTED_VERSION || data.get("supported").is_some() {
@@ -212,24 +163,20 @@ fn refused(connection: &Connection, method: Method, error: &RpcError) -> Handsha
         Symptom::RefusedHandshake
     };
     let why = format!("it refused `{}` with {error}", method.as_str());
-    declined(connection, symptom, why)
+    declined(connection, symptom, &why)
 }
 
-fn declined(connection: &Connection, symptom: Symptom, why: String) -> HandshakeError {
-    HandshakeError::Declined(
-        UpstreamError::rejected(connection.server().masked_excerpt(&why)).with_symptom(symptom),
-    )
+fn declined(connection: &Connection, symptom: Symptom, why: &str) -> UpstreamError {
+    UpstreamError::rejected(connection.server().masked_excerpt(why)).with_symptom(symptom)
 }
 
 fn describe(connection: &Connection, result: &Object) -> ServerDescription {
     if let Some(tap) = &connection.server().tap {
         tap.note_handshake(result);
     }
+    let declared = result.object("capabilities").unwrap_or_default();
     ServerDescription {
-        capabilities: ServerCapabilities::read(
-            &result.object("capabilities").unwrap_or_default(),
-            connection.era(),
-        ),
+        capabilities: ServerCapabilities::read(&declared, connection.era()),
         instructions: result.string("instructions").map(Into::into),
     }
 }

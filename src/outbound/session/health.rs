@@ -8,14 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
 use crate::catalog::ListKind;
 use crate::outbound::error::{Delivery, UpstreamError, UpstreamErrorKind, UpstreamResult};
-use crate::outbound::request::UpstreamRequest;
+use crate::outbound::request::{UpstreamId, UpstreamRequest};
 use crate::outbound::rpc::{Connection, PROBE_TIMEOUT};
 use crate::outbound::transport::{SessionHint, session_hint};
-use crate::protocol::{Era, Method, Object, ServerCapabilities, code};
+use crate::protocol::{Era, Method, Object, RpcError, ServerCapabilities, code};
 
 /// How many words of two refusals are compared. Long ones are cut, and not at the same place.
 const WORDS_COMPARED: usize = 24;
@@ -30,9 +30,8 @@ pub async fn classify_failure(
 ) -> UpstreamResult {
     let mut answer =
         answer.and_then(|outcome| request.normalize_outcome(outcome, connection.era()));
-    let has_begun = request
-        .channel
-        .is_some_and(|channel| channel.activity.has_begun());
+    let activity = request.channel.map(|channel| &channel.activity);
+    let has_begun = activity.is_some_and(|activity| activity.has_begun());
     let (suspicion, is_doubtful) = (suspicion(&answer), may_be_from_handler(&answer));
     let can_expire = connection.era() == Era::Legacy || connection.is_stateless();
     let mut is_confirmed = false;
@@ -40,10 +39,7 @@ pub async fn classify_failure(
         let probed = send_probe(connection, capabilities, PROBE_TIMEOUT).await;
         is_confirmed = !has_begun && are_refused_alike(&answer, &probed);
         if let Err(lost) = read_probe(connection, probed)
-            && matches!(
-                lost.kind,
-                UpstreamErrorKind::Expired | UpstreamErrorKind::Changed
-            )
+            && let UpstreamErrorKind::Expired | UpstreamErrorKind::Changed = lost.kind
         {
             connection.mark_failed(&lost);
             // A session that is said to have ended may have done so while the request ran.
@@ -54,9 +50,10 @@ pub async fn classify_failure(
     }
     if let Err(error) = &mut answer {
         // A refusal of the gateway's revision is not passed on: the client would take it for one of its own.
-        let own = error.rpc_error.take();
-        if let Some(error) = own.filter(|own| own.code() != code::UNSUPPORTED_VERSION) {
-            return Ok(Err(*error));
+        if let Some(own) = error.rpc_error()
+            && own.code() != code::UNSUPPORTED_VERSION
+        {
+            return Ok(Err(own.clone()));
         }
         if is_doubtful && !is_confirmed {
             error.delivery = Delivery::MaybeRan;
@@ -81,7 +78,7 @@ fn may_be_from_handler(answer: &UpstreamResult) -> bool {
         UpstreamErrorKind::Unauthorized => error.sign_in.is_none(),
         _ => false,
     };
-    could_be && !error.has_challenge && error.delivery == Delivery::Rejected
+    could_be && error.challenge().is_none() && error.delivery == Delivery::Rejected
 }
 
 /// Whether two refusals have the same status and words, but for ids, times and methods' names.
@@ -103,30 +100,30 @@ fn are_refused_alike(one: &UpstreamResult, other: &UpstreamResult) -> bool {
 
 /// How far an answer suggests that the session is lost.
 fn suspicion(answer: &UpstreamResult) -> SessionHint {
-    match answer {
-        Ok(Ok(_)) => SessionHint::Unrelated,
-        Ok(Err(error)) if error.code() == code::UNSUPPORTED_VERSION => SessionHint::SessionUnknown,
-        Ok(Err(error)) => session_hint(&error.message()),
-        Err(error) => match error.kind {
-            UpstreamErrorKind::Expired => SessionHint::SessionUnknown,
-            UpstreamErrorKind::Status(status) => match status.as_u16() {
-                // Servers give these statuses for a session that they do not know, in words of
-                // their own.
-                400 | 404 | 409 | 410 | 412 | 422 => SessionHint::SessionUnknown,
-                // Whatever it says, it may have failed after running the request.
-                500.. => session_hint(&error.cause).min(SessionHint::SessionEnded),
-                _ if session_hint(&error.cause) > SessionHint::Unrelated => {
-                    SessionHint::SessionUnknown
-                }
-                _ => SessionHint::Unrelated,
-            },
-            _ => SessionHint::Unrelated,
+    let error = match answer {
+        Ok(Ok(_)) => return SessionHint::Unrelated,
+        Ok(Err(error)) if error.code() == code::UNSUPPORTED_VERSION => {
+            return SessionHint::SessionUnknown;
+        }
+        Ok(Err(error)) => return session_hint(&error.message()),
+        Err(error) => error,
+    };
+    match error.kind {
+        UpstreamErrorKind::Expired => SessionHint::SessionUnknown,
+        UpstreamErrorKind::Status(status) => match (status.as_u16(), session_hint(&error.cause)) {
+            // Servers give these statuses for a session that they do not know, in words of their own.
+            (400 | 404 | 409 | 410 | 412 | 422, _) => SessionHint::SessionUnknown,
+            // Whatever it says, it may have failed after running the request.
+            (500.., hint) => hint.min(SessionHint::SessionEnded),
+            (_, SessionHint::Unrelated) => SessionHint::Unrelated,
+            _ => SessionHint::SessionUnknown,
         },
+        _ => SessionHint::Unrelated,
     }
 }
 
 /// Whether the request timed out, or reached a proxy with nothing behind it.
-pub fn is_silence(answer: &UpstreamResult) -> bool {
+pub fn is_unanswered(answer: &UpstreamResult) -> bool {
     answer.as_ref().is_err_and(|error| match error.kind {
         UpstreamErrorKind::Status(status) => matches!(status.as_u16(), 502..=504),
         kind => kind == UpstreamErrorKind::TimedOut,
@@ -149,34 +146,26 @@ async fn send_probe(
     capabilities: ServerCapabilities,
     timeout: Duration,
 ) -> UpstreamResult {
-    let offered = ListKind::ALL
-        .into_iter()
-        .find(|list| list.is_offered(capabilities));
-    let params = Object::new();
-    let request =
-        UpstreamRequest::internal(offered.map_or(Method::Ping, ListKind::method), &params);
+    let mut lists = ListKind::ALL.into_iter();
+    let offered = lists.find(|list| list.is_offered(capabilities));
+    let (method, params) = (
+        offered.map_or(Method::Ping, ListKind::method),
+        Object::new(),
+    );
+    let request = UpstreamRequest::internal(method, &params);
     connection.call(request, None, timeout).await
 }
 
 fn read_probe(connection: &Connection, answer: UpstreamResult) -> Result<(), UpstreamError> {
-    // A server that merely has no such method has shown that the session lives.
-    let lacks_method = matches!(&answer, Err(UpstreamError { rpc_error: Some(error), .. }) if error.code() == code::METHOD_NOT_FOUND);
-    let (is_expired, is_silent) = (
-        suspicion(&answer) > SessionHint::Unrelated,
-        is_silence(&answer),
-    );
+    let lacks_method = |error: &RpcError| error.code() == code::METHOD_NOT_FOUND;
+    let is_expired = suspicion(&answer) > SessionHint::Unrelated;
+    let (server, is_silent) = (connection.server(), is_unanswered(&answer));
     let cause = match answer {
-        _ if lacks_method => return Ok(()),
-        Ok(Err(error)) if is_expired => connection
-            .server()
-            .masked_excerpt(&format!("it answered with {error}")),
+        // A server that merely has no such method has shown that the session lives.
+        Err(error) if error.rpc_error().is_some_and(lacks_method) => return Ok(()),
+        Ok(Err(error)) if is_expired => server.masked_excerpt(&format!("it answered with {error}")),
         Err(error) if is_expired => error.cause,
-        Err(error) if is_silent => {
-            return Err(UpstreamError {
-                kind: UpstreamErrorKind::Unreachable,
-                ..error
-            });
-        }
+        Err(error) if is_silent => return Err(error.with_kind(UpstreamErrorKind::Unreachable)),
         other => return other.map(drop),
     };
     // The modern era has no sessions, so a server that misses one has gone back to the legacy era.
@@ -195,32 +184,23 @@ pub async fn check_liveness(
 ) {
     let (liveness, order) = (&connection.liveness, Ordering::Relaxed);
     if liveness.unanswered() == 1 {
-        liveness
-            .first_id_after
-            .store(connection.pending.next_id().0, order);
+        let next = connection.pending.next_id();
+        liveness.first_id_after.store(next.0, order);
     }
-    let has_older_call = || {
-        let running = connection.pending.running(Instant::now());
-        let first_after = liveness.first_id_after.load(order);
-        running
-            .iter()
-            .any(|call| call.channel.is_some() && call.id.0 < first_after)
-    };
-    loop {
-        match probe(&connection, capabilities, within).await {
-            Err(error) if error.kind == UpstreamErrorKind::Unreachable => {
-                // It may be busy with a call that progresses or waits for a person, or with one
-                // that it had before the failure, which has its own timeout.
-                if liveness.unanswered() == 0 || !connection.input_requests.lock().is_empty() {
-                    break;
-                } else if has_older_call() {
-                    sleep(PROBE_TIMEOUT).await;
-                    continue;
-                }
-                connection.mark_failed(&error);
+    while let Err(error) = probe(&connection, capabilities, within).await {
+        // It may be busy with a call that progresses or waits for a person, or with one that it had
+        // before the failure, which has its own timeout.
+        if error.kind == UpstreamErrorKind::Unreachable {
+            let first_after = UpstreamId(liveness.first_id_after.load(order));
+            if liveness.unanswered() == 0 || !connection.input_requests.lock().is_empty() {
+                break;
+            } else if !connection.pending.calls_before(first_after).is_empty() {
+                sleep(PROBE_TIMEOUT).await;
+                continue;
             }
-            Err(error) if error.breaks_link() => connection.mark_failed(&error),
-            _ => {}
+        }
+        if error.breaks_link() {
+            connection.mark_failed(&error);
         }
         break;
     }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::handshake::Established;
-use super::health::{check_liveness, classify_failure, is_silence};
+use super::health::{check_liveness, classify_failure, is_unanswered};
 use super::notifications::listen;
 use crate::catalog::{ServerDescription, Tool};
 use crate::config::Isolation;
@@ -20,7 +20,7 @@ use crate::outbound::context::{ClientRoots, TimeLimits};
 use crate::outbound::error::{UpstreamError, UpstreamResult};
 use crate::outbound::request::UpstreamRequest;
 use crate::outbound::rpc::Connection;
-use crate::protocol::{Era, Level, Method, Object, Raw};
+use crate::protocol::{Era, Level, Method, Object, Raw, RpcError};
 
 const SET_LEVEL_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -43,13 +43,8 @@ pub struct ServerLink {
 
 impl ServerLink {
     pub fn new((connection, description): Established) -> Arc<ServerLink> {
-        let is_listening = CancellationToken::new();
-        let listener = listen(
-            connection.clone(),
-            description.capabilities,
-            is_listening.clone(),
-        );
-        let _listener = AbortOnDropHandle::new(tokio::spawn(listener));
+        let (is_listening, capabilities) = (CancellationToken::new(), description.capabilities);
+        let listener = listen(connection.clone(), capabilities, is_listening.clone());
         Arc::new(ServerLink {
             connection,
             description,
@@ -59,13 +54,13 @@ impl ServerLink {
             opened: Instant::now(),
             probe: Mutex::new(None),
             log_level: Mutex::new(None),
-            _listener,
+            _listener: AbortOnDropHandle::new(tokio::spawn(listener)),
         })
     }
 
     /// The cause that is shown with the state `connected`: the revision in use.
     pub fn connected_cause(&self) -> String {
-        format!("it speaks {}", self.connection.revision().as_str())
+        format!("using MCP {}", self.connection.revision().as_str())
     }
 
     /// Sends a request, and has the link replaced if its failure calls for that.
@@ -86,7 +81,7 @@ impl ServerLink {
         if let Some(cancelled) = cancelled {
             ScopeGuard::into_inner(cancelled);
         }
-        if is_silence(&answer) {
+        if is_unanswered(&answer) {
             self.note_unanswered(before);
         } else {
             liveness.note_alive();
@@ -95,35 +90,31 @@ impl ServerLink {
             return answer;
         }
         let (connection, capabilities) = (&self.connection, self.description.capabilities);
-        let mask = connection.server().mask();
         match Box::pin(classify_failure(connection, capabilities, request, answer)).await {
-            // A server may well echo the credential that it refuses.
-            Ok(Err(error))
-                if error
-                    .members()
-                    .iter()
-                    .filter_map(|(_, value)| value.json())
-                    .any(|json| mask.applies_to(json)) =>
-            {
-                // Only this user's token is masked. Another user may have entered ordinary text as theirs.
-                let own = self.connection.instance.bearer().and_then(|own| own.last());
-                Ok(Err(error.rewritten(|json| match &own {
-                    Some(token) => mask.apply_configured(&token.secret.hide_in(json)),
-                    None => mask.apply_configured(json),
-                })))
-            }
-            Ok(outcome) => Ok(outcome),
-            Err(error) => {
-                let error = UpstreamError {
-                    cause: mask.apply(&error.cause),
-                    ..error
-                };
+            Ok(outcome) => Ok(outcome.map_err(|error| self.masked(error))),
+            Err(mut error) => {
+                error.cause = connection.server().mask().apply(&error.cause);
                 if error.breaks_link() {
-                    self.connection.mark_failed(&error);
+                    connection.mark_failed(&error);
                 }
                 Err(error)
             }
         }
+    }
+
+    /// Masks secrets in a server's error, which may well echo the credential that it refuses.
+    fn masked(&self, error: RpcError) -> RpcError {
+        let mask = self.connection.server().mask();
+        let has_secret = |value: &Raw| value.json().is_some_and(|json| mask.applies_to(json));
+        if !error.members().iter().any(|(_, value)| has_secret(value)) {
+            return error;
+        }
+        // Only this user's token is masked. Another user may have entered ordinary text as theirs.
+        let own = self.connection.instance.bearer().and_then(|own| own.last());
+        error.rewritten(|json| match &own {
+            Some(token) => mask.apply_configured(&token.secret.hide_in(json)),
+            None => mask.apply_configured(json),
+        })
     }
 
     fn note_unanswered(&self, before: u32) {
@@ -132,20 +123,19 @@ impl ServerLink {
         if let Some(within) = connection.liveness.note_unanswered(before, timeout)
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            let check_liveness =
-                check_liveness(connection.clone(), self.description.capabilities, within);
-            *self.probe.lock() = Some(AbortOnDropHandle::new(runtime.spawn(check_liveness)));
+            let check = check_liveness(connection.clone(), self.description.capabilities, within);
+            *self.probe.lock() = Some(AbortOnDropHandle::new(runtime.spawn(check)));
         }
     }
 
     /// Whether `set_log_level` has anything to do.
-    pub fn needs_log_level(&self, wants: ClientPreferences) -> bool {
-        self.connection.era() == Era::Legacy && self.level_to_set(wants).is_some()
+    pub fn needs_log_level(&self, client: ClientPreferences) -> bool {
+        self.connection.era() == Era::Legacy && self.level_to_set(client).is_some()
     }
 
     /// Sets a legacy session's log level to what a client wants, which a modern request carries itself.
-    pub async fn set_log_level(&self, wants: ClientPreferences) {
-        if let Some(level) = self.level_to_set(wants) {
+    pub async fn set_log_level(&self, client: ClientPreferences) {
+        if let Some(level) = self.level_to_set(client) {
             let params = Object::new().with("level", Raw::of(&level));
             // A server that cannot set its level still runs the call, and the gateway filters.
             let request = UpstreamRequest::internal(Method::SetLevel, &params);
@@ -156,14 +146,10 @@ impl ServerLink {
 
     /// The level that the session must be set to, if any. It only ever gets more verbose, since
     /// several clients share the session.
-    fn level_to_set(&self, wants: ClientPreferences) -> Option<Level> {
-        let wanted = wants
-            .log_level
-            .filter(|_| self.description.capabilities.logging)?;
-        self.log_level
-            .lock()
-            .map_or(wants.is_log_level_explicit, |set| wanted < set)
-            .then_some(wanted)
+    fn level_to_set(&self, client: ClientPreferences) -> Option<Level> {
+        let (level, set) = (client.log_level?, *self.log_level.lock());
+        let is_new = set.map_or(client.is_log_level_explicit, |set| level < set);
+        (is_new && self.description.capabilities.logging).then_some(level)
     }
 
     /// Whether the server may be keeping something for the user that ends with this link.
@@ -182,21 +168,15 @@ impl ServerLink {
     /// Makes these the instance's roots. Returns false, and does nothing, if it has another client's.
     pub async fn set_roots(&self, roots: &ClientRoots) -> Result<bool, UpstreamError> {
         let instance = &self.connection.instance;
-        let is_for_one_client = instance
-            .owner
-            .get()
-            .is_some_and(|owner| owner.session.is_some());
+        let owner = instance.owner.get();
+        let is_for_one_client = owner.is_some_and(|owner| owner.session.is_some());
         let notify = self.connection.notify_roots_changed();
-        instance
-            .roots
-            .try_set(roots, is_for_one_client, notify)
-            .await
+        let setting = instance.roots.try_set(roots, is_for_one_client, notify);
+        setting.await
     }
 
     pub fn can_hold_state(&self) -> bool {
-        self.connection
-            .transport
-            .http()
-            .is_none_or(|http| http.has_session())
+        let http = self.connection.transport.http();
+        http.is_none_or(|http| http.has_session())
     }
 }

@@ -103,29 +103,19 @@ async fn get_stream(
                 }
                 position.advance(&events);
             }
-            Err(error)
-                if error.delivery == Delivery::Rejected
-                    && !has_worked
-                    && !is_transient(error.kind) =>
-            {
-                return tracing::debug!(
-                    server = &*connection.server().name,
-                    cause = error.cause,
-                    "no stream for notifications"
-                );
-            }
             Err(error) => {
                 is_open.cancel();
                 if error.delivery == Delivery::Rejected {
+                    if !has_worked && !is_transient(error.kind) {
+                        let (server, cause) = (&*connection.server().name, error.cause);
+                        return tracing::debug!(server, cause, "no stream for notifications");
+                    }
                     position.last_id = None;
                 }
                 // Only a request can tell a lost session from a refused stream.
                 if connection.is_healthy()
                     && let Err(probed) = probe(connection, capabilities, PROBE_TIMEOUT).await
-                    && matches!(
-                        probed.kind,
-                        UpstreamErrorKind::Expired | UpstreamErrorKind::Unreachable
-                    )
+                    && let UpstreamErrorKind::Expired | UpstreamErrorKind::Unreachable = probed.kind
                 {
                     connection.mark_failed(&probed);
                 }

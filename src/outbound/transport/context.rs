@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::tap::Tap;
+use super::tap::{Tap, TapEvent};
 use crate::credentials::{Bearer, Keyring};
 use crate::spool::Spool;
 use crate::telemetry::Mask;
@@ -30,6 +30,13 @@ pub struct TransportContext {
 impl TransportContext {
     pub fn mask(&self) -> &Mask {
         (*self.mask).as_ref()
+    }
+
+    /// Records an event, if `doctor` is listening.
+    pub fn record(&self, event: impl FnOnce() -> TapEvent) {
+        if let Some(tap) = &self.tap {
+            tap.note(event());
+        }
     }
 
     /// Masks and shortens a server's text, for a log line or an error.

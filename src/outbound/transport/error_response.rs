@@ -1,10 +1,23 @@
-//! Classifying HTTP error responses. No status or code proves that a session is lost, so the
-//! wording counts too.
+//! Reading and classifying HTTP error responses. No status or code proves that a session is lost,
+//! so the wording counts too.
 
-use http::StatusCode;
+use std::time::Duration;
 
-use crate::outbound::error::{Delivery, UpstreamError, UpstreamErrorKind};
-use crate::protocol::{RpcError, code};
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+
+use super::context::TransportContext;
+use super::tap::TapEvent;
+use crate::credentials::Challenge;
+use crate::outbound::decode;
+use crate::outbound::error::{Delivery, ErrorResponse, UpstreamError, UpstreamErrorKind};
+use crate::outbound::request::UpstreamId;
+use crate::protocol::{Message, code};
+
+const MAX_BODY: usize = 64 * 1024;
+const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What a server says when it expects `initialize` first.
 const UNINITIALIZED: [&str; 9] = [
@@ -68,64 +81,75 @@ pub fn session_hint(text: &str) -> SessionHint {
     }
 }
 
-/// An HTTP response whose status is not a success.
-pub struct ErrorResponse {
-    pub status: StatusCode,
-    /// The body's error, or the start of its text.
-    pub words: String,
-    pub error: Option<RpcError>,
-    /// Whether `error` has the request's id, and so may come from the handler that ran it.
-    pub answers_request: bool,
-    pub had_session: bool,
-    pub has_challenge: bool,
+/// Reads the start of an error response's body.
+pub async fn read_start(
+    context: &TransportContext,
+    response: Response<Incoming>,
+) -> Response<Bytes> {
+    let ((head, mut body), mut text) = (response.into_parts(), Vec::new());
+    let read = async {
+        while text.len() < MAX_BODY
+            && let Some(Ok(frame)) = body.frame().await
+        {
+            text.extend(frame.into_data().unwrap_or_default());
+        }
+    };
+    let _ = tokio::time::timeout(BODY_TIMEOUT, read).await;
+    let text = Bytes::from(text);
+    context.record(|| TapEvent::Received(text.clone()));
+    Response::from_parts(head, text)
 }
 
-impl ErrorResponse {
-    /// Returns the server's own JSON-RPC error if that is what the response is, and otherwise the
-    /// upstream error.
-    pub fn into_error(self) -> Result<RpcError, UpstreamError> {
-        use StatusCode as S;
-        let ErrorResponse {
-            status,
-            words,
-            error,
-            answers_request,
-            had_session,
-            has_challenge,
-        } = self;
-        let says_unknown = session_hint(&words) == SessionHint::SessionUnknown;
-        let own_error =
-            error.filter(|error| answers_request || error.code() == code::UNSUPPORTED_VERSION);
-        // For a user's request these are only suspicions, which `classify_failure` tests with a
-        // probe.
-        let kind = match status {
-            S::NOT_FOUND | S::GONE if had_session && (says_unknown || !answers_request) => {
-                UpstreamErrorKind::Expired
-            }
-            S::UNAUTHORIZED if had_session && says_unknown => UpstreamErrorKind::Expired,
-            S::UNAUTHORIZED => UpstreamErrorKind::Unauthorized,
-            S::BAD_REQUEST if says_unknown && !answers_request => UpstreamErrorKind::Expired,
-            _ => UpstreamErrorKind::Status(status),
-        };
-        let rpc_error = match own_error {
-            Some(error) if kind == UpstreamErrorKind::Status(status) && !had_session => {
-                return Ok(error);
-            }
-            rpc_error => rpc_error
-                .filter(|_| kind != UpstreamErrorKind::Unauthorized)
-                .map(Box::new),
-        };
-        let delivery = if status.is_server_error() {
-            Delivery::MaybeRan
-        } else {
-            Delivery::Rejected
-        };
-        let cause = format!("it answered HTTP {status}: {words}");
-        Err(UpstreamError {
+/// The error for a response whose status is not a success. `id` is that of the request, if it was
+/// one.
+pub fn classify(
+    context: &TransportContext,
+    response: &Response<Bytes>,
+    id: Option<UpstreamId>,
+    had_session: bool,
+) -> UpstreamError {
+    let (answered, error) = match decode::in_memory(response.body()) {
+        Ok(Message::Response { id, outcome }) => (id.parse().map(UpstreamId), outcome.err()),
+        _ => (None, None),
+    };
+    // An error with the request's id may come from the handler that ran it.
+    let answers_request = error.is_some() && id.is_some() && answered == id;
+    let words = match &error {
+        Some(error) if error.data().is_none() => context.quote(&error.message()),
+        _ => context.quote(&String::from_utf8_lossy(response.body())),
+    };
+    let says_unknown = session_hint(&words) == SessionHint::SessionUnknown;
+    let status = response.status();
+    // For a user's request this is only a suspicion, which `classify_failure` tests with a probe.
+    let is_expired = match status {
+        StatusCode::NOT_FOUND | StatusCode::GONE => {
+            had_session && (says_unknown || !answers_request)
+        }
+        StatusCode::UNAUTHORIZED => had_session && says_unknown,
+        StatusCode::BAD_REQUEST => says_unknown && !answers_request,
+        _ => false,
+    };
+    let kind = match status {
+        _ if is_expired => UpstreamErrorKind::Expired,
+        StatusCode::UNAUTHORIZED => UpstreamErrorKind::Unauthorized,
+        _ => UpstreamErrorKind::Status(status),
+    };
+    let rpc_error = error
+        .filter(|error| answers_request || error.code() == code::UNSUPPORTED_VERSION)
+        .filter(|_| kind != UpstreamErrorKind::Unauthorized);
+    let delivery = if status.is_server_error() {
+        Delivery::MaybeRan
+    } else {
+        Delivery::Rejected
+    };
+    let cause = format!("it answered HTTP {status}: {words}");
+    let challenge = Challenge::read(response.headers());
+    UpstreamError {
+        response: Some(Box::new(ErrorResponse {
             rpc_error,
-            has_challenge,
-            ..UpstreamError::new(delivery, kind, cause.trim_end_matches([':', ' ']))
-        })
+            challenge,
+        })),
+        ..UpstreamError::new(delivery, kind, cause.trim_end_matches([':', ' ']))
     }
 }
 

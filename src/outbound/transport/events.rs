@@ -25,7 +25,7 @@ pub struct EventReader {
     pub decoder: Decoder,
     unread: Bytes,
     collector: Collector,
-    intake: ReceiveReservation,
+    reservation: ReceiveReservation,
     server: Arc<str>,
     has_ended: bool,
     /// Whether the response belongs to one request. If so, a message over the size limit fails at
@@ -45,7 +45,7 @@ impl EventReader {
             },
             unread: Bytes::new(),
             collector: context.spool.collector(),
-            intake: ReceiveReservation::default(),
+            reservation: ReceiveReservation::default(),
             server: context.server.clone(),
             has_ended: false,
             is_for_one_request: false,
@@ -62,10 +62,10 @@ impl EventReader {
             };
             match token {
                 Some(Token::Data(data)) => {
-                    let must_grow = self.intake.outgrows(data.len());
+                    let must_grow = self.reservation.outgrows(data.len());
                     self.collector.push(data).await;
                     if must_grow {
-                        Box::pin(self.intake.grow(&self.server)).await;
+                        Box::pin(self.reservation.grow(&self.server)).await;
                     }
                     if self.is_for_one_request && self.collector.has_failed() {
                         return Ok(Some((Kind::Message, self.collector.finish().await)));
@@ -74,7 +74,7 @@ impl EventReader {
                 Some(Token::End(_)) if self.collector.is_empty() => {}
                 Some(Token::End(kind)) => {
                     let frame = self.collector.finish().await;
-                    self.intake = ReceiveReservation::default();
+                    self.reservation = ReceiveReservation::default();
                     if kind != Kind::Other {
                         return Ok(Some((kind, frame)));
                     }

@@ -5,19 +5,20 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::context::TransportContext;
+use super::error_response::{classify, read_start};
 use super::events::EventReader;
-use super::remote::{RemoteClient, RequestTarget, read_error_response};
+use super::remote::{RemoteClient, RequestTarget};
 use super::sink::{FrameSink, OutgoingMessage};
 use crate::net::explain;
 use crate::outbound::backoff::backoff;
 use crate::outbound::decode;
-use crate::outbound::decode::Decoded;
 use crate::outbound::error::{Delivery, Symptom, UpstreamError, UpstreamErrorKind};
 use crate::outbound::request::UpstreamId;
 use crate::protocol::{Revision, headers};
@@ -71,10 +72,8 @@ impl HttpTransport {
 
     pub fn set_revision(&self, revision: Revision) {
         let version = HeaderValue::from_static(revision.as_str());
-        self.target
-            .write()
-            .headers
-            .insert(headers::PROTOCOL_VERSION, version);
+        let headers = &mut self.target.write().headers;
+        headers.insert(headers::PROTOCOL_VERSION, version);
     }
 
     /// Whether it is HTTP without TLS.
@@ -83,7 +82,11 @@ impl HttpTransport {
     }
 
     pub fn has_session(&self) -> bool {
-        self.target.read().headers.contains_key(headers::SESSION_ID)
+        self.has_header(headers::SESSION_ID)
+    }
+
+    fn has_header(&self, name: HeaderName) -> bool {
+        self.target.read().headers.contains_key(name)
     }
 
     /// Posts a message, and delivers the response's frames to the sink until a request has its
@@ -108,14 +111,8 @@ impl HttpTransport {
             self.target.write().uri = uri;
         }
         if !response.status().is_success() {
-            return Box::pin(deliver_error_response(
-                &self.context,
-                &**sink,
-                response,
-                message.id,
-                self.has_session(),
-            ))
-            .await;
+            let (context, id, had_session) = (&self.context, message.id, self.has_session());
+            return Box::pin(deliver_error(context, &**sink, response, id, had_session)).await;
         }
         let Some(id) = message.id else {
             return Ok(());
@@ -133,30 +130,23 @@ impl HttpTransport {
             Err(broken) if events.decoder.last_id.is_some() && !self.is_modern() => {
                 Box::pin(self.resume(sink, id, events, broken)).await
             }
-            Err(_) if status != StatusCode::OK => Err(UpstreamError::maybe_ran(format!(
-                "it answered HTTP {status} with no result"
-            ))
-            .with_symptom(Symptom::NotThisTransport)),
+            Err(_) if status != StatusCode::OK => {
+                let cause = format!("it answered HTTP {status} with no result");
+                Err(UpstreamError::maybe_ran(cause).with_symptom(Symptom::NotThisTransport))
+            }
             Err(broken) => Err(broken),
         }
     }
 
     /// Takes the session from the answer to `initialize`, the one request that names no revision.
     fn adopt(&self, session: &HeaderValue) {
-        if !self
-            .target
-            .read()
-            .headers
-            .contains_key(headers::PROTOCOL_VERSION)
+        // A copy, so that the session does not pin the buffer that the response came in.
+        if !self.has_header(headers::PROTOCOL_VERSION)
+            && let Ok(mut session) = HeaderValue::from_bytes(session.as_bytes())
         {
-            // A copy, so that the session does not pin the buffer that the response came in.
-            if let Ok(mut session) = HeaderValue::from_bytes(session.as_bytes()) {
-                session.set_sensitive(true);
-                self.target
-                    .write()
-                    .headers
-                    .insert(headers::SESSION_ID, session);
-            }
+            session.set_sensitive(true);
+            let headers = &mut self.target.write().headers;
+            headers.insert(headers::SESSION_ID, session);
         }
     }
 
@@ -172,20 +162,17 @@ impl HttpTransport {
         position.advance(&events);
         while failures < RESUME_ATTEMPTS {
             let asked = position.retry.unwrap_or_default().min(MAX_RESUME_DELAY);
-            tokio::time::sleep(backoff(RESUME_DELAY, Duration::from_secs(2), failures).max(asked))
-                .await;
+            sleep(backoff(RESUME_DELAY, Duration::from_secs(2), failures).max(asked)).await;
+            failures += 1;
             events = match self.get(&position).await {
                 Ok(events) => events,
                 Err(error) => {
-                    // The server may not yet have noticed that the old stream is gone.
-                    let is_final = error.delivery == Delivery::Rejected
-                        && error.kind != UpstreamErrorKind::Status(StatusCode::CONFLICT);
-                    failures = if is_final {
-                        RESUME_ATTEMPTS
-                    } else {
-                        failures + 1
-                    };
                     broken.cause = format!("its stream broke, and on resuming {}", error.cause);
+                    // The server may not yet have noticed that the old stream is gone.
+                    let is_conflict = error.kind == UpstreamErrorKind::Status(StatusCode::CONFLICT);
+                    if error.delivery == Delivery::Rejected && !is_conflict {
+                        break;
+                    }
                     continue;
                 }
             };
@@ -195,11 +182,9 @@ impl HttpTransport {
             }
             // A server that set a pace is polling on purpose, and the call's timeout bounds that.
             position.advance(&events);
-            failures = if events.decoder.last_id.is_some() || position.retry.is_some() {
-                0
-            } else {
-                failures + 1
-            };
+            if events.decoder.last_id.is_some() || position.retry.is_some() {
+                failures = 0;
+            }
         }
         Err(broken)
     }
@@ -208,18 +193,12 @@ impl HttpTransport {
     pub async fn get(&self, position: &StreamPosition) -> Result<EventReader, UpstreamError> {
         let target = || {
             let mut target = self.target.read().clone();
-            let last_id = position
-                .last_id
-                .clone()
-                .and_then(|id| HeaderValue::from_maybe_shared(id).ok());
-            target
-                .headers
-                .extend(last_id.map(|id| (headers::LAST_EVENT_ID, id)));
+            if let Some(Ok(id)) = position.last_id.as_deref().map(HeaderValue::from_bytes) {
+                target.headers.insert(headers::LAST_EVENT_ID, id);
+            }
             target
         };
-        open_stream(&self.remote, &self.context, target)
-            .await
-            .map(|(events, _)| events)
+        Ok(open_stream(&self.remote, &self.context, target).await?.0)
     }
 }
 
@@ -232,44 +211,42 @@ pub async fn open_stream(
     let target = || {
         let mut target = target();
         target.headers.remove(CONTENT_TYPE);
-        target
-            .headers
-            .insert(ACCEPT, HeaderValue::from_static(headers::EVENT_STREAM));
+        let accept = HeaderValue::from_static(headers::EVENT_STREAM);
+        target.headers.insert(ACCEPT, accept);
         target
     };
     let (response, moved) = remote
         .request(context, &Method::GET, &Bytes::new(), target)
         .await?;
-    let no_stream = || {
-        UpstreamError::rejected("it answered with no event stream")
-            .with_symptom(Symptom::NotThisTransport)
-    };
     if !response.status().is_success() {
-        return Err(read_error_response(context, response, None, false)
-            .await
-            .into_error()
-            .err()
-            .unwrap_or_else(no_stream));
-    } else if !headers::has_content_type(response.headers(), headers::EVENT_STREAM) {
-        return Err(no_stream());
+        let error = classify(context, &read_start(context, response).await, None, false);
+        if error.rpc_error().is_none() {
+            return Err(error);
+        }
+    } else if headers::has_content_type(response.headers(), headers::EVENT_STREAM) {
+        return Ok((EventReader::new(context, response), moved));
     }
-    Ok((EventReader::new(context, response), moved))
+    let error = UpstreamError::rejected("it answered with no event stream");
+    Err(error.with_symptom(Symptom::NotThisTransport))
 }
 
 /// Handles the error response to a POST: the server's own JSON-RPC error goes to the sink, and
 /// anything else is returned.
-pub async fn deliver_error_response(
+pub async fn deliver_error(
     context: &TransportContext,
     sink: &impl FrameSink,
     response: Response<Incoming>,
     id: Option<UpstreamId>,
     had_session: bool,
 ) -> Result<(), UpstreamError> {
-    let error = read_error_response(context, response, id, had_session)
-        .await
-        .into_error()?;
+    let response = read_start(context, response).await;
+    let error = classify(context, &response, id, had_session);
+    let may_be_about_session = had_session || error.kind == UpstreamErrorKind::Expired;
+    let Some(own) = error.rpc_error().filter(|_| !may_be_about_session) else {
+        return Err(error);
+    };
     if let Some(id) = id {
-        sink.on_error_response(id, error);
+        sink.on_error_response(id, own.clone());
     }
     Ok(())
 }
@@ -283,29 +260,14 @@ async fn deliver_response(
 ) -> Result<(), UpstreamError> {
     let mut stray = String::new();
     events.is_for_one_request = true;
-    loop {
-        let frame = match events.next_message().await {
-            Ok(Some((_, frame))) => frame,
-            Ok(None) => {
-                return Err(UpstreamError::maybe_ran(format!(
-                    "its response ended with no answer{stray}"
-                ))
-                .with_symptom(Symptom::NotThisTransport));
-            }
-            Err(error) => {
-                return Err(UpstreamError::maybe_ran(format!(
-                    "its connection broke ({})",
-                    explain(&error)
-                )));
-            }
-        };
+    let broke =
+        |error| UpstreamError::maybe_ran(format!("its connection broke ({})", explain(&error)));
+    while let Some((_, frame)) = events.next_message().await.map_err(broke)? {
         if let Ok(Collected::Memory(bytes)) = &frame
             && events.has_ended()
         {
             // An event that was cut short is not malformed: the stream is resumed from before it.
-            if events.decoder.last_id.is_some()
-                && matches!(decode::in_memory(bytes), Decoded::Garbage(_))
-            {
+            if events.decoder.last_id.is_some() && decode::in_memory(bytes).is_err() {
                 continue;
             } else if !bytes.trim_ascii_start().starts_with(b"{") {
                 stray = format!(", only: {}", context.quote(&String::from_utf8_lossy(bytes)));
@@ -315,29 +277,23 @@ async fn deliver_response(
             return Ok(());
         }
     }
+    let cause = format!("its response ended with no answer{stray}");
+    Err(UpstreamError::maybe_ran(cause).with_symptom(Symptom::NotThisTransport))
 }
 
 impl Drop for HttpTransport {
     fn drop(&mut self) {
-        if self.has_session() && tokio::runtime::Handle::try_current().is_ok() {
-            let token = self
-                .context
-                .bearer
-                .as_ref()
-                .and_then(|bearer| bearer.last());
-            let (remote, target) = (
-                self.remote.clone(),
-                self.target.read().clone().with_token(token.as_deref()),
-            );
-            self.context.cleanup.spawn(async move {
-                let nothing = Bytes::new();
-                // A server that does not hear this lets the session expire.
-                let _ = tokio::time::timeout(
-                    DELETE_TIMEOUT,
-                    remote.send(&Method::DELETE, &nothing, || target.clone()),
-                )
-                .await;
-            });
+        if !self.has_session() || tokio::runtime::Handle::try_current().is_err() {
+            return;
         }
+        let (context, remote) = (self.context.clone(), self.remote.clone());
+        let token = context.bearer.as_ref().and_then(|bearer| bearer.last());
+        let target = self.target.read().clone().with_token(token.as_deref());
+        self.context.cleanup.spawn(async move {
+            let nothing = Bytes::new();
+            let deleting = remote.send(&context, &Method::DELETE, &nothing, || target.clone());
+            // A server that does not hear this lets the session expire.
+            let _ = timeout(DELETE_TIMEOUT, deleting).await;
+        });
     }
 }

@@ -61,10 +61,7 @@ impl<S: FrameSink> QueueReceiver<S> {
     /// Tells the sink whether a request has been written. Returns false if nobody waits for it any
     /// more, in which case it is better not sent.
     pub fn mark_sent(&self, id: Option<UpstreamId>, is_sent: bool) -> bool {
-        id.is_none_or(|id| {
-            self.sink
-                .upgrade()
-                .is_some_and(|sink| sink.mark_sent(id, is_sent))
-        })
+        let mark = |id| Some(self.sink.upgrade()?.mark_sent(id, is_sent));
+        id.is_none_or(|id| mark(id) == Some(true))
     }
 }

@@ -7,7 +7,7 @@ use http::{HeaderName, HeaderValue};
 
 use crate::outbound::decode::Frame;
 use crate::outbound::request::UpstreamId;
-use crate::protocol::RpcError;
+use crate::protocol::{Rope, RpcError};
 
 /// The id of the request on whose HTTP response a message arrived, if it did.
 pub type StreamRequestId = Option<UpstreamId>;
@@ -19,6 +19,17 @@ pub struct OutgoingMessage {
     pub body: Bytes,
     /// Extra headers, which only Streamable HTTP sends.
     pub headers: Vec<(HeaderName, HeaderValue)>,
+}
+
+impl From<Rope> for OutgoingMessage {
+    /// Wraps a notification or a response.
+    fn from(message: Rope) -> OutgoingMessage {
+        OutgoingMessage {
+            id: None,
+            body: message.into_bytes().unwrap_or_default(),
+            headers: Vec::new(),
+        }
+    }
 }
 
 /// Takes what a transport reads, and what becomes of the messages that it writes.

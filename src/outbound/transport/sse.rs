@@ -9,7 +9,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::context::TransportContext;
 use super::events::EventReader;
-use super::http::{deliver_error_response, open_stream};
+use super::http::{deliver_error, open_stream};
 use super::remote::{RemoteClient, RequestTarget};
 use super::sink::{FrameSink, OutgoingMessage};
 use crate::outbound::error::{Symptom, UpstreamError};
@@ -35,44 +35,36 @@ pub async fn connect_sse<S: FrameSink>(
     let (mut events, moved) = open_stream(&remote, &context, || remote.target.clone()).await?;
     let first = tokio::time::timeout(ENDPOINT_TIMEOUT, events.next_message()).await;
     let Ok(Ok(Some((Kind::Endpoint, Ok(Collected::Memory(endpoint)))))) = first else {
-        let symptom = if first.is_err() {
-            Symptom::SilentStream
-        } else {
-            Symptom::NotThisTransport
-        };
-        return Err(UpstreamError::not_sent(
-            "its event stream did not begin with an `endpoint` event",
-        )
-        .with_symptom(symptom));
+        let error =
+            UpstreamError::not_sent("its event stream did not begin with an `endpoint` event");
+        return Err(error.with_symptom(match first {
+            Ok(_) => Symptom::NotThisTransport,
+            Err(_) => Symptom::SilentStream,
+        }));
     };
     let base = moved.as_ref().unwrap_or(&remote.target.uri);
-    let uri = remote.resolve(base, String::from_utf8_lossy(&endpoint).trim())?;
-    let target = RequestTarget {
-        uri,
-        headers: remote.target.headers.clone(),
-    };
+    let mut target = remote.target.clone();
+    target.uri = remote.resolve(base, String::from_utf8_lossy(&endpoint).trim())?;
 
     let closed = CancellationToken::new();
-    let sse = SseTransport {
+    let sink = new_sink(SseTransport {
         context,
         remote,
         target,
         _close_on_drop: closed.clone().drop_guard(),
-    };
-    let sink = new_sink(sse);
+    });
     tokio::spawn(closed.run_until_cancelled_owned(read(events, Arc::downgrade(&sink))));
     Ok(sink)
 }
 
 async fn read(mut events: EventReader, sink: Weak<impl FrameSink>) {
-    loop {
-        match (events.next_message().await, sink.upgrade()) {
-            (Ok(Some((_, frame))), Some(sink)) => sink.on_frame(frame, None).await,
-            (_, Some(sink)) => {
-                return sink.on_close("its event stream ended".into());
-            }
-            (_, None) => return,
-        };
+    while let Ok(Some((_, frame))) = events.next_message().await
+        && let Some(sink) = sink.upgrade()
+    {
+        sink.on_frame(frame, None).await;
+    }
+    if let Some(sink) = sink.upgrade() {
+        sink.on_close("its event stream ended".into());
     }
 }
 
@@ -82,14 +74,11 @@ impl SseTransport {
         sink: &impl FrameSink,
         message: OutgoingMessage,
     ) -> Result<(), UpstreamError> {
-        let (response, _) = self
-            .remote
-            .request(&self.context, &Method::POST, &message.body, || {
-                self.target.clone()
-            })
-            .await?;
+        let (remote, target) = (&self.remote, || self.target.clone());
+        let posting = remote.request(&self.context, &Method::POST, &message.body, target);
+        let (response, _) = posting.await?;
         if !response.status().is_success() {
-            return deliver_error_response(&self.context, sink, response, message.id, true).await;
+            return deliver_error(&self.context, sink, response, message.id, true).await;
         }
         EventReader::new(&self.context, response).release();
         Ok(())

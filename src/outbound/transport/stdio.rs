@@ -30,9 +30,8 @@ pub fn connect_stdio<S: FrameSink>(
     new_sink: impl FnOnce(WriteQueue) -> Arc<S>,
 ) -> Arc<S> {
     let (sink, queue) = write_queue(new_sink);
-    context
-        .cleanup
-        .spawn(run(process, pipes, tail, queue, context.clone()));
+    let running = run(process, pipes, tail, queue, context.clone());
+    context.cleanup.spawn(running);
     sink
 }
 
@@ -109,16 +108,15 @@ async fn read(mut stdout: ChildStdout, sink: &Weak<impl FrameSink>, spool: &Spoo
 /// Writes all that is waiting in one go, which under load saves most of the system calls.
 async fn write(stdin: &mut ChildStdin, mut queue: QueueReceiver<impl FrameSink>) {
     let (mut lines, mut ids) = (Vec::new(), Vec::new());
-    while let Some(first) = queue.next().await {
-        let mut next = Some(first);
-        while let Some(message) = next {
+    while let Some(message) = queue.next().await {
+        let ready = std::iter::from_fn(|| queue.next().now_or_never().flatten());
+        for message in [message].into_iter().chain(ready) {
             lines.extend_from_slice(&on_one_line(message.body));
             lines.push(b'\n');
             ids.push(message.id);
-            next = (lines.len() < BUFFER)
-                .then(|| queue.next().now_or_never())
-                .flatten()
-                .flatten();
+            if lines.len() >= BUFFER {
+                break;
+            }
         }
         let Ok(written) = stdin.write(&lines).await else {
             // The process had already gone, so these can safely go to its successor.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::{SinkExt, StreamExt};
-use http::HeaderValue;
 use http::header::SEC_WEBSOCKET_PROTOCOL;
+use http::{HeaderValue, Method};
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 use tokio_tungstenite::tungstenite::error::ProtocolError;
@@ -13,14 +13,14 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async_with_config};
 use tower::ServiceExt;
 
-use super::auth::{AttemptError, with_authorization};
+use super::auth::with_authorization;
 use super::context::TransportContext;
-use super::error_response::ErrorResponse;
+use super::error_response::classify;
 use super::queue::{QueueReceiver, WriteQueue, write_queue};
 use super::remote::{RemoteClient, RequestTarget, connect_error};
 use super::sink::FrameSink;
 use super::tap::TapEvent;
-use crate::credentials::{AccessToken, Challenge};
+use crate::credentials::AccessToken;
 use crate::net::Socket;
 use crate::outbound::error::{Symptom, UpstreamError};
 use crate::spool::Spool;
@@ -47,7 +47,7 @@ async fn handshake(
     context: &TransportContext,
     remote: &RemoteClient,
     token: Option<Arc<AccessToken>>,
-) -> Result<WebSocket, Box<AttemptError>> {
+) -> Result<WebSocket, UpstreamError> {
     let target = remote.target.clone().with_token(token.as_deref());
     let opened = match open(remote, &target, true).await? {
         // Not every server confirms the subprotocol.
@@ -57,36 +57,14 @@ async fn handshake(
         opened => opened,
     };
     opened.map_err(|error| {
-        let other = UpstreamError::not_sent(
-            context.quote(&format!("its WebSocket handshake failed ({error})")),
-        )
-        .with_symptom(Symptom::NotThisTransport);
         let Error::Http(response) = error else {
-            return other.into();
+            let cause = context.quote(&format!("its WebSocket handshake failed ({error})"));
+            return UpstreamError::not_sent(cause).with_symptom(Symptom::NotThisTransport);
         };
-        if let Some(tap) = &context.tap {
-            tap.note(TapEvent::Response(
-                http::Method::GET,
-                response.status(),
-                response.headers().clone(),
-            ));
-        }
-        let words = context.quote(&String::from_utf8_lossy(
-            response.body().as_deref().unwrap_or_default(),
-        ));
-        let error_response = ErrorResponse {
-            status: response.status(),
-            words,
-            error: None,
-            answers_request: false,
-            had_session: false,
-            has_challenge: false,
-        };
-        if AttemptError::is_in(response.status(), response.headers()) {
-            AttemptError::of(error_response, Challenge::read(response.headers()), false)
-        } else {
-            error_response.into_error().err().unwrap_or(other).into()
-        }
+        let (status, headers) = (response.status(), response.headers());
+        context.record(|| TapEvent::Response(Method::GET, status, headers.clone()));
+        let response = response.map(|body| body.unwrap_or_default().into());
+        classify(context, &response, None, false)
     })
 }
 
@@ -95,32 +73,21 @@ async fn open(
     target: &RequestTarget,
     names_subprotocol: bool,
 ) -> Result<Result<WebSocket, Error>, UpstreamError> {
-    let uri = &target.uri;
-    let socket = remote
-        .connector
-        .clone()
-        .oneshot(uri.clone())
-        .await
-        .map_err(|error| connect_error(&*error))?;
+    let connecting = remote.connector.clone().oneshot(target.uri.clone());
+    let socket = TokioIo::new(connecting.await.map_err(|error| connect_error(&*error))?);
     let handshake = async {
-        let mut request = uri
-            .to_string()
-            .replacen("http", "ws", 1)
-            .into_client_request()?;
-        request.headers_mut().extend(target.headers.clone());
+        let url = target.uri.to_string().replacen("http", "ws", 1);
+        let mut request = url.into_client_request()?;
+        let headers = request.headers_mut();
+        headers.extend(target.headers.clone());
         if names_subprotocol {
-            request
-                .headers_mut()
-                .insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static("mcp"));
+            headers.insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static("mcp"));
         }
         let limits = WebSocketConfig::default()
             .max_message_size(Some(MAX_MESSAGE))
             .max_frame_size(Some(MAX_MESSAGE));
-        Ok(
-            client_async_with_config(request, TokioIo::new(socket), Some(limits))
-                .await?
-                .0,
-        )
+        let (socket, _) = client_async_with_config(request, socket, Some(limits)).await?;
+        Ok(socket)
     };
     Ok(handshake.await)
 }
@@ -137,10 +104,8 @@ async fn run(socket: WebSocket, mut queue: QueueReceiver<impl FrameSink>, spool:
     let read = async {
         let mut collector = spool.collector();
         while let Some(message) = stream.next().await.transpose()? {
-            if let Some(sink) = sink
-                .upgrade()
-                .filter(|_| message.is_text() || message.is_binary())
-            {
+            let is_data = message.is_text() || message.is_binary();
+            if is_data && let Some(sink) = sink.upgrade() {
                 collector.push(message.into_data()).await;
                 sink.on_frame(collector.finish().await, None).await;
             }
@@ -154,11 +119,8 @@ async fn run(socket: WebSocket, mut queue: QueueReceiver<impl FrameSink>, spool:
         () = closed.cancelled() => Ok(()),
     };
     if let Some(sink) = sink.upgrade() {
-        let why = ended
-            .err()
-            .map(|error| format!(" ({error})"))
-            .unwrap_or_default();
-        sink.on_close(format!("its WebSocket closed{why}"));
+        let why = ended.err().map(|error| format!(" ({error})"));
+        sink.on_close(format!("its WebSocket closed{}", why.unwrap_or_default()));
     }
     let _ = tokio::time::timeout(std::time::Duration::from_secs(1), writer.close()).await;
 }
