@@ -85,7 +85,8 @@ async fn decodes_alike(frame: Frame, line: &[u8]) {
         && is_spooled
         && is_usual(json)
     {
-        assert_eq!(decoded, meaning(in_memory(&Bytes::copy_from_slice(line))));
+        let from_memory = in_memory(&Bytes::copy_from_slice(line));
+        assert_eq!(decoded, meaning(Decoded::One(from_memory)));
     }
 }
 
@@ -106,26 +107,26 @@ fn meaning(decoded: Decoded) -> Option<String> {
         start + &oracle::written(rope)
     };
     match decoded {
-        Decoded::One(Message::Response { id, outcome }) => {
+        Decoded::One(Ok(Message::Response { id, outcome })) => {
             let written = oracle::written(write::response(&id, &outcome));
             assert!(oracle::json(written.as_bytes()).is_some());
             Some(written)
         }
-        Decoded::One(Message::Request(request)) => {
+        Decoded::One(Ok(Message::Request(request))) => {
             let start = [&request.id, &request.method_name]
                 .map(oracle::text)
                 .join(" ");
             Some(with_params(start, request.params))
         }
-        Decoded::One(Message::Notification { method, params }) => {
+        Decoded::One(Ok(Message::Notification { method, params })) => {
             Some(with_params(format!("{method:?}"), params))
         }
         Decoded::Batch(messages) => Some(oracle::text(&Raw::array(
             messages.into_iter().map(Raw::Memory),
         ))),
-        Decoded::Garbage(garbage) => {
-            garbage.was_meant_as_answer(false);
-            garbage.ids().for_each(drop);
+        Decoded::One(Err(frame)) => {
+            frame.was_meant_as_answer(false);
+            frame.ids().for_each(drop);
             None
         }
     }
