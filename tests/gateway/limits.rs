@@ -146,7 +146,7 @@ async fn questions_are_bounded_in_a_round_and_on_a_connection() {
     let ids = [(); 513].map(|()| request.send_input_request(&form("Sure?")));
     assert_contains(
         &request.response_to(&ids[512]).await.to_string(),
-        "512 questions",
+        "512 input requests",
     );
     assert_eq!(legacy.received("").len(), 1);
 }

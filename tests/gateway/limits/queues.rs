@@ -155,11 +155,11 @@ async fn waits_for_a_questions_task_count_as_open_questions() {
     let ask = |method| request.send_input_request(&merged(task.clone(), json!({"method": method})));
     let waits = [(); 513].map(|()| ask("tasks/result"));
     let refusal = request.response_to(&waits[512]).await;
-    assert_contains(&refusal.to_string(), "512 questions");
+    assert_contains(&refusal.to_string(), "512 input requests");
     let cancelled = request.response_to(&ask("tasks/cancel")).await;
     assert_eq!(cancelled["result"]["status"], "cancelled");
     assert_lacks(
         &request.response_to(&waits[511]).await.to_string(),
-        "512 questions",
+        "512 input requests",
     );
 }
