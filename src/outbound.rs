@@ -33,5 +33,5 @@ pub use self::instance::Subscription;
 pub use self::listing::{LISTING_TOPIC, ListEnd, ListingMessage, restore_baseline};
 pub use self::probe::{OPTIONAL_STEP_TIMEOUT, Probe, ProbeSession};
 pub use self::request::UpstreamRequest;
-pub use self::server::{Server, ServerState};
+pub use self::server::{Server, ServerState, TaskOrigin};
 pub use self::transport::{Recording, TapEvent};

@@ -75,7 +75,11 @@ pub async fn start(
     };
     services.provider.store(provider);
     services::rotate_secret(&config, &services.vault, for_vault).await;
-    Ok(Gateway::start(config, services, parts, previous).await)
+    let gateway = Gateway::start(config, services, parts, previous).await;
+    if let Some(previous) = previous {
+        (gateway.servers()).abandon_revoked_tasks(&previous.config, &gateway.config);
+    }
+    Ok(gateway)
 }
 
 fn open_audit(

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::call::Caller;
 use crate::catalog::{EndpointId, Layout, ServerId, View};
+use crate::cluster::ReplicaId;
 use crate::config::{Config, ServerConfig};
 use crate::outbound::{Server, ServerContext, ServerState, Services};
 
@@ -139,6 +140,23 @@ impl Servers {
         }
     }
 
+    /// Ends the tasks of each retired server that the change from `current` to `next` has removed,
+    /// or has taken rights from.
+    pub fn abandon_revoked_tasks(&self, current: &Config, next: &Config) {
+        let retired = self.history.retired.lock();
+        for old in retired.iter().filter_map(|(_, old)| old.upgrade()) {
+            let entry = next.servers.iter().find(|entry| *entry.name == *old.name);
+            if !entry.is_some_and(|entry| may_go_on(&old.config, entry, current, next)) {
+                old.drain.tasks_abandoned.cancel();
+            }
+        }
+    }
+
+    /// This replica's id, if it is one of several.
+    pub fn replica(&self) -> Option<ReplicaId> {
+        self.services.cluster().map(|cluster| cluster.id())
+    }
+
     pub fn layout(&self) -> &Layout {
         self.services.catalog.layout()
     }
@@ -225,9 +243,7 @@ impl Servers {
         }
         let candidate = self.candidate_like(entry);
         let goes_on = old.state() == ServerState::Connected
-            // A new `serverPolicy` may forbid the old entry, which was not checked against it.
-            && current.server_policy == next.server_policy
-            && !current.revokes_access(old.config(), entry)
+            && may_go_on(old.config(), entry, current, next)
             && !candidate.is_some_and(|candidate| candidate.is_accepted());
         if goes_on {
             return Some(old);
@@ -296,6 +312,14 @@ impl Servers {
     }
 }
 
+/// Whether a server's `old` entry may still be used now that `next` has the `new` one.
+fn may_go_on(old: &ServerConfig, new: &ServerConfig, current: &Config, next: &Config) -> bool {
+    current.auth.is_some() == next.auth.is_some()
+        // A new `serverPolicy` may forbid the old entry, which was not checked against it.
+        && current.server_policy == next.server_policy
+        && !current.revokes_access(old, new)
+}
+
 async fn start_server(
     id: ServerId,
     entry: &ServerConfig,
@@ -304,12 +328,18 @@ async fn start_server(
 ) -> Arc<Server> {
     // As through an outage, the tools stay listed until the new server answers.
     let predecessor = earlier.and_then(|earlier| earlier.named(&entry.name));
-    let predecessor = predecessor.filter(|server| server.config().auth == entry.auth);
-    let last_known = predecessor.and_then(|server| services.catalog.baseline(server.id()));
+    let with_same_auth = predecessor.filter(|server| server.config().auth == entry.auth);
+    let last_known = with_same_auth.and_then(|server| services.catalog.baseline(server.id()));
     if let Some(listing) = last_known.filter(|_| entry.may_start()) {
         services.catalog.set_baseline(id, listing);
     }
-    Server::start(id, entry.clone(), services.clone()).await
+    Server::start(
+        id,
+        entry.clone(),
+        services.clone(),
+        predecessor.map(Arc::as_ref),
+    )
+    .await
 }
 
 impl Index<ServerId> for Servers {

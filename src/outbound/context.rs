@@ -14,5 +14,6 @@ pub use self::instance::InstanceContext;
 pub use self::roots::ClientRoots;
 pub use self::server::ServerContext;
 pub use self::services::Services;
+pub use self::tasks::created_task;
 pub use self::time_limits::TimeLimits;
 pub use self::topics::{Topic, TopicState};

@@ -5,7 +5,6 @@ mod affinity;
 mod subscription;
 mod supervisor;
 
-pub use self::affinity::HomeEnd;
 pub use self::subscription::Subscription;
 pub use self::supervisor::{FIRST_DELAY, InstanceHost, MAX_PROBE_DELAY, supervise};
 
@@ -108,6 +107,13 @@ impl Instance {
     pub fn idle_since(&self) -> Option<Instant> {
         let usage = self.usage.lock();
         (usage.leases == 0 && self.context.tasks.count() == 0).then_some(usage.last)
+    }
+
+    /// Whether it stays after its server's retirement, for tasks that clients have yet to fetch.
+    pub fn is_kept_for_tasks(&self) -> bool {
+        !self.server().drain.tasks_abandoned.is_cancelled()
+            && !self.context.tasks.is_empty()
+            && self.current_link().is_some()
     }
 
     pub fn current_link(&self) -> Option<Arc<ServerLink>> {

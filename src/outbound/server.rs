@@ -9,32 +9,42 @@ mod replica_sync;
 mod report;
 mod selector;
 mod status;
+mod task_owners;
+mod tasks;
+#[cfg(test)]
+mod tests;
 
 pub use self::status::ServerState;
+pub use self::task_owners::TaskOrigin;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::Either;
+use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use self::backlog::Backlog;
 use self::credentials::UserCredentials;
 use self::lifecycle::Lifecycle;
 use self::pool::InstancePool;
-use self::selector::InstanceSelector;
+use self::selector::{Acquired, InstanceSelector};
 use self::status::ServerStatus;
+use self::tasks::{ServerTasks, is_another};
 use super::context::{ServerContext, Services, TimeLimits, Topic};
 use super::error::UpstreamError;
 use super::instance::Subscription;
 use super::listing::restore_baseline;
 use super::request::UpstreamRequest;
 use crate::catalog::ServerId;
-use crate::config::{Isolation, ServerConfig};
+use crate::config::ServerConfig;
 use crate::credentials::Keyring;
 use crate::identity::{Principal, User};
 use crate::notices::{ClientPreferences, Listener};
-use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
+use crate::protocol::{
+    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError,
+};
 
 /// How long a user's first list waits for their instance. Codex goes on without the tools after 1.5
 /// seconds.
@@ -44,11 +54,12 @@ const FIRST_LISTING_WAIT: Duration = Duration::from_secs(1);
 pub struct Server {
     context: Arc<ServerContext>,
     status: Arc<ServerStatus>,
-    pool: Arc<InstancePool>,
+    pool: Arc<Mutex<InstancePool>>,
     credentials: Arc<UserCredentials>,
     lifecycle: Arc<Lifecycle>,
     selector: InstanceSelector,
     backlog: Backlog,
+    pub tasks: ServerTasks,
 }
 
 /// A server's answer to a user's request.
@@ -61,10 +72,16 @@ pub struct UpstreamReply {
 
 impl Server {
     /// Lists the server's stored baseline and starts it in the background, unless it is not to start.
-    pub async fn start(id: ServerId, config: ServerConfig, services: Arc<Services>) -> Arc<Server> {
+    /// It knows the tasks of its `predecessor`, which is the version that it is to replace.
+    pub async fn start(
+        id: ServerId,
+        config: ServerConfig,
+        services: Arc<Services>,
+        predecessor: Option<&Server>,
+    ) -> Arc<Server> {
         let context = Arc::new(ServerContext::new(id, config, services));
         let status = Arc::new(ServerStatus::new(context.clone()));
-        let pool = Arc::new(InstancePool::default());
+        let pool = Arc::new(Mutex::default());
         let credentials = Arc::new(UserCredentials::new(context.clone(), pool.clone()));
         let lifecycle = Arc::new(Lifecycle::new(
             context.clone(),
@@ -79,6 +96,10 @@ impl Server {
             credentials: credentials.clone(),
             lifecycle: lifecycle.clone(),
         };
+        let tasks = ServerTasks {
+            selector: selector.clone(),
+            owners: predecessor.map_or_else(Arc::default, |old| old.tasks.owners.clone()),
+        };
         let server = Arc::new(Server {
             context,
             status,
@@ -87,22 +108,19 @@ impl Server {
             lifecycle,
             selector,
             backlog: Backlog::default(),
+            tasks,
         });
         let metrics = server.context.metrics();
         metrics.init_server_series(server.name(), &UpstreamError::LABELS);
-        match server.config() {
-            config if config.is_left_out => server
-                .status
-                .set(ServerState::Disabled, "it is left out by --only"),
-            config if config.disabled => server
-                .status
-                .set(ServerState::Disabled, "it is disabled in the configuration"),
-            ServerConfig {
-                blocked: Some(cause),
-                ..
-            } => server.block(cause),
-            config if config.approval.is_some() => {}
-            _ => server.allow_and_start().await,
+        let (config, status) = (server.config(), &server.status);
+        if config.is_left_out {
+            status.set(ServerState::Disabled, "it is left out by --only");
+        } else if config.disabled {
+            status.set(ServerState::Disabled, "it is disabled in the configuration");
+        } else if let Some(cause) = &config.blocked {
+            server.block(cause);
+        } else if config.approval.is_none() {
+            server.allow_and_start().await;
         }
         server
     }
@@ -127,12 +145,12 @@ impl Server {
             return false;
         }
         self.status.set(ServerState::Pending, "it is reconnecting");
-        let instances = self.pool.all();
+        let instances = self.pool.lock().all();
         for instance in &instances {
             instance.restart.notify_one();
         }
         if self.keyring().clear_required() || instances.is_empty() || self.keyring().is_required() {
-            self.pool.with(|pool| pool.spare_started_at = None);
+            self.pool.lock().spare_started_at = None;
             self.lifecycle.renew_baseline();
         }
         true
@@ -190,7 +208,66 @@ impl Server {
 
     /// Sends a user's request. If it fails in a way that proves it did not run, it is sent once
     /// more, to an instance that is chosen afresh: the server may have come back in another era.
-    pub async fn call(
+    pub fn call(
+        &self,
+        who: &Principal,
+        request: UpstreamRequest<'_>,
+    ) -> impl Future<Output = Result<UpstreamReply, UpstreamError>> {
+        if request.method.is_about_task() {
+            Either::Left(Box::pin(self.call_about_task(who, request)))
+        } else {
+            Either::Right(self.send(who, request))
+        }
+    }
+
+    /// Sends a request about a task. A server without sessions may have given the id to a later
+    /// task, which only `tasks/get` shows, so there that is sent first.
+    async fn call_about_task(
+        &self,
+        who: &Principal,
+        request: UpstreamRequest<'_>,
+    ) -> Result<UpstreamReply, UpstreamError> {
+        let id = request.params.string("taskId").unwrap_or_default();
+        if let Some(known) = self.tasks.relayed(who, &id)
+            && known.is_sessionless
+            && known.origin.created_at.is_some()
+        {
+            let (mut poll, params) = (request, Object::new().with("taskId", Raw::of(&id)));
+            let is_poll = request.method == Method::GetTask;
+            if !is_poll {
+                (poll.method, poll.params) = (Method::GetTask, &params);
+            }
+            let mut reply = self.send(who, poll).await?;
+            if (reply.outcome.as_ref()).is_ok_and(|task| is_another(&known, task)) {
+                reply.outcome = Err(RpcError::invalid_params("Task not found"));
+            }
+            if is_poll || reply.outcome.is_err() {
+                return Ok(reply);
+            }
+        }
+        self.send(who, request).await
+    }
+
+    /// Chooses the instance for a request that its task or its client's roots may tie to one.
+    async fn acquire_for(
+        &self,
+        who: &Principal,
+        request: UpstreamRequest<'_>,
+        needs_roots: bool,
+    ) -> Result<Acquired, UpstreamError> {
+        if request.method.is_about_task()
+            && let Some(id) = request.params.string("taskId")
+            && let Some(retired) = self.tasks.acquire_retired(who, &id).await?
+        {
+            return Ok(retired);
+        }
+        match request.channel.filter(|_| needs_roots) {
+            Some(channel) => self.selector.acquire_with_roots(who, channel).await,
+            None => self.selector.acquire(who).await,
+        }
+    }
+
+    async fn send(
         &self,
         who: &Principal,
         request: UpstreamRequest<'_>,
@@ -202,9 +279,10 @@ impl Server {
         // Held through the retry, so that the instance is not ended as idle between the two.
         let mut first_lease = None;
         let (lease, link, outcome) = loop {
-            let (lease, link) = match request.channel.filter(|_| may_need_roots) {
-                Some(channel) => Box::pin(self.selector.acquire_with_roots(who, channel)).await?,
-                None => self.selector.acquire(who).await?,
+            let (lease, link) = if may_need_roots || request.method.is_about_task() {
+                Box::pin(self.acquire_for(who, request, may_need_roots)).await?
+            } else {
+                self.selector.acquire(who).await?
             };
             if lease.affinity.is_unrecorded() {
                 Box::pin(lease.affinity.record(&link, &lease.lost_state)).await;
@@ -216,6 +294,9 @@ impl Server {
                 answer => break (lease, link, answer?),
             }
         };
+        if let Ok(result) = &outcome {
+            self.tasks.observe(who, &link, request, result);
+        }
         let is_final = |result: &Object| {
             ResultType::of(result) == ResultType::Complete && result.get("task").is_none()
         };
@@ -243,10 +324,8 @@ impl Server {
 
     /// Passes on a client's new log level, if it has an instance running.
     pub async fn set_log_level(&self, who: &Principal, wants: ClientPreferences) {
-        if let Some(link) = self
-            .selector
-            .own_link(who)
-            .filter(|link| link.needs_log_level(wants))
+        if let Some(link) = self.selector.own_link(who)
+            && link.needs_log_level(wants)
         {
             link.set_log_level(wants).await;
         }
@@ -260,21 +339,8 @@ impl Server {
         }
     }
 
-    /// The scope within which a task's id is valid. A shared process or session may reuse an
-    /// earlier one's ids for other users' tasks, so there an id is valid for one link only.
-    pub fn task_id_scope(&self) -> u64 {
-        if self.config().isolation != Isolation::Shared || self.status.is_stateless() {
-            return 0;
-        }
-        let link = self
-            .pool
-            .get(&None)
-            .and_then(|instance| instance.current_link());
-        link.map_or_else(|| fastrand::u64(..), |link| link.id)
-    }
-
     pub fn end_session(&self, who: &Principal) {
-        self.pool.end_session(who);
+        self.pool.lock().end_session(who);
     }
 
     /// Subscribes in the background, and keeps trying while the server is down.
@@ -284,11 +350,8 @@ impl Server {
         topic: Topic,
         listener: Arc<Listener>,
     ) -> Result<Subscription, UpstreamError> {
-        Subscription::new(
-            self.selector.lease_even_if_down(who).await?,
-            topic,
-            listener,
-        )
+        let lease = self.selector.lease_even_if_down(who).await?;
+        Subscription::new(lease, topic, listener)
     }
 
     pub fn keyring(&self) -> &Keyring {

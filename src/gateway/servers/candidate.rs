@@ -80,7 +80,7 @@ impl Candidate {
     /// for a server that cannot run twice, such as one that holds a port.
     pub async fn force(&self) {
         self.accept();
-        self.old.until_drained().await;
+        self.old.drain_without_tasks().await;
         let ended = Instant::now() + EXIT_TIMEOUT;
         loop {
             let is_last = Instant::now() >= ended;

@@ -1,7 +1,5 @@
 //! Task ids as clients see them: sealed, so that each leads to its server for its user alone.
 
-mod owners;
-
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,18 +8,19 @@ use crate::catalog::ServerId;
 use crate::cluster::ReplicaId;
 use crate::gateway::call::{Call, Caller};
 use crate::gateway::servers::Servers;
-use crate::outbound::{Server, Services};
+use crate::outbound::{Server, Services, TaskOrigin};
 use crate::protocol::{Object, Raw, meta};
 use crate::state::{Binding, Purpose, Sealer};
-use owners::{OwnedTask, TaskOwners};
 
-/// A task's server, its id there, and that server's epoch. An epoch is good on one replica only.
+/// A task's server, its id there, its epoch, the one replica where that epoch is good, and its
+/// `createdAt`. Ids from earlier releases end sooner, and are sealed alike again.
 #[derive(Serialize, Deserialize)]
 struct TaskIdPayload(
     String,
     String,
     u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")] Option<ReplicaId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Option<ReplicaId>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")] Option<i64>,
 );
 
 fn binding(caller: &Caller) -> Binding<'_> {
@@ -32,48 +31,21 @@ fn binding(caller: &Caller) -> Binding<'_> {
     }
 }
 
-fn task_of<'a>(caller: &'a Caller, server: &'a Server, id: &'a str) -> OwnedTask<'a> {
-    OwnedTask {
-        user: &caller.principal.user,
-        server: server.name(),
-        id,
-        epoch: server.task_id_scope(),
-    }
-}
-
-/// Seals and opens task ids, and knows which user created which task.
+/// Seals and opens task ids.
 pub struct TaskIds {
-    services: Arc<Services>,
     servers: Arc<Servers>,
     sealer: Sealer,
-    owners: Arc<TaskOwners>,
 }
 
 impl TaskIds {
-    pub fn new(
-        services: Arc<Services>,
-        servers: Arc<Servers>,
-        sealer: Sealer,
-        earlier: Option<&TaskIds>,
-    ) -> TaskIds {
-        let owners = earlier.map(|it| it.owners.clone()).unwrap_or_default();
-        TaskIds {
-            services,
-            servers,
-            sealer,
-            owners,
-        }
+    pub fn new(_: Arc<Services>, servers: Arc<Servers>, sealer: Sealer, _: Option<&Self>) -> Self {
+        TaskIds { servers, sealer }
     }
 
-    /// Whether the caller is known to have created any task at this server.
-    pub fn has_any(&self, caller: &Caller, server: &Server) -> bool {
-        self.owners.has_any(&caller.principal.user, server.name())
-    }
-
-    /// Records that the caller has just created this task.
+    /// Records that the caller is given this task, which they have just created.
     pub fn record(&self, caller: &Caller, server: &Server, task: &Object) {
         if let Some(id) = task.string("taskId") {
-            self.owners.insert(&task_of(caller, server, &id));
+            server.tasks.mark_relayed(&caller.principal, &id);
         }
     }
 
@@ -81,16 +53,17 @@ impl TaskIds {
     /// to its task, so this is `None` unless the caller is known to have created it.
     pub fn seal(&self, caller: &Caller, server: &Server, task: &Object) -> Option<Raw> {
         let id = task.string("taskId")?;
-        let task = task_of(caller, server, &id);
-        if !self.owners.contains(&task) {
-            return None;
-        }
-        let replica = self.services.cluster().filter(|_| task.epoch != 0);
+        let TaskOrigin { epoch, created_at } =
+            server.tasks.origin_of(&caller.principal, &id, task)?;
+        let replica = self.servers.replica().filter(|_| epoch != 0);
+        // The members are told apart by position, so this one is written if the next is.
+        let replica = (replica.is_some() || created_at.is_some()).then_some(replica);
         let sealed = TaskIdPayload(
-            task.server.to_string(),
-            task.id.into(),
-            task.epoch,
-            replica.map(|cluster| cluster.id()),
+            server.name().to_string(),
+            id.into(),
+            epoch,
+            replica,
+            created_at,
         );
         let payload = serde_json::to_vec(&sealed).ok()?;
         Some(Raw::of(&self.sealer.seal_stable(binding(caller), &payload)))
@@ -113,47 +86,49 @@ impl TaskIds {
 
     /// Turns the task that a request says it relates to back into its server's, or drops the claim.
     pub fn open_related(&self, call: &mut Call, server: ServerId) {
-        let claimed = call
-            .meta
-            .remove(meta::RELATED_TASK)
-            .and_then(|task| task.object()?.remove("taskId"));
-        if let Some((_, id)) = claimed
-            .and_then(|id| self.open(&call.caller, &id))
-            .filter(|(of, _)| *of == server)
+        if let Some(claimed) = call.meta.remove(meta::RELATED_TASK)
+            && let Some(id) = claimed.object().and_then(|mut task| task.remove("taskId"))
+            && let Some((named, id)) = self.open(&call.caller, &id)
+            && named == server
         {
-            call.meta.set(
-                meta::RELATED_TASK,
-                Object::new().with("taskId", Raw::of(&id)).to_raw(),
-            );
+            let task = Object::new().with("taskId", Raw::of(&id));
+            call.meta.set(meta::RELATED_TASK, task.to_raw());
         }
     }
 
-    fn unseal(&self, caller: &Caller, id: &Raw) -> Option<TaskIdPayload> {
+    fn unseal(&self, caller: &Caller, id: &Raw) -> Option<(ServerId, TaskIdPayload)> {
         let payload = self.sealer.open(binding(caller), id.string()?.as_bytes())?;
-        serde_json::from_slice(&payload).ok()
+        let payload: TaskIdPayload = serde_json::from_slice(&payload).ok()?;
+        let layout = self.servers.layout();
+        Some((layout.server_named(caller.endpoint, &payload.0)?, payload))
     }
 
     /// A task's server, and its replica if it is on a shared instance.
     pub fn origin(&self, caller: &Caller, id: &Raw) -> Option<(ServerId, Option<ReplicaId>)> {
-        let TaskIdPayload(server, .., replica) = self.unseal(caller, id)?;
-        Some((
-            self.servers
-                .layout()
-                .server_named(caller.endpoint, &server)?,
-            replica,
-        ))
+        let (server, TaskIdPayload(.., replica, _)) = self.unseal(caller, id)?;
+        Some((server, replica.flatten()))
     }
 
-    /// Opens a sealed id into its server and that server's own id. A sealed id proves who created
-    /// its task, so this also records the owner again, as is needed after a restart.
+    /// Opens a sealed id into its server and that server's own id, unless that is known to name
+    /// another task by now.
     pub fn open(&self, caller: &Caller, id: &Raw) -> Option<(ServerId, String)> {
-        let TaskIdPayload(server, original, epoch, _) = self.unseal(caller, id)?;
-        let server = self
-            .servers
-            .layout()
-            .server_named(caller.endpoint, &server)?;
-        let task = task_of(caller, &self.servers[server], &original);
-        (task.epoch == epoch).then(|| self.owners.insert(&task))?;
-        Some((server, original))
+        let (server, TaskIdPayload(_, id, epoch, _, created_at)) = self.unseal(caller, id)?;
+        let (tasks, origin) = (
+            &self.servers[server].tasks,
+            TaskOrigin { epoch, created_at },
+        );
+        (tasks.claim(&caller.principal, &id, origin)).then_some((server, id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_from_an_earlier_release_opens_and_is_written_alike() {
+        let released = r#"["server","1",0]"#;
+        let payload: TaskIdPayload = serde_json::from_str(released).unwrap();
+        assert_eq!(serde_json::to_string(&payload).unwrap(), released);
     }
 }

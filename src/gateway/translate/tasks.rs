@@ -170,7 +170,7 @@ pub async fn list_tasks(
     let servers = servers.at(caller.endpoint).filter(|server| {
         let listing = catalog.listing(server.id(), &caller.principal);
         listing.is_some_and(|listing| listing.capabilities().list_tasks)
-            && task_ids.has_any(caller, server)
+            && server.tasks.has_any(&caller.principal.user)
             && (server.config().isolation == Isolation::Shared
                 || server.has_own_instance(&caller.principal))
             && !catalog.layout().runs_tasks_in_gateway(server.id())

@@ -1,39 +1,15 @@
-//! Whether a reload has retired a server, and whether calls still need it.
-
-use std::sync::atomic::{AtomicUsize, Ordering};
+//! Whether a reload has retired a server, and what still needs it.
 
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-/// The drain state of a server. Once draining has begun, each instance ends when no call needs it.
+/// The drain state of a server. Once draining has begun, each instance ends when no call or task
+/// needs it.
 #[derive(Default)]
 pub struct Drain {
-    begun: CancellationToken,
-    /// The number of calls that are between two requests to the server, and so hold no lease.
-    holds: AtomicUsize,
-}
-
-impl Drain {
-    pub fn begin(&self) {
-        self.begun.cancel();
-    }
-
-    pub fn has_begun(&self) -> bool {
-        self.begun.is_cancelled()
-    }
-
-    pub async fn until_begun(&self) {
-        self.begun.cancelled().await;
-    }
-
-    /// Keeps draining from ending any instance until the returned guard is dropped.
-    pub fn hold(&self) -> impl Drop + use<'_> {
-        self.holds.fetch_add(1, Ordering::Relaxed);
-        scopeguard::guard(&self.holds, |holds| {
-            holds.fetch_sub(1, Ordering::Relaxed);
-        })
-    }
-
-    pub fn is_held(&self) -> bool {
-        self.holds.load(Ordering::Relaxed) > 0
-    }
+    pub begun: CancellationToken,
+    /// Cancelled once tasks no longer keep an instance, nor does any request about one reach it.
+    pub tasks_abandoned: CancellationToken,
+    /// The calls that are between two requests to the server, and so hold no lease.
+    pub holds: TaskTracker,
 }

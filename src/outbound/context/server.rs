@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
+use tokio_util::task::TaskTracker;
 
 use super::drain::Drain;
 use super::services::Services;
@@ -12,11 +13,12 @@ use super::time_limits::TimeLimits;
 use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
 use crate::config::{ServerConfig, TransportConfig, USER_DIR};
-use crate::credentials::Keyring;
+use crate::credentials::{CredentialError, Keyring};
 use crate::notices::Hub;
+use crate::outbound::error::UpstreamError;
 use crate::outbound::transport::Tap;
 use crate::protocol::ClientCapabilities;
-use crate::state::digest;
+use crate::state::{Vault, digest};
 use crate::telemetry::{Mask, Metrics};
 
 const RECENT_LISTINGS: usize = 16;
@@ -85,6 +87,19 @@ impl ServerContext {
         self.services.cluster()
     }
 
+    pub fn vault(&self) -> &Vault {
+        &self.services.vault
+    }
+
+    /// The work that must finish before the gateway exits.
+    pub fn cleanup(&self) -> &TaskTracker {
+        &self.services.cleanup
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.services.stop.is_cancelled()
+    }
+
     pub fn has_users(&self) -> bool {
         self.services.has_users
     }
@@ -92,7 +107,7 @@ impl ServerContext {
     /// Whether a reload has replaced or removed the server. If so, its name in metrics and in the
     /// store belongs to its successor.
     pub fn is_retired(&self) -> bool {
-        self.drain.has_begun()
+        self.drain.begun.is_cancelled()
     }
 
     pub fn time_limits(&self) -> TimeLimits {
@@ -136,6 +151,10 @@ impl ServerContext {
     /// Masks and shortens a server's text, for a log line or an error.
     pub fn masked_excerpt(&self, text: &str) -> String {
         self.mask().excerpt(text)
+    }
+
+    pub(in crate::outbound) fn credential_error(&self, error: CredentialError) -> UpstreamError {
+        UpstreamError::from_credential(self.mask(), error)
     }
 }
 

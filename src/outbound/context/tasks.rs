@@ -1,11 +1,12 @@
 //! The tasks that an instance is running. They keep it from counting as idle, and their progress
-//! goes on after the request that made them has its answer.
+//! goes on after the request that made them has its answer. After a reload they also keep it from
+//! ending, until their results have been fetched.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::notices::{CallChannel, TaskProgressTarget};
@@ -15,69 +16,101 @@ use crate::protocol::{Method, Object, Raw, ResultType};
 const MAX_TASKS: usize = 4096;
 const DEFAULT_TTL: Duration = Duration::from_secs(3600);
 const MAX_TTL: Duration = Duration::from_secs(24 * 3600);
+/// How long a task is remembered after its result was fetched, for that result to be presented.
+const LINGER: Duration = Duration::from_secs(2);
 
-/// The unfinished tasks of one instance, by task id.
+/// The unfinished and unfetched tasks of one instance, by task id.
 #[derive(Default)]
 pub struct RunningTasks(Mutex<HashMap<String, RunningTask>>);
 
 struct RunningTask {
     until: Instant,
-    /// The request that created the task. Its id is the task's progress token.
-    request: UpstreamId,
+    /// The request that created the task, whose id is its progress token. It is `None` once the
+    /// task has finished, and at a stateless server, where a task needs no instance to run.
+    request: Option<UpstreamId>,
+    /// Whether its result comes from `tasks/result`, and not with its last status.
+    is_legacy: bool,
     channel: Weak<CallChannel>,
-    sequel: Option<TaskProgressTarget>,
+    progress_target: Option<TaskProgressTarget>,
+}
+
+/// The task that a result creates, in either era.
+pub fn created_task(request: UpstreamRequest, result: &Object) -> Option<Object> {
+    match request.method {
+        Method::CallTool if ResultType::of(result) == ResultType::Task => Some(result.clone()),
+        Method::CallTool if request.params.get("task").is_some() => result.object("task"),
+        _ => None,
+    }
 }
 
 impl RunningTasks {
     /// Notes a task that a result creates, or shows to have ended.
-    pub fn observe(&self, id: UpstreamId, request: UpstreamRequest, result: &Object) {
-        match request.method {
-            Method::CallTool if ResultType::of(result) == ResultType::Task => {
-                self.insert(id, request, result)
+    pub fn observe(
+        &self,
+        id: impl Into<Option<UpstreamId>>,
+        request: UpstreamRequest,
+        result: &Object,
+    ) {
+        if let Some(task) = created_task(request, result) {
+            return self.insert(id.into(), request, &task);
+        }
+        let has_ended = match request.method {
+            Method::GetTask => !matches!(
+                result.string("status").as_deref(),
+                Some("working" | "input_required")
+            ),
+            method => matches!(method, Method::TaskResult | Method::CancelTask),
+        };
+        if has_ended
+            && let Some(name) = request.params.string("taskId")
+            && let Some(task) = self.0.lock().get_mut(&*name)
+        {
+            task.request = None;
+            if !(task.is_legacy && request.method == Method::GetTask) {
+                task.until = task.until.min(Instant::now() + LINGER);
             }
-            Method::CallTool if request.params.get("task").is_some() => {
-                self.insert(id, request, &result.object("task").unwrap_or_default());
-            }
-            Method::GetTask
-                if matches!(
-                    result.string("status").as_deref(),
-                    Some("working" | "input_required")
-                ) => {}
-            Method::GetTask | Method::TaskResult | Method::CancelTask => {
-                self.0
-                    .lock()
-                    .remove(&*request.params.string("taskId").unwrap_or_default());
-            }
-            _ => {}
         }
     }
 
-    fn insert(&self, id: UpstreamId, request: UpstreamRequest, task: &Object) {
+    fn insert(&self, id: Option<UpstreamId>, request: UpstreamRequest, task: &Object) {
         let ttl = task.get("ttlMs").or(task.get("ttl")).and_then(Raw::parse);
-        let until = Instant::now() + ttl.map_or(DEFAULT_TTL, Duration::from_millis).min(MAX_TTL);
-        let (channel, sequel) = (
-            request.channel.map(Arc::downgrade).unwrap_or_default(),
-            request
-                .channel
+        let running = RunningTask {
+            until: Instant::now() + ttl.map_or(DEFAULT_TTL, Duration::from_millis).min(MAX_TTL),
+            request: id,
+            is_legacy: request.params.get("task").is_some(),
+            channel: request.channel.map(Arc::downgrade).unwrap_or_default(),
+            progress_target: (request.channel)
                 .and_then(|channel| channel.task_progress.get().cloned()),
-        );
-        if let Some(name) = task.string("taskId").filter(|_| self.count() < MAX_TASKS) {
-            self.0.lock().insert(
-                name.into(),
-                RunningTask {
-                    until,
-                    request: id,
-                    channel,
-                    sequel,
-                },
-            );
+        };
+        let mut tasks = self.unexpired();
+        if tasks.len() >= MAX_TASKS {
+            tasks.retain(|_, task| task.request.is_some());
+        }
+        if let Some(name) = task.string("taskId").filter(|_| tasks.len() < MAX_TASKS) {
+            tasks.insert(name.into(), running);
         }
     }
 
-    pub fn count(&self) -> usize {
+    fn unexpired(&self) -> MutexGuard<'_, HashMap<String, RunningTask>> {
         let (mut tasks, now) = (self.0.lock(), Instant::now());
         tasks.retain(|_, task| task.until > now);
-        tasks.len()
+        tasks
+    }
+
+    /// The number of tasks that are running on the instance.
+    pub fn count(&self) -> usize {
+        self.unexpired()
+            .values()
+            .filter(|task| task.request.is_some())
+            .count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.unexpired().is_empty()
+    }
+
+    pub fn contains(&self, id: &str) -> bool {
+        self.0.lock().contains_key(id)
     }
 
     /// Where the progress of the task that this request created goes: to its call while that runs,
@@ -87,8 +120,8 @@ impl RunningTasks {
         request: UpstreamId,
     ) -> Option<(Option<Arc<CallChannel>>, Option<TaskProgressTarget>)> {
         let tasks = self.0.lock();
-        let task = tasks.values().find(|task| task.request == request)?;
-        Some((task.channel.upgrade(), task.sequel.clone()))
+        let task = tasks.values().find(|task| task.request == Some(request))?;
+        Some((task.channel.upgrade(), task.progress_target.clone()))
     }
 }
 
@@ -104,7 +137,7 @@ mod tests {
                 .with("taskId", Raw::of(&id.to_string()))
                 .with("ttlMs", Raw::of(&u32::MAX));
             tasks.insert(
-                UpstreamId(id),
+                Some(UpstreamId(id)),
                 UpstreamRequest::internal(Method::CallTool, &params),
                 &task,
             );

@@ -22,15 +22,6 @@ pub struct Affinity {
     recorded: OnceCell<bool>,
 }
 
-/// Why this replica is no longer the home of an instance's owner.
-#[derive(PartialEq)]
-pub enum HomeEnd {
-    /// The lease is lost, so another replica may already serve them.
-    Lost,
-    /// This replica is leaving the cluster.
-    Leaving,
-}
-
 impl Affinity {
     pub fn new(context: Arc<InstanceContext>) -> Affinity {
         Affinity {
@@ -42,12 +33,8 @@ impl Affinity {
 
     /// Ties the instance to the user's lease, if this replica holds one.
     pub fn bind(&self, user: &User) {
-        if let Some(home) = self
-            .context
-            .server
-            .cluster()
-            .and_then(|cluster| cluster.home_lease(user))
-        {
+        let cluster = self.context.server.cluster();
+        if let Some(home) = cluster.and_then(|cluster| cluster.home_lease(user)) {
             let _ = self.home.set(home);
         }
     }
@@ -65,11 +52,8 @@ impl Affinity {
             if let Some((cluster, owner)) = known.filter(|_| link.can_hold_state())
                 && server.config.isolation != Isolation::Shared
             {
-                let has_moved = cluster
-                    .record_instance(&server.name, owner)
-                    .await
-                    .ok_or(())?;
-                lost_state.fetch_or(has_moved, Ordering::Relaxed);
+                let has_moved = cluster.record_instance(&server.name, owner).await;
+                lost_state.fetch_or(has_moved.ok_or(())?, Ordering::Relaxed);
                 return Ok(true);
             }
             Ok::<_, ()>(false)
@@ -78,8 +62,9 @@ impl Affinity {
         let _ = self.recorded.get_or_try_init(record).await;
     }
 
-    /// Keeps the record from expiring, and returns when the owner's home is no longer here.
-    pub async fn until_home_ends(&self) -> HomeEnd {
+    /// Keeps the record from expiring, and returns the owner's lease once it is lost or this
+    /// replica leaves the cluster.
+    pub async fn until_home_ends(&self) -> &HomeLease {
         // The lease comes first, since the first instance starts before the replica has joined.
         let home = self.home.wait().await;
         let Some(cluster) = self.context.server.cluster() else {
@@ -90,20 +75,15 @@ impl Affinity {
             () = home.lost.cancelled() => {}
             () = cluster.left.cancelled() => {}
         }
-        if home.lost.is_cancelled() {
-            HomeEnd::Lost
-        } else {
-            HomeEnd::Leaving
-        }
+        home
     }
 
     async fn keep_recorded(&self, cluster: &Cluster) -> Infallible {
         loop {
             sleep(INSTANCE_RECORD_INTERVAL).await;
             if let (Some(owner), Some(true)) = (self.context.owner.get(), self.recorded.get()) {
-                cluster
-                    .record_instance(&self.context.server.name, owner)
-                    .await;
+                let server = &self.context.server.name;
+                cluster.record_instance(server, owner).await;
             }
         }
     }

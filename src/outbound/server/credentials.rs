@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::pool::InstancePool;
@@ -20,13 +21,13 @@ const CONNECTION_POLL: Duration = Duration::from_millis(200);
 /// Keeps each user's instances and listing in step with their stored credential.
 pub struct UserCredentials {
     context: Arc<ServerContext>,
-    pool: Arc<InstancePool>,
+    pool: Arc<Mutex<InstancePool>>,
     /// Held while a user's credential or listing is read from the store.
     reloading: tokio::sync::Mutex<()>,
 }
 
 impl UserCredentials {
-    pub fn new(context: Arc<ServerContext>, pool: Arc<InstancePool>) -> UserCredentials {
+    pub fn new(context: Arc<ServerContext>, pool: Arc<Mutex<InstancePool>>) -> UserCredentials {
         UserCredentials {
             context,
             pool,
@@ -39,7 +40,8 @@ impl UserCredentials {
         let _reloading = self.reloading.lock().await;
         let has_listed =
             |one: &Arc<Instance>| one.context.belongs_to(user) && one.listing.get().is_some();
-        if !self.pool.all().iter().any(has_listed) && !bearer.ended.is_cancelled() {
+        let instances = self.pool.lock().all();
+        if !instances.iter().any(has_listed) && !bearer.ended.is_cancelled() {
             restore_personal(&self.context, user, None, Some(bearer), true).await;
         }
     }
@@ -50,24 +52,19 @@ impl UserCredentials {
         let _reloading = self.reloading.lock().await;
         let known = self.context.keyring.cached_bearer(user);
         let read = self.context.keyring.read(user).await;
-        let bearer = read
-            .map_err(|error| UpstreamError::from_credential(self.context.mask(), error.into()))?;
+        let bearer = read.map_err(|error| self.context.credential_error(error.into()))?;
         let previous = known.clone().flatten();
         if previous.as_ref().map(Arc::as_ptr) != bearer.as_ref().map(Arc::as_ptr) {
             if let Some(previous) = &previous {
                 previous.ended.cancel();
             }
-            self.pool.remove_all(|instance| instance.belongs_to(user));
+            self.pool
+                .lock()
+                .remove_all(|instance| instance.belongs_to(user));
             // A user whom this process does not know has been sent nothing that could now be stale.
             let should_announce = known.is_some() || !self.context.keyring.is_in_use();
-            restore_personal(
-                &self.context,
-                user,
-                previous.as_deref(),
-                bearer.as_deref(),
-                should_announce,
-            )
-            .await;
+            let (old, new) = (previous.as_deref(), bearer.as_deref());
+            restore_personal(&self.context, user, old, new, should_announce).await;
         }
         self.context.keyring.cache_bearer(user, bearer.clone());
         Ok(bearer)
@@ -92,19 +89,18 @@ impl UserCredentials {
         // is removed.
         self.reload(user).await.map_err(|error| error.cause)?;
         self.context.keyring.disconnect(user).await?;
-        self.reload(user)
-            .await
-            .map(drop)
-            .map_err(|error| error.cause)
+        self.reload(user).await.map_err(|error| error.cause)?;
+        Ok(())
     }
 
     /// Drops the cached credentials and listings of users who have long been absent.
     pub fn forget_absent_users(&self) {
         if let Ok(_reloading) = self.reloading.try_lock() {
             for user in self.context.keyring.evict_idle() {
+                let owner = Principal::of_user(user);
                 self.context
                     .catalog()
-                    .set_own(self.context.id, &Principal::of_user(user), None);
+                    .set_own(self.context.id, &owner, None);
             }
         }
     }

@@ -1,23 +1,23 @@
 //! Starting and ending a server's instances.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
+use tokio_util::task::TaskTracker;
 
 use super::credentials::UserCredentials;
-use super::pool::{InstanceOwner, InstancePool, PoolState};
+use super::pool::{InstanceOwner, InstancePool};
 use super::status::{ServerState, ServerStatus};
 use crate::catalog::Listing;
 use crate::config::Isolation;
 use crate::credentials::Bearer;
 use crate::outbound::backoff::backoff;
-use crate::outbound::context::ServerContext;
+use crate::outbound::context::{InstanceContext, ServerContext};
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
-use crate::outbound::instance::{
-    FIRST_DELAY, HomeEnd, Instance, InstanceHost, MAX_PROBE_DELAY, supervise,
-};
+use crate::outbound::instance::{FIRST_DELAY, Instance, InstanceHost, MAX_PROBE_DELAY, supervise};
 use crate::outbound::listing::replace_baseline;
 use crate::outbound::rpc::Dialer;
 use crate::outbound::session::ServerLink;
@@ -37,11 +37,11 @@ pub const DRAIN_POLL: Duration = Duration::from_millis(200);
 pub struct Lifecycle {
     context: Arc<ServerContext>,
     status: Arc<ServerStatus>,
-    pool: Arc<InstancePool>,
+    pool: Arc<Mutex<InstancePool>>,
     credentials: Arc<UserCredentials>,
     dialer: Dialer,
-    /// The number of instances that are connected.
-    live_links: AtomicUsize,
+    /// Counts the instances that are connected.
+    live_links: TaskTracker,
     /// How often the server has asked for a sign-in since it last needed none.
     refusals: AtomicU32,
 }
@@ -50,7 +50,7 @@ impl Lifecycle {
     pub fn new(
         context: Arc<ServerContext>,
         status: Arc<ServerStatus>,
-        pool: Arc<InstancePool>,
+        pool: Arc<Mutex<InstancePool>>,
         credentials: Arc<UserCredentials>,
     ) -> Lifecycle {
         Lifecycle {
@@ -59,7 +59,7 @@ impl Lifecycle {
             pool,
             credentials,
             dialer: Dialer::default(),
-            live_links: AtomicUsize::new(0),
+            live_links: TaskTracker::new(),
             refusals: AtomicU32::new(0),
         }
     }
@@ -70,7 +70,7 @@ impl Lifecycle {
     }
 
     fn supervise(self: &Arc<Self>, instance: Arc<Instance>) {
-        let cleanup = &self.context.services.cleanup;
+        let cleanup = self.context.cleanup();
         cleanup.spawn(supervise(self.clone(), instance));
     }
 
@@ -84,23 +84,21 @@ impl Lifecycle {
             }
             return;
         }
-        self.pool.with(|pool| {
-            let is_too_soon = self.context.uses_user_dir
-                && pool
-                    .spare_started_at
-                    .is_some_and(|at| at.elapsed() < REDISCOVERY_INTERVAL);
-            if let Some(spare) = &pool.spare {
-                spare.context.mark_all_stale();
-                spare.connect_requested.notify_one();
-            } else if !pool.owned.contains_key(&None)
-                && pool.len() < self.context.config.max_instances
-                && !is_too_soon
-            {
-                let spare = Instance::new(self.context.clone());
-                (pool.spare, pool.spare_started_at) = (Some(spare.clone()), Some(Instant::now()));
-                self.supervise(spare);
-            }
-        });
+        let mut pool = self.pool.lock();
+        let is_recent = |started: Instant| started.elapsed() < REDISCOVERY_INTERVAL;
+        let is_too_soon =
+            self.context.uses_user_dir && pool.spare_started_at.is_some_and(is_recent);
+        if let Some(spare) = &pool.spare {
+            spare.context.mark_all_stale();
+            spare.connect_requested.notify_one();
+        } else if !pool.owned.contains_key(&None)
+            && pool.count() < self.context.config.max_instances
+            && !is_too_soon
+        {
+            let spare = Instance::new(self.context.clone());
+            (pool.spare, pool.spare_started_at) = (Some(spare.clone()), Some(Instant::now()));
+            self.supervise(spare);
+        }
     }
 
     /// Whether the listing of a user's instance has come to differ from the baseline, which may
@@ -113,15 +111,10 @@ impl Lifecycle {
             && instance.listing.get().is_some_and(differs)
     }
 
-    /// Whether anyone is shown the baseline while another has an instance.
-    fn has_several_owners(&self) -> bool {
-        self.context.has_users() || self.context.config.isolation == Isolation::Session
-    }
-
     /// Starts an instance, making room for it in the pool. The caller adds it there.
     pub fn start_instance(
         self: &Arc<Self>,
-        pool: &mut PoolState,
+        pool: &mut InstancePool,
         owner: &InstanceOwner,
         bearer: Option<Arc<Bearer>>,
     ) -> Result<Arc<Instance>, UpstreamError> {
@@ -146,20 +139,18 @@ impl Lifecycle {
     fn require_sign_in(self: &Arc<Self>, cause: &str) {
         let is_new = self.context.keyring.mark_required();
         let baseline = self.context.catalog().baseline(self.context.id);
-        let was_open = baseline.as_ref().is_some_and(|was| !was.is_sign_in);
+        let was_open = baseline.as_ref().is_some_and(|listing| !listing.is_sign_in);
         if was_open || baseline.is_none() {
-            replace_baseline(
-                &self.context,
-                Arc::new(Listing::for_sign_in(&self.context.name)),
-            );
+            let sign_in = Listing::for_sign_in(&self.context.name);
+            replace_baseline(&self.context, Arc::new(sign_in));
         }
-        let has_personal =
-            (self.pool.all().iter()).any(|one| one.context.user_bearer.get().is_some());
+        let is_personal = |instance: &InstanceContext| instance.user_bearer.get().is_some();
+        let instances = self.pool.lock().all();
+        let has_personal = instances.iter().any(|one| is_personal(&one.context));
         if !has_personal || self.status.state() != ServerState::Connected {
             self.status.set(ServerState::NeedsAuth, cause);
         }
-        self.pool
-            .remove_all(|instance| instance.user_bearer.get().is_none());
+        self.pool.lock().remove_all(|one| !is_personal(one));
         if is_new && (was_open || self.refusals.load(Ordering::Relaxed) > 0) {
             self.probe_later();
         }
@@ -172,9 +163,8 @@ impl Lifecycle {
         let lifecycle = Arc::downgrade(self);
         tokio::spawn(async move {
             sleep(backoff(FIRST_DELAY, MAX_PROBE_DELAY, refusals)).await;
-            if let Some(lifecycle) = lifecycle
-                .upgrade()
-                .filter(|it| it.context.keyring.clear_required())
+            if let Some(lifecycle) = lifecycle.upgrade()
+                && lifecycle.context.keyring.clear_required()
             {
                 lifecycle.renew_baseline();
             }
@@ -183,16 +173,13 @@ impl Lifecycle {
 
     /// Returns once it has taken out of the pool an instance whose credential is no more.
     async fn until_disconnected(&self, instance: &Arc<Instance>) {
-        let Some((bearer, user)) = instance
-            .context
-            .user_bearer
-            .get()
-            .and_then(|bearer| Some((bearer, bearer.user.as_ref()?)))
+        let bearer = instance.context.user_bearer.get();
+        let Some((bearer, user)) = bearer.zip(bearer.and_then(|bearer| bearer.user.as_ref()))
         else {
             return std::future::pending().await;
         };
         bearer.ended.cancelled().await;
-        self.pool.remove(instance);
+        self.pool.lock().remove(instance);
         // This runs on a task of its own, since the supervisor's ends with the instance.
         let (credentials, user) = (self.credentials.clone(), user.clone());
         tokio::spawn(async move { credentials.reload(&user).await.map(drop) });
@@ -201,59 +188,58 @@ impl Lifecycle {
     /// Returns once it has taken the instance out of the pool for being idle.
     async fn until_idle(&self, instance: &Arc<Instance>) {
         let idle_timeout = self.context.config.idle_timeout;
-        let idle_for = || {
-            instance
-                .idle_since()
-                .map(|since| since.elapsed())
-                .unwrap_or_default()
-        };
         // A remote server's unowned instance costs little, and keeps its state and baseline current.
         let is_kept = || !self.context.is_process() && instance.context.owner.get().is_none();
-        loop {
-            let is_idle = || {
-                idle_for() >= idle_timeout
-                    && !is_kept()
-                    && self.status.state() != ServerState::Pending
-            };
-            if self.pool.remove_if(instance, is_idle) {
-                return;
-            }
+        let idle_for = || (instance.idle_since()).map_or(Duration::ZERO, |since| since.elapsed());
+        let is_pending = || self.status.state() == ServerState::Pending;
+        let is_idle = || idle_for() >= idle_timeout && !is_kept() && !is_pending();
+        while !self.remove_if(instance, is_idle) {
             sleep(idle_timeout.checked_sub(idle_for()).unwrap_or(idle_timeout)).await;
         }
     }
 
     /// Returns once it has removed the instance of a retired server.
     async fn until_retired(&self, instance: &Arc<Instance>) {
-        self.context.drain.until_begun().await;
-        self.until_unused(instance).await;
+        self.context.drain.begun.cancelled().await;
+        self.until_unused(instance, || instance.is_kept_for_tasks())
+            .await;
     }
 
     /// Returns once it has removed an instance whose user has another home.
     async fn until_moved(&self, instance: &Arc<Instance>) {
-        let end = instance.affinity.until_home_ends().await;
+        let home = instance.affinity.until_home_ends().await;
         if !self.status.needs_home() {
             return std::future::pending().await;
-        } else if end == HomeEnd::Leaving {
-            return self.until_unused(instance).await;
+        } else if !home.lost.is_cancelled() {
+            return self.until_unused(instance, || false).await;
         }
         // Its successor is already running, so its calls are not waited for.
         let link = instance.current_link();
-        self.pool.remove(instance);
+        self.pool.lock().remove(instance);
         if let Some(link) = link {
             let cause = "another replica of the gateway has taken its user";
             link.connection.close(&UpstreamError::not_sent(cause));
         }
     }
 
-    /// Removes the instance once no call needs it.
-    async fn until_unused(&self, instance: &Arc<Instance>) {
-        let is_unused = || !instance.is_leased() && !self.context.drain.is_held();
-        loop {
+    /// Removes the instance once no call needs it, unless it `is_kept`.
+    async fn until_unused(&self, instance: &Arc<Instance>, is_kept: impl Fn() -> bool) {
+        let holds = &self.context.drain.holds;
+        let is_unused = || !instance.is_leased() && holds.is_empty() && !is_kept();
+        sleep(DRAIN_POLL).await;
+        while !self.remove_if(instance, is_unused) {
             sleep(DRAIN_POLL).await;
-            if self.pool.remove_if(instance, is_unused) {
-                return;
-            }
         }
+    }
+
+    /// Ends the instance if `condition` holds under the pool's lock, and returns whether it held.
+    fn remove_if(&self, instance: &Arc<Instance>, condition: impl Fn() -> bool) -> bool {
+        let mut pool = self.pool.lock();
+        let holds = condition();
+        if holds {
+            pool.remove(instance);
+        }
+        holds
     }
 }
 
@@ -274,10 +260,7 @@ impl InstanceHost for Lifecycle {
 
     fn count_link(&self, link: &ServerLink) -> impl Send {
         self.status.set_stateless(link.connection.is_stateless());
-        self.live_links.fetch_add(1, Ordering::Relaxed);
-        scopeguard::guard(&self.live_links, |links| {
-            links.fetch_sub(1, Ordering::Relaxed);
-        })
+        self.live_links.token()
     }
 
     fn on_ready(self: &Arc<Self>, instance: &Arc<Instance>, link: &ServerLink) {
@@ -291,19 +274,22 @@ impl InstanceHost for Lifecycle {
         }
         // No user can take over a process that was started with the discovery folder.
         if self.context.uses_user_dir && instance.context.owner.get().is_none() {
-            self.pool.remove(instance);
+            self.pool.lock().remove(instance);
         }
     }
 
     fn on_ended(self: &Arc<Self>, instance: &Instance) {
-        let is_unwatched = !self.context.is_process() && self.pool.count() == 0;
+        let is_unwatched = !self.context.is_process() && self.pool.lock().count() == 0;
         if is_unwatched || self.has_left_baseline(instance) {
             self.renew_baseline();
         }
     }
 
     fn on_listing_changed(self: &Arc<Self>, instance: &Instance) {
-        if self.has_several_owners() && self.has_left_baseline(instance) {
+        // Otherwise nobody is shown the baseline while another has an instance.
+        let has_several_owners =
+            self.context.has_users() || self.context.config.isolation == Isolation::Session;
+        if has_several_owners && self.has_left_baseline(instance) {
             self.renew_baseline();
         }
     }
@@ -316,14 +302,11 @@ impl InstanceHost for Lifecycle {
         // One user's process or credential says nothing of the others', but a remote server fails for all.
         let is_own_failure = match instance.context.user_bearer.get() {
             Some(_) => error.kind != UpstreamErrorKind::Unreachable,
-            None => self.context.is_process() && self.live_links.load(Ordering::Relaxed) > 0,
+            None => self.context.is_process() && !self.live_links.is_empty(),
         };
         if is_own_failure {
-            tracing::warn!(
-                server = &*self.context.name,
-                cause = error.cause,
-                "an instance failed"
-            );
+            let server = &*self.context.name;
+            tracing::warn!(server, cause = error.cause, "an instance failed");
         } else {
             self.status.set(ServerState::after(error), &error.cause);
         }

@@ -3,6 +3,8 @@
 
 use std::sync::{Arc, Weak};
 
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
 use super::Server;
 use super::lifecycle::DRAIN_POLL;
 use super::status::ServerState;
@@ -14,13 +16,13 @@ impl Server {
     /// Begins draining. The server's id stays in use for as long as the returned reference can be
     /// upgraded.
     pub fn retire(&self) -> Weak<ServerContext> {
-        self.context.drain.begin();
+        self.context.drain.begun.cancel();
         Arc::downgrade(&self.context)
     }
 
     /// Takes over from `old`, whose users learn at their next call that their state is gone.
     pub fn succeed(&self, old: &Server) {
-        self.pool.succeed(&old.pool);
+        self.pool.lock().succeed(&old.pool.lock());
     }
 
     /// Also masks the secrets of a later configuration, under which this server goes on running.
@@ -39,9 +41,10 @@ impl Server {
             .await;
     }
 
-    /// Returns once it is retired and its last instance has been told to end.
-    pub async fn until_drained(&self) {
-        self.context.drain.until_begun().await;
+    /// Gives up its tasks, and returns once it is retired and its last instance has been told to end.
+    pub async fn drain_without_tasks(&self) {
+        self.context.drain.tasks_abandoned.cancel();
+        self.context.drain.begun.cancelled().await;
         while self.instance_count() > 0 {
             tokio::time::sleep(DRAIN_POLL).await;
         }
@@ -59,7 +62,7 @@ impl Server {
     }
 
     /// Keeps a reload from ending the server's instances until the returned guard is dropped.
-    pub fn defer_drain(&self) -> impl Drop + use<'_> {
-        self.context.drain.hold()
+    pub fn defer_drain(&self) -> TaskTrackerToken {
+        self.context.drain.holds.token()
     }
 }

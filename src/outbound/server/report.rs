@@ -19,7 +19,7 @@ pub struct InstanceReport {
 
 impl Server {
     pub fn instance_count(&self) -> usize {
-        self.pool.count()
+        self.pool.lock().count()
     }
 
     /// Sets its gauges. Only the version in force is asked, since all versions share one name.
@@ -57,7 +57,8 @@ impl Server {
                 stderr: tail.lines(self.context.mask()),
             }
         };
-        self.pool.all().into_iter().map(report).collect()
+        let instances = self.pool.lock().all();
+        instances.into_iter().map(report).collect()
     }
 
     /// The state of the instance that `who` would call, or the server's if there is none yet.

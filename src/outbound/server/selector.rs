@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::credentials::UserCredentials;
 use super::lifecycle::Lifecycle;
 use super::pool::{InstanceOwner, InstancePool};
@@ -11,7 +13,7 @@ use crate::credentials::{Bearer, CredentialError};
 use crate::identity::Principal;
 use crate::notices::CallChannel;
 use crate::outbound::context::{ClientRoots, ServerContext};
-use crate::outbound::error::{Delivery, UpstreamError, UpstreamErrorKind};
+use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 use crate::outbound::instance::{Instance, InstanceLease};
 use crate::outbound::session::ServerLink;
 use crate::protocol::{ClientCapabilities, Era};
@@ -25,10 +27,11 @@ pub type Acquired = (InstanceLease, Arc<ServerLink>);
 
 /// Chooses the instance that serves a caller, by the server's isolation and era and by the caller's
 /// credential and roots.
+#[derive(Clone)]
 pub struct InstanceSelector {
     pub context: Arc<ServerContext>,
     pub status: Arc<ServerStatus>,
-    pub pool: Arc<InstancePool>,
+    pub pool: Arc<Mutex<InstancePool>>,
     pub credentials: Arc<UserCredentials>,
     pub lifecycle: Arc<Lifecycle>,
 }
@@ -36,13 +39,15 @@ pub struct InstanceSelector {
 impl InstanceSelector {
     /// The instance that `who` would call, if it exists.
     pub fn own_instance(&self, who: &Principal) -> Option<Arc<Instance>> {
-        self.pool.get(&self.owner_for(who))
+        let owner = self.owner_for(who);
+        self.pool.lock().get(&owner)
     }
 
     /// The link of the caller's instance, if that is up and no other user shares it.
     pub fn own_link(&self, who: &Principal) -> Option<Arc<ServerLink>> {
         let owner = Some(self.owner_for(who)?);
-        self.pool.get(&owner)?.current_link()
+        let instance = self.pool.lock().get(&owner)?;
+        instance.current_link()
     }
 
     /// The configured isolation, unless the caller's session has its own instance because of its
@@ -50,7 +55,7 @@ impl InstanceSelector {
     fn isolation_for(&self, who: &Principal) -> Isolation {
         let has_session_instance = self.context.features.has(ClientCapabilities::ROOTS)
             && who.session.is_some()
-            && self.pool.get(&Some(who.clone())).is_some();
+            && self.pool.lock().get(&Some(who.clone())).is_some();
         if has_session_instance {
             Isolation::Session
         } else {
@@ -58,19 +63,15 @@ impl InstanceSelector {
         }
     }
 
-    fn owner_for(&self, who: &Principal) -> InstanceOwner {
+    pub fn owner_for(&self, who: &Principal) -> InstanceOwner {
         self.owner_under(self.isolation_for(who), who)
     }
 
     fn owner_under(&self, isolation: Isolation, who: &Principal) -> InstanceOwner {
+        let keyring = &self.context.keyring;
         match isolation {
-            _ if self.context.keyring.is_in_use()
-                && self
-                    .context
-                    .keyring
-                    .cached_bearer(&who.user)
-                    .flatten()
-                    .is_some() =>
+            _ if keyring.is_in_use()
+                && matches!(keyring.cached_bearer(&who.user), Some(Some(_))) =>
             {
                 Some(self.personal_owner(isolation, who))
             }
@@ -121,13 +122,9 @@ impl InstanceSelector {
             user: who.user.clone(),
             session: Some(roots.client),
         };
-        let is_user_wide = lease
-            .context
-            .owner
-            .get()
-            .is_some_and(|of| of.session.is_none());
+        let is_user_wide = (lease.context.owner.get()).is_some_and(|owner| owner.session.is_none());
         let has_session_instance =
-            is_user_wide && self.pool.get(&Some(session_owner.clone())).is_some();
+            is_user_wide && self.pool.lock().get(&Some(session_owner.clone())).is_some();
         if !has_session_instance && link.set_roots(&roots).await? {
             return Ok((lease, link));
         }
@@ -148,9 +145,8 @@ impl InstanceSelector {
         let mut mismatched: Option<Arc<ServerLink>> = None;
         for _ in 0..MAX_CHOICES {
             if let Some(cluster) = self.status.cluster_to_ask(who) {
-                Box::pin(cluster.admit(&who.user))
-                    .await
-                    .map_err(UpstreamError::not_sent)?;
+                let admitted = Box::pin(cluster.admit(&who.user)).await;
+                admitted.map_err(UpstreamError::not_sent)?;
             }
             if self.context.keyring.is_in_use()
                 && self.status.is_admitted()
@@ -177,16 +173,9 @@ impl InstanceSelector {
             if let Some(other) = mismatched.replace(link.clone())
                 && other.connection.is_stateless() != is_stateless
             {
-                let older = if other.opened < link.opened {
-                    other
-                } else {
-                    link
-                };
-                let changed = UpstreamError::new(
-                    Delivery::NotSent,
-                    UpstreamErrorKind::Changed,
-                    "its era has changed",
-                );
+                let older = std::cmp::min_by_key(link, other, |link| link.opened);
+                let mut changed = UpstreamError::not_sent("its era has changed");
+                changed.kind = UpstreamErrorKind::Changed;
                 older.connection.mark_failed(&changed);
             }
         }
@@ -202,39 +191,35 @@ impl InstanceSelector {
     ) -> Result<InstanceLease, UpstreamError> {
         match self.acquire(who).await {
             Ok((lease, _)) => Ok(lease),
-            Err(error) => self.pool.lease(&self.owner_for(who)).ok_or(error),
+            Err(error) => {
+                let owner = self.owner_for(who);
+                self.pool.lock().lease(&owner).ok_or(error)
+            }
         }
     }
 
     /// Leases the owner's instance. The flag is true if it is the spare instead, which the owner is
     /// to get once it has connected.
     fn lease(&self, owner: &InstanceOwner) -> Result<(InstanceLease, bool), UpstreamError> {
-        if let Some(lease) = self.pool.lease(owner) {
+        let mut pool = self.pool.lock();
+        if let Some(lease) = pool.lease(owner) {
             return Ok((lease, false));
         } else if !self.status.is_admitted() {
-            return Err(UpstreamError::not_sent(format!(
-                "it is {}: {}",
-                self.status.state().as_str(),
-                self.status.cause()
-            )));
+            let (state, cause) = (self.status.state().as_str(), self.status.cause());
+            return Err(UpstreamError::not_sent(format!("it is {state}: {cause}")));
         }
-        self.pool.with(|pool| {
-            if let Some(instance) = pool.owned.get(owner) {
-                return Ok((instance.lease(), false));
-            }
-            let instance = match pool.spare.clone().filter(|_| !self.context.uses_user_dir) {
-                Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
-                Some(spare) => {
-                    pool.spare = None;
-                    if let Some(owner) = owner {
-                        spare.give_to(owner.clone());
-                    }
-                    spare
+        let instance = match pool.spare.clone().filter(|_| !self.context.uses_user_dir) {
+            Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
+            Some(spare) => {
+                pool.spare = None;
+                if let Some(owner) = owner {
+                    spare.give_to(owner.clone());
                 }
-                None => self.lifecycle.start_instance(pool, owner, None)?,
-            };
-            Ok((pool.insert_and_lease(owner.clone(), instance), false))
-        })
+                spare
+            }
+            None => self.lifecycle.start_instance(&mut pool, owner, None)?,
+        };
+        Ok((pool.insert_and_lease(owner.clone(), instance), false))
     }
 
     /// Like `acquire`, with the caller's own credential. Returns `None` if they have none and need
@@ -250,18 +235,12 @@ impl InstanceSelector {
             Some(None) if !is_required => None,
             _ => self.credentials.reload(&who.user).await?,
         };
-        let not_connected = || {
-            UpstreamError::from_credential(
-                self.context.mask(),
-                CredentialError::sign_in(NOT_CONNECTED),
-            )
-        };
-        let Some(bearer) = bearer else {
-            return if is_required {
-                Err(not_connected())
-            } else {
-                Ok(None)
-            };
+        let not_connected =
+            || (self.context).credential_error(CredentialError::sign_in(NOT_CONNECTED));
+        let bearer = match bearer {
+            Some(bearer) => bearer,
+            None if is_required => return Err(not_connected()),
+            None => return Ok(None),
         };
         let lease = self.lease_personal(self.personal_owner(isolation, who), &bearer)?;
         match lease.link().await {
@@ -276,24 +255,14 @@ impl InstanceSelector {
         owner: Principal,
         bearer: &Arc<Bearer>,
     ) -> Result<InstanceLease, UpstreamError> {
-        let owner = Some(owner);
-        let has_bearer = |one: &Instance| {
-            one.context
-                .user_bearer
-                .get()
-                .is_some_and(|own| Arc::ptr_eq(own, bearer))
-        };
-
-        self.pool.with(|pool| {
-            match pool.owned.get(&owner).cloned() {
-                Some(instance) if has_bearer(&instance) => return Ok(instance.lease()),
-                Some(outdated) => pool.remove(&outdated),
-                None => {}
+        let (owner, mut pool) = (Some(owner), self.pool.lock());
+        if let Some(instance) = pool.get(&owner) {
+            if (instance.context.user_bearer.get()).is_some_and(|own| Arc::ptr_eq(own, bearer)) {
+                return Ok(instance.lease());
             }
-            let instance = self
-                .lifecycle
-                .start_instance(pool, &owner, Some(bearer.clone()))?;
-            Ok(pool.insert_and_lease(owner, instance))
-        })
+            pool.remove(&instance);
+        }
+        let instance = (self.lifecycle).start_instance(&mut pool, &owner, Some(bearer.clone()))?;
+        Ok(pool.insert_and_lease(owner, instance))
     }
 }

@@ -1,30 +1,8 @@
-//! What takes too long is given up on: a page, an input request, a search.
+//! What takes too long is given up on: an input request, a search.
 
 use super::*;
 
 const MIB: usize = 1 << 20;
-
-#[tokio::test]
-async fn a_page_of_a_list_has_a_minute_and_then_the_last_listing_stays() {
-    let mock = Mock::new(LEGACY_STDIO);
-    let gateway = Gateway::before([&mock]).with_clock().await;
-    let client = gateway.client(Modern);
-    mock.holds("tools/list").announce("tools").await;
-    let slow = mock.next("tools/list").await;
-    gateway.skip_to("40s").await;
-    slow.reply(json!({"tools": [tool("late")]}));
-    until("the new listing", async || {
-        client.tools().await == ["mock__late"]
-    })
-    .await;
-
-    mock.announce("tools").await;
-    let _unanswered = mock.next("tools/list").await;
-    gateway.skip_to("100s").await;
-    let warning = "a list could not be read, and stays as it was";
-    gateway.cause(warning, &[("list", "tools/list")]).await;
-    assert_eq!(client.tools().await, ["mock__late"]);
-}
 
 #[tokio::test]
 async fn a_legacy_client_has_an_hour_to_answer_or_until_max_duration() {

@@ -6,6 +6,7 @@ mod load;
 mod servers;
 mod settings;
 mod streams;
+mod tasks;
 mod versions;
 
 use crate::harness::*;
