@@ -24,10 +24,11 @@ pub use services::{DATABASE, open_store};
 pub use stdio::{bridge, stdio};
 pub use why::why;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, TryFutureExt};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -114,7 +115,7 @@ impl App {
         if gateway.services.store.is_shared() {
             tokio::spawn(gateway.clone().follow_store());
         }
-        tokio::spawn(sweep_disk(gateway));
+        tokio::spawn(sweep_disk(gateway.watch_latest()));
         Ok(App {
             mode,
             edge,
@@ -167,25 +168,15 @@ fn is_reached_over_tls(server: &ServerConfig) -> bool {
 
 /// Periodically removes expired state and spills. It has its own task, since a bucket that hangs
 /// can block it.
-async fn sweep_disk(first: Arc<Gateway>) {
-    let successions = first.watch_latest();
-    drop(first);
+async fn sweep_disk(latest: watch::Receiver<Weak<Gateway>>) -> Option<()> {
     loop {
-        let latest = successions.borrow().upgrade();
-        let parts =
-            latest.map(|gateway| (gateway.services.store.clone(), gateway.output().cloned()));
-        let Some((store, output)) = parts else {
-            return;
-        };
-        let state = async {
-            if let Err(error) = store.remove_expired().await {
-                error.log("expired state could not be removed");
-            }
-        };
-        tokio::join!(
-            state,
-            OptionFuture::from(output.as_ref().map(Output::sweep))
-        );
+        let gateway = latest.borrow().upgrade()?;
+        let (store, output) = (gateway.services.store.clone(), gateway.output().cloned());
+        drop(gateway);
+        let spills = OptionFuture::from(output.as_ref().map(Output::sweep));
+        let state = (store.remove_expired())
+            .map_err(|error| error.log("expired state could not be removed"));
+        let _ = tokio::join!(state, spills);
         drop(output);
         sleep(DISK_SWEEP_INTERVAL).await;
     }

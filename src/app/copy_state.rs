@@ -20,26 +20,21 @@ pub async fn copy_state(
     from: &Path,
     again: bool,
 ) -> Result<Option<CopyReport>, StartError> {
-    let generated = services::existing_secret(from).transpose();
+    let generated = services::existing_secret(from);
     let generated = generated.map_err(start_error("cannot read the folder's secret"))?;
     let leaves_secret = generated.as_ref().is_some_and(|generated| {
         let mut listed = config.secrets.iter();
         listed.all(|listed| listed.expose_secret() != generated.expose_secret())
     });
-    let vault = Vault::new(
-        services::open_store(config).await?,
-        services::sealer_with(config, generated)?,
-    );
+    let store = services::open_store(config).await?;
+    let vault = Vault::new(store, services::sealer_with(config, generated)?);
     let failed = || start_error("the copy is unfinished, and can be made again");
     if !again && vault.has_copy().await.map_err(failed())? {
         return Ok(None);
     }
-    let tallies = vault
-        .copy_from(&from.join(services::DATABASE))
-        .await
-        .map_err(failed())?;
+    let counts = vault.copy_from(&from.join(services::DATABASE)).await;
     Ok(Some(CopyReport {
-        counts: tallies,
+        counts: counts.map_err(failed())?,
         leaves_secret,
     }))
 }

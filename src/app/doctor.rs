@@ -4,6 +4,7 @@
 use std::pin::pin;
 
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use tokio::time::timeout;
 
 use super::{CLEANUP_TIMEOUT, Signals, StartError, protect_process, services, start_error};
@@ -42,21 +43,14 @@ pub async fn doctor(
     let has_store =
         run.config.state.is_some() || run.config.data_dir.join(services::DATABASE).exists();
     let has_records = run.reach == ClientPath::ThroughGateway && has_store;
-    let records = if has_records {
-        Some(services::open_store(&run.config).await?)
-    } else {
-        None
-    };
+    let records = OptionFuture::from(has_records.then(|| services::open_store(&run.config)));
+    let records = records.await.transpose()?;
     run.config.state = None;
     // What is sealed in the records opens only with the gateway's own secret.
-    let Config {
-        data_dir, secrets, ..
-    } = &mut run.config;
-    if has_records
-        && secrets.is_empty()
-        && let Some(secret) = services::existing_secret(data_dir)
-    {
-        secrets.push(secret.map_err(start_error("cannot read the gateway's secret"))?);
+    if has_records && run.config.secrets.is_empty() {
+        let secret = services::existing_secret(&run.config.data_dir);
+        let secret = secret.map_err(start_error("cannot read the gateway's secret"))?;
+        run.config.secrets.extend(secret);
     }
     let scratch = tempfile::tempdir().map_err(start_error("cannot make a temporary folder"))?;
     run.config.data_dir = scratch.path().join("trunkline");
@@ -70,11 +64,8 @@ pub async fn doctor(
         let unreadable = || start_error("cannot read the gateway's records");
         // Without the recorded issuers, a client secret could be sent to an issuer that the gateway
         // would not trust with it.
-        entry
-            .keyring
-            .adopt_issuers(records)
-            .await
-            .map_err(unreadable())?;
+        let adopted = entry.keyring.adopt_issuers(records).await;
+        adopted.map_err(unreadable())?;
         targets.push(DoctorTarget {
             label: match &server.transport {
                 TransportConfig::Remote(remote) if run.reach != ClientPath::ThroughGateway => {

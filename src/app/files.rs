@@ -28,16 +28,12 @@ pub struct ConfigFiles {
 
 impl ConfigFiles {
     pub fn load(sources: Sources) -> Result<(Config, ConfigFiles), ConfigError> {
-        let Loaded {
-            config,
-            stamps: read,
-            ..
-        } = config::load_stamped(&sources);
+        let Loaded { config, stamps, .. } = config::load_stamped(&sources);
         let files = ConfigFiles {
             sources,
-            active: read.clone(),
-            seen: read.clone(),
-            read,
+            active: stamps.clone(),
+            seen: stamps.clone(),
+            read: stamps,
             keys: None,
         };
         Ok((config?, files))
@@ -64,28 +60,21 @@ impl ConfigFiles {
     pub(super) async fn reload(&mut self, is_requested: bool) -> Option<Result<Config, String>> {
         let sources = self.sources.clone();
         let loading = spawn_blocking(move || config::load_stamped(&sources));
-        let Ok(Ok(Loaded {
-            config,
-            keys,
-            stamps: read,
-        })) = timeout(LOAD_TIMEOUT, loading).await
-        else {
+        let Ok(Ok(loaded)) = timeout(LOAD_TIMEOUT, loading).await else {
             (self.read, self.keys) = (self.seen.clone(), None);
-            let seconds = LOAD_TIMEOUT.as_secs();
-            return Some(Err(format!(
-                "the files could not be read within {seconds}s"
-            )));
+            let cause = format!("the files could not be read within {LOAD_TIMEOUT:?}");
+            return Some(Err(cause));
         };
-        let now = restamp(&read).await;
+        let now = restamp(&loaded.stamps).await;
         let is_stable = self.seen.iter().all(|seen| {
             let mut same_file = now.iter().filter(|now| now.path == seen.path);
             same_file.all(|now| now == seen)
         });
-        if now != read || !(is_requested || is_stable) {
+        if now != loaded.stamps || !(is_requested || is_stable) {
             return None;
         }
-        (self.read, self.seen, self.keys) = (read, now, keys);
-        Some(config.map_err(|errors| errors.to_string()))
+        (self.read, self.seen, self.keys) = (loaded.stamps, now, loaded.keys);
+        Some(loaded.config.map_err(|errors| errors.to_string()))
     }
 
     /// A file that was empty at the last load, but not in the active configuration.
@@ -94,10 +83,8 @@ impl ConfigFiles {
             let mut before = self.active.iter();
             before.any(|before| before.path == file.path && !before.is_empty())
         };
-        self.read
-            .iter()
-            .filter(|file| file.is_empty())
-            .find(had_content)
+        let mut empty = self.read.iter().filter(|file| file.is_empty());
+        empty.find(had_content)
     }
 
     /// The API keys that the files now have. Returns `None` if they could not be read, or if a `-c`
@@ -110,10 +97,8 @@ impl ConfigFiles {
 
     /// Whether the last load found each `-c` file as it was for the active configuration.
     pub(super) fn are_named_files_unchanged(&self) -> bool {
-        let mut named = self
-            .read
-            .iter()
-            .filter(|file| self.sources.files.contains(&file.path));
+        let paths = &self.sources.files;
+        let mut named = self.read.iter().filter(|file| paths.contains(&file.path));
         named.all(|file| self.active.contains(file))
     }
 

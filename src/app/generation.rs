@@ -10,7 +10,6 @@ use crate::config::{AuditConfig, AuditSink, Config, path_prefix};
 use crate::gateway::{Gateway, GatewayParts, Hooks};
 use crate::outbound::Services;
 use crate::output::Output;
-
 use crate::telemetry::{Audit, AuditOutput, Mask};
 
 /// Builds and starts a gateway. Everything that can fail happens before any server is started or
@@ -28,53 +27,43 @@ pub async fn start(
         Some(previous) => services::renew(&config, previous).await?,
         None => services::open(&config, spills).await?,
     };
-    let (sealer, for_vault) = (services::sealer(&config)?, services::sealer(&config)?);
+    let (sealer, vault) = (services::sealer(&config)?, &services.vault);
     let known = previous.and_then(|previous| previous.authenticator.as_deref());
     let auth = config.auth.as_ref();
     let last_provider = services.provider.load_full();
     let known_claims = known.map(|known| &*known.groups_claims);
-    let claims = GroupsClaims::start(auth, &services.vault, known_claims).await;
-    let provider = Provider::start(
-        auth,
-        &services.vault,
-        claims.clone(),
-        last_provider.as_deref(),
-    )
-    .await;
+    let claims = GroupsClaims::start(auth, vault, known_claims).await;
+    let provider = Provider::start(auth, vault, claims.clone(), last_provider.as_deref()).await;
     let provider = provider.map_err(start_error("cannot set up `auth.login`"))?;
     let prefix = config.public_url.as_ref().map_or("", path_prefix);
-    let authenticator = OptionFuture::from(
-        auth.map(|auth| Authenticator::start(auth, prefix, claims, provider.clone(), known)),
-    );
-    let authenticator = authenticator.await.transpose();
+    let start = |auth| Authenticator::start(auth, prefix, claims, provider.clone(), known);
+    let authenticator = OptionFuture::from(auth.map(start)).await.transpose();
+    let authenticator = authenticator.map_err(start_error("cannot verify tokens"))?;
     let same_store =
         previous.filter(|previous| previous.config.output.has_same_store_as(&config.output));
     let output = match same_store {
         Some(previous) => previous.output().cloned().map(Ok),
         None => spills.then(|| Output::open(&config.output, data_dir)),
     };
+    let output = (output.transpose()).map_err(start_error("cannot open the store for output"))?;
     // Quotas are shared only with `output.store`. Otherwise each replica has its own spills.
     if services.store.is_shared()
         && config.output.store.is_some()
-        && let Some(Ok(output)) = &output
+        && let Some(output) = &output
     {
         output.share_quotas(&services.store);
     }
-    let audit = config.audit.as_ref();
+    let hooks = Hooks::new(&config.hooks, Mask::new(&config.sensitive));
+    let open_audit = |audit| open_audit(audit, mode, &services, previous);
     let parts = GatewayParts {
-        sealer,
-        authenticator: authenticator.map_err(start_error("cannot verify tokens"))?,
-        output: output
-            .transpose()
-            .map_err(start_error("cannot open the store for output"))?,
-        hooks: Hooks::new(&config.hooks, Mask::new(&config.sensitive))
-            .map_err(start_error("cannot set up a hook"))?,
-        audit: audit
-            .map(|audit| open_audit(audit, mode, &services, previous))
-            .transpose()?,
+        sealer: sealer.clone(),
+        authenticator,
+        output,
+        hooks: hooks.map_err(start_error("cannot set up a hook"))?,
+        audit: config.audit.as_ref().map(open_audit).transpose()?,
     };
     services.provider.store(provider);
-    services::rotate_secret(&config, &services.vault, for_vault).await;
+    services::rotate_secret(&config, vault, sealer).await;
     let gateway = Gateway::start(config, services, parts, previous).await;
     if let Some(previous) = previous {
         (gateway.servers()).abandon_revoked_tasks(&previous.config, &gateway.config);

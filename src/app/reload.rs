@@ -6,23 +6,26 @@ use std::collections::HashSet;
 use std::future::pending;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use tokio::time::interval;
 
 use super::signals::SignalAction;
 use super::{App, ConfigFiles, RunMode, SWEEP_INTERVAL, Signals, generation};
 use crate::config::Config;
-use crate::gateway::Gateway;
+use crate::gateway::Servers;
 use crate::inbound::Edge;
 
+/// Gives a new edge to the listeners.
+type Install<'a> = dyn FnMut(&Arc<Edge>) + Send + 'a;
+
 impl App {
-    /// Runs until a stop signal comes or `ended` completes. `install` gives each new edge to the
-    /// listeners.
+    /// Runs until a stop signal comes or `ended` completes.
     pub(super) async fn run(
         &mut self,
         mut files: Option<ConfigFiles>,
         signals: &mut Signals,
         ended: impl Future<Output = ()>,
-        mut install: impl FnMut(&Arc<Edge>),
+        install: &mut Install<'_>,
     ) {
         // `ended` is the stdio transport, which must be polled while the files are being read.
         let reloading = async {
@@ -42,12 +45,12 @@ impl App {
                     },
                     () = changed => false,
                     () = self.edge.gateway.until_candidate_changes() => {
-                        self.promote_candidates(&mut install).await;
+                        self.promote_candidates(install).await;
                         continue;
                     }
                     _ = sweeps.tick() => {
                         self.edge.sweep();
-                        self.promote_candidates(&mut install).await;
+                        self.promote_candidates(install).await;
                         continue;
                     }
                 };
@@ -55,7 +58,7 @@ impl App {
                     tracing::warn!("there is no configuration to reload");
                     continue;
                 };
-                self.reload(files, is_requested, &mut install).await;
+                self.reload(files, is_requested, install).await;
                 if is_requested {
                     let candidates = self.edge.gateway.servers().candidates().iter();
                     candidates.for_each(|candidate| candidate.retry_now());
@@ -72,13 +75,13 @@ impl App {
         &mut self,
         files: &mut ConfigFiles,
         is_requested: bool,
-        install: &mut impl FnMut(&Arc<Edge>),
+        install: &mut Install<'_>,
     ) {
         let Some(loaded) = files.reload(is_requested).await else {
             return;
         };
         let previous = self.edge.gateway.clone();
-        let next = async {
+        let outcome = async {
             let mut config = loaded?;
             self.mode.adapt(&mut config);
             self.check_reloadable(&config, files, is_requested)?;
@@ -88,56 +91,47 @@ impl App {
                 && files.are_named_files_unchanged()
                 && is_equivalent(&previous.config, &config)
             {
-                return Ok(None);
-            }
-            let next = generation::start(config, self.mode, Some(&previous)).await;
-            next.map(Some).map_err(|error| error.to_string())
-        };
-        match next.await {
-            Ok(None) => {
-                files.mark_active();
                 tracing::debug!("the configuration is as it was");
+            } else {
+                self.switch_to(config, install).await?;
+                self.edge.gateway.note_reload(None);
+                report(previous.servers(), self.edge.gateway.servers());
             }
-            Ok(Some(gateway)) => {
-                self.switch_to(&gateway, install);
-                files.mark_active();
-                gateway.note_reload(None);
-                report(&previous, &gateway);
-            }
-            Err(cause) => {
-                self.revoke_keys(files, install).await;
-                let cause = previous.services.mask.apply(&cause);
-                previous.note_reload(Some(cause.clone()));
-                tracing::error!(cause, "reload failed; the old configuration stays in force");
-            }
-        }
+            Ok::<_, String>(())
+        };
+        let Err(cause) = outcome.await else {
+            return files.mark_active();
+        };
+        self.revoke_keys(files, install).await;
+        let cause = previous.services.mask.apply(&cause);
+        previous.note_reload(Some(cause.clone()));
+        tracing::error!(cause, "reload failed; the old configuration stays in force");
     }
 
-    fn switch_to(&mut self, gateway: &Arc<Gateway>, install: &mut impl FnMut(&Arc<Edge>)) {
+    /// Puts a configuration in force. The error has its secrets masked.
+    async fn switch_to(&mut self, config: Config, install: &mut Install<'_>) -> Result<(), String> {
+        let previous = self.edge.gateway.clone();
+        let gateway = generation::start(config, self.mode, Some(&previous)).await;
+        let gateway = gateway.map_err(|error| previous.services.mask.apply(&error.to_string()))?;
         self.edge = self.edge.renewed(gateway.clone());
         install(&self.edge);
         gateway.make_latest();
+        Ok(())
     }
 
     /// Switches to the servers' new versions that have become healthy.
-    async fn promote_candidates(&mut self, install: &mut impl FnMut(&Arc<Edge>)) {
+    async fn promote_candidates(&mut self, install: &mut Install<'_>) {
         let previous = self.edge.gateway.clone();
         let candidates = previous.servers().candidates().iter();
         let accepted: Vec<_> = candidates.filter(|one| one.is_accepted()).collect();
         if !accepted.is_empty() {
-            match generation::start(previous.config.clone(), self.mode, Some(&previous)).await {
-                Ok(gateway) => {
-                    self.switch_to(&gateway, install);
-                    for server in accepted.iter().map(|one| &**one.server.name()) {
-                        tracing::info!(server, "the new version has taken over");
-                    }
-                }
-                // The next sweep tries again.
-                Err(error) => {
-                    let cause = previous.services.mask.apply(&error.to_string());
-                    for candidate in accepted {
-                        candidate.note_failure(cause.clone());
-                    }
+            let switched = self.switch_to(previous.config.clone(), install).await;
+            for candidate in accepted {
+                let server = &**candidate.server.name();
+                match &switched {
+                    Ok(()) => tracing::info!(server, "the new version has taken over"),
+                    // The next sweep tries again.
+                    Err(cause) => candidate.note_failure(cause.clone()),
                 }
             }
         }
@@ -146,27 +140,20 @@ impl App {
 
     /// Removes from the active configuration the keys that the files no longer have. A new key is
     /// not added, since the rules that are meant for it are not active.
-    async fn revoke_keys(&mut self, files: &ConfigFiles, install: &mut impl FnMut(&Arc<Edge>)) {
-        let previous = self.edge.gateway.clone();
-        let mut config = previous.config.clone();
+    async fn revoke_keys(&mut self, files: &ConfigFiles, install: &mut Install<'_>) {
+        let mut config = self.edge.gateway.config.clone();
         let (Some(auth), Some(kept)) = (&mut config.auth, files.keys()) else {
             return;
         };
         let kept: HashSet<_> = kept.iter().map(|key| key.sha256).collect();
         let gone = auth.keys.extract_if(.., |key| !kept.contains(&key.sha256));
-        let users = Vec::from_iter(gone.map(|key| key.user)).join(", ");
+        let users = gone.map(|key| key.user).join(", ");
         if users.is_empty() {
             return;
         }
-        match generation::start(config, self.mode, Some(&previous)).await {
-            Ok(gateway) => {
-                self.switch_to(&gateway, install);
-                tracing::warn!(users, "keys are revoked, although the reload fails");
-            }
-            Err(error) => {
-                let cause = previous.services.mask.apply(&error.to_string());
-                tracing::error!(users, cause, "keys could not be revoked");
-            }
+        match self.switch_to(config, install).await {
+            Ok(()) => tracing::warn!(users, "keys are revoked, although the reload fails"),
+            Err(cause) => tracing::error!(users, cause, "keys could not be revoked"),
         }
     }
 
@@ -203,20 +190,16 @@ impl App {
     }
 }
 
-fn report(previous: &Gateway, gateway: &Gateway) {
-    let (mut added, mut restarted) = (Vec::new(), Vec::new());
-    for server in gateway.servers().all_versions() {
-        if previous.servers().named(server.name()).is_none() {
-            added.push(&**server.name());
-        } else if previous.servers().any_version(server.id()).is_none() {
-            restarted.push(&**server.name());
-        }
-    }
-    let names = previous.servers().iter().map(|server| &**server.name());
-    let removed: Vec<_> = names
-        .filter(|name| gateway.servers().named(name).is_none())
-        .collect();
-    let [added, restarted, removed] = [added, restarted, removed].map(|names| names.join(", "));
+fn report(before: &Servers, now: &Servers) {
+    let missing = |of: &Servers, among: &Servers| {
+        let names = of.iter().map(|server| server.name());
+        names.filter(|name| among.named(name).is_none()).join(", ")
+    };
+    let (added, removed) = (missing(now, before), missing(before, now));
+    let restarted = now.all_versions().filter(|server| {
+        before.named(server.name()).is_some() && before.any_version(server.id()).is_none()
+    });
+    let restarted = restarted.map(|server| server.name()).join(", ");
     tracing::info!(added, restarted, removed, "reloaded");
 }
 

@@ -4,11 +4,9 @@ use std::future::pending;
 use std::io::{self, IsTerminal, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::future::OptionFuture;
-
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::task::TaskTracker;
 
@@ -34,8 +32,9 @@ pub async fn serve(config: Config, files: ConfigFiles) -> Result<(), StartError>
     let admin = match bind(config.admin_listen.unwrap_or(DEFAULT_ADMIN)) {
         // A second gateway on one machine should not fail over a port that nobody asked for.
         Err(error) if config.admin_listen.is_none() => {
+            let cause = error.to_string();
             tracing::warn!(
-                cause = error.to_string(),
+                cause,
                 "metrics and health are not served; set `admin.listen`"
             );
             None
@@ -47,15 +46,10 @@ pub async fn serve(config: Config, files: ConfigFiles) -> Result<(), StartError>
     let config = &gateway.config;
     let unusable = || start_error(super::services::unusable_data_dir(config));
 
-    let admin_url = admin.as_ref().map(|(_, address)| {
-        base_url(
-            config.tls.is_some() && is_beyond_loopback(*address),
-            *address,
-        )
-    });
-    let settings = admin
-        .as_ref()
-        .map(|(_, bound)| admin_settings(config, *bound, address));
+    let admin_address = admin.as_ref().map(|(_, address)| *address);
+    let admin_tls = (tls.clone()).filter(|_| admin_address.is_some_and(is_beyond_loopback));
+    let admin_url = admin_address.map(|address| base_url(admin_tls.is_some(), address));
+    let settings = admin_address.map(|bound| admin_settings(config, bound, address));
     let dial_url = settings.as_ref().map(|settings| settings.url.clone());
     let api = settings.map(|settings| Admin::start(gateway.clone(), settings, app.running.clone()));
     let api = api.transpose().map_err(unusable())?;
@@ -73,40 +67,32 @@ pub async fn serve(config: Config, files: ConfigFiles) -> Result<(), StartError>
     });
 
     let running = app.running.clone();
-    let http_services = Arc::new(ArcSwap::new(http_service(
-        &app.edge, address, &running, &api,
-    )));
+    let first = http_service(&app.edge, address, &running, &api);
+    let http_services = Arc::new(ArcSwap::new(first));
     app.replica = Replica::join(&gateway, &running, http_services.clone()).await?;
     announce(config, address, admin_url, api.as_deref());
 
     let current = http_services.clone();
     let serve = move |request| current.load_full().serve(request);
-    app.running.spawn(listen(
-        main,
-        tls.clone(),
-        serve,
-        GracefulShutdown {
-            draining: gateway.draining.clone(),
-            linger: app
-                .replica
-                .as_ref()
-                .map_or(Duration::ZERO, |_| replica::LINGER),
-            running: app.running.clone(),
-        },
-    ));
-    let admin = admin.zip(api.clone()).map(|((listener, address), api)| {
-        (listener, tls.filter(|_| is_beyond_loopback(address)), api)
-    });
+    let linger = app.replica.as_ref().map(|_| replica::LINGER);
+    let shutdown = GracefulShutdown {
+        draining: gateway.draining.clone(),
+        linger: linger.unwrap_or_default(),
+        running: running.clone(),
+    };
+    running.spawn(listen(main, tls, serve, shutdown));
+    let admin = (admin.zip(api.clone())).map(|((listener, _), api)| (listener, admin_tls, api));
     admin_runtime::start(admin).map_err(start_error("cannot start a thread"))?;
     drop(gateway);
-    let install = |edge: &Arc<Edge>| {
+    let mut install = |edge: &Arc<Edge>| {
         replica::rotate_keys(edge);
         http_services.store(http_service(edge, address, &running, &api));
         if let Some(api) = &api {
             api.install(edge.gateway.clone());
         }
     };
-    app.run(Some(files), &mut signals, pending(), install).await;
+    app.run(Some(files), &mut signals, pending(), &mut install)
+        .await;
     app.shut_down(&mut signals).await;
     Ok(())
 }
@@ -139,10 +125,8 @@ fn http_service(
         Some(base) => base.to_owned(),
         None => base_url(config.tls.is_some(), address),
     });
-    if config
-        .auth
-        .as_ref()
-        .is_some_and(|auth| auth.login.is_some())
+    if let Some(auth) = &config.auth
+        && auth.login.is_some()
     {
         resource.add_own_issuer(site.clone());
     }
@@ -161,11 +145,10 @@ fn http_service(
 
 pub(super) fn bind(address: SocketAddr) -> Result<(TcpListener, SocketAddr), StartError> {
     let bind = || {
-        let socket = if address.is_ipv4() {
-            TcpSocket::new_v4()
-        } else {
-            TcpSocket::new_v6()
-        }?;
+        let socket = match address {
+            SocketAddr::V4(_) => TcpSocket::new_v4()?,
+            SocketAddr::V6(_) => TcpSocket::new_v6()?,
+        };
         socket.set_reuseaddr(true)?;
         socket.bind(address)?;
         let bound = socket.local_addr()?;
@@ -191,25 +174,18 @@ fn base_url(has_tls: bool, mut address: SocketAddr) -> String {
 fn announce(config: &Config, address: SocketAddr, admin: Option<String>, api: Option<&Admin>) {
     let url = base_url(config.tls.is_some(), address) + "/mcp";
     tracing::info!(url, admin, "listening");
-    if config
-        .audit
-        .as_ref()
-        .is_some_and(|audit| audit.to == AuditSink::Stdout)
-    {
+    if (config.audit.as_ref()).is_some_and(|audit| audit.to == AuditSink::Stdout) {
         return;
     }
 
     let url = GatewayResource::new(config)
         .public_base()
         .map_or(url, |base| format!("{base}/mcp"));
-    let credential = if config
-        .auth
-        .as_ref()
-        .is_some_and(|auth| !auth.keys.is_empty() && auth.login.is_none())
-    {
-        " --header \"Authorization: Bearer $TRUNKLINE_KEY\""
-    } else {
-        ""
+    let credential = match &config.auth {
+        Some(auth) if !auth.keys.is_empty() && auth.login.is_none() => {
+            " --header \"Authorization: Bearer $TRUNKLINE_KEY\""
+        }
+        _ => "",
     };
     let _ = writeln!(
         io::stdout(),

@@ -29,13 +29,15 @@ pub fn unusable_data_dir(config: &Config) -> String {
 /// Opens the store for a command. Unlike a gateway, a command fails if Redis is unreachable.
 pub async fn open_store(config: &Config) -> Result<Store, StartError> {
     let store = store(config).await?;
-    store
-        .check_available()
-        .map_err(start_error(unusable_store(config)))?;
+    check_available(config, &store)?;
     Ok(store)
 }
 
-pub fn unusable_store(config: &Config) -> String {
+pub fn check_available(config: &Config, store: &Store) -> Result<(), StartError> {
+    (store.check_available()).map_err(start_error(unusable_store(config)))
+}
+
+fn unusable_store(config: &Config) -> String {
     match &config.state {
         Some(redis) => format!("cannot use {redis}"),
         None => format!("cannot open {}", config.data_dir.join(DATABASE).display()),
@@ -54,9 +56,9 @@ async fn store(config: &Config) -> Result<Store, StartError> {
 }
 
 /// Reads the secret that a gateway has generated in the folder, if there is one.
-pub fn existing_secret(data_dir: &Path) -> Option<io::Result<SecretString>> {
+pub fn existing_secret(data_dir: &Path) -> io::Result<Option<SecretString>> {
     let exists = data_dir.join(SECRET_FILE).exists();
-    exists.then(|| generated_secret(data_dir, SECRET_FILE))
+    (exists.then(|| generated_secret(data_dir, SECRET_FILE))).transpose()
 }
 
 /// A sealer for the configured secrets, with `generated` as the oldest.
@@ -66,12 +68,10 @@ pub fn sealer_with(config: &Config, generated: Option<SecretString>) -> Result<S
 }
 
 pub fn sealer(config: &Config) -> Result<Sealer, StartError> {
-    let unusable = || start_error(unusable_data_dir(config));
-    let secrets = match &config.secrets[..] {
-        [] => vec![generated_secret(&config.data_dir, SECRET_FILE).map_err(unusable())?],
-        configured => configured.to_vec(),
-    };
-    Sealer::new(&secrets).map_err(start_error("cannot derive keys from the secret"))
+    let generate = || generated_secret(&config.data_dir, SECRET_FILE);
+    let generated = config.secrets.is_empty().then(generate).transpose();
+    let generated = generated.map_err(start_error(unusable_data_dir(config)))?;
+    sealer_with(config, generated)
 }
 
 /// Seals everything in the vault again with the newest secret. A generated secret counts as an
@@ -79,7 +79,7 @@ pub fn sealer(config: &Config) -> Result<Sealer, StartError> {
 pub async fn rotate_secret(config: &Config, vault: &Vault, sealer: Sealer) {
     const FAILED: &str =
         "stored credentials could not be sealed with the newest secret; keep the older ones";
-    let generated = existing_secret(&config.data_dir).and_then(Result::ok);
+    let generated = existing_secret(&config.data_dir).unwrap_or_default();
     if let Ok(all) = sealer_with(config, generated) {
         vault.rotate(all);
     }
@@ -107,11 +107,8 @@ pub async fn open(config: &Config, spills: bool) -> Result<Arc<Services>, StartE
     let catalog = Catalog::new(Layout::new(config, spills));
     load_pins(&catalog, &store, |_| true).await?;
     let metrics = Metrics::new().map_err(start_error("cannot set up the metrics"))?;
-    let (vault, provider, cleanup) = (
-        Vault::new(store.clone(), sealer(config)?),
-        Arc::default(),
-        TaskTracker::new(),
-    );
+    let vault = Vault::new(store.clone(), sealer(config)?);
+    let (provider, cleanup) = (Arc::default(), TaskTracker::new());
     Ok(Arc::new(Services {
         credentials: Credentials::new(vault.clone(), Arc::clone(&provider), cleanup.clone()),
         catalog,
@@ -132,13 +129,15 @@ pub async fn open(config: &Config, spills: bool) -> Result<Arc<Services>, StartE
 
 /// The services for a reloaded configuration.
 pub async fn renew(config: &Config, previous: &Gateway) -> Result<Arc<Services>, StartError> {
-    let (was, services) = (previous.layout(), &previous.services);
-    let layout = Layout::with_ids(config, was.spills, previous.ids_for(config), was.built_in());
+    let (last, services, ids) = (
+        previous.layout(),
+        &previous.services,
+        previous.ids_for(config),
+    );
+    let layout = Layout::with_ids(config, last.spills, ids, last.built_in());
     let catalog = services.catalog.renewed(layout);
-    load_pins(&catalog, &services.store, |id| {
-        previous.servers().any_version(id).is_none()
-    })
-    .await?;
+    let is_new = |id| previous.servers().any_version(id).is_none();
+    load_pins(&catalog, &services.store, is_new).await?;
     Ok(Arc::new(Services {
         catalog,
         cluster: services.cluster.clone(),

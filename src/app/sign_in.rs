@@ -33,17 +33,13 @@ pub fn serve(gateway: &Arc<Gateway>) {
     };
     let base = format!("http://{address}");
     *gateway.services.credentials.base.write() = Some(base.clone());
-    let successions = gateway.watch_latest();
+    let gateways = gateway.watch_latest();
     let serve = move |request: Request<Incoming>| {
-        let (latest, site) = (successions.borrow().upgrade(), Site::new(base.clone()));
+        let (latest, site) = (gateways.borrow().upgrade(), Site::new(base.clone()));
         async move {
             let (head, body) = request.into_parts();
-            let page = match latest {
-                Some(gateway) => {
-                    Account::for_links_only(gateway, site)
-                        .serve(&head, body)
-                        .await
-                }
+            let page = match latest.map(|gateway| Account::for_links_only(gateway, site)) {
+                Some(account) => account.serve(&head, body).await,
                 None => Default::default(),
             };
             page.map(ResponseBody::from)
@@ -55,11 +51,8 @@ pub fn serve(gateway: &Arc<Gateway>) {
 /// Opens the browser if the bridge's one server wants a sign-in.
 pub async fn open_if_needed(gateway: Arc<Gateway>) -> Option<()> {
     let remote = gateway.servers().iter().next()?;
-    let wanted = remote
-        .ensure_connected(&Principal::of_user(LOCAL.into()))
-        .await
-        .err()?
-        .sign_in?;
+    let user = Principal::of_user(LOCAL.into());
+    let wanted = remote.ensure_connected(&user).await.err()?.sign_in?;
     let link = remote.keyring().link(LOCAL, &wanted.scopes).ok()?;
     let _ = writeln!(std::io::stderr(), "To sign in, open {link}");
     let mut browser = Command::new(std::env::var_os("BROWSER").unwrap_or(OPENER.into()));

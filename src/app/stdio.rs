@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{App, ConfigFiles, RunMode, Signals, StartError, sign_in, start_error};
 use crate::catalog::{EndpointId, Layout};
-use crate::config::{Config, ServerAuth, ServerConfig, TransportConfig};
+use crate::config::{Config, ServerAuth, TransportConfig};
 use crate::inbound;
 use crate::state::{create_private_dir, digest};
 
@@ -29,11 +29,8 @@ pub async fn bridge(mut config: Config) -> Result<(), StartError> {
 
 /// The folder where a bridge without a key keeps its sign-in. There is one for each URL.
 fn persistent_dir(config: &Config) -> Option<PathBuf> {
-    let ServerConfig {
-        auth: ServerAuth::Detect,
-        transport: TransportConfig::Remote(remote),
-        ..
-    } = config.servers.first()?
+    let server = config.servers.first()?;
+    let (ServerAuth::Detect, TransportConfig::Remote(remote)) = (&server.auth, &server.transport)
     else {
         return None;
     };
@@ -55,7 +52,7 @@ async fn run(
     }
     let running = app.running.clone();
     let serving = inbound::stdio::serve(app.edge.clone(), endpoint, &running);
-    app.run(files, &mut signals, serving, |_| {}).await;
+    app.run(files, &mut signals, serving, &mut |_| {}).await;
     app.shut_down(&mut signals).await;
     Ok(())
 }

@@ -12,22 +12,16 @@ pub async fn why(
     request: &WhyRequest,
 ) -> Result<Result<Explanation, String>, StartError> {
     let services = services::open(config, true).await?;
-    let presence = services.store.check_available();
-    presence.map_err(start_error(services::unusable_store(config)))?;
+    services::check_available(config, &services.store)?;
     let ids = services.catalog.layout().server_ids();
     for (id, server) in ids.iter().zip(&config.servers) {
-        outbound::restore_baseline(&ServerContext::new(*id, server.clone(), services.clone()))
-            .await;
+        let context = ServerContext::new(*id, server.clone(), services.clone());
+        outbound::restore_baseline(&context).await;
     }
     let requester = admin::operator(config);
     let claims = GroupsClaims::start(config.auth.as_ref(), &services.vault, None).await;
-    let view = match request.viewer.resolve(
-        config,
-        &services.catalog,
-        requester,
-        Vec::new(),
-        Some(&claims),
-    ) {
+    let (viewer, catalog) = (&request.viewer, &services.catalog);
+    let view = match viewer.resolve(config, catalog, requester, Vec::new(), Some(&claims)) {
         Ok(view) => view,
         Err(error) => return Ok(Err(error)),
     };
@@ -37,10 +31,7 @@ pub async fn why(
         gateway: None,
         user_view: view,
     };
-    let explained = context
-        .explain(&request.name, request.arguments.as_ref())
-        .await;
-    explained
-        .map(Ok)
-        .map_err(start_error("cannot read the approvals"))
+    let explained = context.explain(&request.name, request.arguments.as_ref());
+    let explained = explained.await.map(Ok);
+    explained.map_err(start_error("cannot read the approvals"))
 }

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::servers::Servers;
 use crate::approvals::{Approval, ApprovalKind, ApprovalStatus, Approvals, Approver, SettleError};
 use crate::catalog::{ServerId, ToolChange};
-use crate::notices::{Audience, Notification};
+use crate::notices::{Audience, Hub, Notification};
 use crate::outbound::Services;
 use crate::protocol::{Method, Object, canonical};
 use crate::state::{StoreError, digest};
@@ -23,7 +23,7 @@ const MAX_HELD_TOOLS: usize = 1000;
 
 /// Files requests for approval of servers and held tools, and applies those that are granted.
 pub struct Reconciler {
-    services: Arc<Services>,
+    hub: Arc<Hub>,
     servers: Arc<Servers>,
     approvals: Approvals,
     audit: Option<Arc<Audit>>,
@@ -41,10 +41,10 @@ impl Reconciler {
     ) -> Reconciler {
         Reconciler {
             approvals: Approvals(services.store.clone()),
-            services,
+            hub: services.hub.clone(),
             servers,
             audit,
-            filed: earlier.map(|it| it.filed.clone()).unwrap_or_default(),
+            filed: earlier.map_or_else(Arc::default, |last| last.filed.clone()),
             stopped: CancellationToken::new(),
         }
     }
@@ -57,8 +57,7 @@ impl Reconciler {
     /// Reconciles whenever the catalog changes, and polls while anything waits, until it is
     /// stopped.
     pub async fn run(&self) {
-        let (mut changes, mut reported) = (self.services.catalog.changes(), HashSet::new());
-
+        let (mut changes, mut reported) = (self.servers.catalog().changes(), HashSet::new());
         while !self.stopped.is_cancelled() {
             let is_waiting = self.reconcile().await.unwrap_or_else(|error| {
                 error.log("approvals cannot be read");
@@ -82,9 +81,9 @@ impl Reconciler {
         if self.servers.layout().policy().rules.is_empty() {
             return reported;
         }
-        let services = self.services.clone();
+        let servers = self.servers.clone();
         let reporting = tokio::task::spawn_blocking(move || {
-            for (rule, hint) in services.catalog.unmatched_rules(&reported) {
+            for (rule, hint) in servers.catalog().unmatched_rules(&reported) {
                 if reported.insert(rule.clone()) {
                     tracing::warn!(rule = &*rule, hint, "a rule matches no tool");
                 }
@@ -101,11 +100,7 @@ impl Reconciler {
             return Ok(false);
         }
         let mut is_waiting = false;
-        for server in self
-            .servers
-            .iter()
-            .filter(|server| server.awaits_approval())
-        {
+        for server in self.servers.iter().filter(|one| one.awaits_approval()) {
             let Some((key, request)) = Approval::of_server(server.config()) else {
                 continue;
             };
@@ -126,12 +121,8 @@ impl Reconciler {
         if held.is_empty() && filed.is_empty() {
             return Ok(is_waiting);
         }
-        let stored: HashMap<_, _> = self
-            .approvals
-            .all(ApprovalKind::Tool)
-            .await?
-            .into_iter()
-            .collect();
+        let stored = self.approvals.all(ApprovalKind::Tool).await?;
+        let stored: HashMap<_, _> = stored.into_iter().collect();
         let mut still_held = HashSet::new();
         for (key, (server, change)) in held {
             match stored.get(&key) {
@@ -142,19 +133,16 @@ impl Reconciler {
                 }
                 Some(_) => {}
                 None => {
-                    _ = self
-                        .approvals
-                        .file(&key, &self.request_for(server, &change, change.diff()))
-                        .await?
+                    let request = self.request_for(server, &change, &change.diff());
+                    self.approvals.file(&key, &request).await?;
                 }
             }
             still_held.insert(key);
         }
         // A definition that has been replaced meanwhile is nothing to approve.
         for key in filed.difference(&still_held) {
-            if let Some(approval) = stored
-                .get(key)
-                .filter(|approval| approval.standing == ApprovalStatus::Waiting)
+            if let Some(approval) = stored.get(key)
+                && approval.standing == ApprovalStatus::Waiting
             {
                 self.approvals.withdraw(key, approval).await?;
             }
@@ -186,53 +174,36 @@ impl Reconciler {
     }
 
     fn held_tools(&self) -> HashMap<String, (ServerId, ToolChange)> {
-        let catalog = &self.services.catalog;
-        let of_server = |server: ServerId| {
-            let changes = catalog
-                .listings_of(server)
-                .into_iter()
-                .flat_map(move |listing| catalog.pins.changes(server, &listing));
-            changes.take(MAX_HELD_TOOLS).map(move |change| {
-                let request = self.request_for(server, &change, String::new());
-                (
-                    request.key(digest([request.server.as_bytes(), &change.fingerprint])),
-                    (server, change),
-                )
-            })
-        };
-        self.servers
-            .iter()
-            .filter(|server| server.config().pin)
-            .flat_map(|server| of_server(server.id()))
-            .collect()
+        let (catalog, mut held) = (self.servers.catalog(), HashMap::new());
+        for server in self.servers.iter().filter(|server| server.config().pin) {
+            let (id, listings) = (server.id(), catalog.listings_of(server.id()));
+            let changes = (listings.iter()).flat_map(|listing| catalog.pins.changes(id, listing));
+            for change in changes.take(MAX_HELD_TOOLS) {
+                let request = self.request_for(id, &change, "");
+                let key = request.key(digest([request.server.as_bytes(), &change.fingerprint]));
+                held.insert(key, (id, change));
+            }
+        }
+        held
     }
 
-    fn request_for(&self, server: ServerId, change: &ToolChange, difference: String) -> Approval {
-        let (name, difference) = (
-            canonical::visible(change.label()),
-            self.services.mask.apply_configured(&difference),
-        );
-        Approval::new(
-            ApprovalKind::Tool,
-            self.servers.layout().server_name(server),
-            Some(&name),
-            difference,
-        )
+    fn request_for(&self, server: ServerId, change: &ToolChange, difference: &str) -> Approval {
+        let server = self.servers.layout().server_name(server);
+        let name = canonical::visible(change.label());
+        let difference = self.servers.mask().apply_configured(difference);
+        Approval::new(ApprovalKind::Tool, server, Some(&name), difference)
     }
 
     /// Accepts the new definition of a held tool, and tells the clients.
     async fn release(&self, server: ServerId, change: &ToolChange) {
-        let services = &self.services;
-        services.catalog.pins.approve(server, change);
-        services.catalog.rebuild_views();
-        services.hub.broadcast(
-            Audience::Everyone,
-            &Notification {
-                server,
-                method: Method::ToolsChanged,
-                params: Object::new(),
-            },
-        );
+        self.servers.catalog().pins.approve(server, change);
+        self.servers.catalog().rebuild_views();
+        let notification = Notification {
+            server,
+            method: Method::ToolsChanged,
+            params: Object::new(),
+        };
+        self.hub.broadcast(Audience::Everyone, &notification);
         self.servers[server].sync_pins().await;
     }
 
@@ -243,16 +214,11 @@ impl Reconciler {
             ApprovalStatus::Declined(by) => ("declined", by),
             ApprovalStatus::Waiting => return,
         };
-        let Approval {
-            id,
-            kind,
-            server,
-            name,
-            user,
-            ..
-        } = approval;
-        let tool = name.as_ref().filter(|name| !name.contains("://"));
-        let line = json!({"approval": id, "kind": kind, "server": server, "tool": tool, "user": user, "decision": decision, "by": by});
+        let tool = approval.name.as_ref().filter(|name| !name.contains("://"));
+        let line = json!({
+            "approval": approval.id, "kind": approval.kind, "server": approval.server,
+            "tool": tool, "user": approval.user, "decision": decision, "by": by,
+        });
         if let Some(audit) = &self.audit {
             audit.write(event, line);
         }

@@ -33,7 +33,7 @@ impl ReloadTracker {
             servers,
             metrics,
             loaded: SystemTime::now(),
-            last: earlier.map(|it| it.last.clone()).unwrap_or_default(),
+            last: earlier.map_or_else(Arc::default, |earlier| earlier.last.clone()),
         }
     }
 

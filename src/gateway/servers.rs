@@ -4,43 +4,46 @@ mod candidate;
 
 pub use candidate::Candidate;
 
-use std::ops::{Deref, Index};
+use std::ops::Index;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use derive_more::Deref;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
 use super::call::Caller;
-use crate::catalog::{EndpointId, Layout, ServerId, View};
+use crate::catalog::{Catalog, EndpointId, Layout, ServerId, View};
 use crate::cluster::ReplicaId;
 use crate::config::{Config, ServerConfig};
 use crate::outbound::{Server, ServerContext, ServerState, Services};
+use crate::telemetry::Mask;
 
 /// How long after start-up a list waits for servers that have yet to answer.
 const STARTUP_WAIT: Duration = Duration::from_secs(4);
 
 /// The running servers. It dereferences to a slice in the order of the configuration; after a
 /// reload, a server's id is not its index in that slice.
+#[derive(Deref)]
 pub struct Servers {
     services: Arc<Services>,
+    #[deref(forward)]
     in_order: Vec<Arc<Server>>,
     /// Each server's index in `in_order`, by id.
     indexes: Vec<Option<usize>>,
     /// The new versions of the servers that still run an earlier entry.
     candidates: Vec<Arc<Candidate>>,
-    history: Arc<ServerHistory>,
-}
-
-/// The state that the `Servers` of all configurations share.
-struct ServerHistory {
+    /// When lists stop waiting for servers that are still starting.
     startup_deadline: Instant,
-    /// Replaced and removed servers, whose ids stay reserved until their last call has ended.
-    retired: Mutex<Vec<(ServerId, Weak<ServerContext>)>>,
+    /// Replaced and removed servers, whose ids stay reserved until their last call has ended. The
+    /// `Servers` of all configurations share this and `candidate_changed`.
+    retired: Arc<Mutex<Vec<RetiredServer>>>,
     candidate_changed: Arc<Notify>,
 }
+
+type RetiredServer = (ServerId, Weak<ServerContext>);
 
 impl Servers {
     /// Starts the configured servers, except those that can be taken over from `earlier`.
@@ -66,36 +69,26 @@ impl Servers {
         for (position, id) in ids.iter().enumerate() {
             indexes[*id] = Some(position);
         }
-        let history = earlier.map_or_else(
-            || {
-                Arc::new(ServerHistory {
-                    startup_deadline: Instant::now() + STARTUP_WAIT,
-                    retired: Mutex::default(),
-                    candidate_changed: Arc::default(),
-                })
-            },
-            |earlier| earlier.history.clone(),
-        );
+        let first_deadline = Instant::now() + STARTUP_WAIT;
         let mut servers = Servers {
             services: services.clone(),
-            history,
+            startup_deadline: earlier.map_or(first_deadline, |last| last.startup_deadline),
+            retired: earlier.map_or_else(Arc::default, |last| last.retired.clone()),
+            candidate_changed: earlier
+                .map_or_else(Arc::default, |last| last.candidate_changed.clone()),
             in_order: join_all(ids.iter().zip(&config.servers).map(start)).await,
             indexes,
             candidates: Vec::new(),
         };
         if let Some(earlier) = earlier {
-            servers.start_candidates(config, services, earlier).await;
+            servers.start_candidates(config, earlier).await;
             servers.retire_others(earlier);
         }
         servers
     }
 
-    async fn start_candidates(
-        &mut self,
-        config: &Config,
-        services: &Arc<Services>,
-        earlier: &Servers,
-    ) {
+    async fn start_candidates(&mut self, config: &Config, earlier: &Servers) {
+        let services = &self.services;
         let ids = services.catalog.layout().server_ids();
         let free = earlier.free_ids().filter(|id| !ids.contains(id));
         let outdated = (self.in_order.iter().zip(&config.servers))
@@ -111,7 +104,7 @@ impl Servers {
             let named = [(id, &*entry.name)];
             catalog.pins.load(&services.store, &named).await;
             let server = start_server(id, entry, services, Some(earlier)).await;
-            let changed = earlier.history.candidate_changed.clone();
+            let changed = earlier.candidate_changed.clone();
             Candidate::start(server, old.clone(), changed, &services.stop)
         };
         self.candidates = join_all(outdated.zip(free).map(start)).await;
@@ -132,10 +125,7 @@ impl Servers {
         }
         for server in earlier.all_versions() {
             if self.any_version(server.id()).is_none() {
-                self.history
-                    .retired
-                    .lock()
-                    .push((server.id(), server.retire()));
+                self.retired.lock().push((server.id(), server.retire()));
             }
         }
     }
@@ -143,7 +133,7 @@ impl Servers {
     /// Ends the tasks of each retired server that the change from `current` to `next` has removed,
     /// or has taken rights from.
     pub fn abandon_revoked_tasks(&self, current: &Config, next: &Config) {
-        let retired = self.history.retired.lock();
+        let retired = self.retired.lock();
         for old in retired.iter().filter_map(|(_, old)| old.upgrade()) {
             let entry = next.servers.iter().find(|entry| *entry.name == *old.name);
             if !entry.is_some_and(|entry| may_go_on(&old.config, entry, current, next)) {
@@ -157,14 +147,21 @@ impl Servers {
         self.services.cluster().map(|cluster| cluster.id())
     }
 
+    pub fn catalog(&self) -> &Catalog {
+        &self.services.catalog
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.services.mask
+    }
+
     pub fn layout(&self) -> &Layout {
-        self.services.catalog.layout()
+        self.catalog().layout()
     }
 
     /// What the caller sees of these servers.
     pub fn view(&self, caller: &Caller) -> Arc<View> {
-        self.services
-            .catalog
+        self.catalog()
             .view(caller.endpoint, &caller.principal, &caller.identity)
     }
 
@@ -174,47 +171,35 @@ impl Servers {
         ids.map(|server| &self[*server])
     }
 
-    /// When lists stop waiting for servers that are still starting.
     pub fn startup_deadline(&self) -> Instant {
-        self.history.startup_deadline
+        self.startup_deadline
     }
 
     /// Waits, only just after start-up, for the servers that have no listing for the caller yet.
     pub async fn wait_for_listings(&self, caller: &Caller) {
-        if Instant::now() < self.startup_deadline() {
-            let unlisted = self
-                .at(caller.endpoint)
-                .filter(|server| self.services.catalog.baseline(server.id()).is_none());
-            let _ = timeout_at(
-                self.startup_deadline(),
-                join_all(unlisted.map(|server| server.until_settled())),
-            )
-            .await;
+        if Instant::now() < self.startup_deadline {
+            let is_unlisted =
+                |server: &&Arc<Server>| self.catalog().baseline(server.id()).is_none();
+            let unlisted = self.at(caller.endpoint).filter(is_unlisted);
+            let settled = join_all(unlisted.map(|server| server.until_settled()));
+            let _ = timeout_at(self.startup_deadline, settled).await;
         }
         self.load_user_listings(caller).await;
     }
 
     /// Loads the listings of the servers to which the caller has connected.
     pub async fn load_user_listings(&self, caller: &Caller) {
-        let uncached = self
-            .at(caller.endpoint)
-            .filter(|server| server.is_user_uncached(&caller.principal.user));
-        let may_see = |server: &&Arc<Server>| {
-            self.layout()
-                .policy()
-                .may_see(Some(&caller.identity), server.name())
-        };
-        join_all(
-            uncached
-                .filter(may_see)
-                .map(|server| server.load_user_listing(&caller.principal)),
-        )
-        .await;
+        let (policy, principal) = (self.layout().policy(), &caller.principal);
+        let uncached = self.at(caller.endpoint).filter(|server| {
+            server.is_user_uncached(&principal.user)
+                && policy.may_see(Some(&caller.identity), server.name())
+        });
+        join_all(uncached.map(|server| server.load_user_listing(principal))).await;
     }
 
     /// Returns when a candidate has failed, or is ready to take over.
     pub async fn until_candidate_changes(&self) {
-        self.history.candidate_changed.notified().await;
+        self.candidate_changed.notified().await;
     }
 
     /// The ids for the servers of the next configuration. One that can go on running keeps its
@@ -262,7 +247,7 @@ impl Servers {
 
     /// Forgets the retired servers that have ended, and gives the ids of the others.
     pub fn sweep_retired(&self) -> Vec<ServerId> {
-        let mut retired = self.history.retired.lock();
+        let mut retired = self.retired.lock();
         for (id, _) in retired.extract_if(.., |(_, entry)| entry.strong_count() == 0) {
             self.services.catalog.remove_server(id);
         }
@@ -347,13 +332,5 @@ impl Index<ServerId> for Servers {
 
     fn index(&self, server: ServerId) -> &Arc<Server> {
         &self.in_order[self.position(server).unwrap_or(usize::MAX)]
-    }
-}
-
-impl Deref for Servers {
-    type Target = [Arc<Server>];
-
-    fn deref(&self) -> &[Arc<Server>] {
-        &self.in_order
     }
 }

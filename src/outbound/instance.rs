@@ -8,15 +8,15 @@ mod supervisor;
 pub use self::subscription::Subscription;
 pub use self::supervisor::{FIRST_DELAY, InstanceHost, MAX_PROBE_DELAY, supervise};
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use derive_more::Deref;
 use humantime::format_duration;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
 use self::affinity::Affinity;
 use super::context::{InstanceContext, ServerContext};
@@ -24,6 +24,7 @@ use super::error::{Delivery, UpstreamError, UpstreamErrorKind, UpstreamResult};
 use super::listing::InstanceListing;
 use super::request::UpstreamRequest;
 use super::session::ServerLink;
+use crate::catalog::Tool;
 use crate::identity::Principal;
 use crate::protocol::Method;
 
@@ -42,7 +43,6 @@ pub struct Instance {
     pub listing: InstanceListing,
     /// Whether the owner has yet to be told that the server's state was lost.
     pub lost_state: AtomicBool,
-
     pub affinity: Affinity,
     usage: Mutex<LeaseUsage>,
 }
@@ -64,6 +64,7 @@ struct LeaseUsage {
 }
 
 /// Keeps an instance from being ended as idle until it is dropped.
+#[derive(Deref)]
 pub struct InstanceLease(Arc<Instance>);
 
 impl Instance {
@@ -130,11 +131,8 @@ impl Instance {
             return Ok(link);
         }
         let time_limit = self.server().config.startup_timeout;
-        let waited = Box::pin(tokio::time::timeout(
-            time_limit.saturating_add(SLACK),
-            self.wait_for_link(),
-        ))
-        .await;
+        let waiting = timeout(time_limit.saturating_add(SLACK), self.wait_for_link());
+        let waited = Box::pin(waiting).await;
         waited.unwrap_or_else(|_| Err(startup_timed_out(time_limit)))
     }
 
@@ -165,32 +163,22 @@ impl Instance {
 
     /// Sends a user's request, once.
     pub async fn request(&self, link: &ServerLink, request: UpstreamRequest<'_>) -> UpstreamResult {
-        link.connection
-            .has_user_request
-            .store(true, Ordering::Relaxed);
+        let connection = &link.connection;
+        connection.has_user_request.store(true, Ordering::Relaxed);
         if let Some(channel) = request.channel
             && link.needs_log_level(channel.preferences)
         {
             Box::pin(link.set_log_level(channel.preferences)).await;
         }
         // The tool is looked up here, since a retry must mirror parameters as the new listing says.
-        let has_mirrors = request.method == Method::CallTool && link.connection.is_stateless();
+        let has_mirrors = request.method == Method::CallTool && connection.is_stateless();
         let needs_tool = has_mirrors || request.checked_fingerprint.is_some();
-        let tool = needs_tool
-            .then(|| {
-                self.listing
-                    .get()?
-                    .tool(&request.params.string("name")?)
-                    .cloned()
-            })
-            .flatten();
-        if request.checked_fingerprint.is_some_and(|judged| {
-            tool.as_ref()
-                .is_none_or(|tool| tool.fingerprint() != *judged)
-        }) {
-            return Err(UpstreamError::not_sent(
-                "its tool has changed since the call was checked; call it again",
-            ));
+        let tool = needs_tool.then(|| self.tool_of(request)).flatten();
+        if let Some(checked) = request.checked_fingerprint
+            && tool.as_ref().map(|tool| tool.fingerprint()) != Some(*checked)
+        {
+            let cause = "its tool has changed since the call was checked; call it again";
+            return Err(UpstreamError::not_sent(cause));
         }
         let mut limits = self.server().time_limits();
         // A server is meant to keep silent on this one for as long as its task takes.
@@ -208,6 +196,11 @@ impl Instance {
         }
         answer
     }
+
+    fn tool_of(&self, request: UpstreamRequest) -> Option<Arc<Tool>> {
+        let name = request.params.string("name")?;
+        self.listing.get()?.tool(&name).cloned()
+    }
 }
 
 pub fn startup_timed_out(time_limit: Duration) -> UpstreamError {
@@ -215,14 +208,6 @@ pub fn startup_timed_out(time_limit: Duration) -> UpstreamError {
         "it did not finish starting within its startupTimeout of {}",
         format_duration(time_limit)
     ))
-}
-
-impl Deref for InstanceLease {
-    type Target = Arc<Instance>;
-
-    fn deref(&self) -> &Arc<Instance> {
-        &self.0
-    }
 }
 
 impl Drop for InstanceLease {

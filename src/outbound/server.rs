@@ -197,9 +197,8 @@ impl Server {
 
     /// Returns once the server is no longer pending.
     pub async fn until_settled(&self) {
-        self.status
-            .until(|state| state != ServerState::Pending)
-            .await;
+        let is_settled = |state| state != ServerState::Pending;
+        self.status.until(is_settled).await;
     }
 
     pub fn time_limits(&self) -> TimeLimits {
@@ -210,13 +209,13 @@ impl Server {
     /// more, to an instance that is chosen afresh: the server may have come back in another era.
     pub fn call(
         &self,
-        who: &Principal,
+        caller: &Principal,
         request: UpstreamRequest<'_>,
     ) -> impl Future<Output = Result<UpstreamReply, UpstreamError>> {
         if request.method.is_about_task() {
-            Either::Left(Box::pin(self.call_about_task(who, request)))
+            Either::Left(Box::pin(self.call_about_task(caller, request)))
         } else {
-            Either::Right(self.send(who, request))
+            Either::Right(self.send(caller, request))
         }
     }
 
@@ -224,11 +223,11 @@ impl Server {
     /// task, which only `tasks/get` shows, so there that is sent first.
     async fn call_about_task(
         &self,
-        who: &Principal,
+        caller: &Principal,
         request: UpstreamRequest<'_>,
     ) -> Result<UpstreamReply, UpstreamError> {
         let id = request.params.string("taskId").unwrap_or_default();
-        if let Some(known) = self.tasks.relayed(who, &id)
+        if let Some(known) = self.tasks.relayed(caller, &id)
             && known.is_sessionless
             && known.origin.created_at.is_some()
         {
@@ -237,7 +236,7 @@ impl Server {
             if !is_poll {
                 (poll.method, poll.params) = (Method::GetTask, &params);
             }
-            let mut reply = self.send(who, poll).await?;
+            let mut reply = self.send(caller, poll).await?;
             if (reply.outcome.as_ref()).is_ok_and(|task| is_another(&known, task)) {
                 reply.outcome = Err(RpcError::invalid_params("Task not found"));
             }
@@ -245,31 +244,31 @@ impl Server {
                 return Ok(reply);
             }
         }
-        self.send(who, request).await
+        self.send(caller, request).await
     }
 
     /// Chooses the instance for a request that its task or its client's roots may tie to one.
     async fn acquire_for(
         &self,
-        who: &Principal,
+        caller: &Principal,
         request: UpstreamRequest<'_>,
         needs_roots: bool,
     ) -> Result<Acquired, UpstreamError> {
         if request.method.is_about_task()
             && let Some(id) = request.params.string("taskId")
-            && let Some(retired) = self.tasks.acquire_retired(who, &id).await?
+            && let Some(retired) = self.tasks.acquire_retired(caller, &id).await?
         {
             return Ok(retired);
         }
         match request.channel.filter(|_| needs_roots) {
-            Some(channel) => self.selector.acquire_with_roots(who, channel).await,
-            None => self.selector.acquire(who).await,
+            Some(channel) => self.selector.acquire_with_roots(caller, channel).await,
+            None => self.selector.acquire(caller).await,
         }
     }
 
     async fn send(
         &self,
-        who: &Principal,
+        caller: &Principal,
         request: UpstreamRequest<'_>,
     ) -> Result<UpstreamReply, UpstreamError> {
         let _waiting = self.backlog.join(request)?;
@@ -280,9 +279,9 @@ impl Server {
         let mut first_lease = None;
         let (lease, link, outcome) = loop {
             let (lease, link) = if may_need_roots || request.method.is_about_task() {
-                Box::pin(self.acquire_for(who, request, may_need_roots)).await?
+                Box::pin(self.acquire_for(caller, request, may_need_roots)).await?
             } else {
-                self.selector.acquire(who).await?
+                self.selector.acquire(caller).await?
             };
             if lease.affinity.is_unrecorded() {
                 Box::pin(lease.affinity.record(&link, &lease.lost_state)).await;
@@ -295,7 +294,7 @@ impl Server {
             }
         };
         if let Ok(result) = &outcome {
-            self.tasks.observe(who, &link, request, result);
+            self.tasks.observe(caller, &link, request, result);
         }
         let is_final = |result: &Object| {
             ResultType::of(result) == ResultType::Complete && result.get("task").is_none()
@@ -313,44 +312,44 @@ impl Server {
     }
 
     /// Starts the caller's instance if need be, and waits until it is up.
-    pub async fn ensure_connected(&self, who: &Principal) -> Result<(), UpstreamError> {
-        self.selector.acquire(who).await.map(drop)
+    pub async fn ensure_connected(&self, caller: &Principal) -> Result<(), UpstreamError> {
+        self.selector.acquire(caller).await.map(drop)
     }
 
     /// Whether the caller has an instance running that no other user shares.
-    pub fn has_own_instance(&self, who: &Principal) -> bool {
-        self.selector.own_link(who).is_some()
+    pub fn has_own_instance(&self, caller: &Principal) -> bool {
+        self.selector.own_link(caller).is_some()
     }
 
     /// Passes on a client's new log level, if it has an instance running.
-    pub async fn set_log_level(&self, who: &Principal, wants: ClientPreferences) {
-        if let Some(link) = self.selector.own_link(who)
-            && link.needs_log_level(wants)
+    pub async fn set_log_level(&self, caller: &Principal, preferences: ClientPreferences) {
+        if let Some(link) = self.selector.own_link(caller)
+            && link.needs_log_level(preferences)
         {
-            link.set_log_level(wants).await;
+            link.set_log_level(preferences).await;
         }
     }
 
     /// Notes that a client's roots have changed. The client is asked for them, and the server told,
     /// before the client's next call.
-    pub fn roots_changed(&self, who: &Principal) {
-        if let Some(instance) = self.selector.own_instance(who) {
-            instance.context.roots.note_change(who.session);
+    pub fn roots_changed(&self, caller: &Principal) {
+        if let Some(instance) = self.selector.own_instance(caller) {
+            instance.context.roots.note_change(caller.session);
         }
     }
 
-    pub fn end_session(&self, who: &Principal) {
-        self.pool.lock().end_session(who);
+    pub fn end_session(&self, caller: &Principal) {
+        self.pool.lock().end_session(caller);
     }
 
     /// Subscribes in the background, and keeps trying while the server is down.
     pub async fn subscribe(
         &self,
-        who: &Principal,
+        caller: &Principal,
         topic: Topic,
         listener: Arc<Listener>,
     ) -> Result<Subscription, UpstreamError> {
-        let lease = self.selector.lease_even_if_down(who).await?;
+        let lease = self.selector.lease_even_if_down(caller).await?;
         Subscription::new(lease, topic, listener)
     }
 
@@ -368,11 +367,11 @@ impl Server {
 
     /// Loads the user's credential and stored listing. If they are connected and have no listing
     /// yet, starts their instance and waits a moment for it.
-    pub async fn load_user_listing(&self, who: &Principal) {
-        let is_connected = matches!(self.credentials.reload(&who.user).await, Ok(Some(_)));
-        let listing = self.context.catalog().listing(self.id(), who);
+    pub async fn load_user_listing(&self, caller: &Principal) {
+        let is_connected = matches!(self.credentials.reload(&caller.user).await, Ok(Some(_)));
+        let listing = self.context.listing_for(caller);
         if is_connected && listing.is_none_or(|listing| listing.is_sign_in) {
-            let _ = timeout(FIRST_LISTING_WAIT, self.ensure_connected(who)).await;
+            let _ = timeout(FIRST_LISTING_WAIT, self.ensure_connected(caller)).await;
         }
     }
 

@@ -129,10 +129,10 @@ impl Candidate {
         }
         // Only a user's credential can start it. Without one that suits it, nobody could sign in
         // to it until it has taken over.
-        let Some(who) = self.old.connected_user() else {
+        let Some(caller) = self.old.connected_user() else {
             return Ok(());
         };
-        match server.ensure_connected(&who).await {
+        match server.ensure_connected(&caller).await {
             Err(error) if error.sign_in.is_none() => Err(error.cause),
             _ => Ok(()),
         }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use itertools::Itertools;
 use scopeguard::ScopeGuard;
 
 use super::exchange::UpstreamExchange;
@@ -31,19 +32,17 @@ pub async fn run_legacy_task(exchange: &mut UpstreamExchange<'_>) -> Result<Outc
     let _drain_guard = exchange.server.defer_drain();
     exchange.call.params.set("task", Raw::EMPTY_OBJECT);
     let created = exchange.send_call().await?;
-    let Some(id) = created
+    let task = created
         .as_ref()
         .ok()
-        .and_then(|created| created.object("task")?.remove("taskId"))
-    else {
+        .and_then(|result| result.object("task"));
+    let Some(id) = task.and_then(|mut task| task.remove("taskId")) else {
         return Ok(created);
     };
     let task = Object::new().with("taskId", id);
     let cancel_guard = cancel_on_drop(exchange, task.clone());
-    let mut outcome = exchange
-        .send(Method::TaskResult, Some(&task))
-        .await
-        .map_err(already_began)?;
+    let outcome = exchange.send(Method::TaskResult, Some(&task)).await;
+    let mut outcome = outcome.map_err(already_began)?;
     ScopeGuard::into_inner(cancel_guard);
     if let Ok(result) = &mut outcome {
         meta::remove_from(result, meta::RELATED_TASK);
@@ -53,13 +52,10 @@ pub async fn run_legacy_task(exchange: &mut UpstreamExchange<'_>) -> Result<Outc
 
 /// Whether a modern server refused the call only because it would have been a task.
 pub fn lacks_only_tasks(exchange: &UpstreamExchange, error: &RpcError) -> bool {
-    let required = error
-        .data()
-        .and_then(|data| data.object()?.object("requiredCapabilities"));
+    let data = error.data().and_then(|data| data.object());
+    let required = data.and_then(|data| data.object("requiredCapabilities"));
     !exchange.capabilities.has(ClientCapabilities::TASKS)
-        && required.is_some_and(|required| {
-            ClientCapabilities::read(&required) == ClientCapabilities::TASKS
-        })
+        && required.as_ref().map(ClientCapabilities::read) == Some(ClientCapabilities::TASKS)
 }
 
 /// Polls a task of the tasks extension to its end, answering its input requests on the way.
@@ -67,9 +63,9 @@ pub async fn await_modern_task(
     exchange: &mut UpstreamExchange<'_>,
     created: Object,
 ) -> Result<Outcome, Failure> {
-    let id = created
-        .get("taskId")
-        .ok_or_else(|| exchange.unusable_response("a task without an id"))?;
+    let Some(id) = created.get("taskId") else {
+        return Err(exchange.unusable_response("a task without an id"));
+    };
     let task = Object::new().with("taskId", id.clone());
     let cancel_guard = cancel_on_drop(exchange, task.clone());
     let outcome = poll(exchange, &task).await.map_err(already_began)?;
@@ -80,26 +76,17 @@ pub async fn await_modern_task(
 async fn poll(exchange: &mut UpstreamExchange<'_>, task: &Object) -> Result<Outcome, Failure> {
     let mut answered = HashSet::new();
     loop {
-        let state = exchange
-            .send(Method::GetTask, Some(task))
-            .await?
-            .map_err(Failure::Server)?;
+        let state = exchange.send(Method::GetTask, Some(task)).await?;
+        let state = state.map_err(Failure::Server)?;
+        let member = |name| state.get(name).cloned().unwrap_or(Raw::NULL);
         match state.string("status").as_deref() {
             Some("completed") => {
-                let result = spool::open(state.get("result").unwrap_or(&Raw::NULL))
-                    .await
-                    .ok()
-                    .flatten();
-                let result = result.ok_or_else(|| {
-                    exchange.unusable_response("a finished task without a result")
-                })?;
+                let Ok(Some(result)) = spool::open(&member("result")).await else {
+                    return Err(exchange.unusable_response("a finished task without a result"));
+                };
                 return Ok(Ok(result.with(ResultType::MEMBER, ResultType::COMPLETE)));
             }
-            Some("failed") => {
-                return Ok(Err(RpcError::read(
-                    state.get("error").unwrap_or(&Raw::NULL),
-                )));
-            }
+            Some("failed") => return Ok(Err(RpcError::read(&member("error")))),
             Some("cancelled") => {
                 return Err(exchange.no_response(UpstreamError::maybe_ran("it cancelled the task")));
             }
@@ -108,20 +95,14 @@ async fn poll(exchange: &mut UpstreamExchange<'_>, task: &Object) -> Result<Outc
         let mut open = input_requests::read(exchange, &state)?;
         open.retain(|request| answered.insert(request.key.clone()));
         if open.is_empty() {
-            let asked = state
-                .get("pollIntervalMs")
-                .and_then(Raw::parse)
-                .map_or(DEFAULT_POLL_INTERVAL, Duration::from_millis);
+            let asked = member("pollIntervalMs").parse();
+            let asked = asked.map_or(DEFAULT_POLL_INTERVAL, Duration::from_millis);
             tokio::time::sleep(asked.clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
         } else {
-            let update = task.clone().with(
-                "inputResponses",
-                input_requests::ask(exchange, open).await?.to_raw(),
-            );
-            exchange
-                .send(Method::UpdateTask, Some(&update))
-                .await?
-                .map_err(Failure::Server)?;
+            let responses = input_requests::ask(exchange, open).await?;
+            let update = task.clone().with("inputResponses", responses.to_raw());
+            let updated = exchange.send(Method::UpdateTask, Some(&update)).await?;
+            updated.map_err(Failure::Server)?;
         }
     }
 }
@@ -138,10 +119,8 @@ fn cancel_on_drop(
     exchange: &UpstreamExchange,
     task: Object,
 ) -> ScopeGuard<(), impl FnOnce(()) + use<>> {
-    let (server, who) = (
-        exchange.server.clone(),
-        exchange.call.caller.principal.clone(),
-    );
+    let server = exchange.server.clone();
+    let caller = exchange.call.caller.principal.clone();
     // Its roots lead to the instance that has the task.
     let channel = exchange.call.channel.clone();
     scopeguard::guard((), move |()| {
@@ -152,7 +131,7 @@ fn cancel_on_drop(
                 ..UpstreamRequest::internal(Method::CancelTask, &task)
             };
             // Nobody is left to tell, and a task that stays has its own time to live.
-            let _ = server.call(&who, request).await;
+            let _ = server.call(&caller, request).await;
         };
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(cancel);
@@ -178,38 +157,24 @@ pub async fn list_tasks(
     let lists = servers.map(|server| async move {
         let (mut tasks, mut params) = (Vec::new(), Object::new());
         for _ in 0..MAX_LIST_PAGES {
-            let reply = server
-                .call(
-                    &caller.principal,
-                    UpstreamRequest::internal(Method::ListTasks, &params),
-                )
-                .await;
+            let request = UpstreamRequest::internal(Method::ListTasks, &params);
+            let reply = server.call(&caller.principal, request).await;
             let reply = reply.map_err(|error| Failure::no_response(server.name(), error))?;
             let page = reply.outcome.map_err(Failure::Server)?;
-            for task in page
-                .get("tasks")
-                .and_then(Raw::items)
-                .iter()
-                .flatten()
-                .filter_map(Raw::object)
-            {
+            let listed = page.get("tasks").and_then(Raw::items).unwrap_or_default();
+            for task in listed.iter().filter_map(Raw::object) {
                 if let Some(id) = task_ids.seal(caller, server, &task) {
                     tasks.push(task.with("taskId", id).to_raw());
                 }
             }
-            match page
-                .get_non_null("nextCursor")
-                .filter(|cursor| params.get("cursor") != Some(cursor))
-            {
+            let cursor = page.get_non_null("nextCursor");
+            match cursor.filter(|cursor| params.get("cursor") != Some(cursor)) {
                 Some(cursor) => params.set("cursor", cursor.clone()),
                 None => break,
             }
         }
-        Ok(tasks)
+        Ok::<_, Failure>(tasks)
     });
-    let lists: Vec<_> = join_all(lists)
-        .await
-        .into_iter()
-        .collect::<Result<_, Failure>>()?;
+    let lists: Vec<_> = join_all(lists).await.into_iter().try_collect()?;
     Ok(Object::new().with("tasks", Raw::array(lists.into_iter().flatten())))
 }

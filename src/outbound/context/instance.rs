@@ -33,7 +33,7 @@ pub struct InstanceContext {
     /// The end of what the latest process wrote on stderr.
     pub stderr: Mutex<Arc<StderrTail>>,
     stale: Mutex<StaleLists>,
-    went_stale: Notify,
+    pub went_stale: Notify,
 }
 
 /// The lists that need to be fetched again, as flags indexed by `ListKind`.
@@ -62,9 +62,8 @@ impl InstanceContext {
 
     /// The source of the instance's token: its owner's credential, or else the service's.
     pub fn bearer(&self) -> Option<&Arc<Bearer>> {
-        self.user_bearer
-            .get()
-            .or(self.server.keyring.service.as_ref())
+        let service = self.server.keyring.service.as_ref();
+        self.user_bearer.get().or(service)
     }
 
     /// The last lines of stderr as a clause to append to a cause, or nothing if there are none.
@@ -117,22 +116,17 @@ impl InstanceContext {
 
     /// Marks as stale the lists that a `list_changed` notification is about.
     pub fn list_changed(&self, notification: Method) {
-        for list in ListKind::ALL
-            .into_iter()
-            .filter(|list| list.changed() == notification)
-        {
-            self.stale.lock().announced[list as usize] = true;
-            self.mark_stale(list);
+        for list in ListKind::ALL {
+            if list.changed() == notification {
+                self.stale.lock().announced[list as usize] = true;
+                self.mark_stale(list);
+            }
         }
     }
 
     pub fn mark_stale(&self, list: ListKind) {
         self.stale.lock().to_fetch[list as usize] = true;
         self.went_stale.notify_one();
-    }
-
-    pub async fn until_stale(&self) {
-        self.went_stale.notified().await;
     }
 
     pub fn take_stale(&self) -> StaleLists {

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use crate::identity::SessionId;
 use crate::notices::CallChannel;
 use crate::outbound::error::UpstreamError;
-use crate::protocol::{ClientCapabilities, Method, Object, Raw};
+use crate::protocol::{ClientCapabilities, Method, Object};
 use crate::state::digest;
 
 /// How long a client has to give its roots.
@@ -72,20 +72,15 @@ impl ClientRoots {
         channel: &CallChannel,
         server: &Arc<str>,
     ) -> Result<ClientRoots, UpstreamError> {
-        let can_say = channel
-            .preferences
-            .capabilities
-            .has(ClientCapabilities::ROOTS);
+        let can_say = (channel.preferences.capabilities).has(ClientCapabilities::ROOTS);
         if can_say && channel.roots.get().is_none() {
             let answered = channel.ask(server.clone(), Method::ListRoots, Object::new(), false);
-            match timeout(ANSWER_TIMEOUT, answered).await {
-                Ok(Ok(Ok(list))) => _ = channel.roots.set(list),
-                Ok(Ok(Err(_))) => {}
-                _ => {
-                    return Err(UpstreamError::not_sent(
-                        "it needs the client's roots, and none came",
-                    ));
-                }
+            let Ok(Ok(answer)) = timeout(ANSWER_TIMEOUT, answered).await else {
+                let cause = "it needs the client's roots, and none came";
+                return Err(UpstreamError::not_sent(cause));
+            };
+            if let Ok(list) = answer {
+                let _ = channel.roots.set(list);
             }
         }
         Ok(ClientRoots::new(channel, channel.roots.get().cloned()))
@@ -94,10 +89,7 @@ impl ClientRoots {
     fn new(channel: &CallChannel, list: Option<Object>) -> ClientRoots {
         let session = channel.preferences.session_id.filter(|_| list.is_some());
         let client = session.unwrap_or_else(|| {
-            let digest = digest(
-                list.as_ref()
-                    .and_then(|list| list.get("roots").and_then(Raw::bytes)),
-            );
+            let digest = digest(list.as_ref().and_then(|list| list.get("roots")?.bytes()));
             SessionId(std::array::from_fn(|index| digest[index]))
         });
         ClientRoots { client, list }
@@ -145,10 +137,7 @@ impl InstanceRoots {
     pub fn give_from(&self, channel: &CallChannel) -> Option<Object> {
         let is_held = channel.roots.get().is_some()
             || self.of_session(channel.preferences.session_id).is_some();
-        self.are_used()
-            .then(|| self.give())
-            .flatten()
-            .filter(|_| is_held)
+        self.are_used().then(|| self.give())?.filter(|_| is_held)
     }
 
     /// Keeps calls from the instance until the guard is dropped, while the server's own `roots/list`
@@ -192,10 +181,8 @@ impl InstanceRoots {
         let is_settled = |state: &RootsRecord| {
             state.server != RootsState::NeverAsked || state.asks_only_in_calls
         };
-        if timeout(REQUEST_WAIT, state.wait_for(is_settled))
-            .await
-            .is_err()
-        {
+        let settled = state.wait_for(is_settled);
+        if timeout(REQUEST_WAIT, settled).await.is_err() {
             self.state
                 .send_modify(|state| state.asks_only_in_calls = true);
         }
@@ -211,9 +198,8 @@ impl InstanceRoots {
         notify: impl Future<Output = Result<(), UpstreamError>>,
     ) -> Result<bool, UpstreamError> {
         let busy = |_| UpstreamError::not_sent("it is waiting for another client's roots");
-        let _updating = timeout(ANSWER_TIMEOUT, self.updating.lock())
-            .await
-            .map_err(busy)?;
+        let updating = timeout(ANSWER_TIMEOUT, self.updating.lock());
+        let _updating = updating.await.map_err(busy)?;
 
         let (mut is_held, mut must_notify) = (false, false);
         self.state.send_modify(|state| {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use itertools::chain;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio_util::task::TaskTracker;
@@ -14,6 +15,7 @@ use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
 use crate::config::{ServerConfig, TransportConfig, USER_DIR};
 use crate::credentials::{CredentialError, Keyring};
+use crate::identity::Principal;
 use crate::notices::Hub;
 use crate::outbound::error::UpstreamError;
 use crate::outbound::transport::Tap;
@@ -50,9 +52,7 @@ impl ServerContext {
             | ClientCapabilities::ELICITATION.only_if(named.elicitation)
             | ClientCapabilities::ALL_SAMPLING.only_if(named.sampling)
             | ClientCapabilities::ROOTS.only_if(named.roots);
-        let is_personal = transport_settings(&config)
-            .iter()
-            .any(|text| text.contains(USER_DIR));
+        let settings = transport_settings(&config);
         ServerContext {
             keyring: Arc::new(Keyring::new(&config, services.credentials.clone())),
             recent: Mutex::default(),
@@ -60,7 +60,7 @@ impl ServerContext {
             name: config.name.as_str().into(),
             config,
             features,
-            uses_user_dir: is_personal,
+            uses_user_dir: settings.iter().any(|text| text.contains(USER_DIR)),
             tap: None,
             services,
             drain: Drain::default(),
@@ -73,6 +73,15 @@ impl ServerContext {
 
     pub fn catalog(&self) -> &Catalog {
         &self.services.catalog
+    }
+
+    pub fn baseline(&self) -> Option<Arc<Listing>> {
+        self.catalog().baseline(self.id)
+    }
+
+    /// The listing that this user or session is shown.
+    pub fn listing_for(&self, principal: &Principal) -> Option<Arc<Listing>> {
+        self.catalog().listing(self.id, principal)
     }
 
     pub fn hub(&self) -> &Hub {
@@ -124,17 +133,13 @@ impl ServerContext {
     /// The key of the stored baseline, which changes with anything that could change the listing.
     pub fn listing_key(&self) -> String {
         let settings = [self.config.name.clone(), self.features.0.to_string()];
-        hex::encode(digest(
-            settings.into_iter().chain(transport_settings(&self.config)),
-        ))
+        let transport = transport_settings(&self.config);
+        hex::encode(digest(settings.iter().chain(&transport)))
     }
 
     pub fn recent_listings(&self) -> Vec<Arc<Listing>> {
-        self.recent
-            .lock()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect()
+        let recent = self.recent.lock();
+        recent.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Adds a listing to the recent ones, and returns whether it is new.
@@ -162,19 +167,10 @@ impl ServerContext {
 fn transport_settings(config: &ServerConfig) -> Vec<String> {
     match &config.transport {
         TransportConfig::Process(process) => {
-            let start = [
-                process.command.clone(),
-                process.cwd.to_string_lossy().into_owned(),
-            ];
-            let env = process
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={}", value.expose_secret()));
-            start
-                .into_iter()
-                .chain(process.args.iter().cloned())
-                .chain(env)
-                .collect()
+            let start = [process.command.clone(), process.cwd.display().to_string()];
+            let env = process.env.iter();
+            let env = env.map(|(name, value)| format!("{name}={}", value.expose_secret()));
+            chain!(start, process.args.clone(), env).collect()
         }
         TransportConfig::Remote(remote) => {
             let headers = remote.headers.iter();

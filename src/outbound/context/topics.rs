@@ -46,6 +46,7 @@ impl Topic {
 #[derive(Default)]
 pub struct Topics(Mutex<HashMap<Topic, Subscribers>>);
 
+#[derive(Default)]
 struct Subscribers {
     listeners: Vec<Arc<Listener>>,
     state: Arc<TopicState>,
@@ -56,7 +57,7 @@ struct Subscribers {
 pub struct TopicState {
     /// The server's latest answer to the subscription request.
     pub answer: watch::Sender<Option<UpstreamResult>>,
-    no_listeners: Notify,
+    pub no_listeners: Notify,
 }
 
 impl Topics {
@@ -69,22 +70,14 @@ impl Topics {
     ) -> Result<(Arc<TopicState>, bool), UpstreamError> {
         let mut topics = self.0.lock();
         let is_new = !topics.contains_key(topic);
-        let of_user = topics.values().filter(|topic| {
-            topic
-                .listeners
-                .iter()
-                .any(|other| other.user() == listener.user())
-        });
+        let is_users = |other: &Arc<Listener>| other.user() == listener.user();
+        let of_user = (topics.values()).filter(|topic| topic.listeners.iter().any(is_users));
         if is_new && (topics.len() >= MAX_TOPICS || of_user.count() >= MAX_TOPICS_PER_USER) {
             let limits = format!("{MAX_TOPICS}, or {MAX_TOPICS_PER_USER} for one user");
-            return Err(UpstreamError::not_sent(format!(
-                "it is at its limit of subscriptions: {limits}"
-            )));
+            let cause = format!("it is at its limit of subscriptions: {limits}");
+            return Err(UpstreamError::not_sent(cause));
         }
-        let subscribers = topics.entry(topic.clone()).or_insert_with(|| Subscribers {
-            listeners: Vec::new(),
-            state: Arc::default(),
-        });
+        let subscribers = topics.entry(topic.clone()).or_default();
         subscribers.listeners.push(listener);
         Ok((subscribers.state.clone(), is_new))
     }
@@ -94,10 +87,7 @@ impl Topics {
         let Some(Subscribers { listeners, state }) = topics.get_mut(topic) else {
             return;
         };
-        if let Some(index) = listeners
-            .iter()
-            .position(|other| Arc::ptr_eq(other, listener))
-        {
+        if let Some(index) = listeners.iter().position(|one| Arc::ptr_eq(one, listener)) {
             listeners.swap_remove(index);
         }
         if listeners.is_empty() {
@@ -110,9 +100,7 @@ impl Topics {
     /// Removes the topic unless a listener has joined meanwhile, and returns whether it is gone.
     pub fn remove_if_unused(&self, topic: &Topic) -> bool {
         let mut topics = self.0.lock();
-        let is_unused = topics
-            .get(topic)
-            .is_none_or(|topic| topic.listeners.is_empty());
+        let is_unused = topics.get(topic).is_none_or(|one| one.listeners.is_empty());
         if is_unused {
             topics.remove(topic);
         }
@@ -125,11 +113,5 @@ impl Topics {
         for listener in covering.flat_map(|(_, topic)| &topic.listeners) {
             listener.post(notification.clone());
         }
-    }
-}
-
-impl TopicState {
-    pub async fn until_no_listeners(&self) {
-        self.no_listeners.notified().await;
     }
 }

@@ -53,25 +53,18 @@ impl Subscription {
     pub fn answer(&self) -> impl Future<Output = UpstreamResult> + use<> {
         let mut answer = self.state.answer.subscribe();
         async move {
-            let answer = timeout(SUBSCRIBE_TIMEOUT, async {
-                answer.wait_for(Option::is_some).await.ok()?.clone()
-            })
-            .await;
-            answer.ok().flatten().unwrap_or_else(|| {
-                Err(UpstreamError::not_sent(
-                    "it did not confirm the subscription",
-                ))
-            })
+            let answered = async { answer.wait_for(Option::is_some).await.ok()?.clone() };
+            let answer = timeout(SUBSCRIBE_TIMEOUT, answered).await.ok().flatten();
+            let cause = "it did not confirm the subscription";
+            answer.unwrap_or_else(|| Err(UpstreamError::not_sent(cause)))
         }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.instance
-            .context
-            .topics
-            .leave(&self.topic, &self.listener);
+        let topics = &self.instance.context.topics;
+        topics.leave(&self.topic, &self.listener);
     }
 }
 
@@ -86,22 +79,16 @@ impl SubscriptionTask {
     async fn run(self) {
         loop {
             tokio::select! {
-                () = self.state.until_no_listeners() => {}
+                () = self.state.no_listeners.notified() => {}
                 () = self.instance.context.stop.cancelled() => return,
                 never = self.keep() => match never {},
             }
-            if let Some(link) = self
-                .instance
-                .current_link()
-                .filter(|link| link.connection.era() == Era::Legacy)
+            if let Some(link) = self.instance.current_link()
+                && link.connection.era() == Era::Legacy
             {
-                let _ = link
-                    .request(
-                        UpstreamRequest::internal(Method::Unsubscribe, &self.params()),
-                        None,
-                        SUBSCRIBE_TIMEOUT,
-                    )
-                    .await;
+                let params = self.params();
+                let request = UpstreamRequest::internal(Method::Unsubscribe, &params);
+                let _ = link.request(request, None, SUBSCRIBE_TIMEOUT).await;
             }
             if self.instance.context.topics.remove_if_unused(&self.topic) {
                 return;
@@ -128,21 +115,16 @@ impl SubscriptionTask {
                 ended = self.hold(&mut held).await;
             }
             if !was_held {
+                let server = self.instance.server();
                 let cause = match &ended {
-                    Ok(outcome) => outcome
-                        .as_ref()
-                        .err()
-                        .map(|error| self.instance.server().masked_excerpt(&error.to_string())),
+                    Ok(Ok(_)) => None,
+                    Ok(Err(error)) => Some(server.masked_excerpt(&error.to_string())),
                     Err(error) => Some(error.cause.clone()),
                 };
-                tracing::info!(
-                    server = &*self.instance.server().name,
-                    cause,
-                    "a subscription is not in force"
-                );
-                self.state
-                    .answer
-                    .send_replace(Some(ended.map(|outcome| outcome.and(Err(unsupported())))));
+                let server = &*server.name;
+                tracing::info!(server, cause, "a subscription is not in force");
+                let refusal = ended.map(|outcome| outcome.and(Err(unsupported())));
+                self.state.answer.send_replace(Some(refusal));
             }
             has_gap = true;
             reopen.wait(began, None).await;
@@ -158,18 +140,13 @@ impl SubscriptionTask {
             Topic::Task(id) => (capabilities.modern_tasks, "taskIds", id),
         };
         if self.instance.context.owner.get().is_none() && !link.is_shared() {
-            return Err(UpstreamError::not_sent(
-                "it has changed era, and must be subscribed to anew",
-            ));
+            let cause = "it has changed era, and must be subscribed to anew";
+            return Err(UpstreamError::not_sent(cause));
         } else if link.connection.era() == Era::Legacy {
             // Some legacy servers take subscriptions without declaring them.
-            let outcome = self
-                .instance
-                .request(
-                    &link,
-                    UpstreamRequest::internal(Method::Subscribe, &self.params()),
-                )
-                .await?;
+            let params = self.params();
+            let request = UpstreamRequest::internal(Method::Subscribe, &params);
+            let outcome = self.instance.request(&link, request).await?;
             if outcome.is_ok() {
                 held();
                 return Err(link.connection.until_failed().await);
@@ -209,17 +186,13 @@ impl SubscriptionTask {
                 method: Method::ResourceUpdated,
                 params: self.params(),
             };
-            self.instance
-                .context
-                .topics
-                .post(&self.topic, &notification);
+            let topics = &self.instance.context.topics;
+            topics.post(&self.topic, &notification);
         }
     }
 }
 
 fn unsupported() -> RpcError {
-    RpcError::new(
-        code::METHOD_NOT_FOUND,
-        "The server does not offer this subscription.",
-    )
+    let message = "The server does not offer this subscription.";
+    RpcError::new(code::METHOD_NOT_FOUND, message)
 }

@@ -71,21 +71,19 @@ pub async fn supervise(host: Arc<impl InstanceHost>, instance: Arc<Instance>) {
             never = supervisor.run() => match never {},
         }
     }
-    let is_shutdown = instance.server().services.stop.is_cancelled();
-    if !is_shutdown {
-        host.on_ended(&instance);
-    }
-    let error = UpstreamError::not_sent(if is_shutdown {
-        "the gateway is shutting down"
+    let is_shutdown = instance.server().is_shutting_down();
+    let error = if is_shutdown {
+        UpstreamError::not_sent("the gateway is shutting down")
     } else {
-        "its instance was ended"
-    });
-    // Otherwise the link ends with the last call that is running on it.
-    if let InstanceState::Ready(link) = instance.state.send_replace(InstanceState::Down {
+        host.on_ended(&instance);
+        UpstreamError::not_sent("its instance was ended")
+    };
+    let last = instance.state.send_replace(InstanceState::Down {
         error: error.clone(),
         until: None,
-    }) && is_shutdown
-    {
+    });
+    // Otherwise the link ends with the last call that is running on it.
+    if is_shutdown && let InstanceState::Ready(link) = last {
         link.connection.close(&error);
     }
 }
@@ -115,17 +113,21 @@ impl<H: InstanceHost> Supervisor<'_, H> {
                     if self.instance.context.user_bearer.get().is_none() {
                         self.host.on_sign_in_required(&error.cause);
                     }
-                    self.back_off(error, Duration::ZERO, None).await;
+                    self.back_off(error, Duration::ZERO, Duration::MAX).await;
                 }
                 Err(error) => {
-                    if is_process {
-                        let delay = backoff(FIRST_DELAY, MAX_RESTART_DELAY, failures);
-                        self.back_off(error, delay, None).await;
+                    let (at_least, probe_after) = if is_process {
+                        (
+                            backoff(FIRST_DELAY, MAX_RESTART_DELAY, failures),
+                            Duration::MAX,
+                        )
                     } else {
-                        let probe_after = backoff(FIRST_DELAY, MAX_PROBE_DELAY, failures);
-                        self.back_off(error, Duration::ZERO, Some(probe_after))
-                            .await;
-                    }
+                        (
+                            Duration::ZERO,
+                            backoff(FIRST_DELAY, MAX_PROBE_DELAY, failures),
+                        )
+                    };
+                    self.back_off(error, at_least, probe_after).await;
                     failures += 1;
                 }
             }
@@ -150,20 +152,14 @@ impl<H: InstanceHost> Supervisor<'_, H> {
         let (server, instance) = (self.instance.server(), self.instance);
         let _connecting = startup_barrier::join();
         let attempts = async {
-            let mut failures = 0;
-            loop {
+            for failures in 0..QUICK_ATTEMPTS - 1 {
                 match self.attempt().await {
-                    Err(error)
-                        if !server.is_process()
-                            && is_transient(&error)
-                            && failures + 1 < QUICK_ATTEMPTS =>
-                    {
-                        sleep(backoff(QUICK_DELAY, FIRST_DELAY, failures)).await;
-                        failures += 1;
-                    }
+                    Err(error) if !server.is_process() && is_transient(&error) => {}
                     outcome => return outcome,
                 }
+                sleep(backoff(QUICK_DELAY, FIRST_DELAY, failures)).await;
             }
+            self.attempt().await
         };
         let time_limit = server.config.startup_timeout;
         timeout(time_limit, attempts).await.unwrap_or_else(|_| {
@@ -175,27 +171,15 @@ impl<H: InstanceHost> Supervisor<'_, H> {
 
     async fn attempt(&mut self) -> Result<Arc<ServerLink>, UpstreamError> {
         if let Some(link) = self.suspect_link.clone() {
-            match probe(
-                &link.connection,
-                link.description.capabilities,
-                PROBE_TIMEOUT,
-            )
-            .await
-            {
+            let capabilities = link.description.capabilities;
+            match probe(&link.connection, capabilities, PROBE_TIMEOUT).await {
                 Ok(()) => {
                     link.connection.clear_failure();
                     self.instance.listing.discover(&link).await?;
                     self.suspect_link = None;
                     return Ok(link);
                 }
-                Err(error)
-                    if matches!(
-                        error.kind,
-                        UpstreamErrorKind::Unreachable | UpstreamErrorKind::Unauthorized
-                    ) =>
-                {
-                    return Err(error);
-                }
+                Err(error) if may_spare_session(&error) => return Err(error),
                 Err(_) => {
                     self.suspect_link = None;
                     self.discard(&link);
@@ -210,9 +194,8 @@ impl<H: InstanceHost> Supervisor<'_, H> {
     async fn serve(&self, link: &Arc<ServerLink>) -> UpstreamError {
         let (host, instance) = (self.host, self.instance);
         let _live = host.count_link(link);
-        instance
-            .state
-            .send_replace(InstanceState::Ready(link.clone()));
+        let ready = InstanceState::Ready(link.clone());
+        instance.state.send_replace(ready);
         host.on_ready(instance, link);
         let on_change = || host.on_listing_changed(instance);
         tokio::select! {
@@ -223,24 +206,11 @@ impl<H: InstanceHost> Supervisor<'_, H> {
 
     async fn on_link_lost(&mut self, link: Arc<ServerLink>, mut error: UpstreamError) {
         let server = self.instance.server();
-        server
-            .metrics()
-            .reconnects
-            .with_label_values(&[&*server.name, error.label()])
-            .inc();
-        tracing::info!(
-            server = &*server.name,
-            cause = error.cause,
-            "connection lost"
-        );
+        let (name, reconnects) = (&*server.name, &server.metrics().reconnects);
+        reconnects.with_label_values(&[name, error.label()]).inc();
+        tracing::info!(server = name, cause = error.cause, "connection lost");
         let http = link.connection.transport.http();
-        let has_session = http.is_some_and(HttpTransport::has_session);
-        if has_session
-            && matches!(
-                error.kind,
-                UpstreamErrorKind::Unreachable | UpstreamErrorKind::Unauthorized
-            )
-        {
+        if http.is_some_and(HttpTransport::has_session) && may_spare_session(&error) {
             self.suspect_link = Some(link);
             return;
         }
@@ -251,39 +221,32 @@ impl<H: InstanceHost> Supervisor<'_, H> {
         }
         self.crashes.retain(|crash| crash.elapsed() < CRASH_WINDOW);
         self.crashes.push_back(Instant::now());
-        let is_over_budget = self.crashes.len() >= CRASH_BUDGET;
-        if is_over_budget {
+        if self.crashes.len() >= CRASH_BUDGET {
             let window = CRASH_WINDOW.as_secs();
             error.cause = format!(
                 "it ended {CRASH_BUDGET} times within {window}s and rests as long; last, {}",
                 error.cause
             );
-            self.back_off(
-                error,
-                CRASH_WINDOW,
-                (!server.is_process()).then_some(CRASH_WINDOW),
-            )
-            .await;
+            let probe_after = if server.is_process() {
+                Duration::MAX
+            } else {
+                CRASH_WINDOW
+            };
+            self.back_off(error, CRASH_WINDOW, probe_after).await;
         } else if server.is_process() {
-            self.back_off(error, Duration::ZERO, None).await;
+            self.back_off(error, Duration::ZERO, Duration::MAX).await;
         }
     }
 
     /// Notes that a link will not be used again, so that its owner is told of any lost state.
     fn discard(&self, link: &ServerLink) {
-        self.instance
-            .lost_state
-            .fetch_or(link.holds_state(), Ordering::Relaxed);
+        let lost_state = &self.instance.lost_state;
+        lost_state.fetch_or(link.holds_state(), Ordering::Relaxed);
     }
 
     /// Marks the instance as down. Returns when a caller wants it after `at_least`, or after
     /// `probe_after`.
-    async fn back_off(
-        &self,
-        error: UpstreamError,
-        at_least: Duration,
-        probe_after: Option<Duration>,
-    ) {
+    async fn back_off(&self, error: UpstreamError, at_least: Duration, probe_after: Duration) {
         let instance = self.instance;
         self.host.on_failed(instance, &error);
         // Those who asked for the attempt that just failed are not asking for another.
@@ -292,12 +255,17 @@ impl<H: InstanceHost> Supervisor<'_, H> {
             error,
             until: Some(Instant::now() + at_least),
         });
-        let _ = timeout(
-            probe_after.unwrap_or(Duration::MAX),
-            instance.connect_requested.notified(),
-        )
-        .await;
+        let _ = timeout(probe_after, instance.connect_requested.notified()).await;
     }
+}
+
+/// Whether a session may have outlasted this failure.
+fn may_spare_session(error: &UpstreamError) -> bool {
+    [
+        UpstreamErrorKind::Unreachable,
+        UpstreamErrorKind::Unauthorized,
+    ]
+    .contains(&error.kind)
 }
 
 /// Whether this failure of a remote server may be over in a moment.

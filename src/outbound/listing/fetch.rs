@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use itertools::chain;
+
 use crate::catalog::{ListKind, RawListing};
 use crate::outbound::error::{Symptom, UpstreamError};
 use crate::outbound::request::UpstreamRequest;
@@ -36,10 +38,6 @@ pub enum ListEnd {
 }
 
 impl FetchedList {
-    fn ended(self, ending: ListEnd) -> FetchedList {
-        FetchedList { ending, ..self }
-    }
-
     pub fn put_in(self, list: ListKind, discovered: &mut RawListing) {
         discovered.items[list as usize] = self.items;
         discovered.ttl_ms[list as usize] = self.ttl_ms;
@@ -64,7 +62,7 @@ pub async fn fetch_pages(link: &ServerLink, list: ListKind) -> Result<FetchedLis
             .with_symptom(Symptom::BadList)
     };
     let (mut params, mut cursors, mut bytes) = (Object::new(), HashSet::new(), 0);
-    loop {
+    let ending = loop {
         let request = UpstreamRequest {
             capabilities: context.features,
             ..UpstreamRequest::internal(method, &params)
@@ -72,10 +70,8 @@ pub async fn fetch_pages(link: &ServerLink, list: ListKind) -> Result<FetchedLis
         let page = match link.request(request, None, PAGE_TIMEOUT).await? {
             Ok(page) => page,
             // Servers declare capabilities for which they have no handler.
-            Err(error) if error.code() == code::METHOD_NOT_FOUND => {
-                return Ok(fetched.ended(ListEnd::Unhandled));
-            }
-            Err(_) if params.string("cursor").as_deref() == Some("") => return Ok(fetched),
+            Err(error) if error.code() == code::METHOD_NOT_FOUND => break ListEnd::Unhandled,
+            Err(_) if params.string("cursor").as_deref() == Some("") => break ListEnd::Complete,
             Err(error) => return Err(failed(format!("failed with {error}"))),
         };
         // Its items and its cursor keep all of a page in memory.
@@ -83,43 +79,36 @@ pub async fn fetch_pages(link: &ServerLink, list: ListKind) -> Result<FetchedLis
         if let Some(items) = page.get_non_null(list.member()) {
             let items = spool::load(items, MAX_BYTES).await;
             let items = items.map_err(|error| failed(format!("could not be read: {error}")))?;
-            fetched.items.extend(
-                items
-                    .items()
-                    .ok_or_else(|| failed("is not a list".into()))?,
-            );
+            let items = items.items().ok_or_else(|| failed("is not a list".into()));
+            fetched.items.extend(items?);
         }
-        let ttl_ms = page
-            .get("ttlMs")
-            .and_then(Raw::parse::<f64>)
-            .map(|ms| ms as u64);
-        fetched.ttl_ms = fetched.ttl_ms.into_iter().chain(ttl_ms).min();
+        let ttl_ms = page.get("ttlMs").and_then(Raw::parse::<f64>);
+        fetched.ttl_ms = chain(fetched.ttl_ms, ttl_ms.map(|ms| ms as u64)).min();
 
         let Some(cursor) = page.get_non_null("nextCursor") else {
-            return Ok(fetched);
+            break ListEnd::Complete;
         };
         // An empty cursor is a valid one, but also how some servers say that there is no more.
         // Following it costs those one repeated page, whose items are dropped as duplicates.
-        if !cursors.insert(cursor.bytes().cloned()) {
-            let ending = if cursor.is("\"\"") {
-                ListEnd::Complete
-            } else {
-                ListEnd::Loop
-            };
-            return Ok(fetched.ended(ending));
-        } else if cursors.len() >= MAX_PAGES
-            || fetched.items.len() >= MAX_ITEMS
-            || bytes >= MAX_BYTES
-        {
-            let (server, listed) = (&*context.name, fetched.items.len());
+        let (is_repeated, listed) = (
+            !cursors.insert(cursor.bytes().cloned()),
+            fetched.items.len(),
+        );
+        if is_repeated && cursor.is("\"\"") {
+            break ListEnd::Complete;
+        } else if is_repeated {
+            break ListEnd::Loop;
+        } else if cursors.len() >= MAX_PAGES || listed >= MAX_ITEMS || bytes >= MAX_BYTES {
+            let (server, list) = (&*context.name, method.as_str());
             tracing::warn!(
                 server,
-                list = method.as_str(),
+                list,
                 listed,
                 "a list is too long, and its rest is left out"
             );
-            return Ok(fetched.ended(ListEnd::TooLong));
+            break ListEnd::TooLong;
         }
         params.set("cursor", cursor.clone());
-    }
+    };
+    Ok(FetchedList { ending, ..fetched })
 }

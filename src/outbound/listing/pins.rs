@@ -38,9 +38,8 @@ async fn store_first_pins(context: Arc<ServerContext>) {
     if !error.is_unavailable() {
         tokio::spawn(async move {
             while !context.is_retired()
-                && try_sync_pins(&context)
-                    .await
-                    .is_err_and(|error| !error.is_unavailable())
+                && let Err(error) = try_sync_pins(&context).await
+                && !error.is_unavailable()
             {
                 tokio::time::sleep(RETRY_DELAY).await;
             }
@@ -56,7 +55,7 @@ pub async fn sync_pins(context: &ServerContext) {
 }
 
 async fn try_sync_pins(context: &ServerContext) -> Result<(), StoreError> {
-    let (catalog, store) = (context.catalog(), &context.services.store);
+    let (catalog, store) = (context.catalog(), &context.vault().store);
     if catalog.pins.sync(store, context.id, &context.name).await? && context.config.pin {
         catalog.rebuild_views();
         catalog.notify_changed();
@@ -76,27 +75,15 @@ pub fn compare_with_pins(
     let (server, is_held) = (&*context.name, context.config.pin);
     let pins = &context.catalog().pins;
     let changes = pins.changes(context.id, listing);
-    let gone: Vec<_> = baseline
-        .filter(|_| is_baseline)
-        .iter()
-        .flat_map(|before| before.tool_names())
-        .filter(|name| listing.tool(name).is_none())
-        .collect();
-    context
-        .metrics()
-        .tool_changes
-        .with_label_values(&[server])
-        .inc_by((changes.len() + gone.len()) as u64);
+    let before = baseline.filter(|_| is_baseline).into_iter();
+    let before = before.flat_map(Listing::tool_names);
+    let gone: Vec<_> = before.filter(|name| listing.tool(name).is_none()).collect();
+    let counter = context.metrics().tool_changes.with_label_values(&[server]);
+    counter.inc_by((changes.len() + gone.len()) as u64);
     for change in changes.iter().take(MAX_REPORTED) {
         let difference = format!("{:.4000}", context.mask().apply_configured(&change.diff()));
-        tracing::warn!(
-            server,
-            tool = context.masked_excerpt(change.label()),
-            is_new = change.is_new(),
-            is_held,
-            difference,
-            "tool changed"
-        );
+        let (tool, is_new) = (context.masked_excerpt(change.label()), change.is_new());
+        tracing::warn!(server, tool, is_new, is_held, difference, "tool changed");
     }
     for tool in gone.iter().take(MAX_REPORTED) {
         tracing::warn!(server, tool = context.masked_excerpt(tool), "tool removed");
@@ -106,7 +93,7 @@ pub fn compare_with_pins(
         if is_held {
             context.catalog().rebuild_views();
         }
-        let (cleanup, context) = (&context.services.cleanup, context.clone());
+        let (cleanup, context) = (context.cleanup(), context.clone());
         cleanup.spawn(async move {
             // With `pin`, a record that a crash loses would have the next listing trusted.
             if !is_held {

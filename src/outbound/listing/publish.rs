@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
-use super::announce::{announce, changed_lists, report_withheld, set_baseline};
+use super::announce::{announce, announce_changes, changed_lists, report_withheld};
 use super::pins::{compare_with_pins, pin_if_first};
 use super::store::{personal_key, store_listing};
 use crate::catalog::{Listing, RawListing};
@@ -50,11 +50,9 @@ impl InstanceListing {
         discovered: RawListing,
         announced: [bool; 4],
     ) -> bool {
-        let (server, catalog) = (self.server(), self.server().catalog());
+        let (server, catalog) = (&self.context.server, self.server().catalog());
         let personal = self.context.user_bearer.get();
-        let baseline = catalog
-            .baseline(server.id)
-            .filter(|baseline| !baseline.is_sign_in);
+        let baseline = server.baseline().filter(|baseline| !baseline.is_sign_in);
         let mut known: Vec<_> = baseline.into_iter().chain(self.get()).collect();
         if personal.is_some() {
             known.extend(server.recent_listings());
@@ -64,7 +62,7 @@ impl InstanceListing {
         };
         let is_unused = || !link.connection.has_user_request.load(Ordering::Relaxed);
         if server.config.pin && (personal.is_some() || self.makes_baseline(is_unused())) {
-            pin_if_first(&self.context.server, &listing).await;
+            pin_if_first(server, &listing).await;
         }
         let mut own = self.current.lock();
         if self.context.stop.is_cancelled() {
@@ -75,13 +73,10 @@ impl InstanceListing {
         if server.is_retired() {
             return false;
         }
-        let (baseline, owner) = (catalog.baseline(server.id), self.context.owner.get());
-        let is = |other: &Option<Arc<Listing>>| {
-            other
-                .as_ref()
-                .is_some_and(|other| Arc::ptr_eq(other, &listing))
-        };
-        if !is(&previous) && !is(&baseline) {
+        let (baseline, owner) = (server.baseline(), self.context.owner.get());
+        let differs = |other: &Option<_>| other.as_ref().map(Arc::as_ptr) != Some(&*listing);
+        let (has_changed, leaves_baseline) = (differs(&previous), differs(&baseline));
+        if has_changed && leaves_baseline {
             report_withheld(server, &listing, previous.as_deref());
         }
 
@@ -92,57 +87,42 @@ impl InstanceListing {
         let is_compared_already =
             (baseline.as_ref()).is_some_and(|known| known.source.eq_ignoring_ttl(&listing.source));
         if is_first {
-            compare_with_pins(&self.context.server, &listing, None, true);
+            compare_with_pins(server, &listing, None, true);
         } else if is_baseline && !catalog.pins.has_seen(server.id)
-            || !is_compared_already && (is_baseline || !is(&previous) && is_unseen)
+            || !is_compared_already && (is_baseline || has_changed && is_unseen)
         {
-            compare_with_pins(
-                &self.context.server,
-                &listing,
-                baseline.as_deref(),
-                is_baseline,
-            );
+            compare_with_pins(server, &listing, baseline.as_deref(), is_baseline);
         }
-        let shown_to_owner = owner.map(|owner| catalog.listing(server.id, owner));
+        let shown_to_owner = owner.and_then(|owner| server.listing_for(owner));
         let mut notified = [false; 4];
         if let Some(owner) = owner {
             catalog.set_own(server.id, owner, Some(listing.clone()));
         }
         if let (Some(bearer), Some(owner)) = (personal, owner)
-            && !is(&previous)
+            && has_changed
             && (owner.session.is_none() || is_unused)
         {
             catalog.set_own(server.id, &owner.user_wide(), Some(listing.clone()));
-            store_listing(
-                server,
-                personal_key(server, &owner.user, bearer),
-                &listing,
-                Some(&owner.user),
-            );
+            let key = personal_key(server, &owner.user, bearer);
+            store_listing(server, key, &listing, Some(&owner.user));
         }
         if is_baseline {
-            if !is(&baseline) {
-                set_baseline(server, listing.clone());
+            if leaves_baseline {
+                catalog.set_baseline(server.id, listing.clone());
             }
-            if !is(&baseline) || previous.is_none() && owner.is_none() {
+            if leaves_baseline || previous.is_none() && owner.is_none() {
                 store_listing(server, server.listing_key(), &listing, None);
             }
-            notified = changed_lists(
-                &listing,
-                baseline.as_deref(),
-                announced.map(|said| said && owner.is_none()),
-            );
+            let announced = announced.map(|said| said && owner.is_none());
+            notified = changed_lists(&listing, baseline.as_deref(), announced);
             announce(server, Audience::Everyone, notified);
         }
-        if let (Some(owner), Some(shown)) = (owner, shown_to_owner) {
-            let changed = changed_lists(&listing, shown.as_deref(), announced);
-            announce(
-                server,
-                Audience::Only(owner),
-                std::array::from_fn(|list| changed[list] && !notified[list]),
-            );
+        if let Some(owner) = owner {
+            let changed = changed_lists(&listing, shown_to_owner.as_deref(), announced);
+            let untold = std::array::from_fn(|list| changed[list] && !notified[list]);
+            announce(server, Audience::Only(owner), untold);
         }
-        !is(&previous)
+        has_changed
     }
 
     fn makes_baseline(&self, is_unused: bool) -> bool {
@@ -159,7 +139,6 @@ impl InstanceListing {
         if listing.is_some() {
             server.catalog().set_own(server.id, &owner, listing.clone());
         }
-
         let _ = self.context.owner.set(owner);
     }
 
@@ -168,20 +147,13 @@ impl InstanceListing {
         let (server, listing) = (self.server(), self.current.lock());
         self.context.stop.cancel();
         // What a connected user is offered outlasts their instance.
-        let is_kept = |owner: &&Principal| {
-            self.context.user_bearer.get().is_some() && owner.session.is_none()
-        };
-        let Some(owner) = self.context.owner.get().filter(|owner| !is_kept(owner)) else {
-            return;
-        };
-        server.catalog().set_own(server.id, owner, None);
-        if let (Some(listing), Some(now)) = (&*listing, server.catalog().listing(server.id, owner))
+        if let Some(owner) = self.context.owner.get()
+            && (self.context.user_bearer.get().is_none() || owner.session.is_some())
         {
-            announce(
-                server,
-                Audience::Only(owner),
-                changed_lists(&now, Some(listing), [false; 4]),
-            );
+            server.catalog().set_own(server.id, owner, None);
+            if listing.is_some() {
+                announce_changes(server, owner, listing.as_deref());
+            }
         }
     }
 }
@@ -193,16 +165,11 @@ async fn validated_listing(
     discovered: RawListing,
     known: Vec<Arc<Listing>>,
 ) -> Option<Arc<Listing>> {
-    let mut known = known.into_iter();
-    let alike = known
-        .clone()
-        .filter(|known| known.source.eq_ignoring_ttl(&discovered));
-    if let Some(same) = alike.min_by_key(|known| known.source.ttl_ms != discovered.ttl_ms) {
-        return Some(if same.source.ttl_ms == discovered.ttl_ms {
-            same
-        } else {
-            Arc::new(same.with_ttl(discovered.ttl_ms))
-        });
+    let alike = (known.iter()).filter(|known| known.source.eq_ignoring_ttl(&discovered));
+    match alike.min_by_key(|known| known.source.ttl_ms != discovered.ttl_ms) {
+        Some(same) if same.source.ttl_ms == discovered.ttl_ms => return Some(same.clone()),
+        Some(alike) => return Some(Arc::new(alike.with_ttl(discovered.ttl_ms))),
+        None => {}
     }
     let size: u64 = discovered.items.iter().flatten().map(Raw::size).sum();
     let is_compared = server.config.pin || server.catalog().pins.has_seen(server.id);
@@ -221,9 +188,6 @@ async fn validated_listing(
         ..=MAX_CHECKED_IN_PLACE => check(),
         _ => tokio::task::spawn_blocking(check).await.ok()?,
     };
-    Some(
-        known
-            .find(|known| known.is_equivalent(&listing))
-            .unwrap_or_else(|| Arc::new(listing)),
-    )
+    let same = known.iter().find(|known| known.is_equivalent(&listing));
+    Some(same.cloned().unwrap_or_else(|| Arc::new(listing)))
 }

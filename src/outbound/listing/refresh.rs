@@ -1,16 +1,18 @@
 //! Keeping an instance's listing current: at first, when the server says so, and when it ages.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use itertools::Itertools;
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::fetch::fetch_list;
 use super::publish::InstanceListing;
-use crate::catalog::{ListKind, RawListing};
+use crate::catalog::{ListKind, Listing, RawListing};
 use crate::outbound::backoff::backoff;
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 use crate::outbound::session::ServerLink;
@@ -40,45 +42,35 @@ impl InstanceListing {
         let listening_by = Instant::now() + LISTEN_GRACE;
         // A list that is slow to come starts as the baseline's. What the user's earlier link
         // listed would be closer, but could then pass for the baseline.
-        let baseline = self.server().catalog().baseline(self.server().id);
-        let mut discovered = baseline
-            .map(|known| known.source.clone())
-            .unwrap_or_default();
+        let mut discovered = source_of(self.server().baseline());
         discovered.description = link.description.clone();
 
-        let turns = &link
-            .connection
-            .transport
-            .http()
-            .is_some_and(HttpTransport::is_plain)
-            .then(Mutex::<()>::default);
+        let http = link.connection.transport.http();
+        let (takes_turns, turns) = (http.is_some_and(HttpTransport::is_plain), &Mutex::new(()));
         let fetches = ListKind::ALL.map(|list| async move {
-            let _turn = OptionFuture::from(
-                turns
-                    .as_ref()
-                    .map(|turns| timeout(TURN_TIMEOUT, turns.lock())),
-            )
-            .await;
+            let _turn;
+            if takes_turns {
+                _turn = timeout(TURN_TIMEOUT, turns.lock()).await;
+            }
             (list, fetch_list(link, list).await)
         });
+        let is_offered = |list: &ListKind| list.is_offered(link.description.capabilities);
         let mut fetches: FuturesUnordered<_> = fetches.into_iter().collect();
         let (mut missing, mut time_limit) = (ListKind::ALL.to_vec(), Duration::MAX);
         while let Ok(Some((list, fetched))) = timeout(time_limit, fetches.next()).await {
             match fetched {
                 Ok(fetched) => fetched.put_in(list, &mut discovered),
                 Err(mut error) if error.kind == UpstreamErrorKind::Closed => {
-                    let asked = missing
-                        .iter()
-                        .filter(|list| list.is_offered(link.description.capabilities));
-                    let asked: Vec<_> = asked.map(|list| list.method().as_str()).collect();
-                    error.cause = format!("on being sent {}, {}", asked.join(", "), error.cause);
+                    missing.retain(is_offered);
+                    let asked = missing.iter().map(|list| list.method().as_str()).join(", ");
+                    error.cause = format!("on being sent {asked}, {}", error.cause);
                     return Err(error);
                 }
                 Err(error) if list == ListKind::Tools || error.breaks_link() => return Err(error),
                 Err(_) => continue,
             }
             missing.retain(|other| *other != list);
-            if list == ListKind::Tools && list.is_offered(link.description.capabilities) {
+            if list == ListKind::Tools && is_offered(&list) {
                 time_limit = OTHER_LISTS_GRACE;
             }
         }
@@ -101,16 +93,12 @@ impl InstanceListing {
     ) -> std::convert::Infallible {
         let (mut failures, mut unchanged) = (0, 0);
         loop {
-            let known = self.get();
-            let mut discovered = known
-                .as_ref()
-                .map(|known| known.source.clone())
-                .unwrap_or_default();
+            let mut discovered = source_of(self.get());
             let wait = match failures {
                 0 => poll_interval(&discovered, unchanged),
                 _ => backoff(TTL_FLOOR, DEFAULT_TTL, failures - 1),
             };
-            match timeout(wait, self.context.until_stale()).await {
+            match timeout(wait, self.context.went_stale.notified()).await {
                 Ok(()) => sleep(DEBOUNCE).await,
                 Err(_) => self.context.mark_all_stale(),
             }
@@ -118,18 +106,14 @@ impl InstanceListing {
             if stale.to_fetch == [false; 4] {
                 continue;
             }
-            let lists = ListKind::ALL
-                .into_iter()
-                .filter(|list| stale.to_fetch[*list as usize]);
-            let mut has_failed = false;
-            for (list, fetched) in
-                join_all(lists.map(|list| async move { (list, fetch_list(link, list).await) }))
-                    .await
-            {
+            let mut lists = ListKind::ALL.to_vec();
+            lists.retain(|list| stale.to_fetch[*list as usize]);
+            let fetched = join_all(lists.iter().map(|list| fetch_list(link, *list))).await;
+            let has_failed = fetched.iter().any(Result::is_err);
+            for (list, fetched) in lists.into_iter().zip(fetched) {
                 match fetched {
                     Ok(fetched) => fetched.put_in(list, &mut discovered),
                     Err(UpstreamError { cause, .. }) => {
-                        has_failed = true;
                         let (server, list) = (&*self.server().name, list.method().as_str());
                         tracing::warn!(
                             server,
@@ -151,13 +135,14 @@ impl InstanceListing {
     }
 }
 
+fn source_of(listing: Option<Arc<Listing>>) -> RawListing {
+    listing.map_or_else(RawListing::default, |listing| listing.source.clone())
+}
+
 fn poll_interval(known: &RawListing, unchanged: u32) -> Duration {
     let notifies = known.description.capabilities.list_changed;
-    let ttls = known
-        .ttl_ms
-        .iter()
-        .flatten()
-        .map(|ms| Duration::from_millis(*ms));
+    let ttls = known.ttl_ms.into_iter().flatten();
+    let ttls = ttls.map(Duration::from_millis);
     // SDKs send zero by default, so from a server that notifies it does not ask for polling.
     match ttls.filter(|ttl| !(notifies && ttl.is_zero())).min() {
         Some(ttl) if ttl < TTL_FLOOR => backoff(TTL_FLOOR, MAX_SHORT_TTL_INTERVAL, unchanged),

@@ -3,16 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
 use tokio::sync::Mutex;
 
-use super::announce::{announce, changed_lists, report_withheld, set_baseline};
+use super::announce::{announce_changes, report_withheld};
 use super::listed::ListingMessage;
 use super::startup_barrier;
 use crate::catalog::Listing;
 use crate::credentials::Bearer;
 use crate::identity::{Principal, User};
-use crate::notices::Audience;
 use crate::outbound::context::ServerContext;
 use crate::state::{Space, digest};
 
@@ -29,20 +27,17 @@ pub fn store_listing(
     listing: &Arc<Listing>,
     user: Option<&User>,
 ) {
-    let (vault, server) = (context.services.vault.clone(), context.name.to_string());
+    let (vault, server) = (context.vault().clone(), context.name.to_string());
     let (listing, user) = (listing.clone(), user.cloned());
-    context.services.cleanup.spawn(async move {
-        let in_turn = async {
-            let (rush, turn) = (startup_barrier::wait(), BASELINES.lock().await);
-            rush.await;
-            turn
-        };
-        let _turn = OptionFuture::from(user.is_none().then_some(in_turn)).await;
-        if let Err(error) = vault
-            .store
-            .put(Space::Listings, key, listing.to_stored(), STORED_FOR)
-            .await
-        {
+    context.cleanup().spawn(async move {
+        let _turn;
+        if user.is_none() {
+            let started = startup_barrier::wait();
+            _turn = BASELINES.lock().await;
+            started.await;
+        }
+        let stored = (vault.store).put(Space::Listings, key, listing.to_stored(), STORED_FOR);
+        if let Err(error) = stored.await {
             error.log("a listing could not be stored");
         }
         if let Some(user) = user.filter(|_| vault.store.is_shared()) {
@@ -55,13 +50,13 @@ pub fn store_listing(
 pub async fn restore_baseline(context: &ServerContext) {
     if let Some(listing) = stored(context, context.listing_key()).await {
         report_withheld(context, &listing, None);
-        set_baseline(context, listing);
-    } else if let Some(inherited) = context.catalog().baseline(context.id) {
-        set_baseline(context, inherited);
+        if !context.is_retired() {
+            context.catalog().set_baseline(context.id, listing);
+        }
     }
 }
 
-/// Like `restore`, for a user whose credential was `old` and is now `new`.
+/// Like `restore_baseline`, for a user whose credential was `old` and is now `new`.
 pub async fn restore_personal(
     context: &ServerContext,
     user: &User,
@@ -72,35 +67,25 @@ pub async fn restore_personal(
     let owner = Principal::of_user(user.clone());
     if let Some(old) = old {
         // A failure is ignored, since the entry expires.
-        let key = personal_key(context, user, old);
-        let _ = context
-            .services
-            .store
-            .remove(Space::Listings, vec![key])
-            .await;
+        let keys = vec![personal_key(context, user, old)];
+        let _ = context.vault().store.remove(Space::Listings, keys).await;
     }
     let mut listing = None;
     if let Some(new) = new
         && let Some(own) = stored(context, personal_key(context, user, new)).await
     {
-        let alike = context
-            .recent_listings()
-            .into_iter()
-            .find(|known| known.is_equivalent(&own));
+        let mut recent = context.recent_listings().into_iter();
+        let alike = recent.find(|known| known.is_equivalent(&own));
         context.note_listing(listing.insert(alike.unwrap_or(own)));
     }
     // There is nothing to take away, and the user's instance may have listed while the store was asked.
     if old.is_none() && listing.is_none() {
         return;
     }
-    let before = context.catalog().listing(context.id, &owner);
+    let before = context.listing_for(&owner);
     context.catalog().set_own(context.id, &owner, listing);
-    if should_announce && let Some(now) = context.catalog().listing(context.id, &owner) {
-        announce(
-            context,
-            Audience::Only(&owner),
-            changed_lists(&now, before.as_deref(), [false; 4]),
-        );
+    if should_announce {
+        announce_changes(context, &owner, before.as_deref());
     }
 }
 
@@ -109,12 +94,8 @@ pub fn personal_key(context: &ServerContext, user: &str, bearer: &Bearer) -> Str
 }
 
 async fn stored(context: &ServerContext, key: String) -> Option<Arc<Listing>> {
-    let stored = context
-        .services
-        .store
-        .get(Space::Listings, key)
-        .await
-        .inspect_err(|error| error.log("a stored listing could not be read"));
+    let stored = context.vault().store.get(Space::Listings, key).await;
+    let stored = stored.inspect_err(|error| error.log("a stored listing could not be read"));
     let stored = stored.ok()??;
     // In a task, so that a start with many servers checks their listings on every core.
     let validated_listing = tokio::spawn(async { Listing::from_stored(stored) });

@@ -104,7 +104,7 @@ impl Lifecycle {
     /// Whether the listing of a user's instance has come to differ from the baseline, which may
     /// mean that the server has changed for everyone.
     fn has_left_baseline(&self, instance: &Instance) -> bool {
-        let baseline = self.context.catalog().baseline(self.context.id);
+        let baseline = self.context.baseline();
         let differs = |own| baseline.is_none_or(|baseline| !Arc::ptr_eq(&own, &baseline));
         instance.context.owner.get().is_some()
             && instance.context.user_bearer.get().is_none()
@@ -138,7 +138,7 @@ impl Lifecycle {
     /// which signs them in.
     fn require_sign_in(self: &Arc<Self>, cause: &str) {
         let is_new = self.context.keyring.mark_required();
-        let baseline = self.context.catalog().baseline(self.context.id);
+        let baseline = self.context.baseline();
         let was_open = baseline.as_ref().is_some_and(|listing| !listing.is_sign_in);
         if was_open || baseline.is_none() {
             let sign_in = Listing::for_sign_in(&self.context.name);
@@ -269,7 +269,7 @@ impl InstanceHost for Lifecycle {
         if instance.context.user_bearer.get().is_none() && !self.context.keyring.is_required() {
             self.refusals.store(0, Ordering::Relaxed);
         }
-        if self.context.catalog().baseline(self.context.id).is_none() {
+        if self.context.baseline().is_none() {
             self.renew_baseline();
         }
         // No user can take over a process that was started with the discovery folder.

@@ -36,9 +36,8 @@ impl Server {
     }
 
     pub async fn until_up(&self) {
-        self.status
-            .until(|state| state == ServerState::Connected)
-            .await;
+        let is_up = |state| state == ServerState::Connected;
+        self.status.until(is_up).await;
     }
 
     /// Gives up its tasks, and returns once it is retired and its last instance has been told to end.
@@ -57,8 +56,8 @@ impl Server {
         users
             .filter(|user| self.keyring().is_connected(user))
             .map(Principal::of_user)
-            .filter(|who| self.status.cluster_to_ask(who).is_none())
-            .max_by_key(|who| self.has_own_instance(who))
+            .filter(|caller| self.status.cluster_to_ask(caller).is_none())
+            .max_by_key(|caller| self.has_own_instance(caller))
     }
 
     /// Keeps a reload from ending the server's instances until the returned guard is dropped.

@@ -102,35 +102,28 @@ impl Server {
         self: &Arc<Self>,
         user: &User,
     ) -> Result<bool, UpstreamError> {
-        let (who, bearer) = (
-            Principal::of_user(user.clone()),
-            self.credentials.reload(user).await?,
-        );
-        let is_elsewhere = match self.status.cluster_to_ask(&who) {
+        let caller = Principal::of_user(user.clone());
+        let bearer = self.credentials.reload(user).await?;
+        let is_elsewhere = match self.status.cluster_to_ask(&caller) {
             Some(cluster) => matches!(cluster.find(user).await, Ok(Home::There(_))),
             None => false,
         };
         let Some(bearer) = bearer.filter(|_| is_elsewhere) else {
-            return self.ensure_connected(&who).await.map(|()| true);
+            return self.ensure_connected(&caller).await.map(|()| true);
         };
-        bearer
-            .token()
-            .await
-            .map_err(|error| UpstreamError::from_credential(self.context.mask(), error))?;
+        let token = bearer.token().await;
+        token.map_err(|error| self.context.credential_error(error))?;
         let wanted = ListingMessage {
             server: self.name().to_string(),
-            user: who.user,
+            user: caller.user,
         };
-        wanted.publish(&self.context.services.vault).await;
+        wanted.publish(self.context.vault()).await;
         Ok(false)
     }
 
     fn wake_if_at_home(self: &Arc<Self>, user: User) {
-        if self
-            .context
-            .cluster()
-            .is_some_and(|cluster| cluster.home_lease(&user).is_some())
-        {
+        let cluster = self.context.cluster();
+        if cluster.is_some_and(|cluster| cluster.home_lease(&user).is_some()) {
             let server = self.clone();
             // An error shows at the user's next call.
             tokio::spawn(async move {
@@ -148,16 +141,12 @@ impl Server {
     }
 
     fn lacks_listing(&self, user: &User) -> bool {
-        let who = Principal::of_user(user.clone());
-        let listing = self.context.catalog().listing(self.id(), &who);
+        let listing = self.context.listing_for(&Principal::of_user(user.clone()));
         listing.is_none_or(|listing| listing.is_sign_in)
     }
 
     fn announce_all_lists(&self, user: &User) {
-        announce(
-            &self.context,
-            Audience::Only(&Principal::of_user(user.clone())),
-            [true; 4],
-        );
+        let owner = Principal::of_user(user.clone());
+        announce(&self.context, Audience::Only(&owner), [true; 4]);
     }
 }

@@ -30,7 +30,7 @@ impl Server {
             let gauge = metrics.server_state.with_label_values(&labels);
             gauge.set(i64::from(each == state));
         }
-        let baseline = self.context.catalog().baseline(self.id());
+        let baseline = self.context.baseline();
         let (tools, withheld) = baseline
             .filter(|listing| !listing.is_sign_in)
             .map(|listing| (listing.tool_count(), listing.withheld.len()))
@@ -61,38 +61,29 @@ impl Server {
         instances.into_iter().map(report).collect()
     }
 
-    /// The state of the instance that `who` would call, or the server's if there is none yet.
-    pub async fn state_for(&self, who: &Principal) -> (ServerState, String) {
-        let keyring = self.keyring();
+    /// The state of the instance that `caller` would call, or the server's if there is none yet.
+    pub async fn state_for(&self, caller: &Principal) -> (ServerState, String) {
+        let (keyring, own) = (self.keyring(), self.selector.own_instance(caller));
         if keyring.is_required() && self.is_admitted() {
-            let known = match keyring.cached_bearer(&who.user) {
+            let bearer = match keyring.cached_bearer(&caller.user) {
+                Some(cached) => Ok(cached),
                 // The credential is not cached, since that would change what their next request
                 // does.
-                None => match keyring.read(&who.user).await {
-                    Err(error) => {
-                        return (ServerState::Failed, format!("the store failed: {error}"));
-                    }
-                    Ok(stored) => stored,
-                },
-                Some(known) => known,
+                None => keyring.read(&caller.user).await,
             };
-            match known {
-                None => {
-                    return (
-                        ServerState::NeedsAuth,
-                        "this user has not connected their account there".into(),
-                    );
+            match bearer {
+                Err(error) => return (ServerState::Failed, format!("the store failed: {error}")),
+                Ok(None) => {
+                    let cause = "this user has not connected their account there";
+                    return (ServerState::NeedsAuth, cause.into());
                 }
-                Some(_) if self.selector.own_instance(who).is_none() => {
-                    return (
-                        ServerState::Connected,
-                        "this user has connected, and it starts at their next call".into(),
-                    );
+                Ok(Some(_)) if own.is_none() => {
+                    let cause = "this user has connected, and it starts at their next call";
+                    return (ServerState::Connected, cause.into());
                 }
-                _ => {}
+                Ok(Some(_)) => {}
             }
         }
-        let own = self.selector.own_instance(who);
         own.map_or_else(|| (self.state(), self.cause()), |own| state_of(&own))
     }
 }

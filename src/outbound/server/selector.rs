@@ -37,25 +37,25 @@ pub struct InstanceSelector {
 }
 
 impl InstanceSelector {
-    /// The instance that `who` would call, if it exists.
-    pub fn own_instance(&self, who: &Principal) -> Option<Arc<Instance>> {
-        let owner = self.owner_for(who);
+    /// The instance that `caller` would call, if it exists.
+    pub fn own_instance(&self, caller: &Principal) -> Option<Arc<Instance>> {
+        let owner = self.owner_for(caller);
         self.pool.lock().get(&owner)
     }
 
     /// The link of the caller's instance, if that is up and no other user shares it.
-    pub fn own_link(&self, who: &Principal) -> Option<Arc<ServerLink>> {
-        let owner = Some(self.owner_for(who)?);
+    pub fn own_link(&self, caller: &Principal) -> Option<Arc<ServerLink>> {
+        let owner = Some(self.owner_for(caller)?);
         let instance = self.pool.lock().get(&owner)?;
         instance.current_link()
     }
 
     /// The configured isolation, unless the caller's session has its own instance because of its
     /// roots.
-    fn isolation_for(&self, who: &Principal) -> Isolation {
+    fn isolation_for(&self, caller: &Principal) -> Isolation {
         let has_session_instance = self.context.features.has(ClientCapabilities::ROOTS)
-            && who.session.is_some()
-            && self.pool.lock().get(&Some(who.clone())).is_some();
+            && caller.session.is_some()
+            && self.pool.lock().get(&Some(caller.clone())).is_some();
         if has_session_instance {
             Isolation::Session
         } else {
@@ -63,48 +63,48 @@ impl InstanceSelector {
         }
     }
 
-    pub fn owner_for(&self, who: &Principal) -> InstanceOwner {
-        self.owner_under(self.isolation_for(who), who)
+    pub fn owner_for(&self, caller: &Principal) -> InstanceOwner {
+        self.owner_under(self.isolation_for(caller), caller)
     }
 
-    fn owner_under(&self, isolation: Isolation, who: &Principal) -> InstanceOwner {
+    fn owner_under(&self, isolation: Isolation, caller: &Principal) -> InstanceOwner {
         let keyring = &self.context.keyring;
         match isolation {
             _ if keyring.is_in_use()
-                && matches!(keyring.cached_bearer(&who.user), Some(Some(_))) =>
+                && matches!(keyring.cached_bearer(&caller.user), Some(Some(_))) =>
             {
-                Some(self.personal_owner(isolation, who))
+                Some(self.personal_owner(isolation, caller))
             }
             _ if self.status.is_stateless() => None,
             Isolation::Shared => None,
-            Isolation::User => Some(who.user_wide()),
-            Isolation::Session => Some(who.clone()),
+            Isolation::User => Some(caller.user_wide()),
+            Isolation::Session => Some(caller.clone()),
         }
     }
 
-    fn personal_owner(&self, isolation: Isolation, who: &Principal) -> Principal {
+    fn personal_owner(&self, isolation: Isolation, caller: &Principal) -> Principal {
         match isolation {
-            Isolation::Session if !self.status.is_stateless() => who.clone(),
-            _ => who.user_wide(),
+            Isolation::Session if !self.status.is_stateless() => caller.clone(),
+            _ => caller.user_wide(),
         }
     }
 
     /// Leases the caller's instance, starting it if need be, and returns it with its link.
     pub fn acquire(
         &self,
-        who: &Principal,
+        caller: &Principal,
     ) -> impl Future<Output = Result<Acquired, UpstreamError>> {
-        self.acquire_under(self.isolation_for(who), who)
+        self.acquire_under(self.isolation_for(caller), caller)
     }
 
     /// Like `acquire`, but picks an instance that has the roots of this call's client, or gives
     /// them to one.
     pub async fn acquire_with_roots(
         &self,
-        who: &Principal,
+        caller: &Principal,
         channel: &CallChannel,
     ) -> Result<Acquired, UpstreamError> {
-        let (lease, link) = self.acquire(who).await?;
+        let (lease, link) = self.acquire(caller).await?;
         let held = &lease.context.roots;
         if link.connection.era() == Era::Modern || link.is_shared() {
             return Ok((lease, link));
@@ -114,12 +114,12 @@ impl InstanceSelector {
         if !held.are_used() {
             return Ok((lease, link));
         }
-        let roots = match held.of_session(who.session) {
+        let roots = match held.of_session(caller.session) {
             Some(roots) => roots,
             None => ClientRoots::ask(channel, &self.context.name).await?,
         };
         let session_owner = Principal {
-            user: who.user.clone(),
+            user: caller.user.clone(),
             session: Some(roots.client),
         };
         let is_user_wide = (lease.context.owner.get()).is_some_and(|owner| owner.session.is_none());
@@ -138,26 +138,26 @@ impl InstanceSelector {
     async fn acquire_under(
         &self,
         isolation: Isolation,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<Acquired, UpstreamError> {
         // Whose instance it is depends on the server's era, which connecting may reveal or change.
         // So the choice is repeated until the link agrees with it. No request has been sent yet.
         let mut mismatched: Option<Arc<ServerLink>> = None;
         for _ in 0..MAX_CHOICES {
-            if let Some(cluster) = self.status.cluster_to_ask(who) {
-                let admitted = Box::pin(cluster.admit(&who.user)).await;
+            if let Some(cluster) = self.status.cluster_to_ask(caller) {
+                let admitted = Box::pin(cluster.admit(&caller.user)).await;
                 admitted.map_err(UpstreamError::not_sent)?;
             }
             if self.context.keyring.is_in_use()
                 && self.status.is_admitted()
-                && let Some(own) = Box::pin(self.acquire_personal(isolation, who)).await?
+                && let Some(own) = Box::pin(self.acquire_personal(isolation, caller)).await?
             {
-                if own.0.context.owner.get() == Some(&self.personal_owner(isolation, who)) {
+                if own.0.context.owner.get() == Some(&self.personal_owner(isolation, caller)) {
                     return Ok(own);
                 }
                 continue;
             }
-            let owner = self.owner_under(isolation, who);
+            let owner = self.owner_under(isolation, caller);
             let (lease, is_spare) = self.lease(&owner)?;
             let link = match lease.link().await {
                 // This attempt has shown that the server needs a sign-in, which the caller may have.
@@ -187,12 +187,12 @@ impl InstanceSelector {
     /// Leases the caller's instance, even if it is down for now.
     pub async fn lease_even_if_down(
         &self,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<InstanceLease, UpstreamError> {
-        match self.acquire(who).await {
+        match self.acquire(caller).await {
             Ok((lease, _)) => Ok(lease),
             Err(error) => {
-                let owner = self.owner_for(who);
+                let owner = self.owner_for(caller);
                 self.pool.lock().lease(&owner).ok_or(error)
             }
         }
@@ -227,13 +227,13 @@ impl InstanceSelector {
     async fn acquire_personal(
         &self,
         isolation: Isolation,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<Option<Acquired>, UpstreamError> {
         let is_required = self.context.keyring.is_required();
-        let bearer = match self.context.keyring.cached_bearer(&who.user) {
+        let bearer = match self.context.keyring.cached_bearer(&caller.user) {
             Some(Some(bearer)) if !bearer.ended.is_cancelled() => Some(bearer),
             Some(None) if !is_required => None,
-            _ => self.credentials.reload(&who.user).await?,
+            _ => self.credentials.reload(&caller.user).await?,
         };
         let not_connected =
             || (self.context).credential_error(CredentialError::sign_in(NOT_CONNECTED));
@@ -242,7 +242,7 @@ impl InstanceSelector {
             None if is_required => return Err(not_connected()),
             None => return Ok(None),
         };
-        let lease = self.lease_personal(self.personal_owner(isolation, who), &bearer)?;
+        let lease = self.lease_personal(self.personal_owner(isolation, caller), &bearer)?;
         match lease.link().await {
             Ok(link) => Ok(Some((lease, link))),
             Err(_) if bearer.ended.is_cancelled() => Err(not_connected()),

@@ -12,7 +12,8 @@ use crate::outbound::context::ServerContext;
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 
 /// A server's state, as `status`, the admin API and metrics show it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ServerState {
     Pending,
     Connected,
@@ -42,14 +43,7 @@ impl ServerState {
     }
 
     pub fn as_str(self) -> &'static str {
-        match self {
-            ServerState::Pending => "pending",
-            ServerState::Connected => "connected",
-            ServerState::NeedsAuth => "needs-auth",
-            ServerState::Failed => "failed",
-            ServerState::Disabled => "disabled",
-            ServerState::Blocked => "blocked",
-        }
+        self.into()
     }
 }
 
@@ -97,11 +91,11 @@ impl ServerStatus {
             && self.is_admitted()
     }
 
-    /// Returns the cluster, if it has yet to agree to an instance for `who` on this replica.
-    pub fn cluster_to_ask(&self, who: &Principal) -> Option<&Arc<Cluster>> {
+    /// Returns the cluster, if it has yet to agree to an instance for `caller` on this replica.
+    pub fn cluster_to_ask(&self, caller: &Principal) -> Option<&Arc<Cluster>> {
         self.context
             .cluster()
-            .filter(|cluster| self.needs_home() && !cluster.is_home_of(&who.user))
+            .filter(|cluster| self.needs_home() && !cluster.is_home_of(&caller.user))
     }
 
     pub fn state(&self) -> ServerState {
@@ -119,17 +113,13 @@ impl ServerStatus {
                 return false;
             }
             *status = (state, cause.to_owned());
-            if self.context.is_retired() {
-                return true;
-            }
             let server = &*self.context.name;
-            if matches!(
-                state,
-                ServerState::Failed | ServerState::NeedsAuth | ServerState::Blocked
-            ) {
-                tracing::warn!(server, state = state.as_str(), cause, "server state");
-            } else {
-                tracing::info!(server, state = state.as_str(), cause, "server state");
+            match state {
+                _ if self.context.is_retired() => {}
+                ServerState::Failed | ServerState::NeedsAuth | ServerState::Blocked => {
+                    tracing::warn!(server, state = state.as_str(), cause, "server state")
+                }
+                _ => tracing::info!(server, state = state.as_str(), cause, "server state"),
             }
             true
         });

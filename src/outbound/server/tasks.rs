@@ -33,40 +33,40 @@ impl ServerTasks {
     }
 
     /// Notes that the client is given a task that it has just created.
-    pub fn mark_relayed(&self, principal: &Principal, id: &str) {
-        let key = self.key(principal, id);
-        if let Some(task) = self.owners.lock().get(&principal.user, &key) {
+    pub fn mark_relayed(&self, caller: &Principal, id: &str) {
+        let key = self.key(caller, id);
+        if let Some(task) = self.owners.lock().get(&caller.user, &key) {
             task.is_relayed = true;
         }
     }
 
     /// The origin of a task that the server has described, if it is the caller's.
-    pub fn origin_of(&self, principal: &Principal, id: &str, task: &Object) -> Option<TaskOrigin> {
-        let known = self.relayed(principal, id)?;
-        let is_same = known.origin.epoch == self.epoch(principal, id) && !is_another(&known, task);
+    pub fn origin_of(&self, caller: &Principal, id: &str, task: &Object) -> Option<TaskOrigin> {
+        let known = self.relayed(caller, id)?;
+        let is_same = known.origin.epoch == self.epoch(caller, id) && !is_another(&known, task);
         is_same.then_some(known.origin)
     }
 
     /// Whether a sealed id still names its task. It proves who created that task, so this also
     /// records the owner again, as is needed after a restart.
-    pub fn claim(&self, principal: &Principal, id: &str, origin: TaskOrigin) -> bool {
-        if origin.epoch != self.epoch(principal, id) {
+    pub fn claim(&self, caller: &Principal, id: &str, origin: TaskOrigin) -> bool {
+        if origin.epoch != self.epoch(caller, id) {
             return false;
         }
-        let instance = self.selector.own_instance(principal);
+        let instance = self.selector.own_instance(caller);
         let link = instance.and_then(|instance| instance.current_link());
         let task = KnownTask {
             is_relayed: true,
             ..self.known_task(origin, link.as_deref())
         };
-        let (key, shares_ids) = (self.key(principal, id), self.shares_ids(&task));
-        (self.owners.lock()).claim(&principal.user, key, task, shares_ids)
+        let (key, shares_ids) = (self.key(caller, id), self.shares_ids(&task));
+        (self.owners.lock()).claim(&caller.user, key, task, shares_ids)
     }
 
     /// Notes a task that a result creates, or shows to have ended.
     pub(super) fn observe(
         &self,
-        principal: &Principal,
+        caller: &Principal,
         link: &ServerLink,
         request: UpstreamRequest,
         result: &Object,
@@ -82,30 +82,30 @@ impl ServerTasks {
             created_at: created_at(&created),
         };
         let task = self.known_task(origin, Some(link));
-        let (key, shares_ids) = (self.key(principal, &id), self.shares_ids(&task));
-        (self.owners.lock()).insert(&principal.user, key, task, shares_ids);
+        let (key, shares_ids) = (self.key(caller, &id), self.shares_ids(&task));
+        (self.owners.lock()).insert(&caller.user, key, task, shares_ids);
     }
 
     /// The caller's task with this id, if their client was given it.
-    pub(super) fn relayed(&self, principal: &Principal, id: &str) -> Option<KnownTask> {
-        let key = self.key(principal, id);
-        let known = self.owners.lock().get(&principal.user, &key).cloned();
+    pub(super) fn relayed(&self, caller: &Principal, id: &str) -> Option<KnownTask> {
+        let key = self.key(caller, id);
+        let known = self.owners.lock().get(&caller.user, &key).cloned();
         known.filter(|task| task.is_relayed)
     }
 
     /// Leases the instance of a replaced version that has the task, if one does.
     pub(super) async fn acquire_retired(
         &self,
-        principal: &Principal,
+        caller: &Principal,
         id: &str,
     ) -> Result<Option<Acquired>, UpstreamError> {
-        let Some(instance) = self.retired_instance(principal, id) else {
+        let Some(instance) = self.retired_instance(caller, id) else {
             return Ok(None);
         };
         let lease = instance.lease();
         // A retired version is not told when its user disconnects their account.
         if let Some(used) = instance.context.user_bearer.get() {
-            let stored = self.selector.credentials.reload(&principal.user).await?;
+            let stored = self.selector.credentials.reload(&caller.user).await?;
             if stored.is_none_or(|stored| stored.id != used.id) {
                 return Ok(None);
             }
@@ -113,21 +113,21 @@ impl ServerTasks {
         Ok(instance.current_link().map(|link| (lease, link)))
     }
 
-    fn retired_instance(&self, principal: &Principal, id: &str) -> Option<Arc<Instance>> {
-        let pool = self.relayed(principal, id)?.pool.upgrade();
+    fn retired_instance(&self, caller: &Principal, id: &str) -> Option<Arc<Instance>> {
+        let pool = self.relayed(caller, id)?.pool.upgrade();
         let pool = pool.filter(|pool| !Arc::ptr_eq(pool, &self.selector.pool))?;
         let instances = pool.lock().all();
         instances.into_iter().find(|instance| {
             let owner = instance.context.owner.get();
-            owner.is_none_or(|owner| owner.includes(principal))
+            owner.is_none_or(|owner| owner.includes(caller))
                 && instance.is_kept_for_tasks()
                 && instance.context.tasks.contains(id)
         })
     }
 
     /// The epoch of the instance that a request about this task would reach.
-    fn epoch(&self, principal: &Principal, id: &str) -> u64 {
-        let retired = self.retired_instance(principal, id);
+    fn epoch(&self, caller: &Principal, id: &str) -> u64 {
+        let retired = self.retired_instance(caller, id);
         let instance = retired.or_else(|| self.selector.pool.lock().get(&None));
         let link = instance.and_then(|instance| instance.current_link());
         self.epoch_on(link.as_deref())
@@ -164,10 +164,10 @@ impl ServerTasks {
     }
 
     /// A session that has its own instance has its own ids.
-    fn key(&self, principal: &Principal, id: &str) -> TaskKey {
+    fn key(&self, caller: &Principal, id: &str) -> TaskKey {
         let session = self
             .selector
-            .owner_for(principal)
+            .owner_for(caller)
             .and_then(|owner| owner.session);
         digest([id.as_bytes(), &session.map_or([0; 16], |session| session.0)])
     }
