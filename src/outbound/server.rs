@@ -294,7 +294,7 @@ impl Server {
             }
         };
         if let Ok(result) = &outcome {
-            self.tasks.observe(caller, &link, request, result);
+            self.tasks.observe(caller, &lease, &link, request, result);
         }
         let is_final = |result: &Object| {
             ResultType::of(result) == ResultType::Complete && result.get("task").is_none()

@@ -13,7 +13,7 @@ use crate::protocol::{Object, Raw, meta};
 use crate::state::{Binding, Purpose, Sealer};
 
 /// A task's server, its id there, its epoch, the one replica where that epoch is good, and its
-/// `createdAt`. Ids from earlier releases end sooner, and are sealed alike again.
+/// `createdAt`. Ids from earlier releases lack the last member, and are sealed again without it.
 #[derive(Serialize, Deserialize)]
 struct TaskIdPayload(
     String,

@@ -68,7 +68,7 @@ enum RootsState {
 
 impl ClientRoots {
     /// Asks the client of a call for its roots. One that cannot or will not say has none.
-    pub async fn ask(
+    pub async fn request(
         channel: &CallChannel,
         server: &Arc<str>,
     ) -> Result<ClientRoots, UpstreamError> {

@@ -81,7 +81,7 @@ impl SubscriptionTask {
             tokio::select! {
                 () = self.state.no_listeners.notified() => {}
                 () = self.instance.context.stop.cancelled() => return,
-                never = self.keep() => match never {},
+                never = self.keep_subscribed() => match never {},
             }
             if let Some(link) = self.instance.current_link()
                 && link.connection.era() == Era::Legacy
@@ -96,25 +96,25 @@ impl SubscriptionTask {
         }
     }
 
-    async fn keep(&self) -> Infallible {
+    async fn keep_subscribed(&self) -> Infallible {
         let (mut reopen, mut has_gap) = (ReopenBackoff::default(), false);
         loop {
             let began = Instant::now();
-            let mut was_held = false;
-            let mut held = || {
-                was_held = true;
+            let mut was_subscribed = false;
+            let mut on_subscribed = || {
+                was_subscribed = true;
                 self.state.answer.send_replace(Some(Ok(Ok(Object::new()))));
                 if has_gap {
                     self.announce_possible_change();
                 }
             };
-            let mut ended = self.hold(&mut held).await;
+            let mut ended = self.subscribe_once(&mut on_subscribed).await;
             // The client waits for this first answer, which an expired session should not spoil.
             let is_awaited = self.state.answer.borrow().is_none();
             if is_awaited && ended.as_ref().is_err_and(UpstreamError::allows_retry) {
-                ended = self.hold(&mut held).await;
+                ended = self.subscribe_once(&mut on_subscribed).await;
             }
-            if !was_held {
+            if !was_subscribed {
                 let server = self.instance.server();
                 let cause = match &ended {
                     Ok(Ok(_)) => None,
@@ -131,8 +131,8 @@ impl SubscriptionTask {
         }
     }
 
-    /// Subscribes, calls `held`, and returns when the subscription has lapsed.
-    async fn hold(&self, mut held: impl FnMut()) -> UpstreamResult {
+    /// Subscribes, calls `on_subscribed`, and returns when the subscription has lapsed.
+    async fn subscribe_once(&self, mut on_subscribed: impl FnMut()) -> UpstreamResult {
         let link = self.instance.link().await?;
         let capabilities = link.description.capabilities;
         let (is_offered, filter, name) = match &self.topic {
@@ -148,7 +148,7 @@ impl SubscriptionTask {
             let request = UpstreamRequest::internal(Method::Subscribe, &params);
             let outcome = self.instance.request(&link, request).await?;
             if outcome.is_ok() {
-                held();
+                on_subscribed();
                 return Err(link.connection.until_failed().await);
             }
             return Ok(outcome);
@@ -160,7 +160,7 @@ impl SubscriptionTask {
         let acknowledged = |accepted: &Object| {
             let names = accepted.get(filter).and_then(Raw::items);
             if names.is_some_and(|names| !names.is_empty()) {
-                held()
+                on_subscribed()
             } else {
                 refused.notify_one()
             }

@@ -116,7 +116,7 @@ impl InstanceSelector {
         }
         let roots = match held.of_session(caller.session) {
             Some(roots) => roots,
-            None => ClientRoots::ask(channel, &self.context.name).await?,
+            None => ClientRoots::request(channel, &self.context.name).await?,
         };
         let session_owner = Principal {
             user: caller.user.clone(),

@@ -67,13 +67,14 @@ impl ServerTasks {
     pub(super) fn observe(
         &self,
         caller: &Principal,
+        instance: &Instance,
         link: &ServerLink,
         request: UpstreamRequest,
         result: &Object,
     ) {
         let created = created_task(request, result);
         if link.connection.is_stateless() && (created.is_some() || request.method.is_about_task()) {
-            (link.connection.instance.tasks).observe(None, request, result);
+            instance.context.tasks.observe(None, request, result);
         }
         let Some(created) = created else { return };
         let id = created.string("taskId").unwrap_or_default();
@@ -136,12 +137,10 @@ impl ServerTasks {
     /// A shared process or session may reuse an earlier one's ids for other users' tasks, so there
     /// an id is valid for one link only.
     fn epoch_on(&self, link: Option<&ServerLink>) -> u64 {
-        let InstanceSelector {
-            context, status, ..
-        } = &self.selector;
-        let server = link.map_or(&**context, |link| link.connection.server());
-        let is_stateless =
-            link.map_or(status.is_stateless(), |link| link.connection.is_stateless());
+        let (server, is_stateless) = match link.map(|link| &link.connection) {
+            Some(connection) => (connection.server(), connection.is_stateless()),
+            None => (&*self.selector.context, self.selector.status.is_stateless()),
+        };
         if server.config.isolation != Isolation::Shared || is_stateless {
             return 0;
         }
@@ -165,10 +164,8 @@ impl ServerTasks {
 
     /// A session that has its own instance has its own ids.
     fn key(&self, caller: &Principal, id: &str) -> TaskKey {
-        let session = self
-            .selector
-            .owner_for(caller)
-            .and_then(|owner| owner.session);
+        let owner = self.selector.owner_for(caller);
+        let session = owner.and_then(|owner| owner.session);
         digest([id.as_bytes(), &session.map_or([0; 16], |session| session.0)])
     }
 }
