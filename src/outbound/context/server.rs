@@ -3,8 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
+use itertools::chain;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
+use tokio_util::task::TaskTracker;
 
 use super::drain::Drain;
 use super::services::Services;
@@ -12,11 +14,13 @@ use super::time_limits::TimeLimits;
 use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
 use crate::config::{ServerConfig, TransportConfig, USER_DIR};
-use crate::credentials::Keyring;
+use crate::credentials::{CredentialError, Keyring};
+use crate::identity::Principal;
 use crate::notices::Hub;
+use crate::outbound::error::UpstreamError;
 use crate::outbound::transport::Tap;
 use crate::protocol::ClientCapabilities;
-use crate::state::digest;
+use crate::state::{Vault, digest};
 use crate::telemetry::{Mask, Metrics};
 
 const RECENT_LISTINGS: usize = 16;
@@ -48,9 +52,7 @@ impl ServerContext {
             | ClientCapabilities::ELICITATION.only_if(named.elicitation)
             | ClientCapabilities::ALL_SAMPLING.only_if(named.sampling)
             | ClientCapabilities::ROOTS.only_if(named.roots);
-        let is_personal = transport_settings(&config)
-            .iter()
-            .any(|text| text.contains(USER_DIR));
+        let settings = transport_settings(&config);
         ServerContext {
             keyring: Arc::new(Keyring::new(&config, services.credentials.clone())),
             recent: Mutex::default(),
@@ -58,7 +60,7 @@ impl ServerContext {
             name: config.name.as_str().into(),
             config,
             features,
-            uses_user_dir: is_personal,
+            uses_user_dir: settings.iter().any(|text| text.contains(USER_DIR)),
             tap: None,
             services,
             drain: Drain::default(),
@@ -73,6 +75,15 @@ impl ServerContext {
         &self.services.catalog
     }
 
+    pub fn baseline(&self) -> Option<Arc<Listing>> {
+        self.catalog().baseline(self.id)
+    }
+
+    /// The listing that this user or session is shown.
+    pub fn listing_for(&self, principal: &Principal) -> Option<Arc<Listing>> {
+        self.catalog().listing(self.id, principal)
+    }
+
     pub fn hub(&self) -> &Hub {
         &self.services.hub
     }
@@ -85,6 +96,19 @@ impl ServerContext {
         self.services.cluster()
     }
 
+    pub fn vault(&self) -> &Vault {
+        &self.services.vault
+    }
+
+    /// The work that must finish before the gateway exits.
+    pub fn cleanup(&self) -> &TaskTracker {
+        &self.services.cleanup
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.services.stop.is_cancelled()
+    }
+
     pub fn has_users(&self) -> bool {
         self.services.has_users
     }
@@ -92,7 +116,7 @@ impl ServerContext {
     /// Whether a reload has replaced or removed the server. If so, its name in metrics and in the
     /// store belongs to its successor.
     pub fn is_retired(&self) -> bool {
-        self.drain.has_begun()
+        self.drain.begun.is_cancelled()
     }
 
     pub fn time_limits(&self) -> TimeLimits {
@@ -109,17 +133,13 @@ impl ServerContext {
     /// The key of the stored baseline, which changes with anything that could change the listing.
     pub fn listing_key(&self) -> String {
         let settings = [self.config.name.clone(), self.features.0.to_string()];
-        hex::encode(digest(
-            settings.into_iter().chain(transport_settings(&self.config)),
-        ))
+        let transport = transport_settings(&self.config);
+        hex::encode(digest(settings.iter().chain(&transport)))
     }
 
     pub fn recent_listings(&self) -> Vec<Arc<Listing>> {
-        self.recent
-            .lock()
-            .iter()
-            .filter_map(Weak::upgrade)
-            .collect()
+        let recent = self.recent.lock();
+        recent.iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Adds a listing to the recent ones, and returns whether it is new.
@@ -137,25 +157,20 @@ impl ServerContext {
     pub fn masked_excerpt(&self, text: &str) -> String {
         self.mask().excerpt(text)
     }
+
+    pub(in crate::outbound) fn credential_error(&self, error: CredentialError) -> UpstreamError {
+        UpstreamError::from_credential(self.mask(), error)
+    }
 }
 
 /// Every setting that says how the server is reached.
 fn transport_settings(config: &ServerConfig) -> Vec<String> {
     match &config.transport {
         TransportConfig::Process(process) => {
-            let start = [
-                process.command.clone(),
-                process.cwd.to_string_lossy().into_owned(),
-            ];
-            let env = process
-                .env
-                .iter()
-                .map(|(name, value)| format!("{name}={}", value.expose_secret()));
-            start
-                .into_iter()
-                .chain(process.args.iter().cloned())
-                .chain(env)
-                .collect()
+            let start = [process.command.clone(), process.cwd.display().to_string()];
+            let env = process.env.iter();
+            let env = env.map(|(name, value)| format!("{name}={}", value.expose_secret()));
+            chain!(start, process.args.clone(), env).collect()
         }
         TransportConfig::Remote(remote) => {
             let headers = remote.headers.iter();

@@ -53,25 +53,18 @@ impl Subscription {
     pub fn answer(&self) -> impl Future<Output = UpstreamResult> + use<> {
         let mut answer = self.state.answer.subscribe();
         async move {
-            let answer = timeout(SUBSCRIBE_TIMEOUT, async {
-                answer.wait_for(Option::is_some).await.ok()?.clone()
-            })
-            .await;
-            answer.ok().flatten().unwrap_or_else(|| {
-                Err(UpstreamError::not_sent(
-                    "it did not confirm the subscription",
-                ))
-            })
+            let answered = async { answer.wait_for(Option::is_some).await.ok()?.clone() };
+            let answer = timeout(SUBSCRIBE_TIMEOUT, answered).await.ok().flatten();
+            let cause = "it did not confirm the subscription";
+            answer.unwrap_or_else(|| Err(UpstreamError::not_sent(cause)))
         }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        self.instance
-            .context
-            .topics
-            .leave(&self.topic, &self.listener);
+        let topics = &self.instance.context.topics;
+        topics.leave(&self.topic, &self.listener);
     }
 }
 
@@ -86,22 +79,16 @@ impl SubscriptionTask {
     async fn run(self) {
         loop {
             tokio::select! {
-                () = self.state.until_no_listeners() => {}
+                () = self.state.no_listeners.notified() => {}
                 () = self.instance.context.stop.cancelled() => return,
-                never = self.keep() => match never {},
+                never = self.keep_subscribed() => match never {},
             }
-            if let Some(link) = self
-                .instance
-                .current_link()
-                .filter(|link| link.connection.era() == Era::Legacy)
+            if let Some(link) = self.instance.current_link()
+                && link.connection.era() == Era::Legacy
             {
-                let _ = link
-                    .request(
-                        UpstreamRequest::internal(Method::Unsubscribe, &self.params()),
-                        None,
-                        SUBSCRIBE_TIMEOUT,
-                    )
-                    .await;
+                let params = self.params();
+                let request = UpstreamRequest::internal(Method::Unsubscribe, &params);
+                let _ = link.request(request, None, SUBSCRIBE_TIMEOUT).await;
             }
             if self.instance.context.topics.remove_if_unused(&self.topic) {
                 return;
@@ -109,48 +96,43 @@ impl SubscriptionTask {
         }
     }
 
-    async fn keep(&self) -> Infallible {
+    async fn keep_subscribed(&self) -> Infallible {
         let (mut reopen, mut has_gap) = (ReopenBackoff::default(), false);
         loop {
             let began = Instant::now();
-            let mut was_held = false;
-            let mut held = || {
-                was_held = true;
+            let mut was_subscribed = false;
+            let mut on_subscribed = || {
+                was_subscribed = true;
                 self.state.answer.send_replace(Some(Ok(Ok(Object::new()))));
                 if has_gap {
                     self.announce_possible_change();
                 }
             };
-            let mut ended = self.hold(&mut held).await;
+            let mut ended = self.subscribe_once(&mut on_subscribed).await;
             // The client waits for this first answer, which an expired session should not spoil.
             let is_awaited = self.state.answer.borrow().is_none();
             if is_awaited && ended.as_ref().is_err_and(UpstreamError::allows_retry) {
-                ended = self.hold(&mut held).await;
+                ended = self.subscribe_once(&mut on_subscribed).await;
             }
-            if !was_held {
+            if !was_subscribed {
+                let server = self.instance.server();
                 let cause = match &ended {
-                    Ok(outcome) => outcome
-                        .as_ref()
-                        .err()
-                        .map(|error| self.instance.server().masked_excerpt(&error.to_string())),
+                    Ok(Ok(_)) => None,
+                    Ok(Err(error)) => Some(server.masked_excerpt(&error.to_string())),
                     Err(error) => Some(error.cause.clone()),
                 };
-                tracing::info!(
-                    server = &*self.instance.server().name,
-                    cause,
-                    "a subscription is not in force"
-                );
-                self.state
-                    .answer
-                    .send_replace(Some(ended.map(|outcome| outcome.and(Err(unsupported())))));
+                let server = &*server.name;
+                tracing::info!(server, cause, "a subscription is not in force");
+                let refusal = ended.map(|outcome| outcome.and(Err(unsupported())));
+                self.state.answer.send_replace(Some(refusal));
             }
             has_gap = true;
             reopen.wait(began, None).await;
         }
     }
 
-    /// Subscribes, calls `held`, and returns when the subscription has lapsed.
-    async fn hold(&self, mut held: impl FnMut()) -> UpstreamResult {
+    /// Subscribes, calls `on_subscribed`, and returns when the subscription has lapsed.
+    async fn subscribe_once(&self, mut on_subscribed: impl FnMut()) -> UpstreamResult {
         let link = self.instance.link().await?;
         let capabilities = link.description.capabilities;
         let (is_offered, filter, name) = match &self.topic {
@@ -158,20 +140,15 @@ impl SubscriptionTask {
             Topic::Task(id) => (capabilities.modern_tasks, "taskIds", id),
         };
         if self.instance.context.owner.get().is_none() && !link.is_shared() {
-            return Err(UpstreamError::not_sent(
-                "it has changed era, and must be subscribed to anew",
-            ));
+            let cause = "it has changed era, and must be subscribed to anew";
+            return Err(UpstreamError::not_sent(cause));
         } else if link.connection.era() == Era::Legacy {
             // Some legacy servers take subscriptions without declaring them.
-            let outcome = self
-                .instance
-                .request(
-                    &link,
-                    UpstreamRequest::internal(Method::Subscribe, &self.params()),
-                )
-                .await?;
+            let params = self.params();
+            let request = UpstreamRequest::internal(Method::Subscribe, &params);
+            let outcome = self.instance.request(&link, request).await?;
             if outcome.is_ok() {
-                held();
+                on_subscribed();
                 return Err(link.connection.until_failed().await);
             }
             return Ok(outcome);
@@ -183,7 +160,7 @@ impl SubscriptionTask {
         let acknowledged = |accepted: &Object| {
             let names = accepted.get(filter).and_then(Raw::items);
             if names.is_some_and(|names| !names.is_empty()) {
-                held()
+                on_subscribed()
             } else {
                 refused.notify_one()
             }
@@ -209,17 +186,13 @@ impl SubscriptionTask {
                 method: Method::ResourceUpdated,
                 params: self.params(),
             };
-            self.instance
-                .context
-                .topics
-                .post(&self.topic, &notification);
+            let topics = &self.instance.context.topics;
+            topics.post(&self.topic, &notification);
         }
     }
 }
 
 fn unsupported() -> RpcError {
-    RpcError::new(
-        code::METHOD_NOT_FOUND,
-        "The server does not offer this subscription.",
-    )
+    let message = "The server does not offer this subscription.";
+    RpcError::new(code::METHOD_NOT_FOUND, message)
 }
