@@ -90,7 +90,7 @@ pub struct Peers {
 }
 
 /// One entry of `mcpServers`, or of an included file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ServerConfig {
     pub name: String,
     pub transport: TransportConfig,
@@ -133,7 +133,7 @@ pub struct EntryApproval {
 }
 
 /// How a server is reached.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum TransportConfig {
     Process(ProcessConfig),
     Remote(RemoteConfig),
@@ -153,7 +153,7 @@ pub struct ProcessConfig {
 }
 
 /// A server that is reached by URL.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RemoteConfig {
     /// The URL without its user name and password, which have become an `Authorization` header.
     pub url: Url,
@@ -190,12 +190,12 @@ pub struct ClientFeatures {
     pub roots: bool,
 }
 
-/// Who shares an instance of a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Who shares an instance of a server. A stricter isolation is greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Isolation {
+    Shared,
     User,
     Session,
-    Shared,
 }
 
 /// A subset of the servers and tools, served at its own endpoint.
@@ -284,7 +284,7 @@ pub enum IssuerKeys {
 }
 
 /// The PEM files with which the gateway serves HTTPS.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TlsConfig {
     pub cert: PathBuf,
     pub key: PathBuf,

@@ -8,6 +8,7 @@ mod include;
 mod open_issuers;
 mod output;
 mod reference;
+mod revocation;
 mod rules;
 pub mod schema;
 mod secrets;

@@ -1,19 +1,16 @@
 //! Compares two configurations, to tell what a reload can keep running.
 
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 
-use super::{
-    Config, OutputConfig, ProcessConfig, RemoteConfig, ServerConfig, StoreConfig, TransportConfig,
-};
+use super::{Config, EntryApproval, OutputConfig, ProcessConfig, ServerConfig, StoreConfig};
 
 impl Config {
     /// The settings that differ in `next` and only take effect after a restart.
     pub fn changes_needing_restart(&self, next: &Config) -> Vec<&'static str> {
-        let tls = |of: &Config| of.tls.clone().map(|tls| (tls.cert, tls.key));
         let settings = [
             ("`listen`", self.listen != next.listen),
             ("`admin.listen`", self.admin_listen != next.admin_listen),
-            ("`tls`", tls(self) != tls(next)),
+            ("`tls`", self.tls != next.tls),
             ("`dataDir`", self.data_dir != next.data_dir),
             ("`state`", self.state != next.state),
             ("`peers`", self.peers != next.peers),
@@ -45,84 +42,48 @@ impl ServerConfig {
         !self.disabled && self.blocked.is_none() && self.approval.is_none()
     }
 
-    /// Whether a server that was started with this entry can serve `other`. Every field is named,
-    /// so that a new one cannot be overlooked.
+    /// Whether a server that was started with this entry can serve `other`. They may differ only in
+    /// what the gateway applies by itself.
     pub fn can_reuse_instances_for(&self, other: &ServerConfig) -> bool {
-        let ServerConfig {
-            name,
-            transport,
-            auth,
-            protocol,
-            client_features,
-            isolation,
-            idle_timeout,
-            max_instances,
-            timeout,
-            max_duration,
-            startup_timeout,
-            disabled,
-            pin,
-            blocked,
-            approval,
-            is_left_out: _,
-            prefix: _,
-            rename: _,
-            max_output_bytes: _,
-            max_binary_bytes: _,
+        let comparable = ServerConfig {
+            is_left_out: other.is_left_out,
+            prefix: other.prefix.clone(),
+            rename: other.rename.clone(),
+            max_output_bytes: other.max_output_bytes,
+            max_binary_bytes: other.max_binary_bytes,
+            ..self.clone()
+        };
+        comparable == *other
+    }
+}
+
+impl PartialEq for EntryApproval {
+    fn eq(&self, other: &EntryApproval) -> bool {
+        self.digest == other.digest
+    }
+}
+
+impl PartialEq for ProcessConfig {
+    /// Every field is named, so that a new one cannot be overlooked.
+    fn eq(&self, other: &ProcessConfig) -> bool {
+        let ProcessConfig {
+            command,
+            args,
+            env: _,
+            inherit_env,
+            cwd,
         } = self;
-        *name == other.name
-            && transport.is_like(&other.transport)
-            && *auth == other.auth
-            && *protocol == other.protocol
-            && *client_features == other.client_features
-            && *isolation == other.isolation
-            && *idle_timeout == other.idle_timeout
-            && *max_instances == other.max_instances
-            && *timeout == other.timeout
-            && *max_duration == other.max_duration
-            && *startup_timeout == other.startup_timeout
-            && *disabled == other.disabled
-            && *pin == other.pin
-            && *blocked == other.blocked
-            && approval.as_ref().map(|entry| entry.digest)
-                == other.approval.as_ref().map(|entry| entry.digest)
+        *command == other.command
+            && *args == other.args
+            && self.exposed_env().eq(other.exposed_env())
+            && *inherit_env == other.inherit_env
+            && *cwd == other.cwd
     }
 }
 
-impl TransportConfig {
-    fn is_like(&self, other: &TransportConfig) -> bool {
-        match (self, other) {
-            (TransportConfig::Process(one), TransportConfig::Process(other)) => {
-                let ProcessConfig {
-                    command,
-                    args,
-                    env,
-                    inherit_env,
-                    cwd,
-                } = one;
-                *command == other.command
-                    && *args == other.args
-                    && env.iter().map(exposed).eq(other.env.iter().map(exposed))
-                    && *inherit_env == other.inherit_env
-                    && *cwd == other.cwd
-            }
-            (TransportConfig::Remote(one), TransportConfig::Remote(other)) => {
-                let RemoteConfig {
-                    url,
-                    kind,
-                    headers,
-                    extra_roots,
-                } = one;
-                *url == other.url
-                    && *kind == other.kind
-                    && *headers == other.headers
-                    && *extra_roots == other.extra_roots
-            }
-            _ => false,
-        }
+impl ProcessConfig {
+    pub(in crate::config) fn exposed_env(&self) -> impl Iterator<Item = (&str, &str)> {
+        let variables = self.env.iter();
+        variables.map(|(name, value)| (name.as_str(), value.expose_secret()))
     }
-}
-
-fn exposed((name, value): &(String, SecretString)) -> (&str, &str) {
-    (name, value.expose_secret())
 }

@@ -1,118 +1,87 @@
-//! Tells whether a change to a server's entry revokes access, so that its old instances must stop.
+//! Tells whether a change to a server's entry may revoke access, so that its old instances must
+//! stop. Only the server knows what an argument, a variable or a header means, so every change
+//! counts that is not known to be harmless.
 
-use http::header::AUTHORIZATION;
+use std::sync::LazyLock;
+
+use regex::Regex;
 use secrecy::ExposeSecret;
+use url::{Position, Url};
 
-use super::{
-    ClientFeatures, Config, Isolation, ServerAuth, ServerConfig, TransportConfig, USER_DIR,
-};
+use super::{Config, ProcessConfig, ServerConfig, TransportConfig};
+
+/// The programs that run a package or an image, and the words that may come before its name.
+const RUNNER_WORDS: &[&str] = &[
+    "bunx", "docker", "npm", "npx", "pipx", "pnpm", "podman", "uv", "uvx", "yarn", "dlx", "exec",
+    "run", "tool", "-i", "-q", "-y", "--", "--from", "--init", "--rm", "--yes",
+];
 
 impl Config {
-    /// Whether `old`, which runs under this configuration, can do something that `new` may not.
-    /// Every field is named, so that a new one cannot be overlooked.
+    /// Whether `old`, which runs under this configuration, may be able to do something that `new`
+    /// cannot.
     pub fn revokes_access(&self, old: &ServerConfig, new: &ServerConfig) -> bool {
-        let ServerConfig {
-            transport,
-            auth,
-            client_features,
-            isolation,
-            pin,
-            disabled,
-            blocked,
-            approval,
-            name: _,
-            protocol: _,
-            idle_timeout: _,
-            max_instances: _,
-            timeout: _,
-            max_duration: _,
-            startup_timeout: _,
-            is_left_out: _,
-            prefix: _,
-            rename: _,
-            max_output_bytes: _,
-            max_binary_bytes: _,
-        } = new;
-        let (before, after) = (texts(&old.transport), texts(transport));
-        let has = |texts: &[&str], part: &str| texts.iter().any(|text| text.contains(part));
-        let mut secrets = self.sensitive.iter().map(ExposeSecret::expose_secret);
-        *disabled
-            || blocked.is_some()
-            || approval.is_some()
-            || (*pin && !old.pin)
-            || (*auth != old.auth && !(has_default_auth(old) && has_default_auth(new)))
-            || strictness(*isolation) > strictness(old.isolation)
-            || (has(&after, USER_DIR) && !has(&before, USER_DIR))
-            || loses_feature(old.client_features, *client_features)
-            || secrets.any(|secret| has(&before, secret) && !has(&after, secret))
-            || loses_input(&old.transport, transport)
+        let mut harmless = ServerConfig {
+            protocol: new.protocol,
+            idle_timeout: new.idle_timeout,
+            max_instances: new.max_instances,
+            timeout: new.timeout,
+            max_duration: new.max_duration,
+            startup_timeout: new.startup_timeout,
+            isolation: old.isolation.min(new.isolation),
+            pin: old.pin && new.pin,
+            ..old.clone()
+        };
+        harmless.client_features.elicitation |= new.client_features.elicitation;
+        harmless.client_features.sampling |= new.client_features.sampling;
+        harmless.client_features.roots |= new.client_features.roots;
+        match (&mut harmless.transport, &new.transport) {
+            (TransportConfig::Process(old), TransportConfig::Process(new)) => {
+                self.adopt_program(old, new);
+            }
+            (TransportConfig::Remote(old), TransportConfig::Remote(new)) => {
+                old.kind = new.kind;
+                if without_host(&old.url) == without_host(&new.url) {
+                    old.url = new.url.clone();
+                }
+            }
+            _ => {}
+        }
+        !new.may_start() || !harmless.can_reuse_instances_for(new)
+    }
+
+    /// Gives `old` the command, the package and the versions of `new`.
+    fn adopt_program(&self, old: &mut ProcessConfig, new: &ProcessConfig) {
+        let program = old.command.rsplit('/').next().unwrap_or_default();
+        let has_tags = matches!(program, "docker" | "podman");
+        let mut may_be_package = RUNNER_WORDS.contains(&program);
+        for (old, new) in old.args.iter_mut().zip(&new.args) {
+            let is_package = may_be_package && !old.starts_with('-') && !new.starts_with('-');
+            may_be_package &= RUNNER_WORDS.contains(&old.as_str());
+            let mut secrets = self.sensitive.iter().map(ExposeSecret::expose_secret);
+            let loses_secret = secrets.any(|secret| old.contains(secret) && !new.contains(secret));
+            let is_same_package = without_version(old, has_tags) == without_version(new, has_tags);
+            if (is_package || is_same_package) && !loses_secret {
+                old.clone_from(new);
+            }
+        }
+        old.command.clone_from(&new.command);
     }
 }
 
-/// Whether `auth` is the default. That differs between a process and a URL, so a switch from one
-/// default to the other is not the operator's change.
-fn has_default_auth(server: &ServerConfig) -> bool {
-    matches!(
-        (&server.auth, &server.transport),
-        (ServerAuth::Detect, _) | (ServerAuth::None, TransportConfig::Process(_))
-    )
+fn without_host(url: &Url) -> [&str; 2] {
+    [url.scheme(), &url[Position::BeforePath..]]
 }
 
-fn strictness(isolation: Isolation) -> u8 {
-    match isolation {
-        Isolation::Shared => 0,
-        Isolation::User => 1,
-        Isolation::Session => 2,
+/// The name in `name@1.2`, `name==1.2` or, if `has_tags`, `name:1.2`. Any other text stays whole.
+fn without_version(argument: &str, has_tags: bool) -> &str {
+    static VERSIONED: LazyLock<Regex> = LazyLock::new(|| {
+        let name = r"@?[a-z][\w.-]*(?:(?::\d+)?/[\w./-]+)?(?:\[[\w,-]+\])?";
+        let pattern =
+            format!(r"^({name})(@sha256:|@|==|:)(?:[v^~]?\d[\w.+-]*|[a-f\d]{{64}}|latest)$");
+        Regex::new(&pattern).expect("the literal is a regular expression")
+    });
+    match VERSIONED.captures(argument).map(|found| found.extract()) {
+        Some((_, [name, separator])) if has_tags || separator != ":" => name,
+        _ => argument,
     }
-}
-
-fn loses_feature(old: ClientFeatures, new: ClientFeatures) -> bool {
-    (old.elicitation && !new.elicitation)
-        || (old.sampling && !new.sampling)
-        || (old.roots && !new.roots)
-}
-
-/// All the text that a server is started or reached with.
-fn texts(transport: &TransportConfig) -> Vec<&str> {
-    match transport {
-        TransportConfig::Process(process) => {
-            let words = process.args.iter().chain([&process.command]);
-            let values = process.env.iter().map(|(_, value)| value.expose_secret());
-            let words = words.map(String::as_str).chain(process.cwd.to_str());
-            words.chain(values).collect()
-        }
-        TransportConfig::Remote(remote) => {
-            let values = remote.headers.values();
-            let values = values.filter_map(|value| str::from_utf8(value.as_bytes()).ok());
-            values.chain([remote.url.as_str()]).collect()
-        }
-    }
-}
-
-/// Whether an argument, variable, header or certificate is gone. Its meaning is unknown, but it may
-/// have granted access. The arguments and variables of another program are not compared.
-fn loses_input(old: &TransportConfig, new: &TransportConfig) -> bool {
-    match (old, new) {
-        (TransportConfig::Process(old), TransportConfig::Process(new)) => {
-            let is_set = |name: &String| new.env.iter().any(|(other, _)| other == name);
-            let has_less =
-                new.args.len() < old.args.len() || !old.env.iter().all(|(name, _)| is_set(name));
-            (old.command == new.command && has_less)
-                || !is_subset(&old.inherit_env, &new.inherit_env)
-        }
-        (TransportConfig::Remote(old), TransportConfig::Remote(new)) => {
-            let credential = old.headers.get(AUTHORIZATION);
-            credential.is_some_and(|old| new.headers.get(AUTHORIZATION) != Some(old))
-                || !old
-                    .headers
-                    .keys()
-                    .all(|name| new.headers.contains_key(name))
-                || !is_subset(&old.extra_roots, &new.extra_roots)
-        }
-        _ => false,
-    }
-}
-
-fn is_subset<T: PartialEq>(part: &[T], whole: &[T]) -> bool {
-    part.iter().all(|item| whole.contains(item))
 }

@@ -1,13 +1,30 @@
 //! A changed server's old version serves until the new one is healthy.
 
-use super::{alive, restarting};
+use super::alive;
 use crate::harness::*;
 
 const IS_CURRENT: &str = "trunkline_config_last_reload_successful";
 
-/// A program that says why it fails, in place of the mock's.
+/// Runs a mock as the package `mock@VERSION`, whose version is the mock's port.
+fn package(version: impl std::fmt::Display) -> Value {
+    let script = r#"[ "$1" = mock@9.9.9 ] && echo no version 9.9.9 >&2 && exit 1
+        exec "$0" "127.0.0.1:$${1#mock@}""#;
+    let relay = Mock::new(LEGACY_STDIO).entry()["command"].take();
+    json!({"command": "sh", "args": ["-c", script, relay, format!("mock@{version}")]})
+}
+
+/// A version that says why it cannot start.
 fn broken() -> Value {
-    json!({"command": "sh", "args": ["-c", "echo no version 9.9.9 >&2; exit 1"]})
+    package("9.9.9")
+}
+
+/// A mock whose entry differs from that of another only in the package's version or the URL's port.
+fn version(kind: Kind) -> Mock {
+    let mock = Mock::new(kind);
+    match kind.transport {
+        Transport::Stdio => mock.settings(package(mock.address().port())),
+        _ => mock,
+    }
 }
 
 fn entry(entry: Value) -> Value {
@@ -16,12 +33,12 @@ fn entry(entry: Value) -> Value {
 
 /// Another version of `mock`, with a tool of its own.
 fn next_version(kind: Kind) -> Mock {
-    Mock::new(kind).tools(&["echo", "added"])
+    version(kind).tools(&["echo", "added"])
 }
 
 #[tokio::test]
 async fn a_version_that_cannot_start_fails_no_call_and_shows_everywhere() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = version(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).team().await;
     let (client, before) = (
         gateway.client(Modern).user("author"),
@@ -71,8 +88,8 @@ async fn a_version_that_cannot_start_fails_no_call_and_shows_everywhere() {
 #[tokio::test]
 async fn the_old_version_serves_while_new_ones_start_and_the_last_takes_over() {
     let (old, skipped, new) = (
-        Mock::new(LEGACY_STDIO),
-        Mock::new(LEGACY_STDIO).holds("initialize"),
+        version(LEGACY_STDIO),
+        version(LEGACY_STDIO).holds("initialize"),
         next_version(LEGACY_STDIO).holds("initialize"),
     );
     let gateway = Gateway::before([&old]).await;
@@ -103,7 +120,7 @@ async fn the_old_version_serves_while_new_ones_start_and_the_last_takes_over() {
 #[tokio::test]
 async fn a_version_that_becomes_healthy_late_takes_over() {
     each([LEGACY_STDIO, MODERN_HTTP], async |kind| {
-        let (old, new) = (Mock::new(kind), next_version(kind));
+        let (old, new) = (version(kind), next_version(kind));
         let gateway = Gateway::before([&old]).await;
         let client = gateway.client(Modern);
         new.stop().await;
@@ -125,16 +142,23 @@ async fn a_change_that_takes_rights_away_ends_the_old_version_at_once() {
         json!({"auth": {"userToken": {"env": "TOKEN"}}}),
         json!({"env": {"API_TOKEN": "one-that-only-reads"}}),
         json!({"env": {"HOME": "${userDir}"}}),
+        json!({"env": {"READ_ONLY": "true"}}),
         json!({"inheritEnv": []}),
+        json!({"cwd": "/usr"}),
         json!({"args": []}),
+        json!({"args": ["ADDRESS", "/usr", "--read-only"]}),
+        json!({"args": ["ADDRESS", "/usr/share"]}),
     ];
-    each(changes, async |change| {
+    each(changes, async |mut change| {
         let settings = json!({"env": {"API_TOKEN": "one-that-writes"}, "inheritEnv": ["AWS_*"]});
-        let mock = Mock::new(LEGACY_STDIO).settings(settings);
+        let mock = Mock::new(LEGACY_STDIO).args(&["/usr"]).settings(settings);
+        if let Some(address) = change.pointer_mut("/args/0") {
+            *address = json!(mock.address());
+        }
         let gateway = Gateway::before([&mock]).await;
         let client = gateway.client(Modern).without_links();
         client.reaches(&mock).await;
-        let cannot_start = json!({"cwd": "absent"});
+        let cannot_start = json!({"command": "/absent"});
         gateway.reload(entry(merged(change, cannot_start))).await;
         assert!(client.call("mock__echo", json!({})).await.failed());
         mock.instances()[0].gone().await;
@@ -144,9 +168,10 @@ async fn a_change_that_takes_rights_away_ends_the_old_version_at_once() {
 }
 
 #[tokio::test]
-async fn a_remote_server_loses_a_credential_or_a_header_at_once() {
+async fn a_remote_server_whose_headers_change_loses_the_old_ones_at_once() {
     let changes = [
         json!({"authorization": "Bearer new", "x-scope": "all"}),
+        json!({"authorization": "Bearer old", "x-scope": "read"}),
         json!({"authorization": "Bearer old"}),
     ];
     each(changes, async |headers| {
@@ -169,7 +194,7 @@ async fn a_remote_server_loses_a_credential_or_a_header_at_once() {
 
 #[tokio::test]
 async fn rights_that_go_while_a_version_waits_end_the_old_one_too() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = version(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).await;
     gateway.reload_expecting_failure(entry(broken())).await;
     gateway.reload(entry(json!({"pin": true}))).await;
@@ -179,10 +204,10 @@ async fn rights_that_go_while_a_version_waits_end_the_old_one_too() {
 
 #[tokio::test]
 async fn a_version_that_the_new_server_policy_denies_does_not_go_on() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = version(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).await;
     gateway.reload_expecting_failure(entry(broken())).await;
-    let denied = json!([{"command": mock.entry()["command"]}]);
+    let denied = json!([{"command": format!("* mock@{}", mock.address().port())}]);
     gateway
         .reload(json!({"serverPolicy": {"deny": denied}}))
         .await;
@@ -192,7 +217,7 @@ async fn a_version_that_the_new_server_policy_denies_does_not_go_on() {
 
 #[tokio::test]
 async fn a_version_that_was_not_working_is_replaced_at_once() {
-    let new = Mock::new(LEGACY_STDIO).holds("initialize");
+    let new = version(LEGACY_STDIO).holds("initialize");
     let gateway = Gateway::before([]).config(entry(broken())).await;
     gateway.reload(entry(new.entry())).await;
     let call = gateway
@@ -206,22 +231,24 @@ async fn a_version_that_was_not_working_is_replaced_at_once() {
 async fn reconnect_starts_a_version_that_cannot_run_beside_the_old_one() {
     let mock = Mock::new(LEGACY_STDIO);
     let (relay, address) = (mock.entry()["command"].take(), mock.address());
-    let locking = json!({"command": "flock", "args": ["-n", "lock", relay, address]});
-    let gateway = Gateway::before([]).config(entry(locking)).await;
+    let locking = |package| {
+        entry(json!({"command": "flock", "args": ["-n", "lock", relay, address, package]}))
+    };
+    let gateway = Gateway::before([]).config(locking("mock@1")).await;
     let client = gateway.client(Modern);
-    gateway.reload_expecting_failure(restarting(&mock, 1)).await;
+    gateway.reload_expecting_failure(locking("mock@2")).await;
     client.reaches(&mock).await;
 
     let printed = gateway.command_prints(&["reconnect", "mock"]).await;
     assert_contains(&printed, "connected");
     client.reaches(&mock).await;
-    assert_eq!(mock.last_used().process["env"]["ROUND"], "1");
+    assert_eq!(mock.last_used().process["args"][0], "mock@2");
     assert_eq!(gateway.metric(IS_CURRENT, &[]).await, 1.0);
 }
 
 #[tokio::test]
 async fn a_tool_that_is_approved_while_a_version_waits_stays_approved() {
-    let old = Mock::new(LEGACY_STDIO).settings(json!({"pin": true}));
+    let old = version(LEGACY_STDIO).settings(json!({"pin": true}));
     let new = next_version(LEGACY_STDIO).holds("initialize");
     let gateway = Gateway::before([&old]).await;
     let client = gateway.client(Modern);
@@ -245,7 +272,7 @@ async fn a_tool_that_is_approved_while_a_version_waits_stays_approved() {
 async fn a_version_for_which_users_sign_in_is_tried_as_a_user_of_the_old_one() {
     let auth = json!({"auth": {"userToken": {"env": "TOKEN"}}});
     let (old, new) = (
-        Mock::new(LEGACY_STDIO).settings(auth),
+        version(LEGACY_STDIO).settings(auth),
         next_version(LEGACY_STDIO),
     );
     let gateway = Gateway::before([&old]).users(&["author"]).await;
@@ -269,8 +296,8 @@ async fn a_version_for_which_users_sign_in_is_tried_as_a_user_of_the_old_one() {
 #[tokio::test]
 async fn shutdown_ends_both_versions() {
     let (old, new) = (
-        Mock::new(LEGACY_STDIO),
-        Mock::new(LEGACY_STDIO).holds("initialize"),
+        version(LEGACY_STDIO),
+        version(LEGACY_STDIO).holds("initialize"),
     );
     let mut gateway = Gateway::before([&old]).await;
     gateway
@@ -285,7 +312,7 @@ async fn shutdown_ends_both_versions() {
 
 #[tokio::test]
 async fn commands_find_a_gateway_whose_file_no_longer_names_its_data_folder() {
-    let mock = Mock::new(LEGACY_STDIO);
+    let mock = version(LEGACY_STDIO);
     let gateway = Gateway::before([&mock]).await;
     for (text, error) in [("{\"mcpServers\": [", "config.json:1"), ("", "config.json")] {
         let breaking = || gateway.setup.save("config.json", text);

@@ -286,8 +286,11 @@ def test_a_failed_reload_a_revoked_key_and_a_stopped_gateway_all_show(page, new_
 
 
 def test_a_new_version_that_cannot_start_and_a_doubtful_rule_show(page):
-    working = {"command": npm_program("mcp-server-everything")}
-    broken = {"command": "sh", "args": ["-c", "echo no 9.9.9 >&2; exit 1"]}
+    script = '[ "$1" = files@1 ] && exec "$0"; echo no 9.9.9 >&2; exit 1'
+    working, broken = (
+        {"command": "sh", "args": ["-c", script, npm_program("mcp-server-everything"), package]}
+        for package in ("files@1", "files@9.9.9")
+    )
     with operated(team() | {"mcpServers": {"files": working}}) as gateway:
         gateway.open(page)
         expect(row(page, "files")).to_contain_text("connected", timeout=30_000)
