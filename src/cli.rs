@@ -26,6 +26,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
+use tokio::runtime::Builder;
 
 use crate::app::StartError;
 use crate::config::{ConfigError, Sources};
@@ -68,7 +69,7 @@ enum Command {
     Import(import::ImportCommand),
     Connect(connect::ConnectCommand),
     CopyState(copy_state::CopyStateCommand),
-    Schema(schema::Schema),
+    Schema(schema::SchemaCommand),
     Completions(completions::CompletionsCommand),
 }
 
@@ -106,6 +107,16 @@ enum CliError {
     Failed(String),
 }
 
+/// Refuses the arguments or the configuration. `message` may have untrusted text.
+fn usage_error<T>(message: impl AsRef<str>) -> Result<T, CliError> {
+    Err(CliError::Usage(terminal::safe(message.as_ref())))
+}
+
+/// Fails the command. `message` may have untrusted text.
+fn failure<T>(message: impl AsRef<str>) -> Result<T, CliError> {
+    Err(CliError::Failed(terminal::safe(message.as_ref())))
+}
+
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(command) => command.run(),
@@ -134,29 +145,28 @@ pub fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let _ = writeln!(std::io::stderr(), "{error}");
-    ExitCode::from(
-        if matches!(error, CliError::Config(_) | CliError::Usage(_)) {
-            2
-        } else {
-            1
-        },
-    )
+    match error {
+        CliError::Config(_) | CliError::Usage(_) => ExitCode::from(2),
+        _ => ExitCode::FAILURE,
+    }
 }
 
 fn key_from_environment() -> Option<String> {
-    std::env::var("TRUNKLINE_KEY")
-        .ok()
-        .filter(|key| !key.is_empty())
+    let key = std::env::var("TRUNKLINE_KEY").ok();
+    key.filter(|key| !key.is_empty())
 }
 
 fn block_on<T>(work: impl Future<Output = T>) -> std::io::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
-    let done = runtime.block_on(work);
-    // A look-up of a host name cannot be cancelled, and would hold up the exit.
+    run_on(Builder::new_current_thread(), work)
+}
+
+fn run_on<T>(mut builder: Builder, work: impl Future<Output = T>) -> std::io::Result<T> {
+    let runtime = builder.enable_all().build()?;
+    let output = runtime.block_on(work);
+    // A look-up of a host name or a read of standard input cannot be cancelled, and would hold up
+    // the exit.
     runtime.shutdown_timeout(std::time::Duration::from_millis(100));
-    Ok(done)
+    Ok(output)
 }
 
 fn run_gateway(gateway: impl Future<Output = Result<(), StartError>>) -> Result<(), CliError> {
@@ -164,15 +174,11 @@ fn run_gateway(gateway: impl Future<Output = Result<(), StartError>>) -> Result<
     logs::start();
     // On one core, work stealing is pure overhead.
     let mut builder = match std::thread::available_parallelism().map(usize::from) {
-        Ok(1) => tokio::runtime::Builder::new_current_thread(),
-        _ => tokio::runtime::Builder::new_multi_thread(),
+        Ok(1) => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
     };
     builder.thread_keep_alive(allocator::THREAD_KEEP_ALIVE);
-    let runtime = builder.enable_all().build()?;
-    let result = runtime.block_on(traced(tracing, gateway));
-    // A blocked read of standard input would stall an orderly shutdown forever.
-    runtime.shutdown_timeout(std::time::Duration::from_millis(100));
-    result
+    run_on(builder, traced(tracing, gateway))?
 }
 
 async fn traced(

@@ -27,12 +27,8 @@ pub use self::endpoint::ClientEndpoint;
 pub use self::import::{Import, Imported};
 pub use self::model::*;
 pub use self::parse::address::path_prefix;
-use self::parse::document::ConfigDocument;
-pub use self::parse::missing::{MissingInput, MissingInputs};
-use self::parse::reader::ConfigReader;
-use self::parse::section::ConfigSection;
-pub use self::parse::stamp::FileStamp;
-use self::parse::variables::Environment;
+use self::parse::{ConfigDocument, ConfigReader, ConfigSection, Environment};
+pub use self::parse::{FileStamp, MissingInput, MissingInputs};
 pub use self::schema::schema;
 pub use self::secrets::{mask_credentials, sounds_secret};
 pub use self::settings::default_data_dir;
@@ -68,7 +64,7 @@ pub fn load_stamped(sources: &Sources) -> Loaded {
 /// Reads the API keys alone, so that a revocation holds even if other settings have errors.
 fn keys(named: &[ConfigDocument], environment: &Environment) -> Option<Vec<ApiKey>> {
     let reader = ConfigReader::new(named, environment);
-    let keys = auth::keys(ConfigSection::new(reader.roots()).get(settings::key::AUTH)?)?;
+    let keys = auth::keys(ConfigSection::top_level(&reader).get(settings::key::AUTH)?)?;
     (reader.all_files_parsed() && reader.into_diagnostics().is_empty()).then_some(keys)
 }
 
@@ -77,7 +73,7 @@ pub fn load_leniently(sources: &Sources) -> Result<(Config, MissingInputs), Conf
     let environment = Environment::from_process();
     let documents = open_all(sources, &environment);
     let reader = ConfigReader::new(&documents, &environment).lenient();
-    let config = settings::read(&reader, ConfigSection::new(reader.roots()), sources);
+    let config = settings::read(&reader, sources);
     let missing = reader.take_missing();
     Ok((reader.finish(config)?, missing))
 }
@@ -97,7 +93,7 @@ fn of_one_server(
 ) -> Result<Config, ConfigError> {
     let environment = Environment::from_process();
     let reader = ConfigReader::new(&[], &environment);
-    let mut config = settings::read(&reader, ConfigSection::new([]), &Sources::default());
+    let mut config = settings::read(&reader, &Sources::default());
     config.servers.extend(server(&reader));
     reader.finish(config)
 }
@@ -119,6 +115,6 @@ fn read_all(
     environment: &Environment,
 ) -> Result<Config, ConfigError> {
     let reader = ConfigReader::new(documents, environment);
-    let config = settings::read(&reader, ConfigSection::new(reader.roots()), sources);
+    let config = settings::read(&reader, sources);
     reader.finish(config)
 }

@@ -1,11 +1,12 @@
 //! The options and helpers of the commands that use a running gateway's admin API.
 
 use bytes::Bytes;
+use http::StatusCode;
 use serde_json::Value;
 use url::Url;
 
 use super::terminal::{Cell, Tone, safe};
-use super::{CliError, ConfigArgs};
+use super::{CliError, ConfigArgs, failure};
 use crate::admin::{AdminClient, AdminClientError, AdminRequest, data_dir_in_use};
 use crate::config::{self, Sources};
 
@@ -37,17 +38,6 @@ pub struct ViewerArgs {
     pub profile: Option<String>,
 }
 
-impl From<ViewerArgs> for crate::admin::Viewer {
-    fn from(viewer: ViewerArgs) -> Self {
-        Self {
-            user: viewer.user,
-            groups: Some(crate::admin::Groups::List(viewer.groups)),
-            claims: None,
-            profile: viewer.profile,
-        }
-    }
-}
-
 impl AdminArgs {
     pub(super) fn sources(&self) -> Sources {
         self.files.clone().or_default()
@@ -58,7 +48,7 @@ impl AdminArgs {
     }
 
     pub(super) fn request_raw(&self, request: AdminRequest) -> Result<Bytes, CliError> {
-        self.send(request)?.map_err(failure)
+        Ok(self.send(request)??)
     }
 
     /// Like `request`, but returns `None` if no gateway is running and neither `--admin` nor a key
@@ -71,7 +61,7 @@ impl AdminArgs {
         match self.send(request)? {
             Ok(response) => json(&response).map(Some),
             Err(AdminClientError::Unreachable(_)) if !needs_gateway => Ok(None),
-            Err(error) => Err(failure(error)),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -95,30 +85,23 @@ impl AdminArgs {
     }
 }
 
-/// Converts an error of the admin client into the command's error.
-pub fn failure(error: AdminClientError) -> CliError {
-    match error {
-        AdminClientError::Refused(status, why) if status == http::StatusCode::BAD_REQUEST => {
-            CliError::Usage(safe(&why))
-        }
-        AdminClientError::Refused(
-            http::StatusCode::UNAUTHORIZED | http::StatusCode::FORBIDDEN,
-            why,
-        ) if super::key_from_environment().is_some() => {
-            CliError::Failed(format!("{} (as the user of TRUNKLINE_KEY)", safe(&why)))
-        }
-        AdminClientError::Refused(_, why) | AdminClientError::Unreachable(why) => {
-            CliError::Failed(safe(&why))
+impl From<AdminClientError> for CliError {
+    fn from(error: AdminClientError) -> CliError {
+        use AdminClientError::{Refused, Unreachable};
+        let has_key = super::key_from_environment().is_some();
+        match error {
+            Refused(StatusCode::BAD_REQUEST, cause) => CliError::Usage(safe(&cause)),
+            Refused(StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, cause) if has_key => {
+                CliError::Failed(format!("{} (as the user of TRUNKLINE_KEY)", safe(&cause)))
+            }
+            Refused(_, cause) | Unreachable(cause) => CliError::Failed(safe(&cause)),
         }
     }
 }
 
 pub fn json<T: serde::de::DeserializeOwned>(response: &[u8]) -> Result<T, CliError> {
-    serde_json::from_slice(response).map_err(|_| {
-        CliError::Failed(
-            "the gateway's response cannot be read; is it the same version as this command?".into(),
-        )
-    })
+    let message = "the gateway's response cannot be read; is it the same version as this command?";
+    serde_json::from_slice(response).or_else(|_| failure(message))
 }
 
 /// A JSON value as text: a string without its quotes, and null as nothing.
@@ -128,6 +111,10 @@ pub fn text(value: &Value) -> String {
         Value::Null => String::new(),
         other => other.to_string(),
     }
+}
+
+pub fn number(value: &Value) -> usize {
+    value.as_u64().unwrap_or(0) as usize
 }
 
 pub fn items(value: &Value) -> &[Value] {

@@ -18,11 +18,8 @@ pub const THREAD_KEEP_ALIVE: Duration = Duration::from_secs(1);
 pub async fn trim_when_idle() -> Infallible {
     let metrics = Handle::current().metrics();
     let workers = metrics.num_workers();
-    let busy = || {
-        (0..workers)
-            .map(|one| metrics.worker_total_busy_duration(one))
-            .sum::<Duration>()
-    };
+    let busy_time = |worker| metrics.worker_total_busy_duration(worker);
+    let busy = || (0..workers).map(busy_time).sum::<Duration>();
     loop {
         let before = busy();
         tokio::time::sleep(TRIM_INTERVAL).await;

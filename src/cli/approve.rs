@@ -1,12 +1,10 @@
 //! `trunkline approve`: lists and decides pending approvals.
 
-use std::io::{Write, stdout};
-
 use serde_json::{Value, json};
 
-use super::CliError;
 use super::admin_api::{AUTH_HELP, AdminArgs};
-use super::terminal::{Screen, Tone, block, print_json, safe};
+use super::terminal::{Screen, Tone, block, print_json, print_line};
+use super::{CliError, failure};
 use crate::admin::AdminRequest;
 use crate::app;
 use crate::approvals::{Approval, ApprovalKind, Approvals, Approver};
@@ -40,28 +38,26 @@ impl ApproveCommand {
         let response = match self.gateway.request_if_running(request)? {
             Some(response) => response,
             None => super::block_on(self.run_on_store(&config::load(&self.gateway.sources())?))?
-                .map_err(|error| CliError::Failed(safe(&error.to_string())))?,
+                .or_else(|error| failure(error.to_string()))?,
         };
         if self.gateway.json {
-            return Ok(print_json(&response)?);
+            return print_json(&response);
         }
         let unreadable = |_| CliError::Failed("the gateway's response is not an approval".into());
         if self.id.is_some() {
             let decided = serde_json::from_value(response).map_err(unreadable)?;
             let outcome = if self.decline { "Declined" } else { "Approved" };
-            return Ok(writeln!(stdout(), "{outcome} {}", describe(&decided))?);
+            return print_line(format!("{outcome} {}", describe(&decided)));
         }
         let waiting: Vec<Approval> =
             serde_json::from_value(response["approvals"].clone()).map_err(unreadable)?;
         for approval in &waiting {
-            writeln!(stdout(), "{}", describe(approval))?;
+            print_line(describe(approval))?;
         }
-        let last = if waiting.is_empty() {
-            "Nothing is waiting."
-        } else {
-            "Approve one with `trunkline approve ID`."
-        };
-        Ok(writeln!(stdout(), "{last}")?)
+        if waiting.is_empty() {
+            return print_line("Nothing is waiting.");
+        }
+        print_line("Approve one with `trunkline approve ID`.")
     }
 
     /// Works on the store directly. A gateway on stdio has no admin listener, and a server can be
@@ -88,12 +84,9 @@ fn describe(approval: &Approval) -> String {
         ApprovalKind::Server => format!("{id}  the server `{server}`"),
         ApprovalKind::Tool => format!("{id}  the tool `{name}` of `{server}`"),
     };
-    heading.extend(
-        approval
-            .approvers
-            .iter()
-            .map(|groups| format!(", needs an approver from {}", groups.join(" or "))),
-    );
+    for groups in approval.approvers.iter() {
+        heading += &format!(", needs an approver from {}", groups.join(" or "));
+    }
     let heading = Screen::stdout().paint(Tone::Strong, &heading);
     format!("{heading}\n{}\n", block("    ", &approval.detail))
 }

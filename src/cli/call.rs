@@ -1,10 +1,10 @@
 //! `trunkline call`: calls a tool through the running gateway.
 
-use std::io::{Write, read_to_string, stdin, stdout};
+use std::io::{read_to_string, stdin};
 
-use super::CliError;
 use super::admin_api::{AUTH_HELP, AdminArgs};
-use super::terminal::{block, safe};
+use super::terminal::{block, print_line, safe};
+use super::{CliError, failure, usage_error};
 use crate::admin::{AdminRequest, WhyArguments};
 use crate::protocol::{Object, Raw, RpcError, canonical, strict, write};
 
@@ -35,35 +35,27 @@ impl CallCommand {
             "-" => read_to_string(stdin())?,
             text => text.to_owned(),
         };
-        let WhyArguments(arguments) =
-            WhyArguments::try_from(text).map_err(|why| CliError::Usage(why.into()))?;
+        let WhyArguments(arguments) = WhyArguments::try_from(text).or_else(usage_error)?;
         let body = Object::new()
             .with("name", Raw::of(&self.tool))
             .with("arguments", arguments)
             .with("profile", Raw::of(&self.profile));
         let body = body.to_raw().bytes().cloned().unwrap_or_default();
-        let response = self
-            .gateway
-            .request_raw(AdminRequest::post(&["call"], body).without_timeout())?;
+        let request = AdminRequest::post(&["call"], body).without_timeout();
+        let response = self.gateway.request_raw(request)?;
         let response = Object::parse(&response).unwrap_or_default();
         let Some(result) = response.object("result") else {
             let error = RpcError::read(response.get("error").unwrap_or(&Raw::NULL));
             let hint = format!("`trunkline why {}` may show the reason", self.tool);
-            return Err(CliError::Failed(format!(
-                "{}; {}",
-                safe(&error.message()),
-                safe(&hint)
-            )));
+            return failure(format!("{}; {hint}", error.message()));
         };
         if self.gateway.json {
-            writeln!(stdout(), "{}", on_one_line(&result.to_raw()))?
+            print_line(on_one_line(&result.to_raw()))?
         } else {
-            for part in describe(&result) {
-                writeln!(stdout(), "{part}")?;
-            }
+            describe(&result).into_iter().try_for_each(print_line)?;
         }
         if result.is_true("isError") {
-            return Err(CliError::Failed("the call failed".into()));
+            return failure("the call failed");
         }
         Ok(())
     }
@@ -89,14 +81,9 @@ fn describe(result: &Object) -> Vec<String> {
             _ => pretty(raw),
         }
     };
-    match result
-        .get("content")
-        .and_then(Raw::items)
-        .unwrap_or_default()
-    {
-        blocks if blocks.is_empty() => {
-            Vec::from_iter(result.get_non_null("structuredContent").map(pretty))
-        }
-        blocks => blocks.iter().map(part).collect(),
+    let blocks = result.get("content").and_then(Raw::items);
+    match blocks.filter(|blocks| !blocks.is_empty()) {
+        Some(blocks) => blocks.iter().map(part).collect(),
+        None => Vec::from_iter(result.get_non_null("structuredContent").map(pretty)),
     }
 }

@@ -1,10 +1,8 @@
 //! `trunkline check`: validates the configuration.
 
-use std::io::{Write, stdout};
-
 use serde_json::json;
 
-use super::terminal::{Screen, Tone, counted, print_json};
+use super::terminal::{Screen, Tone, counted, print_json, print_line};
 use super::{CliError, ConfigArgs, DEFAULT_FILE};
 use crate::config;
 use crate::telemetry::traces;
@@ -39,22 +37,19 @@ impl CheckCommand {
         }
         let config = loaded?;
         if sources.files.is_empty() {
-            return Ok(writeln!(
-                stdout(),
+            return print_line(format!(
                 "No file was given with -c and there is no {DEFAULT_FILE} here, so the defaults apply: no servers."
-            )?);
+            ));
         }
         let screen = Screen::stdout();
         for warning in config.warnings() {
-            let line = screen.paint(Tone::Warning, &format!("warning: {warning}"));
-            writeln!(stdout(), "{line}")?;
+            print_line(screen.paint(Tone::Warning, &format!("warning: {warning}")))?;
         }
         let servers = counted(config.servers.len(), "server");
         let profiles = counted(config.profiles.len(), "profile");
         let rules = counted(config.policy.entry_count, "rule");
-        Ok(writeln!(
-            stdout(),
+        print_line(format!(
             "The configuration is valid: {servers}, {profiles}, {rules}."
-        )?)
+        ))
     }
 }

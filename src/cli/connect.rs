@@ -1,13 +1,14 @@
 //! `trunkline connect`: prints what adds this gateway to a client.
 
-use std::io::{Write, stderr, stdout};
+use std::io::{Write, stderr};
 use std::path::Path;
 
+use itertools::Itertools;
 use serde_json::{Value as Json, json};
 use url::Url;
 
-use super::terminal::safe;
-use super::{CliError, ConfigArgs, DEFAULT_FILE};
+use super::terminal::{print_line, safe};
+use super::{CliError, ConfigArgs, DEFAULT_FILE, usage_error};
 use crate::config::{ClientApp, ClientEndpoint, Sources};
 
 /// The gateway's name in the client. It is short because clients prefix each tool's name with it,
@@ -48,54 +49,43 @@ pub struct ConnectCommand {
 
 /// How the client is to reach the gateway.
 enum ClientTransport {
-    Http {
-        url: String,
-        has_key: bool,
-    },
+    Http(String),
     /// The program and its arguments.
-    Process {
-        words: Vec<String>,
-        has_key: bool,
-    },
+    Process(Vec<String>),
 }
 
 impl ConnectCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
-        let client = self.client;
-        let transport = self.transport()?;
-        writeln!(stderr(), "{}", instructions(client, &transport))?;
-        let text = match client {
-            ClientApp::ClaudeCode | ClientApp::Codex => {
-                let words = add_command(client, &transport);
-                Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ")
-            }
-            _ => format!("{:#}", file(client, &transport)),
-        };
-        Ok(writeln!(stdout(), "{text}")?)
-    }
-
-    fn transport(self) -> Result<ClientTransport, CliError> {
         let sources = match self.url {
             Some(_) => Sources::default(),
-            None => self.files.or_default(),
+            None => self.files.clone().or_default(),
         };
-        let endpoint = ClientEndpoint::of(&sources)?;
-        if self.stdio {
-            return stdio_gateway(&sources);
-        }
-        let mut url = self.url.unwrap_or(endpoint.url);
-        if !["http", "https"].contains(&url.scheme())
-            || !url.username().is_empty()
-            || url.password().is_some()
-        {
-            return Err(CliError::Usage(
-                "--url must start with http:// or https://, and have no credentials".into(),
-            ));
+        let (client, endpoint) = (self.client, ClientEndpoint::of(&sources)?);
+        let has_key = !self.stdio && (self.key || endpoint.needs_key);
+        let transport = if self.stdio {
+            stdio_gateway(&sources)?
+        } else {
+            self.transport(endpoint.url)?
+        };
+        writeln!(stderr(), "{}", instructions(client, has_key))?;
+        print_line(match client {
+            ClientApp::ClaudeCode | ClientApp::Codex => add_command(client, &transport, has_key),
+            _ => format!("{:#}", file(client, &transport, has_key)),
+        })
+    }
+
+    fn transport(self, configured: Url) -> Result<ClientTransport, CliError> {
+        let mut url = self.url.unwrap_or(configured);
+        let has_credentials = !url.username().is_empty() || url.password().is_some();
+        if !["http", "https"].contains(&url.scheme()) || has_credentials {
+            return usage_error(
+                "--url must start with http:// or https://, and have no credentials",
+            );
         }
         if url.port() == Some(0) {
-            return Err(CliError::Usage(
-                "the gateway listens on a different port at each start; name its address with --url".into(),
-            ));
+            return usage_error(
+                "the gateway listens on a different port at each start; name its address with --url",
+            );
         }
         let is_bare = url.path() == "/";
         if let Ok(mut path) = url.path_segments_mut() {
@@ -103,32 +93,26 @@ impl ConnectCommand {
                 .extend(is_bare.then_some("mcp"))
                 .extend(&self.endpoint);
         }
-        let (url, has_key) = (url.to_string(), self.key || endpoint.needs_key);
-        Ok(match self.client {
-            // Claude Desktop's file only supports stdio servers.
-            ClientApp::ClaudeDesktop => ClientTransport::Process {
-                words: vec![program()?, "stdio".into(), "--url".into(), url],
-                has_key,
-            },
-            _ => ClientTransport::Http { url, has_key },
-        })
+        // Claude Desktop's file only supports stdio servers.
+        if self.client == ClientApp::ClaudeDesktop {
+            let words = vec![program()?, "stdio".into(), "--url".into(), url.into()];
+            return Ok(ClientTransport::Process(words));
+        }
+        Ok(ClientTransport::Http(url.into()))
     }
 }
 
 fn stdio_gateway(sources: &Sources) -> Result<ClientTransport, CliError> {
     if sources.files.is_empty() {
-        return Err(CliError::Usage(format!(
+        return usage_error(format!(
             "--stdio needs a configuration: name one with -c, or have a {DEFAULT_FILE} here"
-        )));
+        ));
     }
     let mut words = vec![program()?, "stdio".into()];
     for file in &sources.files {
         words.extend(["-c".into(), path_text(&std::path::absolute(file)?)?]);
     }
-    Ok(ClientTransport::Process {
-        words,
-        has_key: false,
-    })
+    Ok(ClientTransport::Process(words))
 }
 
 /// The absolute path of this program, since a client started from the desktop has a short `PATH`.
@@ -137,57 +121,39 @@ fn program() -> Result<String, CliError> {
 }
 
 fn path_text(path: &Path) -> Result<String, CliError> {
-    let text = path.to_str().map(str::to_owned);
+    let (text, shown) = (path.to_str().map(str::to_owned), path.display());
     text.ok_or_else(|| {
-        CliError::Failed(format!(
-            "{} is not UTF-8, which a client's file needs",
-            path.display()
-        ))
+        CliError::Failed(format!("{shown} is not UTF-8, which a client's file needs"))
     })
 }
 
-fn add_command(client: ClientApp, transport: &ClientTransport) -> Vec<String> {
+/// The shell command that adds the gateway to Claude Code or Codex.
+fn add_command(client: ClientApp, transport: &ClientTransport, has_key: bool) -> String {
     let is_codex = client == ClientApp::Codex;
-    let header = format!("Authorization: Bearer ${{{KEY}}}");
-    let mut words = if is_codex {
-        vec!["codex", "mcp", "add"]
-    } else {
-        vec!["claude", "mcp", "add", "--scope", "user"]
-    };
-    match transport {
-        ClientTransport::Process { words: process, .. } => words.extend(
-            [NAME, "--"]
-                .into_iter()
-                .chain(process.iter().map(String::as_str)),
-        ),
-        ClientTransport::Http { url, has_key } => {
-            let (address, key): (&[&str], _) = if is_codex {
-                (&[NAME, "--url", url], ["--bearer-token-env-var", KEY])
-            } else {
-                (&["--transport", "http", NAME, url], ["--header", &header])
-            };
-            words.extend(address);
-            words.extend(key.into_iter().filter(|_| *has_key));
+    let arguments = match transport {
+        ClientTransport::Process(words) => {
+            let words = words.iter().map(|word| shell_word(word)).join(" ");
+            format!("{NAME} -- {words}")
         }
-    }
-    words.into_iter().map(str::to_owned).collect()
+        ClientTransport::Http(url) if is_codex => format!("{NAME} --url {}", shell_word(url)),
+        ClientTransport::Http(url) => format!("--transport http {NAME} {}", shell_word(url)),
+    };
+    let (command, key) = if is_codex {
+        ("codex mcp add", format!(" --bearer-token-env-var {KEY}"))
+    } else {
+        let header = format!(" --header 'Authorization: Bearer ${{{KEY}}}'");
+        ("claude mcp add --scope user", header)
+    };
+    format!("{command} {arguments}{}", if has_key { &key } else { "" })
 }
 
-fn file(client: ClientApp, transport: &ClientTransport) -> Json {
-    let (mut entry, has_key) = match (transport, client) {
-        (ClientTransport::Process { words, has_key }, _) => {
-            (json!({ "command": words[0], "args": words[1..] }), has_key)
-        }
-        (ClientTransport::Http { url, has_key }, ClientApp::VsCode) => {
-            (json!({ "type": "http", "url": url }), has_key)
-        }
-        (ClientTransport::Http { url, has_key }, ClientApp::Gemini) => {
-            (json!({ "httpUrl": url }), has_key)
-        }
-        (ClientTransport::Http { url, has_key }, ClientApp::Windsurf) => {
-            (json!({ "serverUrl": url }), has_key)
-        }
-        (ClientTransport::Http { url, has_key }, _) => (json!({ "url": url }), has_key),
+fn file(client: ClientApp, transport: &ClientTransport, has_key: bool) -> Json {
+    let mut entry = match (transport, client) {
+        (ClientTransport::Process(words), _) => json!({ "command": words[0], "args": words[1..] }),
+        (ClientTransport::Http(url), ClientApp::VsCode) => json!({ "type": "http", "url": url }),
+        (ClientTransport::Http(url), ClientApp::Gemini) => json!({ "httpUrl": url }),
+        (ClientTransport::Http(url), ClientApp::Windsurf) => json!({ "serverUrl": url }),
+        (ClientTransport::Http(url), _) => json!({ "url": url }),
     };
     let bearer = |variable: &str| json!({ "Authorization": format!("Bearer ${{{variable}}}") });
     match client {
@@ -204,13 +170,13 @@ fn file(client: ClientApp, transport: &ClientTransport) -> Json {
         entry["type"] = json!("stdio");
     }
     let mut file = json!({ "servers": { NAME: entry } });
-    if *has_key {
+    if has_key {
         file["inputs"] = json!([{ "id": "trunkline-key", "type": "promptString", "description": "Trunkline API key", "password": true }]);
     }
     file
 }
 
-fn instructions(client: ClientApp, transport: &ClientTransport) -> String {
+fn instructions(client: ClientApp, has_key: bool) -> String {
     let title = client.title();
     let first = match (client, client.user_file()) {
         (ClientApp::ClaudeCode | ClientApp::Codex, _) => {
@@ -222,8 +188,6 @@ fn instructions(client: ClientApp, transport: &ClientTransport) -> String {
         ),
         (_, None) => format!("Add this to the MCP servers of {title}."),
     };
-    let (ClientTransport::Http { has_key, .. } | ClientTransport::Process { has_key, .. }) =
-        transport;
     let key = match client {
         _ if !has_key => return first,
         ClientApp::ClaudeDesktop => "Put your API key in place of `tl_...`".to_owned(),

@@ -1,12 +1,11 @@
 //! `trunkline copy-state`: copies a single gateway's state into Redis.
 
-use std::io::{Write, stdout};
 use std::path::PathBuf;
 
 use serde_json::json;
 
-use super::terminal::{Cell, Screen, counted, print_json, safe};
-use super::{CliError, ConfigArgs};
+use super::terminal::{Cell, Screen, counted, print_json, print_line, safe};
+use super::{CliError, ConfigArgs, failure, usage_error};
 use crate::state::CopiedSpace;
 use crate::{app, config};
 
@@ -39,53 +38,42 @@ impl CopyStateCommand {
         let from = self.from.as_ref().unwrap_or(&config.data_dir);
         let folder = safe(&from.to_string_lossy());
         if config.state.is_none() {
-            return Err(CliError::Usage(
-                "the configuration has no `state` to copy into".into(),
-            ));
+            return usage_error("the configuration has no `state` to copy into");
         } else if !from.join(app::DATABASE).is_file() {
-            return Err(CliError::Usage(format!(
+            return usage_error(format!(
                 "{folder} has no {}; name the data folder with --from",
                 app::DATABASE
-            )));
+            ));
         }
-        let copy =
-            super::block_on(app::copy_state(&config, from, self.again))??.ok_or_else(|| {
-                CliError::Failed(
+        let Some(copy) = super::block_on(app::copy_state(&config, from, self.again))?? else {
+            return failure(
                 "state has been copied into this Redis before, and another copy would bring back \
-                 what has been revoked or spent since; to copy anyway, add --again"
-                    .into(),
-            )
-            })?;
+                 what has been revoked or spent since; to copy anyway, add --again",
+            );
+        };
         if self.json {
             print_json(&json!({"state": copy.counts, "leavesSecret": copy.leaves_secret}))?;
         } else {
-            let row = |of: &CopiedSpace| {
-                [
-                    of.kind.to_owned(),
-                    of.copied.to_string(),
-                    of.already_there.to_string(),
-                ]
-                .map(Cell::from)
+            let row = |space: &CopiedSpace| {
+                let [copied, kept] =
+                    [space.copied, space.already_there].map(|count| count.to_string());
+                [space.kind, &copied, &kept].map(Cell::from)
             };
-            let table = Screen::stdout().table(
-                &["KIND", "COPIED", "ALREADY THERE"],
-                copy.counts.iter().map(row),
-            );
-            writeln!(stdout(), "{table}")?;
+            let headings = ["KIND", "COPIED", "ALREADY THERE"];
+            print_line(Screen::stdout().table(&headings, copy.counts.iter().map(row)))?;
             if copy.leaves_secret {
-                writeln!(
-                    stdout(),
+                print_line(format!(
                     "\nSign-ins and credentials are now sealed with `secret`. Clients still hold session ids and \
                      registrations that are sealed with the one in {folder}/secret: add it to the end of `secret` to keep those too."
-                )?;
+                ))?;
             }
         }
         match copy.counts.iter().map(|of| of.unreadable).sum() {
             0 => Ok(()),
-            unreadable => Err(CliError::Failed(format!(
+            unreadable => failure(format!(
                 "no known secret opens {}; they are copied, and open once the gateway's earlier secret is added to `secret`",
                 counted(unreadable, "sealed value")
-            ))),
+            )),
         }
     }
 }

@@ -1,10 +1,8 @@
 //! `trunkline dashboard`: prints a sign-in link for the dashboard.
 
-use std::io::{Write, stdout};
-
 use super::CliError;
 use super::admin_api::{AUTH_HELP, AdminArgs, text};
-use super::terminal::{print_json, safe};
+use super::terminal::{print_json, print_line, safe};
 use crate::admin::AdminRequest;
 
 /// Print a sign-in link for the dashboard, valid once and for ten minutes
@@ -24,16 +22,12 @@ impl DashboardCommand {
         let mut link = self.gateway.request(AdminRequest::post(&["links"], ""))?;
         // Behind a tunnel, the gateway does not know the address at which it is reached.
         if let Some(admin) = &self.gateway.admin {
-            link["url"] = format!(
-                "{}/#code={}",
-                admin.as_str().trim_end_matches('/'),
-                text(&link["code"])
-            )
-            .into();
+            let base = admin.as_str().trim_end_matches('/');
+            link["url"] = format!("{base}/#code={}", text(&link["code"])).into();
         }
         if self.gateway.json {
-            return Ok(print_json(&link)?);
+            return print_json(&link);
         }
-        Ok(writeln!(stdout(), "{}", safe(&text(&link["url"])))?)
+        print_line(safe(&text(&link["url"])))
     }
 }

@@ -2,15 +2,17 @@
 
 mod print;
 
-use std::io::{Write, stdout};
+use std::io::{Write, stderr, stdout};
+use std::iter::zip;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
 use serde_json::json;
 use url::Url;
 
-use super::terminal::{Screen, counted, print_json, safe};
-use super::{CliError, ConfigArgs, DEFAULT_FILE};
+use super::terminal::{Screen, counted, print_json, print_line, safe};
+use super::{CliError, ConfigArgs, DEFAULT_FILE, failure, usage_error};
 use crate::app::{self, DoctorRun};
 use crate::config::{self, Sources};
 use crate::doctor::{ClientPath, Health, Report};
@@ -50,15 +52,14 @@ pub struct DoctorCommand {
 }
 
 fn parse_timeout(text: &str) -> Result<Duration, &'static str> {
-    let timeout = humantime::parse_duration(text)
-        .ok()
-        .filter(|timeout| !timeout.is_zero());
+    let timeout = humantime::parse_duration(text).ok();
+    let timeout = timeout.filter(|timeout| !timeout.is_zero());
     timeout.ok_or("expected a duration such as 10s or 2m")
 }
 
 impl DoctorCommand {
-    pub(super) fn run(mut self) -> Result<(), CliError> {
-        let sources = std::mem::take(&mut self.files).or_default();
+    pub(super) fn run(self) -> Result<(), CliError> {
+        let sources = self.files.clone().or_default();
         let mut run = match &self.target {
             Some(url) if url.contains("://") => self.run_for_url(url, &sources)?,
             _ => self.run_for_config(&sources)?,
@@ -66,23 +67,16 @@ impl DoctorCommand {
         for server in &mut run.config.servers {
             server.startup_timeout = self.timeout.unwrap_or(server.startup_timeout);
         }
-        let tested = run
-            .config
-            .servers
-            .iter()
-            .filter(|server| run.includes(server));
+        let servers = run.config.servers.iter();
+        let tested = servers.filter(|server| run.includes(server));
         let names: Vec<_> = tested.map(|server| server.name.clone()).collect();
 
         let (screen, progress) = (Screen::stdout(), progress_bar(names.len()));
         let mut reports: Vec<Option<Report>> = names.iter().map(|_| None).collect();
         let is_named = run.reach == ClientPath::ThroughGateway;
         let show_waiting = |reports: &[Option<Report>]| {
-            let waiting = names
-                .iter()
-                .zip(reports)
-                .filter(|(_, report)| is_named && report.is_none());
-            let waiting: Vec<_> = waiting.take(8).map(|(name, _)| safe(name)).collect();
-            progress.set_message(waiting.join(", "));
+            let waiting = zip(&names, reports).filter(|(_, report)| is_named && report.is_none());
+            progress.set_message(waiting.take(8).map(|(name, _)| safe(name)).join(", "));
         };
         show_waiting(&reports);
         let tested = super::block_on(app::doctor(run, |index, report| {
@@ -97,10 +91,7 @@ impl DoctorCommand {
         }));
         progress.finish_and_clear();
         for risk in tested?? {
-            let _ = writeln!(
-                std::io::stderr(),
-                "Warning: Redis may lose what is stored: {risk}."
-            );
+            let _ = writeln!(stderr(), "Warning: Redis may lose what is stored: {risk}.");
         }
 
         let reports: Vec<_> = reports.into_iter().flatten().collect();
@@ -108,38 +99,33 @@ impl DoctorCommand {
         let printed = if self.json {
             print_json(&json!({"ok": outcome.is_ok(), "servers": reports}))
         } else {
-            writeln!(stdout(), "{}", print::summary(screen, &reports))
+            print_line(print::summary(screen, &reports))
         };
-        outcome?;
-        Ok(printed?)
+        outcome.and(printed)
     }
 
     fn run_for_config(&self, sources: &Sources) -> Result<DoctorRun, CliError> {
         if self.send_key {
-            return Err(CliError::Usage(
-                "--send-key is for a URL; a configured server has its own credentials".into(),
-            ));
+            return usage_error(
+                "--send-key is for a URL; a configured server has its own credentials",
+            );
         } else if sources.files.is_empty() {
-            return Err(CliError::Usage(format!(
+            return usage_error(format!(
                 "there is no {DEFAULT_FILE} here; name a file with -c, or a URL that starts with https:// or http://"
-            )));
+            ));
         }
         let (config, missing) = config::load_leniently(sources)?;
         let names: Vec<_> = config.servers.iter().map(|server| &*server.name).collect();
         if names.is_empty() {
-            return Err(CliError::Usage(
-                "the configuration has no server to test".into(),
-            ));
-        } else if self
-            .target
-            .as_deref()
-            .is_some_and(|name| !names.contains(&name))
+            return usage_error("the configuration has no server to test");
+        } else if let Some(name) = &self.target
+            && !names.contains(&name.as_str())
         {
             // It may be a URL that lacks its scheme and holds a secret, so it is not repeated.
-            return Err(CliError::Usage(format!(
+            return usage_error(format!(
                 "expected a URL that starts with https:// or http://, or one of the servers: {}",
-                safe(&names.join(", "))
-            )));
+                names.join(", ")
+            ));
         }
         Ok(DoctorRun {
             config,
@@ -153,9 +139,7 @@ impl DoctorCommand {
     fn run_for_url(&self, url: &str, sources: &Sources) -> Result<DoctorRun, CliError> {
         let key = super::key_from_environment();
         if self.send_key && key.is_none() {
-            return Err(CliError::Usage(
-                "--send-key needs TRUNKLINE_KEY to be set".into(),
-            ));
+            return usage_error("--send-key needs TRUNKLINE_KEY to be set");
         }
         // The key is for the gateway, and the URL may belong to someone else.
         let is_key_withheld = key.is_some() && !self.send_key && !is_own_gateway(url, sources);
@@ -170,24 +154,18 @@ impl DoctorCommand {
     }
 
     fn outcome(&self, reports: &[Report], wanted: usize) -> Result<(), CliError> {
-        let count = |health| {
-            reports
-                .iter()
-                .filter(|report| report.verdict == health)
-                .count()
-        };
-        Err(CliError::Failed(if reports.len() < wanted {
-            format!(
-                "interrupted, with {} untested",
-                counted(wanted - reports.len(), "server")
-            )
-        } else if count(Health::Failed) > 0 {
-            format!("{} failed", counted(count(Health::Failed), "server"))
+        let count = |health| reports.iter().filter(|one| one.verdict == health).count();
+        let (untested, failed) = (wanted - reports.len(), count(Health::Failed));
+        if untested > 0 {
+            let untested = counted(untested, "server");
+            failure(format!("interrupted, with {untested} untested"))
+        } else if failed > 0 {
+            failure(format!("{} failed", counted(failed, "server")))
         } else if self.target.is_some() && count(Health::Skipped) > 0 {
-            "the server was not tested".into()
+            failure("the server was not tested")
         } else {
-            return Ok(());
-        }))
+            Ok(())
+        }
     }
 }
 
@@ -201,9 +179,8 @@ fn is_own_gateway(url: &str, sources: &Sources) -> bool {
 /// A progress bar on stderr, which is only drawn if that is a terminal.
 fn progress_bar(servers: usize) -> ProgressBar {
     let progress = ProgressBar::new(servers as u64);
-    if let Ok(style) =
-        ProgressStyle::with_template("{spinner} {pos}/{len} tested, {elapsed}  {wide_msg}")
-    {
+    let template = "{spinner} {pos}/{len} tested, {elapsed}  {wide_msg}";
+    if let Ok(style) = ProgressStyle::with_template(template) {
         progress.set_style(style);
     }
     progress.enable_steady_tick(TICK);

@@ -4,8 +4,10 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 
-use super::terminal::{Cell, Screen, Tone, counted, print_json, safe};
-use super::{CliError, ConfigArgs, DEFAULT_FILE};
+use itertools::Itertools;
+
+use super::terminal::{Cell, Screen, Tone, counted, print_json, print_line, safe};
+use super::{CliError, ConfigArgs, DEFAULT_FILE, failure, usage_error};
 use crate::config::{self, ClientApp, ClientEndpoint, Imported};
 
 const EXAMPLES: &str = "\
@@ -47,14 +49,9 @@ pub struct ImportCommand {
 impl ImportCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
         let shown = safe(&self.output.to_string_lossy());
-        if !self
-            .output
-            .extension()
-            .is_some_and(|end| end == "yaml" || end == "yml")
-        {
-            return Err(CliError::Usage(format!(
-                "{shown} must end in .yaml or .yml"
-            )));
+        let extension = self.output.extension().unwrap_or_default();
+        if extension != "yaml" && extension != "yml" {
+            return usage_error(format!("{shown} must end in .yaml or .yml"));
         }
         let output = std::path::absolute(&self.output)?;
         let imported = config::Import {
@@ -79,27 +76,19 @@ impl ImportCommand {
             print_json(&imported)?;
         } else if self.dry_run {
             write!(stderr(), "{}", report(&imported, Screen::default()))?;
-            write!(
-                stdout(),
-                "{}",
-                if is_empty {
-                    ""
-                } else {
-                    &imported.configuration
-                }
-            )?;
+            if !is_empty {
+                write!(stdout(), "{}", imported.configuration)?;
+            }
         } else {
             write!(stdout(), "{}", report(&imported, Screen::stdout()))?;
             if !is_empty {
-                writeln!(stdout(), "{}", next_steps(&imported, &shown))?;
+                print_line(next_steps(&imported, &shown))?;
             }
         }
         match (is_empty, imported.files.is_empty()) {
             (false, _) => Ok(()),
-            (true, true) => Err(CliError::Failed(
-                "no client's file is in its usual place; name one".into(),
-            )),
-            (true, false) => Err(CliError::Failed("there is no server to import".into())),
+            (true, true) => failure("no client's file is in its usual place; name one"),
+            (true, false) => failure("there is no server to import"),
         }
     }
 }
@@ -116,11 +105,8 @@ fn write_new(path: &Path, text: &str) -> io::Result<()> {
 fn report(imported: &Imported, screen: Screen) -> String {
     let mut parts = Vec::new();
     if !imported.files.is_empty() {
-        let files = imported
-            .files
-            .iter()
-            .map(|file| format!("Read {}", safe(file)));
-        parts.push(Vec::from_iter(files).join("\n"));
+        let files = imported.files.iter();
+        parts.push(files.map(|file| format!("Read {}", safe(file))).join("\n"));
     }
     if !imported.servers.is_empty() {
         let rows = imported.servers.iter().map(|server| {
@@ -129,36 +115,26 @@ fn report(imported: &Imported, screen: Screen) -> String {
             } else {
                 Cell::toned(Tone::Strong, &server.name)
             };
-            [
-                name,
-                server.clients.join(", ").into(),
-                (&server.runs).into(),
-            ]
+            let clients = server.clients.join(", ");
+            [name, clients.into(), (&server.runs).into()]
         });
         parts.push(screen.table(&["SERVER", "FROM", "RUNS"], rows));
     }
     if !imported.variables.is_empty() {
-        let rows = imported.variables.iter();
-        let rows = rows.map(|variable| {
-            [
-                Cell::toned(Tone::Warning, &variable.name),
-                (&variable.source).into(),
-            ]
+        let rows = imported.variables.iter().map(|variable| {
+            let name = Cell::toned(Tone::Warning, &variable.name);
+            [name, (&variable.source).into()]
         });
         parts.push(screen.table(&["SET THIS VARIABLE", "TO WHAT IS NOW IN"], rows));
     }
     if !imported.notes.is_empty() {
-        let lines = imported.notes.iter().map(|note| {
+        let mut lines = imported.notes.iter().map(|note| {
             let server = note.server.as_ref().map(|name| format!(" `{name}`:"));
-            safe(&format!(
-                "  {}:{} {}",
-                note.location,
-                server.unwrap_or_default(),
-                note.text
-            ))
+            let server = server.unwrap_or_default();
+            safe(&format!("  {}:{server} {}", note.location, note.text))
         });
         let heading = screen.paint(Tone::Warning, "Left out or changed:");
-        parts.push(format!("{heading}\n{}", Vec::from_iter(lines).join("\n")));
+        parts.push(format!("{heading}\n{}", lines.join("\n")));
     }
     parts.into_iter().map(|part| part + "\n\n").collect()
 }

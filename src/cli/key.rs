@@ -1,10 +1,9 @@
 //! `trunkline key`: creates API keys.
 
-use std::io::{Write, stdout};
-
 use serde_json::json;
 
 use super::CliError;
+use super::terminal::print_line;
 use crate::auth::NewKey;
 
 /// Manage API keys
@@ -29,14 +28,13 @@ impl KeyCommand {
         let KeyCommand::New { user, json } = self;
         let new = NewKey::generate(user);
         if json {
-            return Ok(writeln!(stdout(), "{}", json!(new))?);
+            return print_line(json!(new));
         }
         // A JSON string is a YAML string, whatever is in the name.
         let (key, user, sha256) = (&new.key, json!(new.user.replace("${", "$${")), &new.sha256);
-        Ok(writeln!(
-            stdout(),
+        print_line(format!(
             "The key, which is shown only now:\n\n  {key}\n\nIts entry for the configuration:\n\n\
              auth:\n  keys:\n    - {{ user: {user}, sha256: \"{sha256}\" }}"
-        )?)
+        ))
     }
 }

@@ -1,10 +1,8 @@
 //! `trunkline reconnect`: restarts a server of the running gateway, or reconnects to it.
 
-use std::io::{Write, stdout};
-
 use super::admin_api::{AUTH_HELP, AdminArgs};
-use super::terminal::{Screen, print_json, safe};
-use super::{CliError, status};
+use super::terminal::{Screen, print_json, print_line};
+use super::{CliError, failure, status};
 use crate::admin::AdminRequest;
 
 /// Restart a server of the running gateway, or reconnect to it
@@ -30,19 +28,20 @@ impl ReconnectCommand {
         if self.gateway.json {
             print_json(&server)?;
         } else {
-            let table = status::table(Screen::stdout(), std::slice::from_ref(&server));
-            writeln!(stdout(), "{table}")?;
+            print_line(status::table(
+                Screen::stdout(),
+                std::slice::from_ref(&server),
+            ))?;
         }
         // A server that each user signs in to has no shared connection to make.
         let is_up = server["state"] == "connected"
             || server["state"] == "needs-auth" && server["personal"] == true;
         if is_up {
-            Ok(())
-        } else {
-            Err(CliError::Failed(safe(&format!(
-                "the server did not connect; run `trunkline doctor {}` to find out why",
-                self.server
-            ))))
+            return Ok(());
         }
+        failure(format!(
+            "the server did not connect; run `trunkline doctor {}` to find out why",
+            self.server
+        ))
     }
 }

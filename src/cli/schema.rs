@@ -1,8 +1,7 @@
 //! `trunkline schema`: prints the JSON Schema of the configuration.
 
-use std::io::{Write, stdout};
-
 use super::CliError;
+use super::terminal::print_line;
 use crate::config;
 
 const EXAMPLES: &str = "\
@@ -16,10 +15,10 @@ or give a JSON file the key \"$schema\". `trunkline check` finds more than a sch
 /// Print the JSON Schema of the configuration
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Schema;
+pub struct SchemaCommand;
 
-impl Schema {
+impl SchemaCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
-        Ok(writeln!(stdout(), "{:#}", config::schema())?)
+        print_line(format!("{:#}", config::schema()))
     }
 }

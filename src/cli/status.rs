@@ -1,13 +1,12 @@
 //! `trunkline status`: shows the state of the running gateway and its servers.
 
-use std::io::{Write, stdout};
 use std::time::Duration;
 
 use serde_json::Value;
 
 use super::CliError;
-use super::admin_api::{AUTH_HELP, AdminArgs, items, state_cell, text};
-use super::terminal::{Screen, Tone, block, counted, print_json, safe};
+use super::admin_api::{AUTH_HELP, AdminArgs, items, number, state_cell, text};
+use super::terminal::{Screen, Tone, block, counted, print_json, print_line, safe};
 use crate::admin::AdminRequest;
 
 /// Show the state of the running gateway and its servers
@@ -32,19 +31,19 @@ impl StatusCommand {
             None => AdminRequest::get(&["status"]),
         })?;
         if self.gateway.json {
-            return Ok(print_json(&response)?);
+            return print_json(&response);
         }
         let paragraphs = match self.server {
             Some(_) => server_details(Screen::stdout(), &response),
             None => overview(Screen::stdout(), &response),
         };
-        Ok(writeln!(stdout(), "{}", paragraphs.join("\n\n"))?)
+        print_line(paragraphs.join("\n\n"))
     }
 }
 
 fn overview(screen: Screen, status: &Value) -> Vec<String> {
     let uptime = Duration::from_secs(status["uptimeSeconds"].as_u64().unwrap_or(0));
-    let count = |member: &str, what| counted(status[member].as_u64().unwrap_or(0) as usize, what);
+    let count = |member: &str, what| counted(number(&status[member]), what);
     let mut paragraphs = vec![safe(&format!(
         "Trunkline {} at {}, up for {}: {} running, {} waiting.",
         text(&status["version"]),
@@ -57,7 +56,7 @@ fn overview(screen: Screen, status: &Value) -> Vec<String> {
         let replica = &status["replica"];
         paragraphs.push(safe(&format!(
             "This is the replica at {address}, home to {}, with {}. The requests, states and instances shown are this replica's only.",
-            counted(replica["users"].as_u64().unwrap_or(0) as usize, "user"),
+            counted(number(&replica["users"]), "user"),
             counted(items(&replica["others"]).len(), "other replica"),
         )));
     }
@@ -66,28 +65,20 @@ fn overview(screen: Screen, status: &Value) -> Vec<String> {
         paragraphs.push(screen.paint(Tone::Bad, outage));
     }
     let (reload, time) = (&status["reload"], text(&status["reload"]["time"]));
-    if let Some(error) = reload["error"]
-        .as_str()
-        .filter(|_| reload["applied"] != true)
-    {
+    let error = reload["error"].as_str();
+    if let Some(error) = error.filter(|_| reload["applied"] != true) {
         let heading = format!(
             "The reload at {time} failed, and the previous configuration is still serving:"
         );
-        paragraphs.push(format!(
-            "{}\n{}",
-            screen.paint(Tone::Bad, &heading),
-            block("  ", error)
-        ));
+        paragraphs.push(screen.section(Tone::Bad, &heading, error));
     } else if !time.is_empty() {
         paragraphs.push(safe(&format!("The configuration was reloaded at {time}.")));
     }
     let servers = items(&status["servers"]);
     paragraphs.extend(servers.iter().filter_map(|one| new_version(screen, one)));
-    paragraphs.extend(
-        items(&status["warnings"])
-            .iter()
-            .map(|warning| screen.paint(Tone::Warning, &format!("Warning: {}", text(warning)))),
-    );
+    for warning in items(&status["warnings"]) {
+        paragraphs.push(screen.paint(Tone::Warning, &format!("Warning: {}", text(warning))));
+    }
     paragraphs.push(match servers {
         [] => "No server is configured.".into(),
         servers => table(screen, servers),
@@ -104,14 +95,11 @@ fn new_version(screen: Screen, server: &Value) -> Option<String> {
         )));
     }
     let failure = format!("The new version of {name} failed, and the old one is still serving:");
-    Some(format!(
-        "{}\n{}\n{}",
-        screen.paint(Tone::Bad, &failure),
-        block("  ", &text(&new["cause"])),
-        safe(&format!(
-            "Fix its configuration. If the two versions just cannot run at the same time, `trunkline reconnect {name}` stops the old one first."
-        )),
-    ))
+    let failure = screen.section(Tone::Bad, &failure, &text(&new["cause"]));
+    let advice = safe(&format!(
+        "Fix its configuration. If the two versions just cannot run at the same time, `trunkline reconnect {name}` stops the old one first."
+    ));
+    Some(format!("{failure}\n{advice}"))
 }
 
 pub(super) fn table(screen: Screen, servers: &[Value]) -> String {
@@ -123,23 +111,12 @@ pub(super) fn table(screen: Screen, servers: &[Value]) -> String {
         };
         let [name, instances] = ["name", "instances"].map(|member| text(&server[member]).into());
         // For a connected server, the API's `cause` only gives its MCP revision.
-        let cause = if server["state"] == "connected" {
-            String::new()
-        } else {
-            text(&server["cause"])
-        };
-        [
-            name,
-            state_cell(&server["state"]),
-            tools.into(),
-            instances,
-            cause.into(),
-        ]
+        let cause = (server["state"] != "connected").then(|| text(&server["cause"]));
+        let (state, cause) = (state_cell(&server["state"]), cause.unwrap_or_default());
+        [name, state, tools.into(), instances, cause.into()]
     };
-    screen.table(
-        &["SERVER", "STATE", "TOOLS", "INSTANCES", "CAUSE"],
-        servers.iter().map(row),
-    )
+    let headings = ["SERVER", "STATE", "TOOLS", "INSTANCES", "CAUSE"];
+    screen.table(&headings, servers.iter().map(row))
 }
 
 fn server_details(screen: Screen, server: &Value) -> Vec<String> {
@@ -150,17 +127,14 @@ fn server_details(screen: Screen, server: &Value) -> Vec<String> {
         paragraphs.push(screen.table(&["WITHHELD", "LIST", "CAUSE"], withheld.iter().map(row)));
     }
     for instance in items(&server["running"]) {
-        let owner = instance["user"]
-            .as_str()
-            .map_or("The shared instance".into(), |user| {
-                format!("The instance of {user}")
-            });
+        let owner = match instance["user"].as_str() {
+            Some(user) => format!("The instance of {user}"),
+            None => "The shared instance".into(),
+        };
         let (state, cause) = (text(&instance["state"]), text(&instance["cause"]));
         let title = screen.paint(Tone::Strong, &format!("{owner}: {state} ({cause})"));
-        let stderr = items(&instance["stderr"])
-            .iter()
-            .map(|line| block("\n  ", &text(line)));
-        paragraphs.push(stderr.fold(title, |all, line| all + &line));
+        let stderr = items(&instance["stderr"]).iter();
+        paragraphs.push(stderr.fold(title, |all, line| all + &block("\n  ", &text(line))));
     }
     paragraphs
 }

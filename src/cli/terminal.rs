@@ -1,10 +1,15 @@
 //! Terminal output: tables, colour, and the escaping of untrusted text.
 
+use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{ColumnConstraint, ContentArrangement, presets};
 use console::{Style, Term};
+use itertools::Itertools;
 use serde::Serialize;
+use strum::IntoEnumIterator;
+
+use super::CliError;
 
 /// Makes untrusted text safe for one line of a terminal, by escaping line breaks, control sequences
 /// and characters that hide or reorder text.
@@ -17,7 +22,7 @@ const GAP: u16 = 2;
 const END_MARK: char = '\u{200b}';
 
 /// The meaning of a piece of text, which selects its colour.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumIter)]
 pub enum Tone {
     Good,
     Warning,
@@ -27,14 +32,6 @@ pub enum Tone {
 }
 
 impl Tone {
-    const ALL: [Tone; 5] = [
-        Tone::Good,
-        Tone::Warning,
-        Tone::Bad,
-        Tone::Faint,
-        Tone::Strong,
-    ];
-
     fn style(self) -> Style {
         let style = Style::new().force_styling(true);
         match self {
@@ -98,6 +95,11 @@ impl Screen {
         }
     }
 
+    /// A coloured heading, and untrusted text indented below it.
+    pub fn section(self, tone: Tone, heading: &str, text: &str) -> String {
+        format!("{}\n{}", self.paint(tone, heading), block("  ", text))
+    }
+
     /// Aligned columns, with no line break at the end. `headings` may be empty. On a terminal the
     /// last column wraps.
     pub fn table<Row: IntoIterator<Item = Cell>>(
@@ -141,7 +143,7 @@ impl Screen {
 
 fn coloured(marked: &str) -> String {
     let segment = |segment: &str| {
-        let toned = Tone::ALL.into_iter().find_map(|tone| {
+        let toned = Tone::iter().find_map(|tone| {
             let (plain, text) = segment.split_once(tone.mark())?;
             Some(format!("{plain}{}", tone.style().apply_to(text)))
         });
@@ -152,17 +154,20 @@ fn coloured(marked: &str) -> String {
 
 /// Escapes and indents each line of untrusted text, keeping its line breaks and tabs.
 pub fn block(indent: &str, text: &str) -> String {
-    let line = |line: &str| {
-        let cells: Vec<_> = line.split('\t').map(safe).collect();
-        format!("{indent}{}", cells.join("\t"))
-    };
-    text.lines().map(line).collect::<Vec<_>>().join("\n")
+    let line = |line: &str| format!("{indent}{}", line.split('\t').map(safe).join("\t"));
+    text.lines().map(line).join("\n")
+}
+
+/// Like `println!`, which would panic on a closed pipe.
+pub fn print_line(text: impl Display) -> Result<(), CliError> {
+    Ok(writeln!(io::stdout(), "{text}")?)
 }
 
 /// Prints the output of `--json`. It also escapes the terminal controls that JSON leaves as they
 /// are.
-pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", safe(&serde_json::to_string(value)?))
+pub fn print_json(value: &impl Serialize) -> Result<(), CliError> {
+    let json = serde_json::to_string(value).map_err(io::Error::from)?;
+    print_line(safe(&json))
 }
 
 /// A count with its noun, such as "1 server" or "2 servers".
@@ -214,7 +219,7 @@ mod tests {
 
     #[test]
     fn untrusted_text_cannot_add_escapes_lines_or_marks() {
-        let marks: String = Tone::ALL.map(Tone::mark).into_iter().collect();
+        let marks: String = Tone::iter().map(Tone::mark).collect();
         let hostile = format!("\x1b]0;title\x07\u{9b}2J\r\nforged\u{202e}{marks}{END_MARK}");
         let shown = table(Screen::default(), &hostile, &hostile);
         assert_eq!(shown.lines().count(), 3);

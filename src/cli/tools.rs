@@ -1,12 +1,10 @@
 //! `trunkline tools`: lists the tools that the running gateway offers.
 
-use std::io::{Write, stdout};
-
 use serde_json::Value;
 
 use super::CliError;
-use super::admin_api::{AUTH_HELP, AdminArgs, ViewerArgs, items, state_cell, text};
-use super::terminal::{Cell, Screen, Tone, counted, print_json, safe};
+use super::admin_api::{AUTH_HELP, AdminArgs, ViewerArgs, items, number, state_cell, text};
+use super::terminal::{Cell, Screen, Tone, counted, print_json, print_line, safe};
 use crate::admin::AdminRequest;
 
 const MAX_DESCRIPTION: usize = 80;
@@ -36,73 +34,51 @@ pub struct ToolsCommand {
 
 impl ToolsCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
-        let ViewerArgs {
-            user,
-            groups,
-            profile,
-        } = self.viewer;
         let response = self.gateway.request(AdminRequest::get(&["tools"]).query([
             ("q", Some(self.words.join(" "))),
             ("server", self.server.clone()),
             ("listed", (!self.all).then(|| "true".into())),
-            ("user", user),
-            ("groups", Some(groups.join(","))),
-            ("profile", profile),
+            ("user", self.viewer.user),
+            ("groups", Some(self.viewer.groups.join(","))),
+            ("profile", self.viewer.profile),
         ]))?;
         if self.gateway.json {
-            return Ok(print_json(&response)?);
+            return print_json(&response);
         }
         let (screen, tools) = (Screen::stdout(), items(&response["tools"]));
         if !tools.is_empty() {
             let table = screen.table(&["TOOL", "ACCESS", "DETAILS"], tools.iter().map(row));
-            writeln!(stdout(), "{table}\n")?;
+            print_line(table + "\n")?;
         }
         let user = safe(&text(&response["user"]["name"]));
-        writeln!(stdout(), "{} for {user}.", counted(tools.len(), "tool"))?;
+        print_line(format!("{} for {user}.", counted(tools.len(), "tool")))?;
 
         let servers = items(&response["servers"]).iter();
-        let servers = servers.filter(|server| {
-            self.server
-                .as_ref()
-                .is_none_or(|name| server["name"] == *name)
-        });
-        let count = |server: &Value, member: &str| server[member].as_u64().unwrap_or(0);
-        let unlisted: u64 = servers
-            .clone()
-            .map(|one| count(one, "tools").saturating_sub(count(one, "listed")))
-            .sum();
+        let only = self.server.as_ref();
+        let servers = servers.filter(|server| only.is_none_or(|name| server["name"] == *name));
+        let unlisted = |one: &Value| number(&one["tools"]).saturating_sub(number(&one["listed"]));
+        let unlisted: usize = servers.clone().map(unlisted).sum();
         if unlisted > 0 && !self.all {
-            writeln!(
-                stdout(),
+            print_line(format!(
                 "Not listed: {unlisted}. Use --all to see which, and why."
-            )?;
+            ))?;
         }
         for server in servers.filter(|server| server["state"] != "connected") {
             let [name, state, cause] =
                 ["name", "state", "cause"].map(|member| text(&server[member]));
-            let line = screen.paint(Tone::Warning, &format!("{name} ({state}): {cause}"));
-            writeln!(stdout(), "{line}")?;
+            print_line(screen.paint(Tone::Warning, &format!("{name} ({state}): {cause}")))?;
         }
         Ok(())
     }
 }
 
 fn row(tool: &Value) -> [Cell; 3] {
-    let description = text(&tool["description"]);
-    let about = match (
-        tool["cause"].as_str(),
-        description.chars().nth(MAX_DESCRIPTION),
-    ) {
-        (Some(cause), _) => Cell::from(cause),
-        (None, Some(_)) => Cell::toned(
-            Tone::Faint,
-            format!("{description:.0$}…", MAX_DESCRIPTION - 1),
-        ),
-        (None, None) => Cell::toned(Tone::Faint, description),
-    };
-    [
-        text(&tool["name"]).into(),
-        state_cell(&tool["access"]),
-        about,
-    ]
+    let mut description = text(&tool["description"]);
+    if description.chars().count() > MAX_DESCRIPTION {
+        description = format!("{description:.0$}…", MAX_DESCRIPTION - 1);
+    }
+    let cause = tool["cause"].as_str().map(Cell::from);
+    let details = cause.unwrap_or_else(|| Cell::toned(Tone::Faint, description));
+    let name = text(&tool["name"]).into();
+    [name, state_cell(&tool["access"]), details]
 }

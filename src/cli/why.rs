@@ -1,16 +1,13 @@
 //! `trunkline why`: explains why a tool is or is not listed and callable.
 
-use std::io::{Write, stdout};
-
 use http::StatusCode;
 use serde_json::{Map, Value, json};
 
-use super::CliError;
 use super::admin_api::{self, AdminArgs, ViewerArgs};
-use super::terminal::{Cell, Screen, Tone, print_json, safe};
-use crate::admin::{
-    self, AdminClientError, AdminRequest, Explanation, WhyArguments, WhyRequest, WhyStep,
-};
+use super::terminal::{Cell, Screen, Tone, print_json, print_line};
+use super::{CliError, usage_error};
+use crate::admin::AdminClientError::Refused;
+use crate::admin::{self, AdminRequest, Explanation, WhyArguments, WhyRequest, WhyStep};
 use crate::{app, config};
 
 /// Say why a tool is or is not listed and callable
@@ -47,32 +44,27 @@ impl WhyCommand {
             name: self.name,
             arguments: self.args,
             viewer: admin::Viewer {
+                user: self.viewer.user,
+                groups: Some(admin::Groups::List(self.viewer.groups)),
                 claims: self.claims,
-                ..self.viewer.into()
+                profile: self.viewer.profile,
             },
         };
         let request = AdminRequest::post(&["why"], json!(why_request).to_string());
-        let explanation: Explanation = match (!self.offline)
-            .then(|| self.gateway.send(request))
-            .transpose()?
-        {
+        let response = (!self.offline).then(|| self.gateway.send(request));
+        let explanation: Explanation = match response.transpose()? {
             Some(Ok(response)) => admin_api::json(&response)?,
-            Some(Err(error @ AdminClientError::Refused(StatusCode::BAD_REQUEST, _))) => {
-                return Err(admin_api::failure(error));
-            }
-            Some(Err(error)) if self.gateway.admin.is_some() => {
-                return Err(admin_api::failure(error));
-            }
+            Some(Err(error @ Refused(StatusCode::BAD_REQUEST, _))) => return Err(error.into()),
+            Some(Err(error)) if self.gateway.admin.is_some() => return Err(error.into()),
             // The files need no credential, so a key that is not an admin's only loses the live
             // state.
             _ => {
                 let config = config::load(&self.gateway.sources())?;
-                super::block_on(app::why(&config, &why_request))??
-                    .map_err(|why| CliError::Usage(safe(&why)))?
+                super::block_on(app::why(&config, &why_request))??.or_else(usage_error)?
             }
         };
         if self.gateway.json {
-            return Ok(print_json(&explanation)?);
+            return print_json(&explanation);
         }
         let screen = Screen::stdout();
         let tone = match (explanation.callable, explanation.listed) {
@@ -96,6 +88,6 @@ impl WhyCommand {
         };
         let summary = screen.paint(tone, &explanation.verdict);
         let source = screen.paint(Tone::Faint, source);
-        Ok(writeln!(stdout(), "{summary}\n\n{gates}\n\n{source}")?)
+        print_line(format!("{summary}\n\n{gates}\n\n{source}"))
     }
 }

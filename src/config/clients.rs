@@ -10,10 +10,11 @@ mod variables;
 
 use std::path::{Component, Path, PathBuf};
 
+use itertools::Itertools;
+
 pub use self::app::ClientApp;
-use super::diagnostic::{Diagnostic, Location};
-use super::parse::document::{ConfigDocument, MapEntry, Node, NodeValue};
-use super::parse::variables::Environment;
+use super::diagnostic::Diagnostic;
+use super::parse::{ConfigDocument, Environment, MapEntry, Node};
 
 /// Keys by which clients choose a server's tools, and whether they name the ones to keep.
 pub const TOOL_FILTERS: [(&str, bool); 5] = [
@@ -76,24 +77,25 @@ struct ServerGroup<'a> {
 
 /// The file's servers. The rest of it is left out.
 pub fn servers(root: &Node, context: &ClientContext) -> Result<Vec<TranslatedServer>, Diagnostic> {
-    let no_map = |node: &Node, what: &str| match node.value {
-        NodeValue::Map(_) | NodeValue::Null => Ok(()),
-        _ => Err(Diagnostic::new(
-            node.location,
-            format!("{what} must be a map of names to values"),
-        )),
-    };
-    no_map(root, "the configuration")?;
+    expect_map(root, "the configuration")?;
     let mut servers = Vec::new();
     for group in groups(root, context) {
-        no_map(group.servers, "the servers")?;
+        expect_map(group.servers, "the servers")?;
         let members = group.servers.members().iter();
-        servers.extend(members.filter(|server| !is_comment(server)).map(|server| {
+        for server in members.filter(|server| !is_comment(server)) {
             let is_disabled = is_disabled_by_list(root, &group, &server.key, context);
-            entry::translate(server, is_disabled, &group, context)
-        }));
+            servers.push(entry::translate(server, is_disabled, &group, context));
+        }
     }
     Ok(servers)
+}
+
+fn expect_map(node: &Node, what: &str) -> Result<(), Diagnostic> {
+    if node.is_map() || node.is_null() {
+        return Ok(());
+    }
+    let cause = format!("{what} must be a map of names to values");
+    Err(node.location.error(cause))
 }
 
 /// Whether the entry is a comment. JSON has none, so people write `"//": "..."` among their
@@ -123,15 +125,14 @@ fn groups<'a>(root: &'a Node, context: &ClientContext) -> Vec<ServerGroup<'a>> {
     let open = open_project(root, context.project);
     for project in root.get("projects").map_or(&[][..], Node::members) {
         let found = group(&project.node, "mcpServers", Some(ClientApp::ClaudeCode));
-        groups.extend(found.into_iter().map(|group| ServerGroup {
-            workspace: PathBuf::from(&*project.key),
-            scope: if open.is_some_and(|open| open.key == project.key) {
-                ProjectScope::ThisProject
-            } else {
-                ProjectScope::OtherProject
-            },
-            ..group
-        }));
+        for mut group in found {
+            group.workspace = PathBuf::from(&*project.key);
+            group.scope = match open {
+                Some(open) if open.key == project.key => ProjectScope::ThisProject,
+                _ => ProjectScope::OtherProject,
+            };
+            groups.push(group);
+        }
     }
     groups
 }
@@ -156,15 +157,10 @@ fn workspace(client: Option<ClientApp>, context: &ClientContext) -> PathBuf {
             None => !context.is_included,
         }
     });
-    let folder = if document
-        .folder
-        .components()
-        .any(|part| part == Component::ParentDir)
-    {
-        real(&document.folder)
-    } else {
-        document.folder.clone()
-    };
+    let mut folder = document.folder.clone();
+    if folder.components().contains(&Component::ParentDir) {
+        folder = real(&folder);
+    }
     let is_hidden = [".vscode", ".cursor", ".gemini", ".codex"].map(|name| folder.ends_with(name));
     match folder.parent() {
         _ if is_users || document.path.ends_with(".claude.json") => context.project.to_owned(),
@@ -180,7 +176,10 @@ fn is_disabled_by_list(
     name: &str,
     context: &ClientContext,
 ) -> bool {
-    let lists = |owner: Option<&Node>, key| Some(owner?.get(key)?.texts().any(|item| item == name));
+    let lists = |owner: Option<&Node>, key| {
+        let owner = owner.filter(|owner| owner.get(key).is_some())?;
+        Some(owner.texts_of(key).contains(name))
+    };
     let project = match group.scope {
         ProjectScope::File => open_project(root, context.project).map(|project| &project.node),
         _ => Some(group.owner),
@@ -190,23 +189,12 @@ fn is_disabled_by_list(
         || lists(project, "disabledMcpServers") == Some(true)
 }
 
-/// Builds a setting that is attributed to `location` in the client's file.
-pub fn setting(key: &str, location: Location, value: NodeValue) -> MapEntry {
-    MapEntry {
-        key: key.into(),
-        location,
-        node: Node { location, value },
-    }
-}
-
 /// Turns any text into the name of a variable.
 pub fn variable_name(text: &str) -> String {
     let words = text.split(|c: char| !c.is_ascii_alphanumeric());
-    let name = Vec::from_iter(words.filter(|word| !word.is_empty())).join("_");
-    let start = if name.starts_with(char::is_alphabetic) {
-        ""
-    } else {
-        "MCP_"
-    };
-    format!("{start}{}", name.to_ascii_uppercase())
+    let name = words.filter(|word| !word.is_empty()).join("_");
+    if name.starts_with(char::is_alphabetic) {
+        return name.to_ascii_uppercase();
+    }
+    format!("MCP_{}", name.to_ascii_uppercase())
 }

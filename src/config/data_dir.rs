@@ -6,10 +6,7 @@ use std::path::PathBuf;
 use regex::Regex;
 
 use super::diagnostic::{ConfigError, Location};
-use super::parse::document::{ConfigDocument, MapEntry, Node, NodeValue};
-use super::parse::reader::ConfigReader;
-use super::parse::section::ConfigSection;
-use super::parse::variables::Environment;
+use super::parse::{ConfigDocument, ConfigReader, ConfigSection, Environment, MapEntry, Node};
 use super::settings::{self, default_data_dir};
 use super::{Sources, load};
 
@@ -28,7 +25,7 @@ pub fn data_dir(sources: &Sources, in_use: Option<PathBuf>) -> Result<PathBuf, C
     }
     let environment = Environment::from_process();
     let reader = ConfigReader::new(&documents, &environment);
-    let read = match ConfigSection::new(reader.roots()).get(settings::key::DATA_DIR) {
+    let read = match ConfigSection::top_level(&reader).get(settings::key::DATA_DIR) {
         Some(field) => field.path(),
         None => in_use.clone().or_else(default_data_dir),
     };
@@ -42,13 +39,8 @@ pub fn data_dir(sources: &Sources, in_use: Option<PathBuf>) -> Result<PathBuf, C
 fn scrape_data_dir(text: &str) -> Option<Node> {
     let found = Regex::new(SETTING).ok()?.captures(text)?;
     let location = Location::Named("dataDir");
-    let node = |value| Node { location, value };
-    let entry = MapEntry {
-        key: "dataDir".into(),
-        location,
-        node: node(NodeValue::Scalar(found[1].trim().into())),
-    };
-    Some(node(NodeValue::Map([entry].into())))
+    let entry = MapEntry::new("dataDir", location, found[1].trim());
+    Some(Node::new(location, vec![entry]))
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! Diagnostics: where each error in a configuration is, and how it is worded and printed.
 
-use std::fmt;
 use std::path::Path;
+
+use itertools::Itertools;
 
 /// Where a value or an error is. Diagnostics are printed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,6 +18,13 @@ impl Location {
         let offset = Some(offset);
         Location::File { file, offset }
     }
+
+    pub fn error(self, cause: impl Into<String>) -> Diagnostic {
+        Diagnostic {
+            location: self,
+            cause: cause.into(),
+        }
+    }
 }
 
 /// One error in a configuration.
@@ -27,18 +35,10 @@ pub struct Diagnostic {
     pub cause: String,
 }
 
-impl Diagnostic {
-    pub fn new(location: Location, cause: impl Into<String>) -> Diagnostic {
-        let cause = cause.into();
-        Diagnostic { location, cause }
-    }
-}
-
 /// Everything that is wrong with a configuration, as `file:line:column: cause` in file order.
-#[derive(Debug)]
-pub struct ConfigError {
-    lines: Vec<String>,
-}
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
 
 impl ConfigError {
     /// Sorts and renders the diagnostics. `files` has the path and the text of each file.
@@ -46,10 +46,7 @@ impl ConfigError {
         diagnostics.sort();
         // What an anchor holds is read once for each alias.
         diagnostics.dedup();
-        let mut counters: Vec<_> = files
-            .iter()
-            .map(|(_, text)| LineCounter::new(text))
-            .collect();
+        let mut counters = Vec::from_iter(files.iter().map(|(_, text)| LineCounter::new(text)));
         let line = |Diagnostic { location, cause }| match location {
             Location::Named(name) => format!("{name}: {cause}"),
             Location::File { file, offset } => {
@@ -58,19 +55,8 @@ impl ConfigError {
                 format!("{path}{}: {cause}", position.unwrap_or_default())
             }
         };
-        let lines = diagnostics.into_iter().map(line).collect();
-        ConfigError { lines }
-    }
-}
-
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let lines: Vec<_> = self
-            .lines
-            .iter()
-            .map(|line| escape_invisible(line))
-            .collect();
-        f.write_str(&lines.join("\n"))
+        let lines = diagnostics.into_iter().map(line);
+        ConfigError(lines.map(|line| escape_invisible(&line)).join("\n"))
     }
 }
 
@@ -85,8 +71,6 @@ pub fn escape_invisible(line: &str) -> String {
     }
     shown
 }
-
-impl std::error::Error for ConfigError {}
 
 /// Turns rising offsets into lines and columns in one pass over a text.
 struct LineCounter<'a> {

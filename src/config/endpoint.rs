@@ -6,12 +6,8 @@ use url::{Host, Url};
 
 use super::diagnostic::ConfigError;
 use super::model::Sources;
-use super::parse::address;
-use super::parse::document::ConfigDocument;
-use super::parse::reader::{ConfigReader, Field};
-use super::parse::section::ConfigSection;
-use super::parse::variables::Environment;
-use super::settings;
+use super::parse::{ConfigDocument, ConfigReader, ConfigSection, Environment, Field, address};
+use super::settings::{self, key};
 
 /// What a client needs to know to connect to the gateway.
 pub struct ClientEndpoint {
@@ -29,23 +25,22 @@ impl ClientEndpoint {
         let documents = ConfigDocument::open_all(&sources.files);
         let environment = Environment::from_process();
         let reader = ConfigReader::new(&documents, &environment);
-        let mut top = ConfigSection::new(reader.roots());
-        let listen = settings::listen(&reader, top.get(settings::key::LISTEN), sources, true);
-        let public = top.read(settings::key::PUBLIC_URL, |field| {
-            field.parse(address::public_url)
-        });
-        let auth = top.get(settings::key::AUTH);
+        let mut top = ConfigSection::top_level(&reader);
+        let listen = settings::listen(&reader, top.get(key::LISTEN), sources, true);
+        let public = top.parse(key::PUBLIC_URL, address::public_url);
+        let mut url = public.unwrap_or_else(|| local_url(listen, top.get(key::TLS).is_some()));
+        url.set_path(&format!("{}/mcp", address::path_prefix(&url)));
+        let auth = top.get(key::AUTH);
         let has = |key| auth.and_then(|auth: Field| auth.member(key)).is_some();
-        let servers = top.named(settings::key::MCP_SERVERS).into_iter();
-        let client_endpoint = ClientEndpoint {
-            servers: servers.map(|(entry, _)| entry.name.to_owned()).collect(),
-            url: endpoint(
-                public.unwrap_or_else(|| local_url(listen, top.get(settings::key::TLS).is_some())),
-            ),
-            needs_key: has("keys") && !has("login") && !has("jwt"),
+        let needs_key = has("keys") && !has("login") && !has("jwt");
+        let servers = top.named(key::MCP_SERVERS).into_iter();
+        let servers = servers.map(|(entry, _)| entry.name.to_owned()).collect();
+        reader.checked(ClientEndpoint {
+            url,
+            needs_key,
+            servers,
             listen,
-        };
-        reader.checked(client_endpoint)
+        })
     }
 
     /// Whether `url` is one of this gateway's endpoints.
@@ -72,10 +67,4 @@ fn local_url(mut listen: SocketAddr, has_tls: bool) -> Url {
     let address = SocketAddr::new(listen.ip(), listen.port());
     let scheme = if has_tls { "https" } else { "http" };
     Url::parse(&format!("{scheme}://{address}")).expect("an address and a port make a URL")
-}
-
-fn endpoint(mut base: Url) -> Url {
-    let path = format!("{}/mcp", address::path_prefix(&base));
-    base.set_path(&path);
-    base
 }

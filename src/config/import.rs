@@ -15,18 +15,17 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use itertools::{Itertools, chain};
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
 use self::discovery::{ClientDiscovery, FoundServer};
 use self::extraction::SecretExtractor;
 use super::clients::ClientApp;
-use super::clients::setting;
 use super::diagnostic::{ConfigError, quoted};
 use super::endpoint::ClientEndpoint;
 use super::model::RESERVED_NAME;
-use super::parse::document::{Node, NodeValue};
-use super::parse::variables::Environment;
+use super::parse::{Environment, Node};
 
 /// The longest name to keep. The rest of the 128 bytes allowed is for a suffix that makes it
 /// unique.
@@ -102,26 +101,14 @@ impl Import<'_> {
         let mut discovery = discovery::discover(self, environment)?;
         let mut merged = merge(&mut discovery);
         name(&mut merged, &mut discovery, &self.gateway.servers);
-        let mut variables = SecretExtractor::new(&merged, &discovery, environment);
-        let entries = Vec::from_iter(
-            merged
-                .iter()
-                .map(|server| variables.extract_secrets(server)),
-        );
-        let rules = merged
-            .iter()
-            .flat_map(|server| rules::hide_rules(&server.name, &server.filters));
-        let rules = Vec::from_iter(rules);
-        let named = || merged.iter().zip(&entries);
+        let mut extractor = SecretExtractor::new(&merged, &discovery, environment);
+        for server in &mut merged {
+            server.entry = extractor.extract_secrets(server);
+        }
         Ok(Imported {
-            servers: named()
-                .map(|(server, entry)| summary(server, entry))
-                .collect(),
-            configuration: yaml::configuration(
-                named().map(|(server, entry)| (&*server.name, entry)),
-                &rules,
-            ),
-            variables: variables.into_list(),
+            servers: merged.iter().map(summary).collect(),
+            configuration: yaml::configuration(&merged),
+            variables: extractor.required,
             files: discovery.files(),
             notes: discovery.notes,
         })
@@ -147,22 +134,16 @@ fn merge(discovery: &mut ClientDiscovery) -> Vec<FoundServer> {
 }
 
 fn identity(entry: &Node) -> Json {
-    let value = |key: &&str| match (*key, entry.get(key)) {
-        (_, None) => Json::Null,
-        ("env" | "headers", Some(map)) => {
-            let name = |name: &str| {
-                if *key == "env" {
-                    name.to_owned()
-                } else {
-                    name.to_lowercase()
-                }
-            };
-            let members = map.members().iter();
-            json!(BTreeMap::from_iter(
-                members.map(|member| (name(&member.key), member.node.text()))
-            ))
-        }
-        (_, Some(node)) => node.to_json(),
+    let value = |&key: &&str| {
+        let node = entry.get(key)?;
+        let members = node.members().iter();
+        let members = members.map(|member| (member.key.to_string(), member.node.text()));
+        let lower_case = |(name, value): (String, _)| (name.to_lowercase(), value);
+        Some(match key {
+            "env" => json!(BTreeMap::from_iter(members)),
+            "headers" => json!(BTreeMap::from_iter(members.map(lower_case))),
+            _ => node.to_json(),
+        })
     };
     IDENTITY.iter().map(value).collect()
 }
@@ -171,24 +152,19 @@ fn identity(entry: &Node) -> Json {
 fn absorb(first: &mut FoundServer, other: FoundServer, discovery: &mut ClientDiscovery) {
     let mut note = |text: String| discovery.note(&other.name, other.location, text);
     if first.name != other.name {
+        let name = quoted(&first.name);
         note(format!(
-            "it is the same server as {}, and goes by that name",
-            quoted(&first.name)
+            "it is the same server as {name}, and goes by that name"
         ));
     }
     if first.filters != other.filters {
         note("its clients filter its tools differently; a tool that any of them leaves out is hidden".into());
     }
-    let mut settings = first.entry.members().to_vec();
-    for added in other
-        .entry
-        .members()
-        .iter()
-        .filter(|added| !IDENTITY.contains(&&*added.key))
-    {
+    let are_both_disabled = is_disabled(&first.entry) && is_disabled(&other.entry);
+    for added in other.entry.members() {
         match first.entry.get(&added.key) {
-            _ if &*added.key == "disabled" => {}
-            None => settings.push(added.clone()),
+            _ if IDENTITY.contains(&&*added.key) || &*added.key == "disabled" => {}
+            None => first.entry.push(added.clone()),
             Some(kept) if kept.to_json() == added.node.to_json() => {}
             Some(_) => note(format!(
                 "its {} differs from the first client's, which is kept",
@@ -196,30 +172,18 @@ fn absorb(first: &mut FoundServer, other: FoundServer, discovery: &mut ClientDis
             )),
         }
     }
-    settings.retain(|kept| &*kept.key != "disabled");
-    if is_disabled(&first.entry) && is_disabled(&other.entry) {
-        settings.push(setting(
-            "disabled",
-            first.location,
-            NodeValue::Scalar("true".into()),
-        ));
+    first.entry.remove("disabled");
+    if are_both_disabled {
+        first.entry.set("disabled", first.location, "true");
     }
-    first.entry = first.entry.with(NodeValue::Map(settings.into()));
     first.filters.extend(other.filters);
     first.variables.extend(other.variables);
-    let new = Vec::from_iter(
-        other
-            .clients
-            .into_iter()
-            .filter(|client| !first.clients.contains(client)),
-    );
-    first.clients.extend(new);
+    first.clients.extend(other.clients);
 }
 
 fn is_disabled(entry: &Node) -> bool {
-    entry
-        .text_of("disabled")
-        .is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
+    let flag = entry.text_of("disabled");
+    flag.is_some_and(|flag| flag.eq_ignore_ascii_case("true"))
 }
 
 /// Gives each server a name of its own that can be a prefix, and that no pattern confuses with another.
@@ -227,27 +191,24 @@ fn name(servers: &mut [FoundServer], discovery: &mut ClientDiscovery, configured
     let wanted = Vec::from_iter(servers.iter().map(|server| plain_name(&server.name)));
     let mut taken: Vec<String> = Vec::new();
     for (server, plain) in servers.iter_mut().zip(&wanted) {
-        let of_client = server
+        let client = server
             .clients
             .first()
-            .map(|client| format!("{plain}-{}", client.name()));
-        let others = of_client
-            .into_iter()
-            .chain((2..).map(|count| format!("{plain}-{count}")));
-        let mut names = [plain.clone()]
-            .into_iter()
-            .chain(others.filter(|name| !wanted.contains(name)));
-        let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
+            .map(|client| client.name().to_owned());
+        let suffixes = chain(client, (2..).map(|count| count.to_string()));
+        let others = suffixes.map(|suffix| format!("{plain}-{suffix}"));
+        let others = others.filter(|name| !wanted.contains(name));
+        let name = chain([plain.clone()], others).find(|name| !taken.contains(name));
+        let name = name.unwrap_or_default();
         let mut note = |text: String| discovery.note(&server.name, server.location, text);
+        let shown = quoted(&name);
         if name != *plain {
             note(format!(
-                "another server has its name, so it is named {}",
-                quoted(&name)
+                "another server has its name, so it is named {shown}"
             ));
         } else if name != server.name {
             note(format!(
-                "it is named {}, which can start the names of its tools",
-                quoted(&name)
+                "it is named {shown}, which can start the names of its tools"
             ));
         }
         if configured.contains(&name) {
@@ -259,17 +220,12 @@ fn name(servers: &mut [FoundServer], discovery: &mut ClientDiscovery, configured
 }
 
 fn plain_name(name: &str) -> String {
-    let fit = |c: char| {
-        if c.is_alphanumeric() || c == '_' {
-            c
-        } else {
-            '-'
-        }
-    };
     let mut plain = String::new();
-    for c in name.chars().map(fit) {
-        if c.is_alphanumeric() || plain.ends_with(char::is_alphanumeric) {
+    for c in name.chars() {
+        if c.is_alphanumeric() {
             plain.push(c);
+        } else if plain.ends_with(char::is_alphanumeric) {
+            plain.push(if c == '_' { c } else { '-' });
         }
     }
     plain.truncate(plain.floor_char_boundary(MAX_NAME_BYTES));
@@ -281,11 +237,10 @@ fn plain_name(name: &str) -> String {
     }
 }
 
-fn summary(server: &FoundServer, entry: &Node) -> ImportedServer {
-    let words = ["url", "command"]
-        .into_iter()
-        .filter_map(|key| entry.text_of(key));
-    let words = words.chain(entry.get("args").into_iter().flat_map(Node::texts));
+fn summary(server: &FoundServer) -> ImportedServer {
+    let entry = &server.entry;
+    let program = chain(entry.text_of("url"), entry.text_of("command"));
+    let clients = server.clients.iter().map(|client| client.title());
     let word = |word: &str| {
         if word.is_empty() || word.contains(char::is_whitespace) {
             json!(word).to_string()
@@ -295,8 +250,8 @@ fn summary(server: &FoundServer, entry: &Node) -> ImportedServer {
     };
     ImportedServer {
         name: server.name.clone(),
-        runs: Vec::from_iter(words.map(word)).join(" "),
-        clients: server.clients.iter().map(|client| client.title()).collect(),
+        runs: program.chain(entry.texts_of("args")).map(word).join(" "),
+        clients: clients.unique().collect(),
         disabled: is_disabled(entry),
     }
 }

@@ -225,10 +225,8 @@ impl Auth {
     /// Each issuer whose users are let in, once.
     pub fn issuer_names(&self) -> std::collections::BTreeSet<&str> {
         let provider = self.login.iter().map(|login| &login.provider);
-        provider
-            .chain(&self.issuers)
-            .map(|known| &*known.issuer)
-            .collect()
+        let issuers = provider.chain(&self.issuers);
+        issuers.map(|known| &*known.issuer).collect()
     }
 }
 

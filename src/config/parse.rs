@@ -5,12 +5,18 @@
 //! modules each parse one kind of value.
 
 pub mod address;
-pub mod document;
+mod document;
 pub mod env_file;
 pub mod key;
-pub mod missing;
-pub mod reader;
-pub mod section;
-pub mod stamp;
+mod reader;
+mod section;
+mod stamp;
 pub mod values;
 pub mod variables;
+
+pub use self::document::{ConfigDocument, MapEntry, Node, NodeValue};
+pub(crate) use self::key::{ConfigKey, Shape, keys};
+pub use self::reader::{ConfigReader, Field, MissingInput, MissingInputs};
+pub use self::section::{COMMENT_KEYS, ConfigSection};
+pub use self::stamp::FileStamp;
+pub use self::variables::{Environment, Segment, Template};

@@ -3,8 +3,7 @@
 use regex::Regex;
 use serde_json::{Map, Value, json};
 
-use super::parse::key::{Key, Shape};
-use super::parse::section::COMMENT_KEYS;
+use super::parse::{COMMENT_KEYS, ConfigKey, Shape};
 use super::settings;
 
 /// The JSON Schema of a configuration file.
@@ -27,8 +26,9 @@ pub fn schema() -> Value {
 
 fn of_shape(shape: Shape) -> Value {
     let definition = |name: &str| json!({ "$ref": format!("#/definitions/{name}") });
-    let each_required =
-        |keys: &[Key]| Value::from_iter(keys.iter().map(|key| json!({ "required": [key.name] })));
+    let each_required = |keys: &[ConfigKey]| {
+        Value::from_iter(keys.iter().map(|key| json!({ "required": [key.name] })))
+    };
     let with = |inner: &Shape, more: Value| {
         let mut schema = of_shape(*inner);
         extend(&mut schema, more);
@@ -59,7 +59,7 @@ fn of_shape(shape: Shape) -> Value {
     }
 }
 
-fn of_section(keys: &[Key]) -> Value {
+fn of_section(keys: &[ConfigKey]) -> Value {
     // Links lead to pages of the manual, which an editor does not have.
     let link = Regex::new(r"\[([^\]]+)\]\([^)]+\)").expect("the literal is a regular expression");
     let properties = keys.iter().map(|key| {

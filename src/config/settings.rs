@@ -22,11 +22,8 @@ use secrecy::SecretString;
 use self::server_policy::ServerPolicy;
 use super::diagnostic::Location;
 use super::model::{AuditConfig, AuditSink, Config, Sources, TlsConfig};
-use super::parse::address;
-use super::parse::key::{Shape, keys};
-use super::parse::reader::{ConfigReader, Field};
-use super::parse::section::ConfigSection;
-use super::parse::values::{count, flag, name, size};
+use super::parse::values::{count, name, size};
+use super::parse::{ConfigReader, ConfigSection, Field, Shape, address, keys};
 
 keys! {
     pub mod key {
@@ -120,16 +117,17 @@ const MIN_SECRET_LENGTH: usize = 32;
 const MIN_MEMORY_BUDGET: u64 = 32 << 20;
 
 /// Reads the whole configuration. It is only usable if `reader` has no diagnostics afterwards.
-pub fn read<'a>(reader: &'a ConfigReader, mut top: ConfigSection<'a>, sources: &Sources) -> Config {
+pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
+    let mut top = ConfigSection::top_level(reader);
     // Room for YAML anchors, as in Compose files.
     top.skip(|key| key.starts_with("x-"));
 
     let mut auth_layers = top.layers(key::AUTH);
     let auth = auth_layers.pop();
     for replaced in auth_layers {
-        let is_removed =
-            replaced.as_written().is_none() && auth.is_some_and(|last| last.as_written().is_some());
-        if let Some(last) = auth.filter(|_| is_removed) {
+        if let Some(last) = auth.filter(|last| last.as_written().is_some())
+            && replaced.as_written().is_none()
+        {
             last.report_key("a later file cannot switch off an earlier file's `auth`");
         }
         auth::read(replaced.inactive());
@@ -146,7 +144,7 @@ pub fn read<'a>(reader: &'a ConfigReader, mut top: ConfigSection<'a>, sources: &
         .collect();
     let max_name_length = top.read(key::MAX_NAME_LENGTH, count(MIN_NAME_LENGTH));
     let memory_budget = top.read(key::MEMORY_BUDGET, size(MIN_MEMORY_BUDGET));
-    let secrets = top.get(key::SECRET).map(|field| field.one_or_more(secret));
+    let secrets = top.one_or_more(key::SECRET, secret);
     let (auth_field, auth) = (auth, auth.and_then(auth::read));
     let mut admin = top.section(key::ADMIN);
     let admin_groups = admin.get(admin_key::GROUPS).filter(|list| !list.is_empty());
@@ -154,15 +152,17 @@ pub fn read<'a>(reader: &'a ConfigReader, mut top: ConfigSection<'a>, sources: &
     let has_state = top.get(key::STATE).is_some();
     let peers = peers::read(top.section(key::PEERS), has_state);
     let mut policy = top.section(key::POLICY);
+    let hooks = policy.all_items(rules::key::HOOKS).into_iter();
+    let hooks = hooks.filter_map(|entry| hooks::read(entry, &servers));
+    let limits = policy.all_items(rules::key::LIMITS).into_iter();
+    let limits = limits.filter_map(|entry| limits::read(entry, &servers));
     let mut config = Config {
         listen,
-        public_url: top.read(key::PUBLIC_URL, |field| field.parse(address::public_url)),
+        public_url: top.parse(key::PUBLIC_URL, address::public_url),
         allowed_hosts: top.list(key::ALLOWED_HOSTS, |field| field.parse(address::host)),
         allowed_origins: top.list(key::ALLOWED_ORIGINS, |field| field.parse(address::origin)),
         tls: top.read(key::TLS, tls),
-        admin_public_url: admin.read(admin_key::PUBLIC_URL, |field| {
-            field.parse(address::public_url)
-        }),
+        admin_public_url: admin.parse(admin_key::PUBLIC_URL, address::public_url),
         admin_listen: admin_listen(admin, listen),
         admin_groups: admin_groups.unwrap_or_default(),
         data_dir: data_dir(reader, top.get(key::DATA_DIR)).unwrap_or_default(),
@@ -172,8 +172,8 @@ pub fn read<'a>(reader: &'a ConfigReader, mut top: ConfigSection<'a>, sources: &
         max_name_length: max_name_length.unwrap_or(55),
         memory_budget: memory_budget.unwrap_or(crate::overload::DEFAULT_MEMORY_BUDGET),
         profiles: rules::profiles(top.named(key::PROFILES), &servers),
-        hooks: hooks::read(policy.all_items(rules::key::HOOKS), &servers),
-        limits: limits::read(policy.all_items(rules::key::LIMITS), &servers),
+        hooks: hooks.flatten().collect(),
+        limits: limits.collect(),
         policy: rules::policy(policy, &servers, auth.as_ref()),
         auth,
         audit: audit(top.layers(key::AUDIT)),
@@ -231,13 +231,10 @@ fn admin_listen(mut admin: ConfigSection, main: SocketAddr) -> Option<SocketAddr
 
 fn tls(field: Field) -> Option<TlsConfig> {
     let mut section = ConfigSection::of(field)?;
-    let [cert, key] =
-        [tls_key::CERT, tls_key::KEY].map(|key| section.read(key, Field::existing_file));
+    let cert = section.read(tls_key::CERT, Field::existing_file);
+    let key = section.read(tls_key::KEY, Field::existing_file);
     section.finish_with(field, "`tls`");
-    Some(TlsConfig {
-        cert: cert?,
-        key: key?,
-    })
+    cert.zip(key).map(|(cert, key)| TlsConfig { cert, key })
 }
 
 fn audit(layers: Vec<Field>) -> Option<AuditConfig> {
@@ -247,7 +244,7 @@ fn audit(layers: Vec<Field>) -> Option<AuditConfig> {
         "stdout" => Some(AuditSink::Stdout),
         path => field.resolve(path).map(AuditSink::File),
     });
-    let arguments = section.read(audit_key::ARGUMENTS, flag).unwrap_or(false);
+    let arguments = section.flag(audit_key::ARGUMENTS);
     section.finish();
     let to = to.unwrap_or(AuditSink::Stdout);
     is_wanted.then_some(AuditConfig { to, arguments })

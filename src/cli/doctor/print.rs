@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
+
 use crate::cli::terminal::{Cell, Screen, Tone, counted, safe};
 use crate::doctor::{Health, Report, Severity};
 
@@ -28,12 +30,8 @@ pub fn details(screen: Screen, report: &Report) -> String {
         for line in &finding.evidence {
             let _ = writeln!(text, "  {}", safe(line));
         }
-        let _ = writeln!(
-            text,
-            "  {} {}\n",
-            screen.paint(Tone::Good, "Fix:"),
-            safe(&finding.fix)
-        );
+        let label = screen.paint(Tone::Good, "Fix:");
+        let _ = writeln!(text, "  {label} {}\n", safe(&finding.fix));
     }
     text
 }
@@ -48,33 +46,20 @@ pub fn summary(screen: Screen, reports: &[Report]) -> String {
         "LIST",
         "DETAILS",
     ];
-    let count = |health| {
-        let count = reports
-            .iter()
-            .filter(|report| report.verdict == health)
-            .count();
-        (count > 0).then(|| match health {
-            Health::Warning => format!("{count} with warnings"),
-            _ => format!("{count} {}", health_label(health).1),
-        })
-    };
-    let all_health = [
-        Health::Healthy,
-        Health::Warning,
-        Health::Failed,
-        Health::NeedsAuth,
-        Health::Skipped,
-    ];
-    let counts: Vec<_> = all_health.into_iter().filter_map(count).collect();
-    if counts.is_empty() {
+    if reports.is_empty() {
         return "No test has finished.".into();
     }
+    let verdicts = reports.iter().map(|report| report.verdict);
+    let verdicts = verdicts.sorted_by_key(|health| *health as u8);
+    let mut counts = verdicts
+        .dedup_with_count()
+        .map(|(count, health)| match health {
+            Health::Warning => format!("{count} with warnings"),
+            _ => format!("{count} {}", health_label(health).1),
+        });
     let table = screen.table(&headings, reports.iter().map(row));
-    format!(
-        "{table}\n\n{}: {}.",
-        counted(reports.len(), "server"),
-        counts.join(", ")
-    )
+    let servers = counted(reports.len(), "server");
+    format!("{table}\n\n{servers}: {}.", counts.join(", "))
 }
 
 fn health_label(health: Health) -> (Tone, &'static str) {

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::parse::variables::Environment;
+use crate::config::parse::Environment;
 
 /// An MCP client application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -50,9 +50,8 @@ impl ClientApp {
 
     /// The file with the servers that this user has in every project.
     pub fn user_file(self) -> Option<PathBuf> {
-        self.user_files(&Environment::from_process())
-            .into_iter()
-            .next()
+        let files = self.user_files(&Environment::from_process());
+        files.into_iter().next()
     }
 
     /// The user's files: the current one first, then those of older versions and other editions.
@@ -105,10 +104,8 @@ impl ClientApp {
             "claude_desktop_config.json" => Some(ClientApp::ClaudeDesktop),
             "mcp_config.json" => Some(ClientApp::Windsurf),
             "settings.json" => Some(ClientApp::Gemini),
-            _ => path
-                .parent()?
-                .ends_with(".cursor")
-                .then_some(ClientApp::Cursor),
+            _ if path.parent()?.ends_with(".cursor") => Some(ClientApp::Cursor),
+            _ => None,
         }
     }
 }

@@ -2,12 +2,10 @@
 
 use std::path::Path;
 
-use super::ClientApp;
 use super::variables::VariableTranslator;
-use super::{ClientContext, ServerGroup, TOOL_FILTERS, TranslatedServer, oauth, setting};
+use super::{ClientApp, ClientContext, ServerGroup, TOOL_FILTERS, TranslatedServer, oauth};
 use crate::config::diagnostic::{Diagnostic, Location, quoted};
-use crate::config::parse::document::{MapEntry, Node, NodeValue};
-use crate::config::parse::variables::Template;
+use crate::config::parse::{MapEntry, Node, Template};
 
 /// The keys that affect only the client's own display, prompts and start-up.
 const CLIENT_ONLY_KEYS: &[&str] = &[
@@ -31,7 +29,7 @@ const EXPANDED: &[&str] = &[
 /// Builds the translated settings of one server.
 struct EntryTranslator<'a> {
     translator: VariableTranslator<'a>,
-    settings: Vec<MapEntry>,
+    settings: Node,
     headers: Vec<MapEntry>,
     notes: Vec<Diagnostic>,
 }
@@ -43,43 +41,31 @@ pub fn translate(
     group: &ServerGroup,
     context: &ClientContext,
 ) -> TranslatedServer {
-    let translator = VariableTranslator {
-        group,
-        context,
-        variables: Default::default(),
-        blockers: Default::default(),
-    };
-    let mut settings = EntryTranslator {
-        translator,
-        settings: Vec::new(),
+    let mut translation = EntryTranslator {
+        translator: VariableTranslator::new(group, context),
+        settings: server.node.clone(),
         headers: Vec::new(),
         notes: Vec::new(),
     };
-    let node = match server.node.value {
-        NodeValue::Map(_) => server.node.with(settings.of(&server.node, is_disabled)),
-        _ => server.node.clone(),
-    };
+    if server.node.is_map() {
+        translation.add_all(&server.node, is_disabled);
+    }
     TranslatedServer {
-        entry: MapEntry {
-            node,
-            ..server.clone()
-        },
+        entry: translation.settings.under(&server.key, server.location),
         client: group.client,
         scope: group.scope,
         workspace: group.workspace.clone(),
-        variables: settings.translator.variables.into_inner(),
-        blockers: settings.translator.blockers.into_inner(),
-        notes: settings.notes,
+        variables: translation.translator.variables.into_inner(),
+        blockers: translation.translator.blockers.into_inner(),
+        notes: translation.notes,
     }
 }
 
 impl EntryTranslator<'_> {
-    fn of(&mut self, server: &Node, is_disabled: bool) -> NodeValue {
+    fn add_all(&mut self, server: &Node, is_disabled: bool) {
         let (location, client) = (server.location, self.translator.group.client);
         let mut members = server.members().to_vec();
-        members.retain(|entry| {
-            !CLIENT_ONLY_KEYS.contains(&&*entry.key) && !matches!(entry.node.value, NodeValue::Null)
-        });
+        members.retain(|entry| !CLIENT_ONLY_KEYS.contains(&&*entry.key) && !entry.node.is_null());
         // Of two spellings of one setting, the client takes the first of these.
         for (winner, loser) in [
             ("httpUrl", "url"),
@@ -91,16 +77,16 @@ impl EntryTranslator<'_> {
             }
         }
         oauth::translate(&mut members, client);
+        self.settings = server.with(Vec::<MapEntry>::new());
         members.iter().for_each(|entry| self.add(entry));
         if !self.headers.is_empty() {
-            let headers = NodeValue::Map(std::mem::take(&mut self.headers).into());
-            self.settings.push(setting("headers", location, headers));
+            let headers = MapEntry::new("headers", location, self.headers.clone());
+            self.settings.push(headers);
         }
         if is_disabled {
-            self.replace("disabled", location, "true");
+            self.settings.set("disabled", location, "true");
         }
         self.anchor_paths(location);
-        NodeValue::Map(std::mem::take(&mut self.settings).into())
     }
 
     fn add(&mut self, entry: &MapEntry) {
@@ -116,47 +102,35 @@ impl EntryTranslator<'_> {
             if expands {
                 translator.translate(text, location).to_string()
             } else {
-                literal(text)
+                Template::escape(text)
             }
         };
-        let translated = |key: &str, translate: &dyn Fn(&str, Location) -> String| MapEntry {
-            key: key.into(),
-            location: entry.location,
-            node: entry.node.map_text(&translate),
+        let translated = |key: &str, translate: &dyn Fn(&str, Location) -> String| {
+            entry.node.map_text(&translate).under(key, entry.location)
         };
-        let seconds = |text: &str, _| format!("{}s", literal(text));
-        let (is_map, text) = (
-            matches!(entry.node.value, NodeValue::Map(_)),
-            entry.node.text(),
-        );
-        let settings = match key {
+        let seconds = |text: &str, _| format!("{}s", Template::escape(text));
+        let (is_map, text) = (entry.node.is_map(), entry.node.text());
+        let setting = match key {
             "headers" if is_map => {
-                return self
-                    .headers
-                    .extend_from_slice(translated(key, &value).node.members());
+                let headers = entry.node.map_text(&value);
+                return self.headers.extend_from_slice(headers.members());
             }
             "env_http_headers" if is_map => {
-                let headers = translated(key, &|name, _| format!("${{{name}}}"));
-                return self.headers.extend_from_slice(headers.node.members());
+                let headers = entry.node.map_text(&|name, _| format!("${{{name}}}"));
+                return self.headers.extend_from_slice(headers.members());
             }
             "bearer_token_env_var" => {
-                return self.headers.push(translated("Authorization", &|name, _| {
-                    format!("Bearer ${{{name}}}")
-                }));
+                let header = translated("Authorization", &|name, _| format!("Bearer ${{{name}}}"));
+                return self.headers.push(header);
             }
             "default_tools_approval_mode" | "tools" if client == Some(ClientApp::Codex) => {
                 return self.approvals(entry);
             }
-            "sandboxEnabled" | "sandbox" => {
-                if key == "sandboxEnabled" && text != Some("false") {
-                    let cause = "VS Code runs it in a sandbox, and the gateway has none";
-                    translator
-                        .blockers
-                        .borrow_mut()
-                        .push(Diagnostic::new(entry.location, cause));
-                }
-                return;
+            "sandboxEnabled" if text != Some("false") => {
+                let cause = "VS Code runs it in a sandbox, and the gateway has none";
+                return translator.block(entry.location, cause);
             }
+            "sandboxEnabled" | "sandbox" => return,
             // Servers' manuals give seconds here, for other clients. Of these, only Gemini CLI heeds so few milliseconds.
             "timeout"
                 if client.is_some_and(|client| client != ClientApp::Gemini)
@@ -168,22 +142,15 @@ impl EntryTranslator<'_> {
             "type" if client == Some(ClientApp::VsCode) && text == Some("http") => return,
             // In VS Code, `null` unsets a variable.
             "env" if is_map && client == Some(ClientApp::VsCode) => {
-                let mut env = translated(key, &value).node.members().to_vec();
-                env.retain(|variable| !matches!(variable.node.value, NodeValue::Null));
-                setting(key, entry.location, NodeValue::Map(env.into()))
+                let mut env = translated(key, &value);
+                env.node.retain(|variable| !variable.node.is_null());
+                env
             }
             "env_vars" if !entry.node.items().is_empty() => {
-                let names = entry
-                    .node
-                    .items()
-                    .iter()
-                    .map(|item| item.get("name").unwrap_or(item));
-                let names = names.map(|name| name.map_text(&|name, _| literal(name)));
-                setting(
-                    "inheritEnv",
-                    entry.location,
-                    NodeValue::List(names.collect()),
-                )
+                let items = entry.node.items().iter();
+                let names = items.map(|item| item.get("name").unwrap_or(item));
+                let names = names.map(|name| name.map_text(&|name, _| Template::escape(name)));
+                MapEntry::new("inheritEnv", entry.location, Vec::from_iter(names))
             }
             "env_vars" => translated("inheritEnv", &value),
             "startup_timeout_sec" => translated("startupTimeout", &seconds),
@@ -196,21 +163,18 @@ impl EntryTranslator<'_> {
             _ if TOOL_FILTERS.iter().any(|(filter, _)| *filter == key) => entry.clone(),
             _ => translated(key, &value),
         };
-        self.settings.push(settings);
+        self.settings.push(setting);
     }
 
     /// Notes where Codex is told to ask before a tool runs, which is not carried over.
     fn approvals(&mut self, entry: &MapEntry) {
         let tools = entry.node.members().iter();
-        let mut modes = tools
-            .filter_map(|tool| tool.node.text_of("approval_mode"))
-            .chain(entry.node.text());
+        let modes = tools.filter_map(|tool| tool.node.text_of("approval_mode"));
+        let mut modes = modes.chain(entry.node.text());
         if modes.any(|mode| !matches!(mode, "auto" | "approve")) {
-            let cause = format!(
-                "{} has Codex ask before a call; an `ask` rule does that here",
-                quoted(&entry.key)
-            );
-            self.notes.push(Diagnostic::new(entry.location, cause));
+            let key = quoted(&entry.key);
+            let cause = format!("{key} has Codex ask before a call; an `ask` rule does that here");
+            self.notes.push(entry.location.error(cause));
         }
     }
 
@@ -218,67 +182,43 @@ impl EntryTranslator<'_> {
     /// workspace and looks for a relative command from there, whereas the gateway starts both at
     /// the file's folder.
     fn anchor_paths(&mut self, location: Location) {
-        let (workspace, base) = (
-            &self.translator.group.workspace,
-            self.translator.context.base,
-        );
-        let start = (workspace != base).then(|| literal(&workspace.to_string_lossy()));
-        let is_process = self.settings.iter().any(|entry| &*entry.key == "command");
-        if let Some(start) = &start {
-            for key in ["cwd", "envFile", "caFile"] {
-                self.anchor(key, start);
-            }
-            if is_process && self.text("cwd").is_none() {
-                self.settings.push(setting(
-                    "cwd",
-                    location,
-                    NodeValue::Scalar(start.as_str().into()),
-                ));
+        let workspace = &self.translator.group.workspace;
+        let base = self.translator.context.base;
+        let settings = &mut self.settings;
+        if workspace != base {
+            let start = Template::escape(&workspace.to_string_lossy());
+            anchor(settings, &["cwd", "envFile", "caFile"], &start);
+            if settings.get("command").is_some() && settings.get("cwd").is_none() {
+                settings.set("cwd", location, start);
             }
         }
-        let is_path = self
-            .text("command")
-            .is_some_and(|command| command.contains('/'));
-        if let Some(cwd) = self
-            .text("cwd")
-            .filter(|cwd| is_path && !cwd.contains("${userDir}"))
-        {
-            self.anchor("command", &cwd);
+        let Some(cwd) = settings.text_of("cwd").map(str::to_owned) else {
+            return;
+        };
+        let command = settings.text_of("command").unwrap_or_default();
+        if command.contains('/') && !cwd.contains("${userDir}") {
+            anchor(settings, &["command"], &cwd);
         }
-        if self
-            .text("cwd")
-            .is_some_and(|cwd| cwd == "." || Path::new(&cwd) == base)
-        {
-            self.settings.retain(|entry| &*entry.key != "cwd");
+        if cwd == "." || Path::new(&cwd) == base {
+            settings.remove("cwd");
         }
-    }
-
-    fn anchor(&mut self, key: &str, folder: &str) {
-        for entry in self.settings.iter_mut().filter(|entry| &*entry.key == key) {
-            entry.node = entry.node.map_text(&|path, _| match path {
-                "." => folder.to_owned(),
-                _ if path.is_empty() || path.starts_with(['/', '~']) || path.starts_with("${") => {
-                    path.to_owned()
-                }
-                _ => format!("{folder}/{}", path.trim_start_matches("./")),
-            });
-        }
-    }
-
-    fn text(&self, key: &str) -> Option<String> {
-        let entry = self.settings.iter().find(|entry| &*entry.key == key)?;
-        Some(entry.node.text().unwrap_or_default().to_owned())
-    }
-
-    fn replace(&mut self, key: &str, location: Location, text: &str) {
-        self.settings.retain(|entry| &*entry.key != key);
-        self.settings
-            .push(setting(key, location, NodeValue::Scalar(text.into())));
     }
 }
 
-fn literal(text: &str) -> String {
-    Template::text(text).to_string()
+/// Makes the relative paths under `keys` start at `folder`.
+fn anchor(settings: &mut Node, keys: &[&str], folder: &str) {
+    let anchored = |path: &str, _| match path {
+        "." => folder.to_owned(),
+        _ if path.is_empty() || path.starts_with(['/', '~']) || path.starts_with("${") => {
+            path.to_owned()
+        }
+        _ => format!("{folder}/{}", path.trim_start_matches("./")),
+    };
+    for entry in settings.members_mut() {
+        if keys.contains(&&*entry.key) {
+            entry.node = entry.node.map_text(&anchored);
+        }
+    }
 }
 
 fn opposite(flag: &str) -> String {

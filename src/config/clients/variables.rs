@@ -2,12 +2,12 @@
 //! plain text, except that an included file can use the gateway's own variables too.
 
 use std::cell::RefCell;
+use std::ffi::OsStr;
 
-use super::ClientApp;
-use super::{ClientContext, ServerGroup, variable_name};
+use super::{ClientApp, ClientContext, ServerGroup, variable_name};
 use crate::config::diagnostic::{Diagnostic, Location, quoted_redacted};
-use crate::config::parse::document::Node;
-use crate::config::parse::variables::{Segment, Template, is_variable_name};
+use crate::config::parse::variables::is_variable_name;
+use crate::config::parse::{Segment, Template};
 
 /// The variables of VS Code that need a running editor.
 const EDITOR_VARIABLES: &[&str] = &[
@@ -28,7 +28,21 @@ pub struct VariableTranslator<'a> {
     pub blockers: RefCell<Vec<Diagnostic>>,
 }
 
-impl VariableTranslator<'_> {
+impl<'a> VariableTranslator<'a> {
+    pub fn new(group: &'a ServerGroup<'a>, context: &'a ClientContext<'a>) -> Self {
+        VariableTranslator {
+            group,
+            context,
+            variables: RefCell::default(),
+            blockers: RefCell::default(),
+        }
+    }
+
+    /// Records why the server cannot run here as it does in its client.
+    pub fn block(&self, location: Location, cause: impl Into<String>) {
+        self.blockers.borrow_mut().push(location.error(cause));
+    }
+
     pub fn translate(&self, written: &str, location: Location) -> Template {
         let client = self.group.client;
         if client == Some(ClientApp::Codex)
@@ -70,9 +84,7 @@ impl VariableTranslator<'_> {
         if found.is_none() && client.is_none() {
             let cause =
                 "a `${` starts no `${NAME}` or `${NAME:-default}`; write `$${` for a literal `${`";
-            self.blockers
-                .borrow_mut()
-                .push(Diagnostic::new(location, cause));
+            self.block(location, cause);
         }
         found
     }
@@ -92,46 +104,35 @@ impl VariableTranslator<'_> {
         if let Some(rest) = text.strip_prefix("${").filter(|_| has_escapes) {
             return Some((Template::text("${"), rest));
         }
-        match self.group.client {
-            // It leaves an unset `$name` as it is, and so `pa$word` keeps its meaning.
-            Some(ClientApp::Gemini) => {
-                let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-                let (name, rest) = text.split_at(end.unwrap_or(text.len()));
-                let looks_meant =
-                    !name.contains(char::is_lowercase) && !before.ends_with(char::is_alphanumeric);
-                let is_set = self.context.environment.get(name).is_some();
-                (is_variable_name(name) && (is_set || looks_meant))
-                    .then(|| (Template::variable(name), rest))
-            }
-            _ => None,
+        if self.group.client != Some(ClientApp::Gemini) {
+            return None;
         }
+        // Gemini CLI leaves an unset `$name` as it is, and so `pa$word` keeps its meaning.
+        let end = text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let (name, rest) = text.split_at(end.unwrap_or(text.len()));
+        let looks_meant =
+            !name.contains(char::is_lowercase) && !before.ends_with(char::is_alphanumeric);
+        let is_set = self.context.environment.get(name).is_some();
+        (is_variable_name(name) && (is_set || looks_meant))
+            .then(|| (Template::variable(name), rest))
     }
 
     fn editor_variable(&self, name: &str, location: Location) -> Option<Template> {
         let workspace = &self.group.workspace;
+        let path = |path: &OsStr| Template::text(&path.to_string_lossy());
+        let is_editors = EDITOR_VARIABLES.iter().any(|start| name.starts_with(start));
         match name {
             "userHome" => Some(Template::variable("HOME")),
-            "workspaceFolder" | "workspaceRoot" => {
-                Some(Template::text(&workspace.to_string_lossy()))
-            }
-            "workspaceFolderBasename" => {
-                Some(Template::text(&workspace.file_name()?.to_string_lossy()))
-            }
+            "workspaceFolder" | "workspaceRoot" => Some(path(workspace.as_os_str())),
+            "workspaceFolderBasename" => workspace.file_name().map(path),
             "pathSeparator" | "/" => Some(Template::text("/")),
-            _ if name.starts_with("input:") => Some(self.input(&name["input:".len()..])),
-            _ => {
-                let is_editors = EDITOR_VARIABLES.iter().any(|start| name.starts_with(start));
-                if is_editors && self.group.client == Some(ClientApp::VsCode) {
-                    let cause = format!(
-                        "only VS Code can fill in its variable {}",
-                        quoted_redacted(name)
-                    );
-                    self.blockers
-                        .borrow_mut()
-                        .push(Diagnostic::new(location, cause));
-                }
+            _ if is_editors && self.group.client == Some(ClientApp::VsCode) => {
+                let name = quoted_redacted(name);
+                let cause = format!("only VS Code can fill in its variable {name}");
+                self.block(location, cause);
                 None
             }
+            _ => Some(self.input(name.strip_prefix("input:")?)),
         }
     }
 
@@ -139,18 +140,14 @@ impl VariableTranslator<'_> {
     /// privately.
     fn input(&self, id: &str) -> Template {
         let name = variable_name(&format!("input {id}"));
-        let inputs = self.group.owner.get("inputs").map_or(&[][..], Node::items);
-        let input = inputs.iter().find(|input| input.text_of("id") == Some(id));
-        let is_open = |input: &&Node| input.text_of("password") != Some("true");
-        let default = input
-            .filter(is_open)
-            .and_then(|input| input.text_of("default"));
-        let default = default
-            .filter(|text| !text.contains(['{', '}']))
-            .map(Template::text);
+        let mut inputs = self.group.owner.items_of("inputs").iter();
+        let input = inputs.find(|input| input.text_of("id") == Some(id));
+        let open = input.filter(|input| input.text_of("password") != Some("true"));
+        let default = open.and_then(|input| input.text_of("default"));
+        let default = default.filter(|text| !text.contains(['{', '}']));
         let source = format!("what you entered in VS Code for the input `{id}`");
         self.variables.borrow_mut().push((name.clone(), source));
-        Template::from_iter([Segment::Variable(name, default)])
+        Template::from_iter([Segment::Variable(name, default.map(Template::text))])
     }
 
     /// The variable that replaces Windsurf's `${file:PATH}`.

@@ -7,11 +7,12 @@ use url::Url;
 use super::client_settings::ClientSettings;
 use super::rules::{self, ToolFilter};
 use super::{Import, ImportNote, mcp_remote, validation};
-use crate::config::clients::ClientApp;
-use crate::config::clients::{self, ClientContext, ProjectScope, TranslatedServer, setting};
+use crate::config::clients::{self, ClientApp, ClientContext, ProjectScope, TranslatedServer};
 use crate::config::diagnostic::{ConfigError, Diagnostic, Location};
-use crate::config::parse::document::{ConfigDocument, MapEntry, Node, NodeValue};
-use crate::config::parse::variables::{self, Environment, is_variable_name};
+use crate::config::parse::variables::is_variable_name;
+use crate::config::parse::{
+    COMMENT_KEYS, ConfigDocument, Environment, MapEntry, Node, NodeValue, variables,
+};
 
 /// A server in the gateway's format, with its secrets still in it.
 pub struct FoundServer {
@@ -60,41 +61,31 @@ pub fn discover(
                     let text = "it has no servers under `mcpServers`, `servers` or `mcp_servers`";
                     discovery.add_note(None, Location::File { file, offset: None }, text.into());
                 }
-                servers
-                    .into_iter()
-                    .for_each(|server| discovery.add(server, file, import, environment));
+                for server in servers {
+                    discovery.add(server, file, import, environment);
+                }
             }
             Err(diagnostic) if import.files.is_empty() => {
-                discovery.add_note(
-                    None,
-                    diagnostic.location,
-                    format!("not imported: {}", diagnostic.cause),
-                );
+                let text = format!("not imported: {}", diagnostic.cause);
+                discovery.add_note(None, diagnostic.location, text);
             }
             Err(diagnostic) => diagnostics.push(diagnostic),
         }
     }
     if !diagnostics.is_empty() {
-        let files = discovery
-            .documents
-            .iter()
-            .map(|file| (&*file.path, &*file.text));
-        return Err(ConfigError::new(diagnostics, &Vec::from_iter(files)));
+        return Err(ConfigDocument::locate(&discovery.documents, diagnostics));
     }
     Ok(discovery)
 }
 
 fn files(import: &Import, environment: &Environment) -> Vec<(PathBuf, Option<ClientApp>)> {
-    let mut files = Vec::from_iter(
-        import
-            .files
-            .iter()
-            .map(|path| (path.clone(), import.client)),
-    );
+    if !import.files.is_empty() {
+        let named = import.files.iter();
+        return named.map(|path| (path.clone(), import.client)).collect();
+    }
+    let mut files = Vec::new();
     let clients = ClientApp::NAMED.into_iter().map(|(_, client)| client);
-    for client in clients.filter(|client| {
-        import.files.is_empty() && import.client.is_none_or(|only| only == *client)
-    }) {
+    for client in clients.filter(|client| import.client.is_none_or(|only| only == *client)) {
         let of_project = client.project_file().map(|file| import.project.join(file));
         for path in of_project.into_iter().chain(client.user_files(environment)) {
             // In the home folder, a project's file is the user's.
@@ -114,96 +105,60 @@ impl ClientDiscovery {
         import: &Import,
         environment: &Environment,
     ) {
-        let MapEntry {
-            key: name,
-            location,
-            node,
-        } = server.entry.clone();
+        let (name, location) = (server.entry.key.clone(), server.entry.location);
         if server.scope == ProjectScope::OtherProject && !import.all_projects {
             let project = server.workspace.display();
-            return self.note(
-                &name,
-                location,
-                format!(
-                    "not imported: it is for the project {project}; --all-projects brings it in"
-                ),
-            );
+            let cause = format!("it is for the project {project}; --all-projects brings it in");
+            return self.leave_out(&name, location.error(cause));
         }
         let mut notes = std::mem::take(&mut server.notes);
-        let (node, mut filters) = rules::take_filters(&node);
-        let node = mcp_remote::unwrap(&node, &mut filters, &mut notes).unwrap_or(node);
-        if leads_to_gateway(&node, import, environment) {
-            return self.note(&name, location, "not imported: it is this gateway".into());
+        let mut entry = server.entry.node.clone();
+        let mut filters = rules::take_filters(&mut entry);
+        let entry = mcp_remote::unwrap(&entry, &mut filters, &mut notes).unwrap_or(entry);
+        if leads_to_gateway(&entry, import, environment) {
+            return self.leave_out(&name, location.error("it is this gateway"));
         }
-        let entry = MapEntry {
-            key: "server".into(),
-            location,
-            node,
+        let (entry, document) = (entry.under("server", location), &mut self.documents[file]);
+        let mut entry = match validation::validate(entry, document, environment, &mut notes) {
+            Ok(entry) => entry,
+            Err(diagnostic) => return self.leave_out(&name, diagnostic),
         };
-        let mut entry =
-            match validation::validate(entry, &mut self.documents[file], environment, &mut notes) {
-                Ok(entry) => entry.members().to_vec(),
-                Err(diagnostic) => {
-                    return self.note(
-                        &name,
-                        diagnostic.location,
-                        format!("not imported: {}", diagnostic.cause),
-                    );
-                }
-            };
-        let auth = entry.iter().find(|setting| &*setting.key == "auth");
-        if let Some(id) = auth.and_then(|auth| auth.node.get("oauth")?.get("clientId")) {
-            notes.push(Diagnostic::new(
-                id.location,
-                "its OAuth client must accept the gateway's redirect URI too",
-            ));
+        let auth = entry.get("auth");
+        if let Some(id) = auth.and_then(|auth| auth.get("oauth")?.get("clientId")) {
+            let text = "its OAuth client must accept the gateway's redirect URI too";
+            notes.push(id.location.error(text));
         }
-        let client_settings =
-            ClientSettings::of(&server, &self.documents[file], import.project, environment);
-        filters.extend(client_settings.filters);
-        notes.extend(
-            client_settings
-                .notes
-                .into_iter()
-                .map(|cause| Diagnostic::new(location, cause)),
-        );
-        for blocker in &server.blockers {
-            self.note(
-                &name,
-                blocker.location,
-                format!("imported as disabled: {}", blocker.cause),
-            );
-        }
+        let settings = ClientSettings::of(&server, document, import.project, environment);
+        filters.extend(settings.filters);
+        notes.extend(settings.notes.into_iter().map(|text| location.error(text)));
         let missing = validation::missing_file(&entry, import.base, environment);
-        if let Some(missing) = &missing {
-            self.note(
-                &name,
-                missing.location,
-                format!("imported as disabled: {}", missing.cause),
-            );
+        server.blockers.extend(missing);
+        for blocker in &server.blockers {
+            let text = format!("imported as disabled: {}", blocker.cause);
+            self.note(&name, blocker.location, text);
         }
-        if client_settings.is_disabled || missing.is_some() || !server.blockers.is_empty() {
-            entry.retain(|setting| &*setting.key != "disabled");
-            entry.push(setting(
-                "disabled",
-                location,
-                NodeValue::Scalar("true".into()),
-            ));
+        if settings.is_disabled || !server.blockers.is_empty() {
+            entry.set("disabled", location, "true");
         }
-        notes
-            .into_iter()
-            .for_each(|remark| self.note(&name, remark.location, remark.cause));
+        for note in notes {
+            self.note(&name, note.location, note.cause);
+        }
         inherit_for_container(&mut entry, location);
         entry.retain(|setting| !is_redundant(setting));
         self.found.push(FoundServer {
             name: name.to_string(),
             file,
             location,
-            entry: server.entry.node.with(NodeValue::Map(entry.into())),
+            entry,
             clients: Vec::from_iter(server.client),
             filters,
             variables: server.variables,
         });
+    }
+
+    fn leave_out(&mut self, server: &str, reason: Diagnostic) {
+        let text = format!("not imported: {}", reason.cause);
+        self.note(server, reason.location, text);
     }
 
     pub fn note(&mut self, server: &str, location: Location, text: String) {
@@ -232,11 +187,8 @@ impl ClientDiscovery {
     }
 
     pub fn files(&self) -> Vec<String> {
-        let paths = self
-            .documents
-            .iter()
-            .map(|file| file.path.display().to_string());
-        paths.collect()
+        let paths = self.documents.iter().map(|file| file.path.display());
+        paths.map(|path| path.to_string()).collect()
     }
 }
 
@@ -245,46 +197,33 @@ fn leads_to_gateway(entry: &Node, import: &Import, environment: &Environment) ->
         let (url, _) = variables::expand(written, environment, |_, _| ());
         Url::parse(&url).is_ok_and(|url| import.gateway.serves(&url))
     };
-    let args = Vec::from_iter(entry.get("args").into_iter().flat_map(Node::texts));
-    let is_trunkline = entry
-        .text_of("command")
-        .is_some_and(|command| Path::new(command).ends_with("trunkline"));
+    let args = || entry.texts_of("args");
+    let is_trunkline = program(entry).ends_with("trunkline");
     // A bridge may lead to another gateway, which is a server like any other.
-    let is_bridge = args.iter().any(|arg| arg.starts_with("--url"));
-    let bridges_here = args
-        .iter()
-        .any(|arg| is_ours(arg.trim_start_matches("--url=")));
+    let is_bridge = args().any(|arg| arg.starts_with("--url"));
+    let bridges_here = args().any(|arg| is_ours(arg.trim_start_matches("--url=")));
     entry.text_of("url").is_some_and(is_ours) || (is_trunkline && (!is_bridge || bridges_here))
+}
+
+fn program(entry: &Node) -> &Path {
+    Path::new(entry.text_of("command").unwrap_or_default())
 }
 
 /// Adds the `NAME` of each `docker run -e NAME` to `inheritEnv`. The client passed on its whole
 /// environment, and the gateway does not.
-fn inherit_for_container(entry: &mut Vec<MapEntry>, location: Location) {
-    let get = |key: &str| {
-        entry
-            .iter()
-            .find(|setting| &*setting.key == key)
-            .map(|setting| &setting.node)
-    };
-    let program = get("command").and_then(Node::text).map(Path::new);
-    if !program.is_some_and(|program| program.ends_with("docker") || program.ends_with("podman")) {
+fn inherit_for_container(entry: &mut Node, location: Location) {
+    if !program(entry).ends_with("docker") && !program(entry).ends_with("podman") {
         return;
     }
-    let mut inherited = get("inheritEnv").map_or(&[][..], Node::items).to_vec();
-    for pair in get("args").map_or(&[][..], Node::items).windows(2) {
-        let is_passed = |name: &str| {
-            is_variable_name(name) && get("env").and_then(|env| env.get(name)).is_none()
-        };
+    let is_set = |name: &str| entry.get("env").and_then(|env| env.get(name)).is_some();
+    let is_passed = |name: &str| is_variable_name(name) && !is_set(name);
+    let mut inherited = entry.items_of("inheritEnv").to_vec();
+    for pair in entry.items_of("args").windows(2) {
         if matches!(pair[0].text(), Some("-e" | "--env")) && pair[1].text().is_some_and(is_passed) {
             inherited.push(pair[1].clone());
         }
     }
-    entry.retain(|setting| &*setting.key != "inheritEnv");
-    entry.push(setting(
-        "inheritEnv",
-        location,
-        NodeValue::List(inherited.into()),
-    ));
+    entry.set("inheritEnv", location, inherited);
 }
 
 /// Whether to drop the setting: an empty one that editors always write, or a comment, which may
@@ -293,11 +232,8 @@ fn is_redundant(setting: &MapEntry) -> bool {
     match (&*setting.key, &setting.node.value) {
         ("args" | "inheritEnv", NodeValue::List(items)) => items.is_empty(),
         (_, NodeValue::Map(members)) => members.is_empty(),
-        (key, _) => {
-            matches!(
-                (key, setting.node.text()),
-                ("type", Some("stdio")) | ("disabled", Some("false"))
-            ) || crate::config::parse::section::COMMENT_KEYS.contains(&key)
-        }
+        ("type", _) => setting.node.text() == Some("stdio"),
+        ("disabled", _) => setting.node.text() == Some("false"),
+        (key, _) => COMMENT_KEYS.contains(&key),
     }
 }

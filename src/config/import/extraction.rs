@@ -6,8 +6,7 @@ use super::RequiredVariable;
 use super::discovery::{ClientDiscovery, FoundServer};
 use crate::config::clients::variable_name;
 use crate::config::diagnostic::quoted;
-use crate::config::parse::document::{MapEntry, Node, NodeValue};
-use crate::config::parse::variables::{self, Environment, Segment, Template};
+use crate::config::parse::{Environment, Node, NodeValue, Segment, Template, variables};
 use crate::config::secrets::detection::{PLACEHOLDER, ValueContext, is_plain_name, secret_start};
 
 /// The characters that may join variables, as in `${USER}:${PASSWORD}`, and are then no secret.
@@ -21,7 +20,7 @@ pub struct SecretExtractor<'a> {
     taken: HashSet<String>,
     /// The variable of each secret, so that one is set once.
     extracted: HashMap<String, String>,
-    list: Vec<RequiredVariable>,
+    pub required: Vec<RequiredVariable>,
 }
 
 /// The value that a secret comes from, as the report describes it.
@@ -39,23 +38,16 @@ impl<'a> SecretExtractor<'a> {
         discovery: &'a ClientDiscovery,
         environment: &'a Environment,
     ) -> Self {
-        let written = String::from_iter(
-            servers
-                .iter()
-                .map(|server| server.entry.to_json().to_string()),
-        );
+        let entries = servers.iter().map(|server| server.entry.to_json());
+        let written = String::from_iter(entries.map(|entry| entry.to_string()));
         let taken = variables::names(&written).map(str::to_owned).collect();
         SecretExtractor {
             discovery,
             environment,
             taken,
             extracted: HashMap::new(),
-            list: Vec::new(),
+            required: Vec::new(),
         }
-    }
-
-    pub fn into_list(self) -> Vec<RequiredVariable> {
-        self.list
     }
 
     pub fn extract_secrets(&mut self, server: &FoundServer) -> Node {
@@ -63,54 +55,47 @@ impl<'a> SecretExtractor<'a> {
     }
 
     fn walk(&mut self, server: &FoundServer, node: &Node, path: &[&str]) -> Node {
-        node.with(match (&node.value, path) {
-            (NodeValue::Map(members), _) => {
-                let member = |member: &MapEntry| MapEntry {
-                    node: self.walk(server, &member.node, &[path, &[&member.key]].concat()),
-                    ..member.clone()
-                };
-                NodeValue::Map(members.iter().map(member).collect())
+        match (&node.value, path) {
+            (NodeValue::Map(_), _) => {
+                let mut map = node.clone();
+                for member in map.members_mut() {
+                    member.node = self.walk(server, &member.node, &[path, &[&member.key]].concat());
+                }
+                map
             }
             (NodeValue::List(args), ["args"]) => {
-                let mut next = "";
-                let arg = |(at, arg): (usize, &Node)| {
-                    let text = args[at].text().unwrap_or_default();
-                    let previous = std::mem::replace(&mut next, text);
-                    let what = format!("argument {}", at + 1);
-                    let stem = argument_stem(previous, text);
-                    arg.with(self.scalar(
-                        server,
-                        arg,
-                        &what,
-                        stem,
-                        ValueContext::Argument(previous),
-                    ))
-                };
-                NodeValue::List(args.iter().enumerate().map(arg).collect())
+                let (mut previous, mut extracted) = ("", Vec::new());
+                for (arg, number) in args.iter().zip(1..) {
+                    let text = arg.text().unwrap_or_default();
+                    let (what, stem) =
+                        (format!("argument {number}"), argument_stem(previous, text));
+                    let context = ValueContext::Argument(previous);
+                    extracted.push(self.scalar(server, arg, &what, stem, context));
+                    previous = text;
+                }
+                node.with(extracted)
             }
-            (NodeValue::List(items), _) => NodeValue::List(
-                items
-                    .iter()
-                    .map(|item| self.walk(server, item, path))
-                    .collect(),
-            ),
+            (NodeValue::List(items), _) => {
+                let items = items.iter().map(|item| self.walk(server, item, path));
+                node.with(Vec::from_iter(items))
+            }
             (NodeValue::Scalar(_), [.., key]) => {
-                let (context, stem) = match path {
-                    ["env", _] => (ValueContext::Env(key), *key),
-                    ["headers", _] if key.eq_ignore_ascii_case("authorization") => {
-                        (ValueContext::Header(key), "token")
-                    }
-                    ["headers", _] => (
-                        ValueContext::Header(key),
-                        key.trim_start_matches("X-").trim_start_matches("x-"),
-                    ),
-                    [.., "clientSecret"] => (ValueContext::Setting(key), "client secret"),
-                    _ => (ValueContext::Setting(key), *key),
+                let context = match path {
+                    ["env", _] => ValueContext::Env(key),
+                    ["headers", _] => ValueContext::Header(key),
+                    _ => ValueContext::Setting(key),
+                };
+                let stem = match path {
+                    ["env", _] => key,
+                    ["headers", _] if key.eq_ignore_ascii_case("authorization") => "token",
+                    ["headers", _] => key.trim_start_matches("X-").trim_start_matches("x-"),
+                    [.., "clientSecret"] => "client secret",
+                    _ => key,
                 };
                 self.scalar(server, node, &quoted(&path.join(".")), stem, context)
             }
-            (other, _) => other.clone(),
-        })
+            _ => node.clone(),
+        }
     }
 
     fn scalar(
@@ -120,32 +105,24 @@ impl<'a> SecretExtractor<'a> {
         what: &str,
         stem: &str,
         context: ValueContext,
-    ) -> NodeValue {
-        let label = format!(
-            "{what} of {} ({})",
-            quoted(&server.name),
-            self.discovery.cite(node.location)
-        );
+    ) -> Node {
+        let location = self.discovery.cite(node.location);
         let origin = ValueOrigin {
             server,
-            label,
+            label: format!("{what} of {} ({location})", quoted(&server.name)),
             stem,
         };
-        let first_new = self.list.len();
-        let extracted = self.extract(
-            Template::parse(node.text().unwrap_or_default()),
-            context,
-            false,
-            &origin,
-        );
+        let first_new = self.required.len();
+        let template = Template::parse(node.text().unwrap_or_default());
+        let extracted = self.extract(template, context, false, &origin);
         let written = extracted.to_string();
         if !matches!(extracted.segments(), [Segment::Variable(_, None)]) {
             let is_from_here = |variable: &&mut RequiredVariable| variable.source == origin.label;
-            for variable in self.list[first_new..].iter_mut().filter(is_from_here) {
+            for variable in self.required[first_new..].iter_mut().filter(is_from_here) {
                 variable.source = format!("part of {}: {written}", origin.label);
             }
         }
-        NodeValue::Scalar(written.into())
+        node.with(written)
     }
 
     /// Replaces the secret text of `template` with variables. With `is_secret`, that is all of it.
@@ -192,18 +169,13 @@ impl<'a> SecretExtractor<'a> {
         if let Some(name) = self.extracted.get(secret) {
             return name.clone();
         }
-        let (server, stem) = (
-            variable_name(&origin.server.name),
-            variable_name(origin.stem),
-        );
-        let wanted = if stem.starts_with(&format!("{server}_")) {
-            stem
-        } else {
-            variable_name(&format!("{server} {}", origin.stem))
-        };
-        let mut names = [wanted.clone()]
-            .into_iter()
-            .chain((2..).map(|count| format!("{wanted}_{count}")));
+        let server = variable_name(&origin.server.name);
+        let mut wanted = variable_name(origin.stem);
+        if !wanted.starts_with(&format!("{server}_")) {
+            wanted = variable_name(&format!("{server} {}", origin.stem));
+        }
+        let numbered = (2..).map(|count| format!("{wanted}_{count}"));
+        let mut names = [wanted.clone()].into_iter().chain(numbered);
         // One that is already set to something else would pass for it unnoticed.
         let is_free = |name: &String| {
             !self.taken.contains(name) && self.environment.get(name).is_none_or(|set| set == secret)
@@ -211,7 +183,7 @@ impl<'a> SecretExtractor<'a> {
         let name = names.find(is_free).unwrap_or_default();
         self.taken.insert(name.clone());
         self.extracted.insert(secret.to_owned(), name.clone());
-        self.list.push(RequiredVariable {
+        self.required.push(RequiredVariable {
             name: name.clone(),
             source: origin.label.clone(),
         });
@@ -220,17 +192,14 @@ impl<'a> SecretExtractor<'a> {
 
     /// Lists a variable that the client's entry already used.
     fn note_use(&mut self, name: &str, has_default: bool, origin: &ValueOrigin) {
-        let is_listed = self.list.iter().any(|listed| listed.name == name);
+        let is_listed = self.required.iter().any(|listed| listed.name == name);
         if has_default || is_listed || ["HOME", "userDir"].contains(&name) {
             return;
         }
-        let known = origin
-            .server
-            .variables
-            .iter()
-            .find(|(known, _)| known == name);
+        let mut variables = origin.server.variables.iter();
+        let known = variables.find(|(known, _)| known == name);
         let source = known.map_or("the client's environment", |(_, source)| source);
-        self.list.push(RequiredVariable {
+        self.required.push(RequiredVariable {
             name: name.to_owned(),
             source: format!("{source}, for {}", origin.label),
         });

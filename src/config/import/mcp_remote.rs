@@ -4,13 +4,12 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use itertools::{Itertools, chain};
 use serde_json::Value as Json;
 
 use super::rules::ToolFilter;
-use crate::config::clients::setting;
 use crate::config::diagnostic::{Diagnostic, Location, quoted_redacted};
-use crate::config::parse::document::{MapEntry, Node, NodeValue};
-use crate::config::parse::variables::{Segment, Template};
+use crate::config::parse::{MapEntry, Node, Segment, Template};
 
 /// What may come before the package's name.
 const RUNNERS: &[&str] = &[
@@ -48,7 +47,7 @@ struct McpRemote<'a> {
     /// The wrapper's variables that went into headers.
     used: HashSet<String>,
     settings: Vec<MapEntry>,
-    headers: Vec<MapEntry>,
+    headers: Node,
     oauth: Vec<MapEntry>,
     grant: &'static str,
     filters: Vec<ToolFilter>,
@@ -65,7 +64,7 @@ pub fn unwrap(
         wrapper: entry,
         used: HashSet::new(),
         settings: Vec::new(),
-        headers: Vec::new(),
+        headers: entry.with(Vec::<MapEntry>::new()),
         oauth: Vec::new(),
         grant: "oauth",
         filters: Vec::new(),
@@ -83,22 +82,17 @@ pub fn unwrap(
 fn arguments(entry: &Node) -> Option<&[Node]> {
     let program = Path::new(entry.text_of("command")?).file_name()?.to_str()?;
     let args = entry.get("args")?.items();
-    let words = [program]
-        .into_iter()
-        .chain(args.iter().map(|arg| arg.text().unwrap_or_default()));
-    let (at, package) = words
-        .enumerate()
-        .find(|(_, word)| !RUNNERS.contains(word))?;
+    let texts = args.iter().map(|arg| arg.text().unwrap_or_default());
+    let (at, package) = chain([program], texts).find_position(|word| !RUNNERS.contains(word))?;
     (package.split('@').next() == Some("mcp-remote")).then(|| &args[at..])
 }
 
 impl McpRemote<'_> {
     fn read(&mut self, args: &[Node]) -> Result<(), Diagnostic> {
-        let lacks = |what: &str, location| {
-            Diagnostic::new(location, format!("the gateway has nothing for {what}"))
-        };
+        let lacks =
+            |what: &str, at: Location| at.error(format!("the gateway has nothing for {what}"));
         if let Some(file) = self.wrapper.get("envFile") {
-            return Err(Diagnostic::new(file.location, "it may read its `envFile`"));
+            return Err(file.location.error("it may read its `envFile`"));
         }
         let mut args = args.iter();
         while let Some(arg) = args.next() {
@@ -107,33 +101,28 @@ impl McpRemote<'_> {
                 _ if IGNORED_SWITCHES.contains(&word) => {}
                 "--client-credentials" => self.grant = "clientCredentials",
                 _ if word.starts_with('-') => {
-                    let value = args
-                        .next()
-                        .and_then(|value| Some((value.text()?, value.location)));
+                    let value = args.next();
                     let is_read =
-                        value.and_then(|(value, location)| self.option(word, value, location));
-                    is_read.ok_or_else(|| {
-                        lacks(&format!("its {}", quoted_redacted(word)), location)
-                    })?;
+                        value.and_then(|value| self.option(word, value.text()?, value.location));
+                    let option = format!("its {}", quoted_redacted(word));
+                    is_read.ok_or_else(|| lacks(&option, location))?;
                 }
-                _ if !self.has_url() => self.settings.insert(0, scalar("url", location, word)),
+                _ if !self.has_url() => self
+                    .settings
+                    .insert(0, MapEntry::new("url", location, word)),
                 // The port of its OAuth callback.
                 _ if word.parse::<u16>().is_ok() => {}
                 _ => return Err(lacks("one of its arguments", location)),
             }
         }
-        let has_secret = self
-            .oauth
-            .iter()
-            .any(|setting| &*setting.key == "clientSecret");
-        if self.grant != "oauth" && !has_secret {
-            return Err(lacks(
-                "client credentials without a secret",
-                self.wrapper.location,
-            ));
+        let location = self.wrapper.location;
+        if self.grant != "oauth" && !self.oauth.iter().any(|one| &*one.key == "clientSecret") {
+            return Err(lacks("client credentials without a secret", location));
         }
-        let no_url = || Diagnostic::new(self.wrapper.location, "it names no URL");
-        self.has_url().then_some(()).ok_or_else(no_url)
+        if !self.has_url() {
+            return Err(location.error("it names no URL"));
+        }
+        Ok(())
     }
 
     fn has_url(&self) -> bool {
@@ -141,42 +130,37 @@ impl McpRemote<'_> {
     }
 
     fn option(&mut self, option: &str, value: &str, location: Location) -> Option<()> {
+        let setting = |key, text: &str| MapEntry::new(key, location, text);
         match (option, value) {
             _ if IGNORED_OPTIONS.contains(&option) => {}
             ("--transport", "http-first" | "sse-first") => {}
-            ("--transport", "http-only") => self.settings.push(scalar("type", location, "http")),
-            ("--transport", "sse-only") => self.settings.push(scalar("type", location, "sse")),
+            ("--transport", "http-only") => self.settings.push(setting("type", "http")),
+            ("--transport", "sse-only") => self.settings.push(setting("type", "sse")),
             ("--header", _) => {
                 let (name, value) = value
                     .split_once(':')
                     .filter(|(name, _)| !name.contains('$'))?;
                 let header = self.filled(name, value.trim_start(), location);
-                self.headers.retain(|earlier| earlier.key != header.key);
+                self.headers.remove(name);
                 self.headers.push(header);
             }
             ("--ignore-tool", _) => {
-                let glob = Template::parse(value).plain()?.to_owned();
-                self.filters.push(ToolFilter::Glob {
-                    glob,
-                    any_case: true,
-                });
+                let filter = ToolFilter::glob(Template::parse(value).plain()?, true);
+                self.filters.push(filter);
             }
             ("--static-oauth-client-info" | "--static-oauth-client-metadata", _) => {
                 let client: Json = serde_json::from_str(value).ok()?;
                 for (theirs, ours) in [("client_id", "clientId"), ("client_secret", "clientSecret")]
                 {
-                    let filled = client[theirs]
-                        .as_str()
-                        .map(|text| self.filled(ours, text, location));
+                    let text = client[theirs].as_str();
+                    let filled = text.map(|text| self.filled(ours, text, location));
                     self.oauth.extend(filled);
                 }
-                self.oauth.extend(
-                    client["scope"]
-                        .as_str()
-                        .map(|scopes| scalar("scopes", location, scopes)),
-                );
+                if let Some(scopes) = client["scope"].as_str() {
+                    self.oauth.push(setting("scopes", scopes));
+                }
             }
-            ("--authorization-server", _) => self.oauth.push(scalar("issuer", location, value)),
+            ("--authorization-server", _) => self.oauth.push(setting("issuer", value)),
             _ => return None,
         }
         Some(())
@@ -185,71 +169,50 @@ impl McpRemote<'_> {
     /// Builds a setting with `${NAME}` filled in as the wrapper does, from its `env` or else from
     /// what it inherits. The result has the location of the last value that went into it.
     fn filled(&mut self, key: &str, written: &str, mut location: Location) -> MapEntry {
-        let segments = Template::parse(written)
-            .into_iter()
-            .flat_map(|segment| match segment {
-                Segment::Text(text) => Template::parse(&text),
-                variable => Template::from_iter([variable]),
-            });
-        let segments = segments.flat_map(|segment| {
-            let own = match &segment {
-                Segment::Variable(name, _) => self
-                    .wrapper
-                    .get("env")
-                    .and_then(|env| env.get(name))
-                    .zip(Some(name)),
-                Segment::Text(_) => None,
-            };
-            let Some((value, name)) = own else {
-                return Template::from_iter([segment]);
-            };
-            self.used.insert(name.clone());
-            location = value.location;
-            Template::parse(value.text().unwrap_or_default())
+        let segments = Template::parse(written).into_iter();
+        let segments = segments.flat_map(|segment| match segment {
+            Segment::Text(text) => Template::parse(&text),
+            variable => Template::from_iter([variable]),
         });
-        let value = Template::from_iter(segments).to_string();
-        scalar(key, location, &value)
+        let mut filled = Template::default();
+        for segment in segments {
+            if let Segment::Variable(name, _) = &segment
+                && let Some(value) = self.wrapper.get("env").and_then(|env| env.get(name))
+            {
+                self.used.insert(name.clone());
+                location = value.location;
+                filled.extend(Template::parse(value.text().unwrap_or_default()));
+            } else {
+                filled.extend([segment]);
+            }
+        }
+        MapEntry::new(key, location, filled.to_string())
     }
 
-    fn into_entry(mut self, notes: &mut Vec<Diagnostic>) -> Node {
-        let location = self.wrapper.location;
-        self.settings.push(setting(
-            "headers",
-            location,
-            NodeValue::Map(self.headers.into()),
-        ));
+    fn into_entry(self, notes: &mut Vec<Diagnostic>) -> Node {
+        let mut settings = self.settings;
+        settings.push(self.headers.under("headers", self.wrapper.location));
         if let Some(location) = self.oauth.first().map(|first| first.location) {
-            let grant = setting(self.grant, location, NodeValue::Map(self.oauth.into()));
-            self.settings
-                .push(setting("auth", location, NodeValue::Map([grant].into())));
+            let grant = MapEntry::new(self.grant, location, self.oauth);
+            settings.push(MapEntry::new("auth", location, vec![grant]));
         }
         for variable in self.wrapper.get("env").map_or(&[][..], Node::members) {
+            let location = variable.location;
             match &*variable.key {
-                "NODE_EXTRA_CA_CERTS" => self.settings.push(MapEntry {
-                    key: "caFile".into(),
-                    ..variable.clone()
-                }),
+                "NODE_EXTRA_CA_CERTS" => {
+                    settings.push(variable.node.clone().under("caFile", location))
+                }
                 name if name == "PATH" || self.used.contains(name) => {}
                 name => {
-                    let cause = format!(
-                        "{} is left out, since mcp-remote no longer runs",
-                        quoted_redacted(name)
-                    );
-                    notes.push(Diagnostic::new(variable.location, cause));
+                    let name = quoted_redacted(name);
+                    let cause = format!("{name} is left out, since mcp-remote no longer runs");
+                    notes.push(location.error(cause));
                 }
             }
         }
         let from_process = ["command", "args", "env", "inheritEnv", "cwd", "type"];
-        let others = self
-            .wrapper
-            .members()
-            .iter()
-            .filter(|other| !from_process.contains(&&*other.key));
-        self.settings.extend(others.cloned());
-        self.wrapper.with(NodeValue::Map(self.settings.into()))
+        let others = self.wrapper.members().iter().cloned();
+        settings.extend(others.filter(|other| !from_process.contains(&&*other.key)));
+        self.wrapper.with(settings)
     }
-}
-
-fn scalar(key: &str, location: Location, text: &str) -> MapEntry {
-    setting(key, location, NodeValue::Scalar(text.into()))
 }

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use itertools::{Itertools, chain};
 use serde_json::json;
 
 use crate::config::clients::TOOL_FILTERS;
-use crate::config::parse::document::{MapEntry, Node, NodeValue};
-use crate::config::parse::variables::Template;
+use crate::config::parse::{MapEntry, Node, Template};
 
 /// The limit on the list of names in one condition, which may have 4096 bytes in all.
 const MAX_LIST_BYTES: usize = 2048;
@@ -16,53 +16,45 @@ const MAX_LIST_BYTES: usize = 2048;
 pub enum ToolFilter {
     Only(BTreeSet<String>),
     Without(BTreeSet<String>),
-    /// Leaves out what matches; `*` is the only wildcard.
-    Glob {
-        glob: String,
-        any_case: bool,
-    },
+    /// Leaves out what matches this regular expression.
+    Matching(String),
+}
+
+impl ToolFilter {
+    /// Leaves out what matches `glob`, where `*` is the only wildcard.
+    pub fn glob(glob: &str, any_case: bool) -> ToolFilter {
+        if !any_case && !glob.contains('*') {
+            return ToolFilter::Without([glob.to_owned()].into());
+        }
+        let flags = if any_case { "(?i)" } else { "" };
+        let pattern = glob.split('*').map(regex::escape).join(".*");
+        ToolFilter::Matching(format!("{flags}^{pattern}$"))
+    }
 }
 
 /// A `hide` rule, by patterns or by a condition.
 pub enum HideRule {
     Tools(Vec<String>),
-    When { server: String, condition: String },
+    When(String),
 }
 
-/// Splits an entry into its other settings and its tool filters.
-pub fn take_filters(entry: &Node) -> (Node, Vec<ToolFilter>) {
+/// Takes the tool filters out of an entry.
+pub fn take_filters(entry: &mut Node) -> Vec<ToolFilter> {
     let mut filters = Vec::new();
-    let mut is_filter = |setting: &MapEntry| {
-        let known = TOOL_FILTERS.iter().find(|(key, _)| *key == &*setting.key);
-        let names = || {
-            setting
-                .node
-                .texts()
-                .chain(setting.node.text())
-                .map(str::to_owned)
-                .collect()
+    entry.retain(|MapEntry { key, node, .. }| {
+        let Some((_, keeps)) = TOOL_FILTERS.iter().find(|(filter, _)| **filter == **key) else {
+            return true;
         };
-        filters.extend(known.map(|(_, keeps)| {
-            if *keeps {
-                ToolFilter::Only(names())
-            } else {
-                ToolFilter::Without(names())
-            }
-        }));
-        known.is_some()
-    };
-    let rest = match &entry.value {
-        NodeValue::Map(settings) => NodeValue::Map(
-            settings
-                .iter()
-                .filter(|setting| !is_filter(setting))
-                .cloned()
-                .collect(),
-        ),
-        other => other.clone(),
-    };
-    filters.retain(|filter| !matches!(filter, ToolFilter::Without(names) if names.is_empty()));
-    (entry.with(rest), filters)
+        let names = chain(node.items(), [node]).filter_map(Node::text);
+        let names = BTreeSet::from_iter(names.map(str::to_owned));
+        if *keeps {
+            filters.push(ToolFilter::Only(names));
+        } else if !names.is_empty() {
+            filters.push(ToolFilter::Without(names));
+        }
+        false
+    });
+    filters
 }
 
 /// The rules for a server's filters. Their texts are in the configuration's syntax.
@@ -72,40 +64,23 @@ pub fn hide_rules(server: &str, filters: &[ToolFilter]) -> Vec<HideRule> {
         match filter {
             ToolFilter::Only(kept) => conditions.extend(all_but(kept)),
             ToolFilter::Without(tools) => named.extend(tools),
-            ToolFilter::Glob {
-                glob,
-                any_case: false,
-            } if !glob.contains('*') => named.extend([glob]),
-            ToolFilter::Glob { glob, any_case } => {
-                let parts = Vec::from_iter(glob.split('*').map(regex::escape));
-                let flags = if *any_case { "(?i)" } else { "" };
-                conditions.insert(format!(
-                    "tool.name.matches({})",
-                    quote(&format!("{flags}^{}$", parts.join(".*")))
-                ));
+            ToolFilter::Matching(pattern) => {
+                conditions.insert(format!("tool.name.matches({})", quote(pattern)));
             }
         }
     }
-    // In a pattern, these would be wildcards.
-    let (odd, plain): (Vec<_>, Vec<_>) = named
-        .into_iter()
-        .partition(|tool| tool.contains(['*', '?']) || tool.len() > 256);
-    conditions.extend(
-        odd.into_iter()
-            .map(|tool| format!("tool.name == {}", quote(tool))),
-    );
-    let literal = |text: &str| Template::text(text).to_string();
-    let patterns = Vec::from_iter(
-        plain
-            .into_iter()
-            .map(|tool| literal(&format!("{server}__{tool}"))),
-    );
-    let conditional = conditions.iter().map(|condition| HideRule::When {
-        server: server.to_owned(),
-        condition: literal(condition),
-    });
+    let mut patterns = Vec::new();
+    for tool in named {
+        // In a pattern, these would be wildcards.
+        if tool.contains(['*', '?']) || tool.len() > 256 {
+            conditions.insert(format!("tool.name == {}", quote(tool)));
+        } else {
+            patterns.push(Template::escape(&format!("{server}__{tool}")));
+        }
+    }
     let by_name = (!patterns.is_empty()).then_some(HideRule::Tools(patterns));
-    by_name.into_iter().chain(conditional).collect()
+    let conditions = conditions.iter().map(|text| Template::escape(text));
+    chain(by_name, conditions.map(HideRule::When)).collect()
 }
 
 /// The conditions that match every tool but `kept`. A long list takes several, each for its own
@@ -124,18 +99,12 @@ fn all_but(kept: &BTreeSet<String>) -> Vec<String> {
         }
     }
     let condition = |(at, names): (usize, &Vec<String>)| {
-        let from = names
-            .first()
-            .filter(|_| at > 0)
-            .map(|first| format!("tool.name >= {first} && "));
+        let from = names.first().filter(|_| at > 0);
+        let from = from.map(|first| format!("tool.name >= {first}"));
         let next = stretches.get(at + 1).and_then(|next| next.first());
-        let until = next.map(|next| format!("tool.name < {next} && "));
-        format!(
-            "{}{}!(tool.name in [{}])",
-            from.unwrap_or_default(),
-            until.unwrap_or_default(),
-            names.join(", ")
-        )
+        let until = next.map(|next| format!("tool.name < {next}"));
+        let unlisted = format!("!(tool.name in [{}])", names.join(", "));
+        chain!(from, until, [unlisted]).join(" && ")
     };
     stretches.iter().enumerate().map(condition).collect()
 }

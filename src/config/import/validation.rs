@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use crate::config::diagnostic::{Diagnostic, Location, quoted, quoted_redacted};
-use crate::config::parse::document::{ConfigDocument, MapEntry, Node, NodeValue};
-use crate::config::parse::reader::ConfigReader;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::variables::{self, Environment};
+use crate::config::parse::{
+    ConfigDocument, ConfigReader, Environment, Field, MapEntry, Node, variables,
+};
 use crate::config::settings::server;
 use crate::config::settings::server_policy::ServerPolicy;
 
@@ -37,12 +36,8 @@ pub fn validate(
         let mut left_out = false;
         for diagnostic in &diagnostics {
             if let Some((rest, key)) = without(&entry.node, diagnostic.location, essential) {
-                let cause = format!(
-                    "{} is left out: {}",
-                    quoted_redacted(&key),
-                    diagnostic.cause
-                );
-                notes.push(Diagnostic::new(diagnostic.location, cause));
+                let (key, Diagnostic { location, cause }) = (quoted_redacted(&key), diagnostic);
+                notes.push(location.error(format!("{key} is left out: {cause}")));
                 (entry.node, left_out) = (rest, true);
             }
         }
@@ -59,13 +54,9 @@ fn diagnostics(
     document: &mut ConfigDocument,
     environment: &Environment,
 ) -> Vec<Diagnostic> {
-    let root = document
-        .root
-        .replace(entry.node.with(NodeValue::Map([entry.clone()].into())));
+    let root = document.root.replace(entry.node.with(vec![entry.clone()]));
     let reader = ConfigReader::new(std::slice::from_ref(document), environment);
-    let fields = ConfigSection::new(reader.included_roots())
-        .into_fields()
-        .into_iter();
+    let fields = reader.included_roots().filter_map(Field::entries).flatten();
     let entries = Vec::from_iter(fields.map(|field| (field.inactive(), Vec::new())));
     server::read_all(&reader, &entries, &ServerPolicy::default(), &[]);
     let diagnostics = reader.into_diagnostics();
@@ -82,16 +73,15 @@ fn without(map: &Node, location: Location, essential: &[&str]) -> Option<(Node, 
     if essential.contains(&&*key) || members.iter().filter(|other| other.key == key).count() > 1 {
         return None;
     }
-    let key = match without(&members[at].node, location, &[])
-        .filter(|_| members[at].location != location)
-    {
+    let inner = without(&members[at].node, location, &[]);
+    let key = match inner.filter(|_| members[at].location != location) {
         Some((rest, inner)) => {
             members[at].node = rest;
             inner
         }
         None => members.remove(at).key.to_string(),
     };
-    Some((map.with(NodeValue::Map(members.into())), key))
+    Some((map.with(members), key))
 }
 
 fn has(member: &MapEntry, location: Location) -> bool {
@@ -103,29 +93,16 @@ fn has(member: &MapEntry, location: Location) -> bool {
 }
 
 /// The error for a file that the entry names and that does not exist.
-pub fn missing_file(
-    entry: &[MapEntry],
-    base: &Path,
-    environment: &Environment,
-) -> Option<Diagnostic> {
-    let mut files = entry
-        .iter()
-        .filter(|setting| matches!(&*setting.key, "envFile" | "caFile"));
-    let missing = files.find(|setting| {
-        let (path, unset) = variables::expand(
-            setting.node.text().unwrap_or_default(),
-            environment,
-            |_, _| (),
-        );
-        let at_home = Path::new(&path)
-            .strip_prefix("~")
-            .ok()
-            .zip(environment.folder("HOME"));
-        let path = at_home.map_or_else(|| base.join(&path), |(rest, home)| home.join(rest));
+pub fn missing_file(entry: &Node, base: &Path, environment: &Environment) -> Option<Diagnostic> {
+    let is_missing = |written: &str| {
+        let (path, unset) = variables::expand(written, environment, |_, _| ());
+        let path = base.join(environment.in_home(&path).unwrap_or_else(|| path.into()));
         unset.is_empty() && !path.is_file()
+    };
+    let missing = entry.members().iter().find(|setting| {
+        matches!(&*setting.key, "envFile" | "caFile")
+            && is_missing(setting.node.text().unwrap_or_default())
     })?;
-    Some(Diagnostic::new(
-        missing.location,
-        format!("{} names no existing file", quoted(&missing.key)),
-    ))
+    let cause = format!("{} names no existing file", quoted(&missing.key));
+    Some(missing.location.error(cause))
 }

@@ -1,74 +1,65 @@
 //! Writes the imported servers and rules as YAML.
 
-use std::fmt::Write;
+use itertools::Itertools;
 
-use super::rules::HideRule;
-use crate::config::parse::document::{Node, NodeValue};
+use super::discovery::FoundServer;
+use super::rules::{HideRule, hide_rules};
+use crate::config::parse::{MapEntry, Node, NodeValue};
 
-pub fn configuration<'a>(
-    servers: impl Iterator<Item = (&'a str, &'a Node)>,
-    rules: &[HideRule],
-) -> String {
-    let mut text = String::from("mcpServers:\n");
-    servers.for_each(|(name, entry)| member(&mut text, 1, name, entry));
+pub fn configuration(servers: &[FoundServer]) -> String {
+    let (mut text, mut rules) = (String::from("mcpServers:\n"), String::new());
+    for server in servers {
+        text += &member(1, &server.name, &server.entry);
+        for rule in hide_rules(&server.name, &server.filters) {
+            let hidden = match rule {
+                HideRule::Tools(patterns) => list(patterns.iter().map(|pattern| scalar(pattern))),
+                HideRule::When(condition) => {
+                    format!(
+                        "{}\n      when: {}",
+                        scalar(&server.name),
+                        scalar(&condition)
+                    )
+                }
+            };
+            rules += &format!("    - hide: {hidden}\n");
+        }
+    }
     if !rules.is_empty() {
-        text.push_str("\npolicy:\n  rules:\n");
+        text += "\npolicy:\n  rules:\n";
     }
-    for rule in rules {
-        text += &match rule {
-            HideRule::Tools(patterns) => format!(
-                "    - hide: {}\n",
-                list(patterns.iter().map(|pattern| scalar(pattern)))
-            ),
-            HideRule::When { server, condition } => format!(
-                "    - hide: {}\n      when: {}\n",
-                scalar(server),
-                scalar(condition)
-            ),
-        };
-    }
-    text
+    text + &rules
 }
 
-fn member(text: &mut String, depth: usize, key: &str, node: &Node) {
-    let _ = write!(text, "{}{}:", "  ".repeat(depth), scalar(key));
+fn member(depth: usize, key: &str, node: &Node) -> String {
+    let start = format!("{}{}:", "  ".repeat(depth), scalar(key));
     if node.members().is_empty() {
-        let _ = writeln!(text, " {}", inline(node));
-        return;
+        return format!("{start} {}\n", inline(node));
     }
-    text.push('\n');
-    for inner in node.members() {
-        member(text, depth + 1, &inner.key, &inner.node);
-    }
+    let members = node.members().iter();
+    let mut members = members.map(|inner| member(depth + 1, &inner.key, &inner.node));
+    format!("{start}\n{}", members.join(""))
 }
 
 fn inline(node: &Node) -> String {
+    let member = |entry: &MapEntry| format!("{}: {}", scalar(&entry.key), inline(&entry.node));
     match &node.value {
         NodeValue::Null => "null".to_owned(),
         NodeValue::Scalar(text) => scalar(text),
         NodeValue::List(items) => list(items.iter().map(inline)),
-        NodeValue::Map(members) => {
-            let members = members
-                .iter()
-                .map(|member| format!("{}: {}", scalar(&member.key), inline(&member.node)));
-            format!("{{{}}}", Vec::from_iter(members).join(", "))
-        }
+        NodeValue::Map(members) => format!("{{{}}}", members.iter().map(member).join(", ")),
     }
 }
 
-fn list(items: impl Iterator<Item = String>) -> String {
-    format!("[{}]", Vec::from_iter(items).join(", "))
+fn list(mut items: impl Iterator<Item = String>) -> String {
+    format!("[{}]", items.join(", "))
 }
 
 /// Writes a scalar, in quotes if it needs them. Our reader keeps the spelling of numbers and
 /// booleans, so among plain words only `null` does.
 fn scalar(text: &str) -> String {
-    let is_plain = text.contains(char::is_alphanumeric)
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c))
-        && !text.eq_ignore_ascii_case("null");
-    if is_plain {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-./".contains(c);
+    let is_word = text.contains(char::is_alphanumeric) && text.chars().all(is_plain);
+    if is_word && !text.eq_ignore_ascii_case("null") {
         return text.to_owned();
     }
     let mut quoted = String::from('"');

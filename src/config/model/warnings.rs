@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Config;
+use super::{ApiKey, Config};
 use crate::config::diagnostic::quoted;
 use crate::identity::Identity;
-use crate::policy::{Effect, Rule};
+use crate::policy::{Condition, Effect, Rule};
 
 impl Config {
     /// One sentence for each doubtful setting, for `check`, the log and `status`.
@@ -22,11 +22,8 @@ impl Config {
                     rule.label
                 ));
             }
-            if rule
-                .when
-                .as_ref()
-                .is_some_and(|when| when.reads_destructive_hint())
-            {
+            let condition = rule.when.as_deref();
+            if condition.is_some_and(Condition::reads_destructive_hint) {
                 warnings.push(format!(
                     "{} reads `tool.annotations.destructiveHint`, which most tools leave out; \
                      write `tool.destructive`, which has the specification's defaults",
@@ -40,26 +37,17 @@ impl Config {
 
 /// The user of each key, if there is no other way to sign in.
 fn all_users(config: &Config) -> Option<Vec<Arc<Identity>>> {
-    let auth = config
-        .auth
-        .as_ref()
-        .filter(|auth| auth.issuer_names().is_empty())?;
-    let keys = auth.keys.iter();
-    Some(
-        keys.map(|key| Identity::named(&key.user, key.groups.clone()))
-            .collect(),
-    )
+    let auth = config.auth.as_ref()?;
+    let user = |key: &ApiKey| Identity::named(&key.user, key.groups.clone());
+    let has_only_keys = auth.issuer_names().is_empty();
+    has_only_keys.then(|| auth.keys.iter().map(user).collect())
 }
 
 /// Warns of users and groups that no key has. Where all are known, such a name is likely a typo.
 fn unknown_names(config: &Config, users: &[Arc<Identity>]) -> Vec<String> {
     let names = BTreeSet::from_iter(users.iter().map(|user| user.name.as_str()));
-    let groups = BTreeSet::from_iter(
-        users
-            .iter()
-            .flat_map(|user| &user.groups)
-            .map(String::as_str),
-    );
+    let groups = users.iter().flat_map(|user| &user.groups);
+    let groups = BTreeSet::from_iter(groups.map(String::as_str));
     let mut warnings = Vec::new();
     let mut check = |label: &str, kind: &str, known: &BTreeSet<&str>, name: &String| {
         if !known.contains(name.as_str()) {
@@ -89,12 +77,10 @@ fn unknown_names(config: &Config, users: &[Arc<Identity>]) -> Vec<String> {
 /// "; the nearest is `x`" for the name that is most like `name`, or nothing if there are none.
 fn nearest(name: &str, known: &BTreeSet<&str>) -> String {
     let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase());
-    let nearest = known
-        .iter()
-        .max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
-    nearest.map_or_else(String::new, |name| {
-        format!("; the nearest is {}", quoted(name))
-    })
+    let names = known.iter();
+    let nearest = names.max_by(|one, other| likeness(one).total_cmp(&likeness(other)));
+    let hint = nearest.map(|name| format!("; the nearest is {}", quoted(name)));
+    hint.unwrap_or_default()
 }
 
 /// Whether `ask` has no effect. Under a default of deny, it only narrows what an `allow` grants.
@@ -107,10 +93,9 @@ fn is_unreachable_ask(config: &Config, ask: &Rule, users: Option<&[Arc<Identity>
     let servers = config.servers.iter().map(|server| server.name.as_str());
     let servers = Vec::from_iter(servers.filter(|server| ask.pattern.reaches(server)));
     let reaches = |allow: &Rule| {
+        let overlaps = |server: &&str| allow.pattern.overlaps(&ask.pattern, server);
         allow.effect == Effect::Allow
-            && servers
-                .iter()
-                .any(|server| allow.pattern.overlaps(&ask.pattern, server))
+            && servers.iter().any(overlaps)
             && (asked.is_empty() || asked.iter().any(|user| allow.is_for(user)))
     };
     !config.policy.rules.iter().any(reaches)

@@ -62,10 +62,8 @@ pub fn host(text: &str) -> Result<String, &'static str> {
     // This scheme has no default port, so a port of 80 or 443 is kept.
     let url = bare_origin(&format!("host://{text}")).ok_or(message)?;
     let name = Host::parse(url.host_str().unwrap_or_default()).map_err(|_| message)?;
-    Ok(format!(
-        "{name}{}",
-        &url[Position::AfterHost..Position::AfterPort]
-    ))
+    let port = &url[Position::AfterHost..Position::AfterPort];
+    Ok(format!("{name}{port}"))
 }
 
 /// An origin, as an `Origin` header has it. Editors and extensions have schemes of their own.

@@ -10,8 +10,10 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use derive_more::From;
+
 use super::stamp::FileStamp;
-use crate::config::diagnostic::{Diagnostic, Location};
+use crate::config::diagnostic::{ConfigError, Diagnostic, Location};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 /// The limit for clients' files, which is higher because Claude Code keeps its history in one.
@@ -45,14 +47,17 @@ pub struct Node {
 }
 
 /// The content of a node. It is cheap to clone, since a YAML alias is a clone.
-#[derive(Clone)]
+#[derive(Clone, From)]
 pub enum NodeValue {
     Null,
     /// Text, a number or a boolean, as it was spelled. The setting decides which it is.
+    #[from(&str, String)]
     Scalar(Rc<str>),
+    #[from(Vec<Node>)]
     List(Rc<[Node]>),
     /// The entries in file order, duplicates included.
-    Map(Rc<[MapEntry]>),
+    #[from(Vec<MapEntry>)]
+    Map(Rc<Vec<MapEntry>>),
 }
 
 /// A key of a map, the key's location, and its value.
@@ -63,13 +68,39 @@ pub struct MapEntry {
     pub node: Node,
 }
 
+impl MapEntry {
+    /// An entry whose key and value are both attributed to `location`.
+    pub fn new(key: &str, location: Location, value: impl Into<NodeValue>) -> MapEntry {
+        Node::new(location, value).under(key, location)
+    }
+}
+
 impl Node {
+    pub fn new(location: Location, value: impl Into<NodeValue>) -> Node {
+        let value = value.into();
+        Node { location, value }
+    }
+
     /// A node with another value at the same location.
-    pub fn with(&self, value: NodeValue) -> Node {
-        Node {
-            location: self.location,
-            value,
+    pub fn with(&self, value: impl Into<NodeValue>) -> Node {
+        Node::new(self.location, value)
+    }
+
+    /// The entry for this value under a key at `location`.
+    pub fn under(self, key: &str, location: Location) -> MapEntry {
+        MapEntry {
+            key: key.into(),
+            location,
+            node: self,
         }
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self.value, NodeValue::Null)
+    }
+
+    pub fn is_map(&self) -> bool {
+        matches!(self.value, NodeValue::Map(_))
     }
 
     /// The entries of a map. Anything else has none.
@@ -77,6 +108,13 @@ impl Node {
         match &self.value {
             NodeValue::Map(entries) => entries,
             _ => &[],
+        }
+    }
+
+    pub fn members_mut(&mut self) -> &mut [MapEntry] {
+        match &mut self.value {
+            NodeValue::Map(entries) => Rc::make_mut(entries).as_mut_slice(),
+            _ => &mut [],
         }
     }
 
@@ -88,9 +126,12 @@ impl Node {
         }
     }
 
+    pub fn member(&self, key: &str) -> Option<&MapEntry> {
+        self.members().iter().rfind(|entry| &*entry.key == key)
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let entry = self.members().iter().rfind(|entry| &*entry.key == key)?;
-        Some(&entry.node)
+        Some(&self.member(key)?.node)
     }
 
     pub fn text(&self) -> Option<&str> {
@@ -104,36 +145,58 @@ impl Node {
         self.get(key)?.text()
     }
 
-    /// The items of a list that are text.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.items().iter().filter_map(Node::text)
+    pub fn items_of(&self, key: &str) -> &[Node] {
+        self.get(key).map_or(&[], Node::items)
+    }
+
+    /// The items of the key's list that are text.
+    pub fn texts_of(&self, key: &str) -> impl Iterator<Item = &str> {
+        self.items_of(key).iter().filter_map(Node::text)
+    }
+
+    /// Adds an entry to a map.
+    pub fn push(&mut self, entry: MapEntry) {
+        if let NodeValue::Map(entries) = &mut self.value {
+            Rc::make_mut(entries).push(entry);
+        }
+    }
+
+    /// Keeps the entries of a map that `keep` accepts.
+    pub fn retain(&mut self, keep: impl FnMut(&MapEntry) -> bool) {
+        if let NodeValue::Map(entries) = &mut self.value {
+            Rc::make_mut(entries).retain(keep);
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.retain(|entry| &*entry.key != key);
+    }
+
+    /// Puts a value at the end of a map, in place of any that the key has.
+    pub fn set(&mut self, key: &str, location: Location, value: impl Into<NodeValue>) {
+        self.remove(key);
+        self.push(MapEntry::new(key, location, value));
     }
 
     /// The same tree with each text rewritten. Keys stay.
     pub fn map_text(&self, rewrite: &impl Fn(&str, Location) -> String) -> Node {
-        let entry = |entry: &MapEntry| MapEntry {
-            node: entry.node.map_text(rewrite),
-            ..entry.clone()
-        };
-        self.with(match &self.value {
-            NodeValue::Null => NodeValue::Null,
-            NodeValue::Scalar(text) => NodeValue::Scalar(rewrite(text, self.location).into()),
-            NodeValue::List(items) => {
-                NodeValue::List(items.iter().map(|item| item.map_text(rewrite)).collect())
-            }
-            NodeValue::Map(entries) => NodeValue::Map(entries.iter().map(entry).collect()),
-        })
+        let node = |node: &Node| node.map_text(rewrite);
+        let entry = |entry: &MapEntry| node(&entry.node).under(&entry.key, entry.location);
+        match &self.value {
+            NodeValue::Null => self.clone(),
+            NodeValue::Scalar(text) => self.with(rewrite(text, self.location)),
+            NodeValue::List(items) => self.with(Vec::from_iter(items.iter().map(node))),
+            NodeValue::Map(entries) => self.with(Vec::from_iter(entries.iter().map(entry))),
+        }
     }
 
     pub fn to_json(&self) -> serde_json::Value {
+        let member = |entry: &MapEntry| (entry.key.to_string(), entry.node.to_json());
         match &self.value {
             NodeValue::Null => serde_json::Value::Null,
             NodeValue::Scalar(text) => (**text).into(),
             NodeValue::List(items) => items.iter().map(Node::to_json).collect(),
-            NodeValue::Map(entries) => entries
-                .iter()
-                .map(|entry| (&*entry.key, entry.node.to_json()))
-                .collect(),
+            NodeValue::Map(entries) => entries.iter().map(member).collect(),
         }
     }
 }
@@ -172,6 +235,12 @@ impl ConfigDocument {
         document
     }
 
+    /// The error that prints these diagnostics, whose locations are in `documents`.
+    pub fn locate(documents: &[ConfigDocument], diagnostics: Vec<Diagnostic>) -> ConfigError {
+        let files = documents.iter().map(|file| (&*file.path, &*file.text));
+        ConfigError::new(diagnostics, &Vec::from_iter(files))
+    }
+
     /// Formats an offset as `name:line`. Clients see it, so the folder is left out.
     pub fn cite(&self, offset: usize) -> String {
         let name = self.path.file_name().unwrap_or_default();
@@ -195,15 +264,10 @@ impl ConfigDocument {
         if !self.is_trusted && !path.metadata()?.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let is_clients = self.is_included && path == self.path;
-        read_text(
-            path,
-            if is_clients {
-                MAX_CLIENT_FILE_BYTES
-            } else {
-                MAX_FILE_BYTES
-            },
-        )
+        if self.is_included && path == self.path {
+            return read_text(path, MAX_CLIENT_FILE_BYTES);
+        }
+        read_text(path, MAX_FILE_BYTES)
     }
 
     pub fn stamp(&self, path: &Path) {
@@ -212,31 +276,24 @@ impl ConfigDocument {
 
     /// A hint about text that came along from a web page, which no parser's message would suggest.
     fn pasting_hint(&self, location: Location) -> &'static str {
-        let Location::File {
-            offset: Some(offset),
-            ..
-        } = location
-        else {
+        let Location::File { offset, .. } = location else {
             return "";
         };
         // A parser may stumble a line after the cause.
-        let lines = self.text.lines().take(self.line(offset));
-        let mut near = lines.skip(self.line(offset).saturating_sub(2));
-        near.find_map(|line| match line {
-            _ if line.starts_with("```") => {
-                Some("; remove the lines of Markdown that start with ```")
+        let last = offset.map_or(0, |offset| self.line(offset));
+        for line in self.text.lines().take(last).skip(last.saturating_sub(2)) {
+            if line.starts_with("```") {
+                return "; remove the lines of Markdown that start with ```";
+            } else if line.contains('\u{a0}') {
+                return "; there is a no-break space here, which only looks like a space";
             }
-            _ if line.contains('\u{a0}') => {
-                Some("; there is a no-break space here, which only looks like a space")
-            }
-            _ => None,
-        })
-        .unwrap_or_default()
+        }
+        ""
     }
 
     fn parse(&mut self, file: usize) -> Result<Node, Diagnostic> {
         let whole = Location::File { file, offset: None };
-        let unreadable = |error| Diagnostic::new(whole, format!("cannot be read: {error}"));
+        let unreadable = |error| whole.error(format!("cannot be read: {error}"));
         self.text = self.read_text(&self.path).map_err(unreadable)?;
         self.folder = std::path::absolute(&self.path).map_err(unreadable)?;
         self.folder.pop();
@@ -245,8 +302,7 @@ impl ConfigDocument {
             Some("yaml" | "yml") => yaml::parse(file, &self.text),
             Some("json" | "jsonc") => json::parse(file, &self.text),
             Some("toml") => toml::parse(file, &self.text, &mut self.diagnostics),
-            _ => Err(Diagnostic::new(
-                whole,
+            _ => Err(whole.error(
                 "the name must end in .yaml, .yml, .json, .jsonc or .toml, which gives the format",
             )),
         }
@@ -258,10 +314,8 @@ fn read_text(path: &Path, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
     let mut bounded = File::open(path)?.take(limit + 1);
     if bounded.read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!(
-            "it is larger than {} MiB",
-            limit >> 20
-        )));
+        let cause = format!("it is larger than {} MiB", limit >> 20);
+        return Err(io::Error::other(cause));
     }
     // Windows PowerShell writes UTF-16, which its byte-order mark tells.
     match encoding_rs::UTF_8.decode(&bytes) {
@@ -272,8 +326,7 @@ fn read_text(path: &Path, limit: u64) -> io::Result<String> {
 
 fn within_depth(depth: usize, location: Location) -> Result<(), Diagnostic> {
     if depth > MAX_DEPTH {
-        let cause = format!("nested more than {MAX_DEPTH} levels deep");
-        return Err(Diagnostic::new(location, cause));
+        return Err(location.error(format!("nested more than {MAX_DEPTH} levels deep")));
     }
     Ok(())
 }

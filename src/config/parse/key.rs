@@ -5,7 +5,7 @@
 
 /// One key of a section. [`keys!`] declares them.
 #[derive(Clone, Copy)]
-pub struct Key {
+pub struct ConfigKey {
     pub name: &'static str,
     pub shape: Shape,
     /// The default as JSON, if it is one fixed value. It only documents what the reader does.
@@ -15,12 +15,10 @@ pub struct Key {
     pub doc: &'static str,
 }
 
-impl Key {
-    pub const fn required(self) -> Key {
-        Key {
-            is_required: true,
-            ..self
-        }
+impl ConfigKey {
+    pub const fn required(mut self) -> ConfigKey {
+        self.is_required = true;
+        self
     }
 }
 
@@ -44,14 +42,14 @@ pub enum Shape {
     /// A map whose keys are the user's own names.
     Named(&'static Shape),
     /// A map with the keys of all these groups.
-    Section(&'static [&'static [Key]]),
+    Section(&'static [&'static [ConfigKey]]),
     /// The shape, or nothing at all.
     Nullable(&'static Shape),
     AnyOf(&'static [Shape]),
     /// A section that needs at least one of these keys.
-    NeedsAny(&'static [Key], &'static Shape),
+    NeedsAny(&'static [ConfigKey], &'static Shape),
     /// A section that needs exactly one of these keys.
-    NeedsOne(&'static [Key], &'static Shape),
+    NeedsOne(&'static [ConfigKey], &'static Shape),
     /// A section that also accepts keys which match these regular expressions, and ignores them.
     Ignoring(&'static [&'static str], &'static Shape),
 }
@@ -74,9 +72,9 @@ macro_rules! keys {
         #[allow(unused_imports)]
         $visibility mod $module {
             use super::*;
-            use $crate::config::parse::key::{Key, Shape::*, words};
+            use $crate::config::parse::key::{ConfigKey, Shape::*, words};
 
-            $(pub const $constant: Key = Key {
+            $(pub const $constant: ConfigKey = ConfigKey {
                 name: $name,
                 shape: $shape $(($($inner)*))?,
                 default: [$(Some(stringify!($default)),)? None][0],
@@ -84,7 +82,7 @@ macro_rules! keys {
                 doc: concat!($($doc),+),
             } $(.$required())?;)+
 
-            pub const ALL: &[Key] = &[$($constant),+];
+            pub const ALL: &[ConfigKey] = &[$($constant),+];
         }
     )+};
 }

@@ -4,21 +4,30 @@
 mod field;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 
 pub use self::field::Field;
 use super::document::ConfigDocument;
-use super::missing::{MissingInput, MissingInputs};
 use super::variables::Environment;
 use crate::config::diagnostic::{ConfigError, Diagnostic, Location};
 use crate::config::model::Config;
 use crate::config::secrets::SecretSet;
 
+/// The variables and files that a server's entry needs and this machine lacks. A gateway refuses to
+/// start without them; `doctor` reports that one server and tests the others.
+pub struct MissingInput {
+    pub unset_variables: BTreeSet<String>,
+    pub errors: ConfigError,
+}
+
+/// What is missing, by server name. These servers' settings are incomplete, so none may be started.
+pub type MissingInputs = HashMap<String, MissingInput>;
+
 /// The files of one load, and the diagnostics and secrets that were found in them so far.
 pub struct ConfigReader<'a> {
     documents: &'a [ConfigDocument],
-    environment: &'a Environment,
+    pub environment: &'a Environment,
     diagnostics: RefCell<Vec<Diagnostic>>,
     sensitive: RefCell<SecretSet>,
     unset_variables: RefCell<BTreeSet<String>>,
@@ -40,11 +49,9 @@ impl<'a> ConfigReader<'a> {
     }
 
     /// Makes a reader for which a server's missing variable or file does not fail the load.
-    pub fn lenient(self) -> Self {
-        ConfigReader {
-            missing: Some(RefCell::default()),
-            ..self
-        }
+    pub fn lenient(mut self) -> Self {
+        self.missing = Some(RefCell::default());
+        self
     }
 
     /// Reads a server's entry. A lenient reader sets aside the errors that an inactive entry would
@@ -61,7 +68,7 @@ impl<'a> ConfigReader<'a> {
         if !own.is_empty() {
             let needs = MissingInput {
                 unset_variables: self.unset_variables.take(),
-                errors: self.locate(own),
+                errors: ConfigDocument::locate(self.documents, own),
             };
             missing.borrow_mut().insert(entry.name.to_owned(), needs);
         }
@@ -84,19 +91,12 @@ impl<'a> ConfigReader<'a> {
 
     /// The absolute path of every file.
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.documents
-            .iter()
-            .filter_map(|file| std::path::absolute(&file.path).ok())
-    }
-
-    pub fn environment(&self) -> &Environment {
-        self.environment
+        self.documents.iter().map(ConfigDocument::absolute_path)
     }
 
     fn all_roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.documents
-            .iter()
-            .filter_map(|document| Field::root(self, document))
+        let documents = self.documents.iter();
+        documents.filter_map(|document| Field::root(self, document))
     }
 
     /// Whether every file was parsed. If not, what seems to be missing may be in the broken one.
@@ -105,18 +105,11 @@ impl<'a> ConfigReader<'a> {
     }
 
     pub fn report(&self, location: Location, cause: impl Into<String>) {
-        self.diagnostics
-            .borrow_mut()
-            .push(Diagnostic::new(location, cause));
+        self.diagnostics.borrow_mut().push(location.error(cause));
     }
 
     pub fn sensitive(&self) -> RefMut<'_, SecretSet> {
         self.sensitive.borrow_mut()
-    }
-
-    fn locate(&self, diagnostics: Vec<Diagnostic>) -> ConfigError {
-        let files = self.documents.iter().map(|file| (&*file.path, &*file.text));
-        ConfigError::new(diagnostics, &files.collect::<Vec<_>>())
     }
 
     pub fn finish(self, mut config: Config) -> Result<Config, ConfigError> {
@@ -128,7 +121,7 @@ impl<'a> ConfigReader<'a> {
     pub fn checked<T>(self, value: T) -> Result<T, ConfigError> {
         match self.diagnostics.take() {
             diagnostics if diagnostics.is_empty() => Ok(value),
-            diagnostics => Err(self.locate(diagnostics)),
+            diagnostics => Err(ConfigDocument::locate(self.documents, diagnostics)),
         }
     }
 

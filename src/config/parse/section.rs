@@ -2,13 +2,12 @@
 //! reported as unknown.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 
-use super::key::Key;
-use super::reader::Field;
-use crate::config::diagnostic::{quoted, quoted_redacted, suggestion};
-
-/// The message for a key that is reserved for a later version.
-const NOT_SUPPORTED: &str = "is not supported by this version";
+use super::key::ConfigKey;
+use super::reader::{ConfigReader, Field};
+use super::values;
+use crate::config::diagnostic::{quoted_redacted, suggestion};
 
 /// The keys that people and editors add as comments, in any section.
 pub const COMMENT_KEYS: &[&str] = &["$schema", "$comment", "_comment", "//", "description"];
@@ -18,7 +17,7 @@ pub const COMMENT_KEYS: &[&str] = &["$schema", "$comment", "_comment", "//", "de
 pub struct ConfigSection<'a> {
     /// The entries, in the order of the files.
     fields: Vec<Field<'a>>,
-    known: Vec<Key>,
+    known: Vec<ConfigKey>,
 }
 
 impl<'a> ConfigSection<'a> {
@@ -30,6 +29,11 @@ impl<'a> ConfigSection<'a> {
         }
     }
 
+    /// The top level of the `-c` files.
+    pub fn top_level(reader: &'a ConfigReader) -> Self {
+        ConfigSection::new(reader.roots())
+    }
+
     /// The section of one value. If that is not a map, it reports so and returns `None`.
     pub fn of(field: Field<'a>) -> Option<Self> {
         Some(ConfigSection {
@@ -39,54 +43,84 @@ impl<'a> ConfigSection<'a> {
     }
 
     /// The key's value in each file that has it.
-    pub fn layers(&mut self, key: Key) -> Vec<Field<'a>> {
+    pub fn layers(&mut self, key: ConfigKey) -> Vec<Field<'a>> {
         self.known.push(key);
         let fields = self.fields.iter().copied();
         fields.filter(|field| field.name == key.name).collect()
     }
 
     /// The key's value in the last file that has it.
-    pub fn get(&mut self, key: Key) -> Option<Field<'a>> {
+    pub fn get(&mut self, key: ConfigKey) -> Option<Field<'a>> {
         self.layers(key).pop()
     }
 
     /// The key's value as `read` understands it.
-    pub fn read<T>(&mut self, key: Key, read: impl FnOnce(Field<'a>) -> Option<T>) -> Option<T> {
+    pub fn read<T>(
+        &mut self,
+        key: ConfigKey,
+        read: impl FnOnce(Field<'a>) -> Option<T>,
+    ) -> Option<T> {
         self.get(key).and_then(read)
     }
 
+    /// The key's text as `parse` understands it.
+    pub fn parse<T, E: Display>(
+        &mut self,
+        key: ConfigKey,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
+        self.get(key)?.parse(parse)
+    }
+
+    /// Whether the key is `true`.
+    pub fn flag(&mut self, key: ConfigKey) -> bool {
+        self.read(key, values::flag) == Some(true)
+    }
+
+    /// The key's one value, or the items of its list, that `read` accepts.
+    pub fn one_or_more<T>(
+        &mut self,
+        key: ConfigKey,
+        read: impl FnMut(Field<'a>) -> Option<T>,
+    ) -> Option<Vec<T>> {
+        Some(self.get(key)?.one_or_more(read))
+    }
+
     /// Replaces a default with the key's value, if there is one.
-    pub fn set<T>(&mut self, setting: &mut T, key: Key, read: impl FnOnce(Field<'a>) -> Option<T>) {
+    pub fn set<T>(
+        &mut self,
+        setting: &mut T,
+        key: ConfigKey,
+        read: impl FnOnce(Field<'a>) -> Option<T>,
+    ) {
         if let Some(value) = self.read(key, read) {
             *setting = value;
         }
     }
 
     /// The items that `read` accepts of the key's list.
-    pub fn list<T>(&mut self, key: Key, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
+    pub fn list<T>(&mut self, key: ConfigKey, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
         self.get(key).map_or_else(Vec::new, |list| list.list(read))
     }
 
     /// The entries that `read` accepts of the key's map.
-    pub fn map<T>(&mut self, key: Key, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
+    pub fn map<T>(&mut self, key: ConfigKey, read: impl FnMut(Field<'a>) -> Option<T>) -> Vec<T> {
         self.get(key).map_or_else(Vec::new, |map| map.map(read))
     }
 
     /// The items of the key's lists in all files, for settings that add up.
-    pub fn all_items(&mut self, key: Key) -> Vec<Field<'a>> {
-        self.layers(key)
-            .into_iter()
-            .flat_map(Field::items)
-            .collect()
+    pub fn all_items(&mut self, key: ConfigKey) -> Vec<Field<'a>> {
+        let lists = self.layers(key).into_iter();
+        lists.flat_map(Field::items).collect()
     }
 
-    pub fn section(&mut self, key: Key) -> ConfigSection<'a> {
+    pub fn section(&mut self, key: ConfigKey) -> ConfigSection<'a> {
         ConfigSection::new(self.layers(key))
     }
 
     /// The entries of a map whose keys are the user's names. Each name comes once, where it first
     /// appeared, with its last entry and then the entries which that one replaces.
-    pub fn named(&mut self, key: Key) -> Vec<(Field<'a>, Vec<Field<'a>>)> {
+    pub fn named(&mut self, key: ConfigKey) -> Vec<(Field<'a>, Vec<Field<'a>>)> {
         let mut named: Vec<(Field, Vec<Field>)> = Vec::new();
         let mut positions = HashMap::new();
         for field in self.section(key).fields {
@@ -97,10 +131,6 @@ impl<'a> ConfigSection<'a> {
             }
         }
         named
-    }
-
-    pub fn into_fields(self) -> Vec<Field<'a>> {
-        self.fields
     }
 
     /// Marks what is read from here on as [`Field::inactive`].
@@ -115,17 +145,16 @@ impl<'a> ConfigSection<'a> {
         self.fields.retain(|field| !harmless(field.name));
     }
 
-    /// Refuses settings that are planned but not built.
-    pub fn refuse(&mut self, keys: &[&str]) {
-        let refused = self.fields.extract_if(.., |f| keys.contains(&f.name));
-        for field in refused {
-            field.report_key(format!("{} {NOT_SUPPORTED}", quoted(field.name)));
+    /// Refuses a setting that is planned but not built.
+    pub fn refuse(&mut self, key: &str) {
+        for field in self.fields.extract_if(.., |field| field.name == key) {
+            field.report_key(format!("`{key}` is not supported by this version"));
         }
     }
 
     /// Like [`ConfigSection::finish`], and reports at `owner` each required key that is missing.
     pub fn finish_with(self, owner: Field, kind: &str) {
-        let is_given = |key: &Key| self.fields.iter().any(|field| field.name == key.name);
+        let is_given = |key: &ConfigKey| self.fields.iter().any(|field| field.name == key.name);
         let mut missing = self.known.clone();
         missing.retain(|key| key.is_required && !is_given(key));
         if !self.finish() {

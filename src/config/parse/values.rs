@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -17,34 +18,28 @@ const MAX_BYTES: u64 = 1 << 50;
 const MAX_NAME_BYTES: usize = 128;
 
 pub fn flag(field: Field) -> Option<bool> {
-    field.parse(|text| {
-        let flag = text.to_ascii_lowercase().parse();
-        flag.map_err(|_| "must be `true` or `false`")
-    })
+    let flag = field.text()?.to_ascii_lowercase().parse().ok();
+    flag.or_else(|| field.reject("must be `true` or `false`"))
 }
 
 /// One of a few words.
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(Field) -> Option<T> {
     move |field| {
-        field.parse(|text| {
-            let chosen = choices.iter().find(|(word, _)| *word == text);
-            chosen.map(|&(_, value)| value).ok_or_else(|| {
-                let words = choices.iter().map(|(word, _)| *word);
-                let listed: Vec<_> = words.clone().map(quoted).collect();
-                let hint = suggestion(text, words);
-                format!("must be one of {}{hint}", listed.join(", "))
-            })
-        })
+        let text = field.text()?;
+        if let Some(&(_, value)) = choices.iter().find(|(word, _)| *word == text) {
+            return Some(value);
+        }
+        let words = || choices.iter().map(|(word, _)| *word);
+        let (listed, hint) = (words().map(quoted).join(", "), suggestion(&text, words()));
+        field.reject(format!("must be one of {listed}{hint}"))
     }
 }
 
 pub fn count(least: u32) -> impl Fn(Field) -> Option<usize> {
-    move |field| {
-        field.parse(|text| match whole_number(text).map(u32::try_from) {
-            Some(Ok(count)) if count >= least => Ok(count as usize),
-            Some(Err(_)) => Err("is too large".to_owned()),
-            _ => Err(format!("must be a whole number, at least {least}")),
-        })
+    move |field| match whole_number(&field.text()?).map(u32::try_from) {
+        Some(Ok(count)) if count >= least => Some(count as usize),
+        Some(Err(_)) => field.reject("is too large"),
+        _ => field.reject(format!("must be a whole number, at least {least}")),
     }
 }
 
@@ -73,6 +68,10 @@ pub fn size(least: u64) -> impl Fn(Field) -> Option<u64> {
             }
         })
     }
+}
+
+pub fn non_blank(field: Field) -> Option<String> {
+    field.text_if(|text| !text.trim().is_empty(), "is empty")
 }
 
 /// The name of a user or a group.

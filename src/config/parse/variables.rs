@@ -4,8 +4,7 @@ mod template;
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use self::template::{Segment, Template};
 use crate::config::diagnostic::{quoted, suggestion};
@@ -27,9 +26,13 @@ impl Environment {
 
     /// The path in a variable that is not empty.
     pub fn folder(&self, name: &str) -> Option<PathBuf> {
-        self.get(name)
-            .filter(|path| !path.is_empty())
-            .map(PathBuf::from)
+        Some(self.get(name).filter(|path| !path.is_empty())?.into())
+    }
+
+    /// The path with the home folder in place of its leading `~`, if it has one and `HOME` is set.
+    pub fn in_home(&self, path: &str) -> Option<PathBuf> {
+        let rest = Path::new(path).strip_prefix("~").ok()?;
+        Some(Path::new(self.get("HOME")?).join(rest))
     }
 
     /// The names and values of the variables with this prefix that hold text.
@@ -48,31 +51,16 @@ impl<T: Into<OsString>> FromIterator<(T, T)> for Environment {
 }
 
 /// Why a value cannot be expanded. Its message continues from the setting's name.
+#[derive(Debug, thiserror::Error)]
 pub enum ExpandError {
+    #[error("uses the variable {}, which is not set{hint}", quoted(.name))]
     Unset { name: String, hint: String },
+    #[error("uses the variable {}, which is not UTF-8", quoted(.name))]
     NotText { name: String },
+    #[error(
+        "has a `${{` that starts no `${{NAME}}` or `${{NAME:-default}}`; write `$${{` for a literal `${{`"
+    )]
     Malformed,
-}
-
-impl fmt::Display for ExpandError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            ExpandError::Unset { name, hint } => {
-                write!(
-                    f,
-                    "uses the variable {}, which is not set{hint}",
-                    quoted(name)
-                )
-            }
-            ExpandError::NotText { name } => {
-                write!(f, "uses the variable {}, which is not UTF-8", quoted(name))
-            }
-            ExpandError::Malformed => f.write_str(
-                "has a `${` that starts no `${NAME}` or `${NAME:-default}`; \
-                 write `$${` for a literal `${`",
-            ),
-        }
-    }
 }
 
 /// Expands `text`, telling `used` each variable's name and value. A value is never expanded in
@@ -126,13 +114,11 @@ pub fn expand(
 
 /// The variables that `text` may read, in defaults too.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    let starts = text
-        .match_indices("${")
-        .filter(|&(at, _)| !text[..at].ends_with('$'));
-    let references = starts.filter_map(|(at, _)| Reference::parse(&text[at + 2..]));
-    references
-        .filter(|(reference, _)| !reference.is_user_dir)
-        .map(|(reference, _)| reference.name)
+    text.match_indices("${").filter_map(|(at, _)| {
+        let after = Some(&text[at + 2..]).filter(|_| !text[..at].ends_with('$'))?;
+        let (reference, _) = Reference::parse(after)?;
+        (!reference.is_user_dir).then_some(reference.name)
+    })
 }
 
 /// One `${NAME}` or `${NAME:-default}`.

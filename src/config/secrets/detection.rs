@@ -6,6 +6,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::{Captures, Regex};
 
 use super::{MIN_SECRET_LENGTH, is_secret_option_value, may_name_secret, regex};
@@ -140,11 +141,10 @@ fn is_named_secret(name: &str, value: &str) -> bool {
     let is_switch =
         ["true", "false", "none"].contains(&&*value.to_lowercase()) || lower.starts_with("--no-");
     // `TOKEN_URL` is an address, but a webhook's address is its secret.
-    let is_address = ["url", "uri", "endpoint"]
-        .iter()
-        .any(|end| lower.ends_with(end))
-        && !lower.contains("hook")
-        && (value.starts_with("http://") || value.starts_with("https://"));
+    let is_address =
+        (lower.ends_with("url") || lower.ends_with("uri") || lower.ends_with("endpoint"))
+            && !lower.contains("hook")
+            && (value.starts_with("http://") || value.starts_with("https://"));
     may_name_secret(name) && !is_switch && !is_address && !is_path(value)
 }
 
@@ -185,9 +185,8 @@ fn precedes_secret(text: &str, found: &Captures) -> bool {
 fn is_password(found: &Captures) -> bool {
     let (user, password, host) = (&found[1], &found[2], &found[3]);
     let is_package = ["npm", "jsr", "github"].contains(&user) || host.starts_with("sha256:");
-    let is_port = password
-        .split_once('/')
-        .is_some_and(|(port, _)| port.parse::<u16>().is_ok());
+    let before_slash = password.split_once('/');
+    let is_port = before_slash.is_some_and(|(port, _)| port.parse::<u16>().is_ok());
     !is_package && !is_port && !REFERENCE.is_match(password)
 }
 
@@ -201,14 +200,11 @@ fn is_doubtful_word(word: &str) -> bool {
 fn looks_random(text: &str) -> bool {
     let runs = || text.split(|c: char| !c.is_ascii_alphanumeric());
     let changes = |run: &str, class: fn(&u8) -> bool| {
-        let pairs = run.as_bytes().windows(2);
-        pairs
-            .filter(|pair| class(&pair[0]) != class(&pair[1]))
-            .count()
+        let classes = run.as_bytes().iter().map(class);
+        classes.dedup().skip(1).count()
     };
-    let is_uuid = Vec::from_iter(runs().map(str::len))
-        .windows(5)
-        .any(|lengths| lengths == [8, 4, 4, 4, 12]);
+    let mut lengths = runs().map(str::len).tuple_windows::<(_, _, _, _, _)>();
+    let is_uuid = lengths.contains(&(8, 4, 4, 4, 12));
     is_uuid
         || runs().any(|run| {
             run.len() >= 24
@@ -229,13 +225,10 @@ fn is_location(text: &str) -> bool {
 
 /// Whether `text` is a path. Base64 may start with a slash, so the first folder has to exist.
 fn is_path(text: &str) -> bool {
-    let first = text
-        .strip_prefix('/')
-        .and_then(|rest| rest.split('/').next());
-    ["./", "../", "~/", "\0/"]
-        .iter()
-        .any(|start| text.starts_with(start))
-        || first.is_some_and(|first| {
-            ["Users", "home"].contains(&first) || Path::new("/").join(first).exists()
-        })
+    let Some(rest) = text.strip_prefix('/') else {
+        let starts = ["./", "../", "~/", "\0/"];
+        return starts.iter().any(|start| text.starts_with(start));
+    };
+    let first = rest.split('/').next().unwrap_or_default();
+    ["Users", "home"].contains(&first) || Path::new("/").join(first).exists()
 }

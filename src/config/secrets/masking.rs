@@ -91,17 +91,13 @@ impl SecretSet {
             let is_flag = argument.starts_with('-');
             self.add_if_secret(if is_flag { "" } else { flag }, argument);
             // `@scope/oauth:latest` is a package or an image.
-            let pair = argument
-                .split_once(['=', ':'])
-                .filter(|(name, _)| !name.contains('/'));
+            let pair = argument.split_once(['=', ':']);
+            let pair = pair.filter(|(name, _)| !name.contains('/'));
             if let Some((name, value)) = pair {
                 self.add_if_secret(name, value.trim());
             }
-            flag = if is_flag && pair.is_none() || argument == "Bearer" {
-                argument
-            } else {
-                ""
-            };
+            let names_next = is_flag && pair.is_none() || argument == "Bearer";
+            flag = if names_next { argument } else { "" };
         }
     }
 

@@ -10,10 +10,8 @@ use hex::FromHex;
 
 use crate::config::diagnostic::suggestion;
 use crate::config::model::{ApiKey, Auth};
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::name;
+use crate::config::parse::{ConfigSection, Field, keys};
 
 keys! {
     pub mod key {
@@ -122,8 +120,8 @@ pub fn principals(
     has_auth: bool,
     read: impl FnMut(Field) -> Option<String>,
 ) -> Vec<String> {
-    if !has_auth && field.reader.all_files_parsed() {
-        field.report_key(format!(
+    if !has_auth {
+        field.report_needs(format!(
             "`{}` needs `auth`; without it, every caller is the one user `local`",
             field.name
         ));

@@ -5,10 +5,8 @@ use std::time::Duration;
 use super::patterns;
 use super::server::remote;
 use crate::config::model::{HookConfig, HookPoint, RemoteKind, ServerConfig};
-use crate::config::parse::key::{Shape, keys};
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::{choice, duration};
+use crate::config::parse::{ConfigSection, Field, Shape, keys};
 
 keys! {
     mod key {
@@ -34,23 +32,12 @@ const POINTS: &[(&str, HookPoint)] = &[
     ("question", HookPoint::InputRequest),
 ];
 
-pub fn read(entries: Vec<Field>, servers: &[ServerConfig]) -> Vec<HookConfig> {
-    let hooks = entries
-        .into_iter()
-        .filter_map(|entry| hooks(entry, servers));
-    hooks.flatten().collect()
-}
-
 /// One hook for each point of the entry.
-fn hooks(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
+pub fn read(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
     let mut entry = ConfigSection::of(field)?;
-    let named = entry
-        .get(key::ON)
-        .map(|list| list.one_or_more(choice(POINTS)));
+    let named = entry.one_or_more(key::ON, choice(POINTS));
     let patterns = patterns::or_everything(entry.get(key::MATCH), servers);
-    let timeout = entry
-        .read(key::TIMEOUT, duration)
-        .unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = entry.read(key::TIMEOUT, duration);
     for &key in remote::key::ALL {
         entry.get(key);
     }
@@ -65,7 +52,7 @@ fn hooks(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
         url: remote.url.clone(),
         headers: remote.headers.clone(),
         extra_roots: remote.extra_roots.clone(),
-        timeout,
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         label: field.label("hook").into(),
     });
     Some(hooks.collect())

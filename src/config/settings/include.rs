@@ -6,15 +6,13 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use super::server::ServerEntry;
-use crate::config::clients::ClientApp;
-use crate::config::clients::{self, ClientContext, ProjectScope, TOOL_FILTERS};
+use crate::config::clients::{
+    self, ClientApp, ClientContext, ProjectScope, TOOL_FILTERS, TranslatedServer,
+};
 use crate::config::diagnostic::{Diagnostic, quoted};
 use crate::config::model::ServerConfig;
-use crate::config::parse::document::{ConfigDocument, Node, NodeValue};
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::{ConfigReader, Field};
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{choice, flag};
+use crate::config::parse::values::choice;
+use crate::config::parse::{ConfigDocument, ConfigReader, ConfigSection, Field, Node, keys};
 use crate::policy::{Effect, Pattern, Rule};
 
 keys! {
@@ -38,43 +36,38 @@ pub struct Include<'a> {
 }
 
 /// Reads the entries of `include`.
-pub fn named<'a>(entries: Vec<Field<'a>>) -> Vec<Include<'a>> {
-    let file = |field: Field<'a>| {
-        let plain = |path| Include {
-            path,
-            is_trusted: false,
-            client: None,
-            project: field.folder(),
-        };
-        if field.as_written().is_some() {
-            return field.path().map(plain);
-        }
+pub fn named(entries: Vec<Field>) -> Vec<Include> {
+    entries.into_iter().filter_map(include).collect()
+}
+
+fn include(field: Field) -> Option<Include> {
+    let (path, is_trusted, client) = if field.as_written().is_some() {
+        (field.path(), false, None)
+    } else {
         let mut entry = ConfigSection::of(field)?;
-        let (path, trust) = (
-            entry.read(key::PATH, Field::path),
-            entry.read(key::TRUST, flag),
-        );
+        let (path, is_trusted) = (entry.read(key::PATH, Field::path), entry.flag(key::TRUST));
         let client = entry.read(key::CLIENT, choice(&ClientApp::NAMED));
         entry.finish_with(field, "an `include`");
-        Some(Include {
-            is_trusted: trust == Some(true),
-            client,
-            ..plain(path?)
-        })
+        (path, is_trusted, client)
     };
-    entries.into_iter().filter_map(file).collect()
+    Some(Include {
+        path: path?,
+        is_trusted,
+        client,
+        project: field.folder(),
+    })
 }
 
 /// Opens the included files, as maps of servers in the gateway's format. Errors in `include` itself
 /// are left for the reader of all files to find again.
 pub fn open(reader: &ConfigReader, first: usize) -> Vec<ConfigDocument> {
-    let named = named(ConfigSection::new(reader.roots()).all_items(super::key::INCLUDE));
+    let named = named(ConfigSection::top_level(reader).all_items(super::key::INCLUDE));
     let documents = named.into_iter().zip(first..).map(|(include, file)| {
         let mut document = ConfigDocument::open_included(file, &include.path, include.is_trusted);
         if let Some(root) = document.root.take() {
             let context = ClientContext {
                 document: &document,
-                environment: reader.environment(),
+                environment: reader.environment,
                 client: include.client,
                 project: include.project,
                 base: &document.folder,
@@ -95,35 +88,28 @@ fn servers(root: &Node, context: &ClientContext) -> (Option<Node>, Vec<Diagnosti
         Ok(servers) => servers,
         Err(diagnostic) => return (None, vec![diagnostic]),
     };
-    let own = servers
-        .iter()
-        .filter(|server| server.scope == ProjectScope::ThisProject);
+    let is_own = |server: &&TranslatedServer| server.scope == ProjectScope::ThisProject;
+    let own = servers.iter().filter(is_own);
     let own: HashSet<_> = own.map(|server| server.entry.key.clone()).collect();
     servers.retain(|server| match server.scope {
         ProjectScope::File => !own.contains(&server.entry.key),
         scope => scope == ProjectScope::ThisProject,
     });
-    let blockers = servers
-        .iter()
-        .flat_map(|server| [&server.blockers[..], &server.notes].concat())
-        .collect();
-    let entries = servers.into_iter().map(|server| server.entry).collect();
-    (Some(root.with(NodeValue::Map(entries))), blockers)
+    let errors = |server: &TranslatedServer| [&server.blockers[..], &server.notes].concat();
+    let errors = servers.iter().flat_map(errors).collect();
+    let entries = Vec::from_iter(servers.into_iter().map(|server| server.entry));
+    (Some(root.with(entries)), errors)
 }
 
 /// Adds the included servers to those of the `-c` files.
 pub fn add_entries<'a>(reader: &'a ConfigReader, entries: &mut Vec<ServerEntry<'a>>) {
     let mut taken: HashSet<_> = entries.iter().map(|(field, _)| field.name).collect();
-    for root in reader.included_roots() {
-        for field in ConfigSection::new([root]).into_fields() {
-            if taken.insert(field.name) {
-                entries.push((field, Vec::new()));
-            } else {
-                field.report_key(format!(
-                    "the server name {} is already taken",
-                    quoted(field.name)
-                ));
-            }
+    for field in reader.included_roots().filter_map(Field::entries).flatten() {
+        if taken.insert(field.name) {
+            entries.push((field, Vec::new()));
+        } else {
+            let name = quoted(field.name);
+            field.report_key(format!("the server name {name} is already taken"));
         }
     }
 }
@@ -136,11 +122,8 @@ pub fn restrict(field: Field, server: &mut ServerConfig) -> Vec<Rule> {
     let filters = TOOL_FILTERS.into_iter().filter_map(|(key, keeps)| {
         let list = field.member(key).filter(|_| field.is_included())?;
         let pattern = Pattern::tools_named(&server.name, list.list(tool_name), keeps);
-        Some(Rule::new(
-            Effect::Hide,
-            pattern,
-            &list.label(format!("{key} of {}", server.name)),
-        ))
+        let label = list.label(format!("{key} of {}", server.name));
+        Some(Rule::new(Effect::Hide, pattern, &label))
     });
     filters.collect()
 }

@@ -2,10 +2,8 @@
 
 use super::patterns;
 use crate::config::model::ServerConfig;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::{choice, count, duration};
+use crate::config::parse::{ConfigSection, Field, keys};
 use crate::policy::{LimitConfig, Per, Rate};
 
 keys! {
@@ -25,17 +23,12 @@ keys! {
 
 const SCOPES: [&str; 3] = ["user", "server", "tool"];
 
-pub fn read(entries: Vec<Field>, servers: &[ServerConfig]) -> Vec<LimitConfig> {
-    let limits = entries
-        .into_iter()
-        .filter_map(|entry| limit(entry, servers));
-    limits.collect()
-}
-
-fn limit(field: Field, servers: &[ServerConfig]) -> Option<LimitConfig> {
+pub fn read(field: Field, servers: &[ServerConfig]) -> Option<LimitConfig> {
     let mut entry = ConfigSection::of(field)?;
     let patterns = patterns::or_everything(entry.get(key::MATCH), servers);
-    let per = per(entry.get(key::PER));
+    let per = entry.one_or_more(key::PER, choice(&SCOPES.map(|word| (word, word))));
+    let per = per.unwrap_or(vec!["user"]);
+    let [user, server, tool] = SCOPES.map(|word| per.contains(&word));
     let [calls, every, concurrent] =
         [key::CALLS, key::EVERY, key::CONCURRENT].map(|key| entry.get(key));
     let is_whole = calls.is_some() == every.is_some() && calls.or(concurrent).is_some();
@@ -49,15 +42,8 @@ fn limit(field: Field, servers: &[ServerConfig]) -> Option<LimitConfig> {
     Some(LimitConfig {
         label: field.label(format!("limit {}", names.join(", "))).into(),
         patterns,
-        per,
+        per: Per { user, server, tool },
         rate: rate.map(|(calls, every)| Rate { calls, every }),
         concurrent: concurrent.and_then(count(1)),
     })
-}
-
-fn per(field: Option<Field>) -> Per {
-    let choices = SCOPES.map(|word| (word, word));
-    let named = field.map_or(vec!["user"], |list| list.one_or_more(choice(&choices)));
-    let [user, server, tool] = SCOPES.map(|word| named.contains(&word));
-    Per { user, server, tool }
 }

@@ -7,7 +7,7 @@ use url::Url;
 
 use crate::config::diagnostic::quoted;
 use crate::config::model::{Config, IssuerConfig, LoginConfig};
-use crate::config::parse::reader::Field;
+use crate::config::parse::Field;
 use crate::identity::Identity;
 use crate::policy::Effect;
 
@@ -84,11 +84,8 @@ const BY_POLICY: &str = "set `policy.default: deny` and give each `allow` its `u
 
 /// Reports each open issuer that lets strangers in. `field` is that of `config.auth`.
 pub fn check(field: Field, config: &Config) {
-    let Some(auth) = config
-        .auth
-        .as_ref()
-        .filter(|_| field.reader.all_files_parsed())
-    else {
+    let is_complete = field.reader.all_files_parsed();
+    let Some(auth) = config.auth.as_ref().filter(|_| is_complete) else {
         return;
     };
     // Under a `userClaim` that people choose, a stranger can take the name of a user with rights.
@@ -138,19 +135,15 @@ fn open_host(issuer: &str) -> Option<String> {
 }
 
 fn is_open_tenant(tenant: &str) -> bool {
-    OPEN_TENANTS
-        .iter()
-        .any(|open| open.eq_ignore_ascii_case(tenant))
+    OPEN_TENANTS.contains(&&*tenant.to_ascii_lowercase())
 }
 
 fn requires_identity(login: &LoginConfig) -> bool {
-    login
-        .required_claims
-        .iter()
-        .any(|(claim, values)| match claim.as_str() {
-            "tid" => !values.iter().any(|tenant| is_open_tenant(tenant)),
-            claim => IDENTIFYING_CLAIMS.contains(&claim) || MEMBERSHIP_CLAIMS.contains(&claim),
-        })
+    let mut required = login.required_claims.iter();
+    required.any(|(claim, values)| match claim.as_str() {
+        "tid" => !values.iter().any(|tenant| is_open_tenant(tenant)),
+        claim => IDENTIFYING_CLAIMS.contains(&claim) || MEMBERSHIP_CLAIMS.contains(&claim),
+    })
 }
 
 /// Whether the policy gives a stranger anything. It tries one whose token has hardly any claim, and

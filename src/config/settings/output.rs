@@ -8,11 +8,8 @@ use secrecy::SecretString;
 
 use crate::config::diagnostic::quoted;
 use crate::config::model::{BucketConfig, OutputConfig, StoreConfig};
-use crate::config::parse::address;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::{duration, size};
+use crate::config::parse::{ConfigSection, Field, address, keys};
 
 keys! {
     pub mod key {
@@ -97,7 +94,7 @@ fn bucket(field: Field, path: &str) -> Option<BucketConfig> {
 
 fn aws_settings(field: Field) -> Vec<(AmazonS3ConfigKey, SecretString)> {
     use AmazonS3ConfigKey::{AccessKeyId, Endpoint, S3Endpoint};
-    let variables = field.reader.environment().starting_with("AWS_");
+    let variables = field.reader.environment.starting_with("AWS_");
     let settings = variables.filter_map(|(name, value)| {
         let key = name.to_ascii_lowercase().parse().ok()?;
         let message = match key {

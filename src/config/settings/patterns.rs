@@ -2,7 +2,7 @@
 
 use crate::config::diagnostic::{quoted, suggestion};
 use crate::config::model::{RESERVED_NAME, ServerConfig};
-use crate::config::parse::reader::Field;
+use crate::config::parse::Field;
 use crate::policy::{Pattern, PatternTarget};
 
 const MAX_PATTERN_BYTES: usize = 512;
@@ -24,8 +24,8 @@ pub fn pattern(field: Field, servers: &[ServerConfig]) -> Option<Pattern> {
     }
     let pattern = Pattern::new(&text);
     match pattern_error(&pattern, &text, servers).filter(|_| field.reader.all_files_parsed()) {
-        Some(pattern_error) => field.reject(format!(
-            "has {}, which {pattern_error}",
+        Some(error) => field.reject(format!(
+            "has {}, which {error}",
             quoted(field.as_written()?)
         )),
         None => Some(pattern),

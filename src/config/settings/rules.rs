@@ -8,10 +8,8 @@ use super::server::check_endpoint_name;
 use super::{hooks, limits, output};
 use crate::config::diagnostic::quoted;
 use crate::config::model::{Auth, Profile, ServerConfig};
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{choice, flag, name};
+use crate::config::parse::values::{choice, name};
+use crate::config::parse::{ConfigSection, Field, keys};
 use crate::policy::{Condition, Effect, Policy, Rule};
 
 keys! {
@@ -78,13 +76,9 @@ const TOOL_MODES: &[(&str, bool)] = &[("list", false), ("search", true)];
 pub fn policy(mut section: ConfigSection, servers: &[ServerConfig], auth: Option<&Auth>) -> Policy {
     // The strictest of all files counts, so that a later one cannot lift a denial.
     let defaults = section.layers(key::DEFAULT).into_iter();
-    let defaults: Vec<_> = defaults.map(choice(DEFAULTS)).collect();
     // After an error in the default, no `allow` is blamed for it.
-    let default = defaults
-        .into_iter()
-        .map(|default| default.unwrap_or(Effect::Deny))
-        .min()
-        .unwrap_or_default();
+    let defaults = defaults.map(|field| choice(DEFAULTS)(field).unwrap_or(Effect::Deny));
+    let default = defaults.min().unwrap_or_default();
     let entries = section.all_items(key::RULES).into_iter();
     let entry_count = entries.len();
     let rules = entries.filter_map(|entry| rules(entry, default, servers, auth));
@@ -112,25 +106,19 @@ fn rules(
         (effect_key::HIDE, Effect::Hide),
     ]
     .map(|(key, effect)| entry.get(key).zip(Some(effect)));
-    let [users, groups, when, approvers] = [
-        rule_key::USERS,
-        rule_key::GROUPS,
-        rule_key::WHEN,
-        rule_key::APPROVERS,
-    ]
-    .map(|key| entry.get(key));
+    let effects = Vec::from_iter(effects.into_iter().flatten());
+    let (users, groups) = (entry.get(rule_key::USERS), entry.get(rule_key::GROUPS));
+    let (when, approvers) = (entry.get(rule_key::WHEN), entry.get(rule_key::APPROVERS));
     let reason = entry.read(rule_key::REASON, reason).map(Arc::from);
     let misspelled = entry.finish();
-    match effects.into_iter().flatten().collect::<Vec<_>>()[..] {
+    match effects[..] {
         [(_, effect)] => {
             if let Some(list) = approvers.filter(|_| effect != Effect::Ask) {
                 list.report_key("`approvers` is only for `ask`");
             }
-            let has_no_effect = effect == Effect::Allow
-                && default == Effect::Allow
-                && field.reader.all_files_parsed();
+            let has_no_effect = effect == Effect::Allow && default == Effect::Allow;
             if let Some(limit) = users.or(groups).or(when).filter(|_| has_no_effect) {
-                limit.report_key(format!(
+                limit.report_needs(format!(
                     "an `allow` with `{}` restricts nothing while the default allows everyone; \
                      set `default: deny`, or use `deny`",
                     limit.name
@@ -144,17 +132,14 @@ fn rules(
         users.map(|list| Arc::from(principals(list, auth.is_some(), |item| user(item, auth))));
     let [groups, approvers] =
         [groups, approvers].map(|list| Some(Arc::from(principals(list?, auth.is_some(), name))));
-    let hides = effects
-        .iter()
-        .flatten()
-        .any(|(_, effect)| *effect == Effect::Hide);
+    let hides = effects.iter().any(|(_, effect)| *effect == Effect::Hide);
     let when = when.and_then(|field| match condition(field)? {
         when if hides && when.reads_time() => field.reject(
             "cannot read `now` in a `hide`, since listings do not change with the time; use `deny`",
         ),
         when => Some(Arc::new(when)),
     });
-    let rules = effects.into_iter().flatten().flat_map(|(list, effect)| {
+    let rules = effects.into_iter().flat_map(|(list, effect)| {
         list.one_or_more(|item| {
             let pattern = pattern(item, servers)?;
             let label = item.label(format!("{} {pattern}", list.name));
@@ -181,10 +166,8 @@ fn user(field: Field, auth: Option<&Auth>) -> Option<String> {
     let text = field.text()?;
     let keys = auth.map_or(&[][..], |auth| &auth.keys);
     let issuers = auth.map(Auth::issuer_names).unwrap_or_default();
-    let is_qualified = issuers.iter().any(|known| {
-        text.split_once('#')
-            .is_some_and(|(issuer, subject)| issuer == *known && !subject.is_empty())
-    });
+    let (issuer, subject) = text.split_once('#').unwrap_or_default();
+    let is_qualified = issuers.contains(issuer) && !subject.is_empty();
     if is_qualified || keys.iter().any(|key| key.user == text) {
         return Some(text);
     }
@@ -225,7 +208,7 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
     let mut section = ConfigSection::of(field)?;
     let include = patterns::or_everything(section.get(profile_key::INCLUDE), servers);
     let searches_tools = section.read(profile_key::TOOLS, choice(TOOL_MODES));
-    let resource_tools = section.read(profile_key::RESOURCE_TOOLS, flag);
+    let resource_tools = section.flag(profile_key::RESOURCE_TOOLS);
     let (max_output_bytes, max_binary_bytes) =
         output::overrides(section.section(profile_key::OUTPUT));
     section.finish();
@@ -233,7 +216,7 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
         name: field.name.to_owned(),
         include,
         searches_tools: searches_tools.unwrap_or(false),
-        resource_tools: resource_tools.unwrap_or(false),
+        resource_tools,
         max_output_bytes,
         max_binary_bytes,
     })

@@ -1,7 +1,6 @@
 //! `mcpServers`: the settings that every server has, and the choice of its transport.
 
 pub mod auth;
-mod env_file;
 mod process;
 pub mod remote;
 
@@ -14,10 +13,8 @@ use super::server_policy::ServerPolicy;
 use crate::config::clients::TOOL_FILTERS;
 use crate::config::diagnostic::{Location, quoted, suggestion};
 use crate::config::model::*;
-use crate::config::parse::key::{Shape, keys};
-use crate::config::parse::reader::{ConfigReader, Field};
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{choice, count, duration, flag, usable_name};
+use crate::config::parse::values::{choice, count, duration, usable_name};
+use crate::config::parse::{ConfigReader, ConfigSection, Field, Shape, keys};
 
 keys! {
     mod key {
@@ -156,17 +153,13 @@ pub fn for_bridge(
     url: &str,
     bearer: Option<SecretString>,
 ) -> Option<ServerConfig> {
-    Some(ServerConfig {
-        client_features: ClientFeatures {
-            elicitation: true,
-            sampling: true,
-            roots: true,
-        },
-        isolation: Isolation::Shared,
-        timeout: 24 * 60 * MINUTE,
-        max_duration: 24 * 60 * MINUTE,
-        ..at_url(reader, "--url", url, bearer)?
-    })
+    let mut server = at_url(reader, "--url", url, bearer)?;
+    server.client_features.sampling = true;
+    server.client_features.roots = true;
+    server.isolation = Isolation::Shared;
+    server.timeout = 24 * 60 * MINUTE;
+    server.max_duration = server.timeout;
+    Some(server)
 }
 
 /// The server at a URL from the command line, where it is called `location`.
@@ -230,22 +223,20 @@ fn read(field: Field, replaces: bool) -> ServerConfig {
     let entry = ConfigSection::of(field);
     let is_map = entry.is_some();
     let mut entry = entry.unwrap_or_else(|| ConfigSection::new([]));
-    entry.refuse(&["headersHelper"]);
+    entry.refuse("headersHelper");
     entry.skip(|key| CLIENT_HINTS.contains(&key));
     entry.skip(|key| field.is_included() && TOOL_FILTERS.iter().any(|(filter, _)| *filter == key));
-    let is_disabled = entry.read(key::DISABLED, flag) == Some(true);
+    let is_disabled = entry.flag(key::DISABLED);
     if is_disabled {
         entry.make_inactive();
     }
     let has_transport = entry.get(key::COMMAND).or(entry.get(key::URL)).is_some();
     let isolation = entry.read(key::ISOLATION, choice(ISOLATIONS));
-    let default = defaults(field.name, transport(field, &mut entry, isolation));
-    let server = ServerConfig {
-        disabled: is_disabled,
-        isolation: isolation.unwrap_or(default.isolation),
-        auth: auth::read(&mut entry, &default.transport, isolation),
-        ..common_settings(&mut entry, default)
-    };
+    let mut server = defaults(field.name, transport(field, &mut entry, isolation));
+    server.disabled = is_disabled;
+    server.isolation = isolation.unwrap_or(server.isolation);
+    server.auth = auth::read(&mut entry, &server.transport, isolation);
+    common_settings(&mut entry, &mut server);
     let misspelled = entry.finish();
     // `disabled: true` alone switches off a server of an earlier file.
     if is_map && !(has_transport || misspelled || (is_disabled && replaces)) {
@@ -255,7 +246,7 @@ fn read(field: Field, replaces: bool) -> ServerConfig {
     server
 }
 
-fn common_settings(entry: &mut ConfigSection, mut server: ServerConfig) -> ServerConfig {
+fn common_settings(entry: &mut ConfigSection, server: &mut ServerConfig) {
     entry.set(&mut server.protocol, key::PROTOCOL, choice(PROTOCOLS));
     entry.set(&mut server.client_features, key::CLIENT_FEATURES, features);
     entry.set(&mut server.idle_timeout, key::IDLE_TIMEOUT, duration);
@@ -266,11 +257,10 @@ fn common_settings(entry: &mut ConfigSection, mut server: ServerConfig) -> Serve
     server.max_duration = server.max_duration.max(server.timeout);
     entry.set(&mut server.max_duration, key::MAX_DURATION, duration);
     entry.set(&mut server.startup_timeout, key::STARTUP_TIMEOUT, duration);
-    entry.set(&mut server.pin, key::PIN, flag);
+    server.pin = entry.flag(key::PIN);
     server.rename = entry.map(key::RENAME, rename);
     (server.max_output_bytes, server.max_binary_bytes) =
         output::overrides(entry.section(key::OUTPUT));
-    server
 }
 
 fn transport(
@@ -281,15 +271,12 @@ fn transport(
     let (command, url) = (entry.get(key::COMMAND), entry.get(key::URL));
     let declared = entry.get(key::TYPE);
     let declared = declared.and_then(|field| Some((field, choice(TYPES)(field)?)));
-    let conflict = match (command, url, declared) {
-        (Some(_), Some(url), _) => Some((url, "cannot be given together with `command`")),
-        (Some(_), _, Some((field, Some(_)))) => Some((field, "needs a `url`, not a `command`")),
-        (_, Some(_), Some((field, None))) => Some((field, "needs a `command`, not a `url`")),
+    match (command, url, declared) {
+        (Some(_), Some(url), _) => url.reject::<()>("cannot be given together with `command`"),
+        (Some(_), _, Some((field, Some(_)))) => field.reject("needs a `url`, not a `command`"),
+        (_, Some(_), Some((field, None))) => field.reject("needs a `command`, not a `url`"),
         _ => None,
     };
-    if let Some((field, message)) = conflict {
-        field.reject::<()>(message);
-    }
     let (foreign_keys, owner) = match url {
         Some(_) => (process::key::ALL, "command"),
         None => (remote::key::ALL, "url"),
@@ -301,16 +288,12 @@ fn transport(
             field.report_key(format!("{name} is only for a server with a `{owner}`"));
         }
     }
-    match url {
-        Some(url) => {
-            let kind = declared.and_then(|(_, kind)| kind);
-            TransportConfig::Remote(remote::read(url, kind, entry))
-        }
-        None => {
-            let shared = isolation == Some(Isolation::Shared);
-            TransportConfig::Process(process::read(server, entry, shared))
-        }
-    }
+    let Some(url) = url else {
+        let shared = isolation == Some(Isolation::Shared);
+        return TransportConfig::Process(process::read(server, entry, shared));
+    };
+    let kind = declared.and_then(|(_, kind)| kind);
+    TransportConfig::Remote(remote::read(url, kind, entry))
 }
 
 fn features(field: Field) -> Option<ClientFeatures> {

@@ -2,15 +2,16 @@
 
 mod url_glob;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use url::Url;
 use wildmatch::WildMatch;
 
 use self::url_glob::UrlGlob;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
+use crate::config::parse::values::non_blank;
+use crate::config::parse::{ConfigSection, Field, keys};
 use crate::policy::resolve_dots;
 
 keys! {
@@ -58,19 +59,11 @@ struct ServerIdentity<'a> {
 
 impl ServerPolicy {
     pub fn read(mut section: ConfigSection) -> ServerPolicy {
-        let denied = section
-            .all_items(key::DENY)
-            .into_iter()
-            .filter_map(filter)
-            .collect();
+        let denied = section.all_items(key::DENY).into_iter();
+        let denied = denied.filter_map(filter).collect();
+        let label = |list: Field| list.key_label("is not on serverPolicy's allow list");
         let lists = section.layers(key::ALLOW).into_iter();
-        let allowed = lists.map(|list| {
-            (
-                list.key_label("is not on serverPolicy's allow list"),
-                list.list(filter),
-            )
-        });
-        let allowed = allowed.collect();
+        let allowed = lists.map(|list| (label(list), list.list(filter))).collect();
         section.finish();
         ServerPolicy { denied, allowed }
     }
@@ -79,9 +72,8 @@ impl ServerPolicy {
     pub fn as_written(&self) -> Vec<Vec<String>> {
         let allowed = self.allowed.iter().map(|(_, list)| list);
         let lists = [&self.denied].into_iter().chain(allowed);
-        lists
-            .map(|list| list.iter().map(|filter| filter.written.clone()).collect())
-            .collect()
+        let written = |filter: &ServerFilter| filter.written.clone();
+        Vec::from_iter(lists.map(|list| list.iter().map(written).collect()))
     }
 
     /// Why the server of this entry may not start. The cause quotes the policy, never the entry.
@@ -90,18 +82,13 @@ impl ServerPolicy {
             return None;
         }
         let server = ServerIdentity::of(entry);
-        if let Some(filter) = self
-            .denied
-            .iter()
-            .find(|filter| filter.matches(&server, UrlGlob::may_match))
-        {
+        let denies = |filter: &&ServerFilter| filter.matches(&server, UrlGlob::may_match);
+        if let Some(filter) = self.denied.iter().find(denies) {
             return Some(format!("serverPolicy denies {}", filter.label));
         }
-        let admits = |list: &[ServerFilter]| {
-            list.iter()
-                .any(|filter| filter.matches(&server, UrlGlob::surely_matches))
-        };
-        let (label, _) = self.allowed.iter().find(|(_, list)| !admits(list))?;
+        let admits = |filter: &ServerFilter| filter.matches(&server, UrlGlob::surely_matches);
+        let mut lists = self.allowed.iter();
+        let (label, _) = lists.find(|(_, list)| !list.iter().any(admits))?;
         Some(format!("it {label}"))
     }
 }
@@ -110,37 +97,26 @@ fn filter(field: Field) -> Option<ServerFilter> {
     let mut entry = ConfigSection::of(field)?;
     let parts @ [name, command, url] =
         [filter_key::NAME, filter_key::COMMAND, filter_key::URL].map(|key| entry.get(key));
-    let written = parts.into_iter().flatten();
-    let written = Vec::from_iter(
-        written.map(|part| format!("{} {}", part.name, part.as_written().unwrap_or_default())),
-    );
+    let part = |part: Field| format!("{} {}", part.name, part.as_written().unwrap_or_default());
+    let written = parts.into_iter().flatten().map(part).join(", ");
     if !entry.finish() && written.is_empty() {
         field.report_key("an entry of `serverPolicy` needs a `name`, a `command` or a `url`");
     }
-    let filter = ServerFilter {
-        name: name.and_then(glob).map(|text| WildMatch::new(&text)),
+    let name = name.and_then(non_blank);
+    Some(ServerFilter {
+        name: name.map(|text| WildMatch::new(text.trim())),
         command: command.and_then(command_glob),
         url: url.and_then(|url| url.parse(UrlGlob::parse)),
-        written: written.join(", "),
-        label: field.label(written.join(", ")),
-    };
-    Some(filter)
-}
-
-fn glob(field: Field) -> Option<String> {
-    field.parse(|text| match text.trim() {
-        "" => Err("is empty"),
-        text => Ok(text.to_owned()),
+        label: field.label(&written),
+        written,
     })
 }
 
 fn command_glob(field: Field) -> Option<WildMatch> {
-    let text = glob(field)?;
+    let text = non_blank(field)?.trim().to_owned();
     let (program, arguments) = text.split_at(text.find(' ').unwrap_or(text.len()));
-    if !["./", "../", "~/"]
-        .iter()
-        .any(|start| program.starts_with(start))
-    {
+    let relative = ["./", "../", "~/"];
+    if !relative.iter().any(|start| program.starts_with(start)) {
         return Some(WildMatch::new(&text));
     }
     let program = resolve_dots(&field.resolve(program)?.to_string_lossy());
@@ -150,15 +126,10 @@ fn command_glob(field: Field) -> Option<WildMatch> {
 impl ServerFilter {
     fn matches(&self, server: &ServerIdentity, url_matches: fn(&UrlGlob, &Url) -> bool) -> bool {
         let runs = |glob: &WildMatch| server.commands.iter().any(|command| glob.matches(command));
-        let contacts = |glob| {
-            server
-                .url
-                .as_ref()
-                .is_some_and(|url| url_matches(glob, url))
-        };
-        self.name
-            .as_ref()
-            .is_none_or(|glob| glob.matches(server.name))
+        let url = server.url.as_ref();
+        let contacts = |glob| url.is_some_and(|url| url_matches(glob, url));
+        let names = |glob: &WildMatch| glob.matches(server.name);
+        self.name.as_ref().is_none_or(names)
             && self.command.as_ref().is_none_or(runs)
             && self.url.as_ref().is_none_or(contacts)
     }
@@ -169,9 +140,7 @@ impl<'a> ServerIdentity<'a> {
         let text = |key| entry.member(key)?.peek_text();
         let args = entry.member("args").map(|list| list.list(Field::peek_text));
         let args = args.unwrap_or_default().join(" ");
-        let programs = text("command")
-            .map(|command| programs(entry, &command))
-            .unwrap_or_default();
+        let programs = text("command").map_or(Vec::new(), |command| programs(entry, &command));
         let lines = programs.iter().map(|program| format!("{program} {args}"));
         ServerIdentity {
             name: entry.name,
@@ -189,32 +158,19 @@ fn programs(entry: Field, command: &str) -> Vec<String> {
         in_path(entry, command)
     };
     let real = path.as_ref().and_then(|path| path.canonicalize().ok());
-    let paths = path
-        .iter()
-        .chain(&real)
-        .map(|path| resolve_dots(&path.to_string_lossy()));
-    let paths: Vec<_> = paths.collect();
+    let paths = path.iter().chain(&real);
+    let paths = Vec::from_iter(paths.map(|path| resolve_dots(&path.to_string_lossy())));
     let names = paths.iter().map(String::as_str).chain([command]);
     let names = names.filter_map(|path| Path::new(path).file_name()?.to_str());
-    names
-        .map(str::to_owned)
-        .chain(paths.iter().cloned())
-        .collect()
+    names.map(str::to_owned).chain(paths.clone()).collect()
 }
 
 /// Looks a program up in the `PATH` that the process would get.
 fn in_path(entry: Field, name: &str) -> Option<PathBuf> {
-    let own = entry
-        .member("env")
-        .and_then(|env| env.member("PATH")?.peek_text());
-    let folders = own.map(Into::into).or_else(|| {
-        entry
-            .reader
-            .environment()
-            .get("PATH")
-            .map(ToOwned::to_owned)
-    })?;
-    let mut found =
-        std::env::split_paths(&folders).map(|folder| entry.folder().join(folder).join(name));
+    let own = entry.member("env").and_then(|env| env.member("PATH"));
+    let own = own.and_then(Field::peek_text);
+    let inherited = entry.reader.environment.get("PATH");
+    let folders = std::env::split_paths(own.as_deref().map(OsStr::new).or(inherited)?);
+    let mut found = folders.map(|folder| entry.folder().join(folder).join(name));
     found.find(|path| path.is_file())
 }

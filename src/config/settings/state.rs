@@ -4,10 +4,8 @@ use percent_encoding::percent_decode_str;
 use rustls::pki_types::ServerName;
 use url::Url;
 
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::certificates;
+use crate::config::parse::{ConfigSection, Field, keys};
 use crate::state::RedisAddress;
 
 keys! {
@@ -24,8 +22,8 @@ keys! {
 const DEFAULT_PORT: u16 = 6379;
 
 pub fn read(field: Field, has_secret: bool) -> Option<RedisAddress> {
-    if !has_secret && field.reader.all_files_parsed() {
-        field.report_key(
+    if !has_secret {
+        field.report_needs(
             "`state` needs `secret`, the same for every replica; `openssl rand -hex 32` makes one",
         );
     }
@@ -41,13 +39,10 @@ pub fn read(field: Field, has_secret: bool) -> Option<RedisAddress> {
 
 fn in_parts(field: Field) -> Option<RedisAddress> {
     let mut section = ConfigSection::of(field)?;
-    let (address, password) = (
-        section.read(key::URL, url),
-        section.read(key::PASSWORD, Field::text),
-    );
-    let roots = section
-        .get(key::CA_FILE)
-        .map(|file| (file, certificates(file)));
+    let address = section.read(key::URL, url);
+    let password = section.read(key::PASSWORD, Field::text);
+    let ca_file = section.get(key::CA_FILE);
+    let roots = ca_file.and_then(certificates);
     section.finish_with(field, "`state`");
     let mut address = address?;
     if let Some(password) = password.filter(|password| !password.is_empty()) {
@@ -56,11 +51,9 @@ fn in_parts(field: Field) -> Option<RedisAddress> {
             return field.reject("has a password both in `url` and in `password`");
         }
     }
-    match (roots, &mut address.tls) {
-        (Some((file, _)), None) => {
-            return file.reject("needs a `url` that starts with `rediss://`");
-        }
-        (Some((_, roots)), Some(trusted)) => *trusted = roots?,
+    match (ca_file, &mut address.tls) {
+        (Some(file), None) => return file.reject("needs a `url` that starts with `rediss://`"),
+        (Some(_), Some(trusted)) => *trusted = roots?,
         (None, _) => {}
     }
     Some(address)

@@ -4,12 +4,12 @@
 //! table has, so the table of the empty path takes whatever is new.
 
 use super::*;
-use crate::config::parse::key::{Key, Shape};
+use crate::config::parse::key::{ConfigKey, Shape};
 
 const MARKER: &str = "<!-- keys ";
 
 /// Every key in `shape`, with its dotted path. `*` stands for a name that the user chooses.
-fn keys_in(shape: Shape, prefix: &str) -> Vec<(String, Key)> {
+fn keys_in(shape: Shape, prefix: &str) -> Vec<(String, ConfigKey)> {
     match shape {
         Shape::Section(groups) => Vec::from_iter(groups.concat().into_iter().flat_map(|key| {
             let path = format!("{prefix}{}", key.name);
@@ -30,7 +30,7 @@ fn keys_in(shape: Shape, prefix: &str) -> Vec<(String, Key)> {
 }
 
 fn table(prefix: &str, prefixes: &[&str]) -> String {
-    let mut rows: Vec<(String, Key)> = Vec::new();
+    let mut rows: Vec<(String, ConfigKey)> = Vec::new();
     for (path, key) in keys_in(settings::ROOT, "") {
         let owners = prefixes.iter().filter(|owner| path.starts_with(**owner));
         if owners.max_by_key(|owner| owner.len()) != Some(&prefix) {

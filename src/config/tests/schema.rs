@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Called by each section as it finishes.
-pub fn note_asked(unknown: &[parse::reader::Field], asked: &[&str]) {
+pub fn note_asked(unknown: &[parse::Field], asked: &[&str]) {
     if unknown.iter().any(|field| field.name == PROBE) {
         ASKED.with_borrow_mut(|all| all.extend(asked.iter().map(|key| key.to_string())));
     }

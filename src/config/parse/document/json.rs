@@ -3,11 +3,12 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, ast};
 use regex::{Captures, Regex};
 
-use super::{MapEntry, Node, NodeValue, within_depth};
+use super::{Node, NodeValue, within_depth};
 use crate::config::diagnostic::{Diagnostic, Location};
 
 pub fn parse(file: usize, text: &str) -> Result<Node, Diagnostic> {
@@ -21,14 +22,11 @@ pub fn parse(file: usize, text: &str) -> Result<Node, Diagnostic> {
     let parsed = parsed.map_err(|error| {
         let location = Location::at(file, error.range().start);
         let cause = error.kind().to_string().to_lowercase();
-        Diagnostic::new(location, format!("not valid JSON: {cause}"))
+        location.error(format!("not valid JSON: {cause}"))
     })?;
     match &parsed.value {
         Some(root) => node(file, root, 0),
-        None => Ok(Node {
-            location: Location::at(file, 0),
-            value: NodeValue::Null,
-        }),
+        None => Ok(Node::new(Location::at(file, 0), NodeValue::Null)),
     }
 }
 
@@ -52,21 +50,18 @@ fn node(file: usize, json: &ast::Value, depth: usize) -> Result<Node, Diagnostic
     let child = |json| node(file, json, depth + 1);
     let value = match json {
         ast::Value::NullKeyword(_) => NodeValue::Null,
-        ast::Value::StringLit(text) => NodeValue::Scalar(text.value.as_ref().into()),
-        ast::Value::NumberLit(number) => NodeValue::Scalar(number.value.into()),
-        ast::Value::BooleanLit(flag) => NodeValue::Scalar(flag.value.to_string().into()),
+        ast::Value::StringLit(text) => text.value.as_ref().into(),
+        ast::Value::NumberLit(number) => number.value.into(),
+        ast::Value::BooleanLit(flag) => flag.value.to_string().into(),
         ast::Value::Array(array) => {
-            NodeValue::List(array.elements.iter().map(child).collect::<Result<_, _>>()?)
+            NodeValue::List(array.elements.iter().map(child).try_collect()?)
         }
         ast::Value::Object(object) => {
             let entries = object.properties.iter().map(|property| {
-                Ok(MapEntry {
-                    key: property.name.as_str().into(),
-                    location: Location::at(file, property.name.start()),
-                    node: child(&property.value)?,
-                })
+                let location = Location::at(file, property.name.start());
+                Ok(child(&property.value)?.under(property.name.as_str(), location))
             });
-            NodeValue::Map(entries.collect::<Result<_, _>>()?)
+            entries.collect::<Result<Vec<_>, _>>()?.into()
         }
     };
     Ok(Node { location, value })

@@ -1,9 +1,10 @@
 //! TOML as a located tree.
 
+use itertools::Itertools;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{MapEntry, Node, NodeValue, within_depth};
+use super::{Node, NodeValue, within_depth};
 use crate::config::diagnostic::{Diagnostic, Location, quoted};
 
 /// Parses TOML. The parser drops duplicate keys, so they are reported in `duplicates`.
@@ -19,15 +20,10 @@ pub fn parse(
         match (error.message(), text.get(span)) {
             ("duplicate key", Some(key)) => {
                 let key = quoted(key.trim_matches(['"', '\'']));
-                duplicates.push(Diagnostic::new(location, format!("{key} is given twice")));
+                duplicates.push(location.error(format!("{key} is given twice")));
             }
             // What the parser makes of the text after a syntax error is guesswork.
-            (cause, _) => {
-                return Err(Diagnostic::new(
-                    location,
-                    format!("not valid TOML: {cause}"),
-                ));
-            }
+            (cause, _) => return Err(location.error(format!("not valid TOML: {cause}"))),
         }
     }
     let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
@@ -44,23 +40,17 @@ fn node(
     within_depth(depth, location)?;
     let child = |toml| node(file, text, toml, depth + 1);
     let value = match toml.get_ref() {
-        DeValue::String(string) => NodeValue::Scalar(string.as_ref().into()),
-        DeValue::Array(array) => {
-            NodeValue::List(array.iter().map(child).collect::<Result<_, _>>()?)
-        }
+        DeValue::String(string) => string.as_ref().into(),
+        DeValue::Array(array) => NodeValue::List(array.iter().map(child).try_collect()?),
         DeValue::Table(table) => {
             let entries = table.iter().map(|(key, value)| {
-                Ok(MapEntry {
-                    key: key.get_ref().as_ref().into(),
-                    location: Location::at(file, key.span().start),
-                    node: child(value)?,
-                })
+                Ok(child(value)?.under(key.get_ref(), Location::at(file, key.span().start)))
             });
             let mut entries: Vec<_> = entries.collect::<Result<_, _>>()?;
             entries.sort_by_key(|entry| entry.location);
-            NodeValue::Map(entries.into())
+            entries.into()
         }
-        _ => NodeValue::Scalar(text.get(toml.span()).unwrap_or_default().into()),
+        _ => text.get(toml.span()).unwrap_or_default().into(),
     };
     Ok(Node { location, value })
 }

@@ -21,17 +21,14 @@ pub fn parse(file: usize, text: &str) -> Result<Node, Diagnostic> {
         weight: 0,
         aliased_weight: 0,
     };
-    let mut root = Node {
-        location: Location::at(file, 0),
-        value: NodeValue::Null,
-    };
+    let mut root = Node::new(Location::at(file, 0), NodeValue::Null);
     while let Some(document) = builder.node(0)? {
         match (&root.value, &document.value) {
             (_, NodeValue::Null) => {}
             (NodeValue::Null, _) => root = document,
             _ => {
                 let cause = "a second YAML document starts here; a file holds one";
-                return Err(Diagnostic::new(document.location, cause));
+                return Err(document.location.error(cause));
             }
         }
     }
@@ -64,7 +61,7 @@ impl<'a> TreeBuilder<'a> {
         }
         if event.tag().is_some_and(|tag| tag.is_custom()) {
             let cause = "YAML tags are not supported; quote a value that starts with `!`";
-            return Err(Diagnostic::new(location, cause));
+            return Err(location.error(cause));
         }
         let weight_before = self.weight;
         self.weight += NODE_WEIGHT + event.scalar().map_or(0, |(text, _)| text.len());
@@ -77,9 +74,9 @@ impl<'a> TreeBuilder<'a> {
             {
                 NodeValue::Null
             }
-            (Some((text, _)), _) => NodeValue::Scalar(text.into()),
-            (None, Event::SequenceStart { .. }) => NodeValue::List(self.children(depth)?.into()),
-            (None, _) => NodeValue::Map(entries(&self.children(depth)?, &self.merge_keys)?.into()),
+            (Some((text, _)), _) => text.into(),
+            (None, Event::SequenceStart { .. }) => self.children(depth)?.into(),
+            (None, _) => entries(&self.children(depth)?, &self.merge_keys)?.into(),
         };
         let node = Node { location, value };
         if let Some(anchor) = event.anchor_id() {
@@ -95,18 +92,12 @@ impl<'a> TreeBuilder<'a> {
 
     fn alias(&mut self, anchor: usize, location: Location) -> Result<Node, Diagnostic> {
         let Some((node, weight)) = self.anchors.get(&anchor) else {
-            return Err(Diagnostic::new(
-                location,
-                "this alias is inside its own anchor",
-            ));
+            return Err(location.error("this alias is inside its own anchor"));
         };
         self.weight += weight;
         self.aliased_weight += weight;
         if self.aliased_weight > MAX_ALIASED_WEIGHT {
-            return Err(Diagnostic::new(
-                location,
-                "aliases expand to more than 4 MiB",
-            ));
+            return Err(location.error("aliases expand to more than 4 MiB"));
         }
         Ok(node.clone())
     }
@@ -135,7 +126,7 @@ impl<'a> TreeBuilder<'a> {
             ""
         };
         let cause = format!("not valid YAML: {}{hint}", error.info());
-        Diagnostic::new(Location::at(self.file, offset), cause)
+        Location::at(self.file, offset).error(cause)
     }
 }
 
@@ -155,23 +146,14 @@ fn entries(
         match (&key.value, &node.value) {
             (_, NodeValue::List(maps)) if is_merge => merged.extend(&**maps),
             _ if is_merge => merged.push(node),
-            (NodeValue::Scalar(name), _) => entries.push(MapEntry {
-                key: name.clone(),
-                location: key.location,
-                node: node.clone(),
-            }),
-            _ => {
-                return Err(Diagnostic::new(
-                    key.location,
-                    "a key must be text; quote it",
-                ));
-            }
+            (NodeValue::Scalar(name), _) => entries.push(node.clone().under(name, key.location)),
+            _ => return Err(key.location.error("a key must be text; quote it")),
         }
     }
     let mut taken: HashSet<_> = entries.iter().map(|entry| entry.key.clone()).collect();
     for node in merged {
         let NodeValue::Map(map) = &node.value else {
-            return Err(Diagnostic::new(node.location, "`<<` can only merge maps"));
+            return Err(node.location.error("`<<` can only merge maps"));
         };
         entries.extend(map.iter().filter(|e| !taken.contains(&e.key)).cloned());
         taken.extend(map.iter().map(|entry| entry.key.clone()));

@@ -82,10 +82,7 @@ impl<'a> Field<'a> {
 
     /// The value under `key`, for a look ahead that reports nothing.
     pub fn member(self, key: &str) -> Option<Field<'a>> {
-        let mut members = self.node.members().iter();
-        members
-            .rfind(|entry| &*entry.key == key)
-            .map(|entry| self.of_entry(entry))
+        Some(self.of_entry(self.node.member(key)?))
     }
 
     fn of_entry(self, entry: &'a MapEntry) -> Field<'a> {
@@ -104,16 +101,21 @@ impl<'a> Field<'a> {
 
     /// The same value as part of something that is disabled or replaced. It is still checked, but
     /// its variables and files need not exist.
-    pub fn inactive(self) -> Self {
-        Field {
-            inactive: true,
-            ..self
-        }
+    pub fn inactive(mut self) -> Self {
+        self.inactive = true;
+        self
     }
 
     /// Reports an error at the key.
     pub fn report_key(self, cause: impl Into<String>) {
         self.reader.report(self.key_location, cause);
+    }
+
+    /// Reports at the key that it needs another setting, unless that may be in a broken file.
+    pub fn report_needs(self, cause: impl Into<String>) {
+        if self.reader.all_files_parsed() {
+            self.report_key(cause);
+        }
     }
 
     /// Reports an error at the value. `message` continues from the key's name: "must be a list".
@@ -133,10 +135,7 @@ impl<'a> Field<'a> {
 
     /// The text as it was written, if the value is text.
     pub fn as_written(self) -> Option<&'a str> {
-        match &self.node.value {
-            NodeValue::Scalar(text) => Some(text),
-            _ => None,
-        }
+        self.node.text()
     }
 
     pub fn is_empty(self) -> bool {
@@ -171,23 +170,25 @@ impl<'a> Field<'a> {
         let (expanded, errors) = variables::expand(written, self.reader.environment, used);
         let is_whole = errors.is_empty();
         for mut error in errors {
-            if let ExpandError::Unset { name, .. } = &error {
-                self.reader
-                    .unset_variables
-                    .borrow_mut()
-                    .insert(name.clone());
-            }
-            // A hint would let an untrusted file find out the names of variables.
-            if let ExpandError::Unset { hint, .. } = &mut error
-                && !self.is_trusted()
-            {
-                hint.clear();
+            if let ExpandError::Unset { name, hint } = &mut error {
+                let mut unset = self.reader.unset_variables.borrow_mut();
+                unset.insert(name.clone());
+                // A hint would let an untrusted file find out the names of variables.
+                if !self.is_trusted() {
+                    hint.clear();
+                }
             }
             if !self.inactive || matches!(error, ExpandError::Malformed) {
                 self.reject::<()>(error);
             }
         }
         is_whole.then_some(expanded)
+    }
+
+    /// The text, if `is_valid` accepts it. If not, the value is rejected with `message`.
+    pub fn text_if(self, is_valid: impl FnOnce(&str) -> bool, message: &str) -> Option<String> {
+        let text = Some(self.text()?).filter(|text| is_valid(text));
+        text.or_else(|| self.reject(message))
     }
 
     /// The text as `parse` understands it. Its error is a message for [`Field::reject`].
@@ -204,11 +205,12 @@ impl<'a> Field<'a> {
         if path.is_empty() {
             return self.reject("is empty");
         }
-        let home = self.reader.environment.get("HOME");
-        let path = match (Path::new(path).strip_prefix("~"), home) {
-            (Ok(rest), Some(home)) => self.folder().join(home).join(rest),
-            (Ok(_), None) => return self.reject("starts with `~`, but `HOME` is not set"),
-            (Err(_), _) => self.folder().join(path),
+        let path = match self.reader.environment.in_home(path) {
+            Some(in_home) => self.folder().join(in_home),
+            None if Path::new(path).starts_with("~") => {
+                return self.reject("starts with `~`, but `HOME` is not set");
+            }
+            None => self.folder().join(path),
         };
         Some(path.components().collect())
     }
@@ -226,9 +228,8 @@ impl<'a> Field<'a> {
     /// The text of the file that the value names.
     pub fn file_text(self) -> Option<String> {
         let path = self.path().filter(|_| !self.inactive)?;
-        self.document
-            .read_text(&path)
-            .map_or_else(|e| self.reject(format!("cannot be read: {e}")), Some)
+        let text = self.document.read_text(&path);
+        text.map_or_else(|e| self.reject(format!("cannot be read: {e}")), Some)
     }
 
     /// The items of a list.

@@ -23,6 +23,11 @@ impl Template {
         Template::from_iter([Segment::Text(text.to_owned())])
     }
 
+    /// Writes literal text in the configuration's own syntax.
+    pub fn escape(text: &str) -> String {
+        text.replace("${", "$${")
+    }
+
     pub fn variable(name: &str) -> Template {
         Template(vec![Segment::Variable(name.to_owned(), None)])
     }
@@ -107,16 +112,12 @@ impl fmt::Display for Template {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         for (at, segment) in self.0.iter().enumerate() {
             match segment {
-                Segment::Text(text) => {
-                    let text = text.replace("${", "$${");
-                    match text.strip_suffix('$').filter(|_| at + 1 < self.0.len()) {
-                        Some(_) => {
-                            let start = text.trim_end_matches('$');
-                            write!(f, "{start}{}", DOLLAR.repeat(text.len() - start.len()))?
-                        }
-                        None => f.write_str(&text)?,
-                    }
+                Segment::Text(text) if at + 1 < self.0.len() => {
+                    let start = text.trim_end_matches('$');
+                    let dollars = DOLLAR.repeat(text.len() - start.len());
+                    write!(f, "{}{dollars}", Template::escape(start))?
                 }
+                Segment::Text(text) => f.write_str(&Template::escape(text))?,
                 Segment::Variable(name, None) => write!(f, "${{{name}}}")?,
                 Segment::Variable(name, Some(default)) => write!(f, "${{{name}:-{default}}}")?,
             }

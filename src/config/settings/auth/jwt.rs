@@ -1,11 +1,8 @@
 //! `auth.jwt`: the issuers whose tokens are accepted.
 
 use crate::config::model::{IssuerConfig, IssuerKeys};
-use crate::config::parse::address;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{certificates, flag, name};
+use crate::config::parse::values::{certificates, name, non_blank};
+use crate::config::parse::{ConfigSection, Field, address, keys};
 
 keys! {
     pub mod key {
@@ -60,12 +57,8 @@ fn issuer(field: Field, is_first: bool) -> Option<IssuerConfig> {
         field.reader.sensitive().scan_url(url);
     }
     let is_contacted = matches!(keys, Some(IssuerKeys::Discovered));
-    let issuer = entry.read(key::ISSUER, |field| {
-        field.parse(|text| identifier(text, is_contacted))
-    });
-    let audiences = entry
-        .get(key::AUDIENCE)
-        .map(|list| list.one_or_more(audience));
+    let issuer = entry.parse(key::ISSUER, |text| identifier(text, is_contacted));
+    let audiences = entry.one_or_more(key::AUDIENCE, non_blank);
     let users = claim_settings(&mut entry, issuer, is_first);
     entry.finish_with(field, "an issuer");
     Some(IssuerConfig {
@@ -81,26 +74,22 @@ pub fn claim_settings(
     issuer: Option<String>,
     is_first: bool,
 ) -> Option<IssuerConfig> {
-    let extra_roots = entry
-        .read(claim_key::CA_FILE, certificates)
-        .unwrap_or_default();
+    let extra_roots = entry.read(claim_key::CA_FILE, certificates);
     let user_claim = entry.read(claim_key::USER_CLAIM, name);
     let groups_claim = entry.read(claim_key::GROUPS_CLAIM, name);
     let groups_prefix = entry.read(claim_key::GROUPS_PREFIX, Field::text);
     // Whoever can name a group at a further issuer must not thereby join the first one's.
     let groups_prefix =
         groups_prefix.or_else(|| Some(format!("{}#", issuer.as_ref().filter(|_| !is_first)?)));
-    let scopes = entry
-        .get(claim_key::SCOPES)
-        .map(|list| list.one_or_more(scope));
-    let assumes_email_verified = entry.read(claim_key::ASSUME_EMAIL_VERIFIED, flag);
+    let scopes = entry.one_or_more(claim_key::SCOPES, scope);
+    let assumes_email_verified = entry.flag(claim_key::ASSUME_EMAIL_VERIFIED);
     Some(IssuerConfig {
         issuer: issuer?,
         expects_groups: groups_claim.is_some(),
-        assumes_email_verified: assumes_email_verified.unwrap_or_default(),
+        assumes_email_verified,
         audiences: Vec::new(),
         keys: IssuerKeys::Discovered,
-        extra_roots,
+        extra_roots: extra_roots.unwrap_or_default(),
         user_claim: user_claim.unwrap_or_else(|| "sub".into()),
         groups_claim: groups_claim.unwrap_or_else(|| "groups".into()),
         groups_prefix: groups_prefix.unwrap_or_default(),
@@ -124,18 +113,6 @@ pub fn identifier(text: &str, is_contacted: bool) -> Result<String, String> {
 /// Reads one scope, which must be fit to go between quotes in a header.
 fn scope(field: Field) -> Option<String> {
     let is_allowed = |c: char| c.is_ascii_graphic() && !matches!(c, '"' | '\\');
-    field.parse(|text| {
-        if !text.is_empty() && text.chars().all(is_allowed) {
-            Ok(text.to_owned())
-        } else {
-            Err("must be one scope, with no spaces or quotes")
-        }
-    })
-}
-
-pub fn audience(field: Field) -> Option<String> {
-    field.parse(|text| match text.trim() {
-        "" => Err("is empty"),
-        _ => Ok(text.to_owned()),
-    })
+    let is_scope = |text: &str| !text.is_empty() && text.chars().all(is_allowed);
+    field.text_if(is_scope, "must be one scope, with no spaces or quotes")
 }

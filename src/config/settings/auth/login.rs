@@ -6,11 +6,8 @@ use secrecy::SecretString;
 
 use super::jwt;
 use crate::config::model::{Config, IssuerConfig, LoginConfig};
-use crate::config::parse::address;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{duration, flag};
+use crate::config::parse::values::{duration, flag, non_blank};
+use crate::config::parse::{ConfigSection, Field, address, keys};
 
 keys! {
     pub mod key {
@@ -50,10 +47,8 @@ const OWN_PARAMETERS: [&str; 9] = [
 
 pub fn read(field: Field, others: &[IssuerConfig]) -> Option<LoginConfig> {
     let mut login = ConfigSection::of(field)?;
-    let issuer = login.read(key::ISSUER, |field| {
-        field.parse(|text| jwt::identifier(text, true))
-    });
-    let client_id = login.read(key::CLIENT_ID, jwt::audience);
+    let issuer = login.parse(key::ISSUER, |text| jwt::identifier(text, true));
+    let client_id = login.read(key::CLIENT_ID, non_blank);
     let client_secret = login.read(key::CLIENT_SECRET, secret);
     let has_prefix = login.get(jwt::claim_key::GROUPS_PREFIX).is_some();
     let provider = jwt::claim_settings(&mut login, issuer, true);
@@ -62,16 +57,14 @@ pub fn read(field: Field, others: &[IssuerConfig]) -> Option<LoginConfig> {
         Some((claim.name.to_owned(), claim.one_or_more(Field::text)))
     });
     let asks_userinfo = login.read(key::USERINFO, flag);
-    let private_client_hosts = login.list(key::PRIVATE_CLIENT_HOSTS, |field| {
-        field.parse(address::host)
-    });
+    let private_client_hosts =
+        login.list(key::PRIVATE_CLIENT_HOSTS, |host| host.parse(address::host));
     let token_lifetime = login.read(key::ACCESS_TOKEN_LIFETIME, seconds(3600));
     let refresh_grace = login.read(key::REFRESH_GRACE, seconds(300));
     login.finish_with(field, "`login`");
 
     let provider = IssuerConfig {
         audiences: vec![client_id.clone()?],
-
         ..provider?
     };
     for other in others {
@@ -126,10 +119,8 @@ pub fn check_address(auth: Field, config: &Config) {
 }
 
 fn secret(field: Field) -> Option<SecretString> {
-    let secret = field.text()?;
-    if secret.trim().is_empty() {
-        return field.reject("is empty; leave it out for an application that has none");
-    }
+    let message = "is empty; leave it out for an application that has none";
+    let secret = field.text_if(|text| !text.trim().is_empty(), message)?;
     field.reader.sensitive().add(&secret);
     Some(secret.into())
 }

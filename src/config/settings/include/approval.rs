@@ -6,56 +6,40 @@
 
 use std::collections::BTreeSet;
 
-use aws_lc_rs::digest::{SHA256, digest};
+use aws_lc_rs::digest::{self, SHA256};
+use itertools::Itertools;
 use secrecy::ExposeSecret;
 use serde_json::{Value as Json, json};
 
 use crate::config::diagnostic::escape_invisible;
 use crate::config::model::{EntryApproval, ServerConfig, TransportConfig};
-use crate::config::parse::reader::Field;
-use crate::config::parse::variables;
+use crate::config::parse::{Field, variables};
 use crate::config::secrets::{CommandLine, SecretSet};
 
 const HIDDEN: &str = "[hidden]";
 
 /// Builds what a person approves of a server's entry.
 pub fn of(entry: Field, server: &ServerConfig) -> EntryApproval {
-    let whole = json!([
-        server.name,
-        entry.node().to_json(),
-        expanded(&server.transport)
-    ]);
-    let mut approval = EntryApproval {
-        digest: [0; 32],
-        summary: summary(entry),
-    };
-    approval
-        .digest
-        .copy_from_slice(digest(&SHA256, whole.to_string().as_bytes()).as_ref());
-    approval
+    let written = entry.node().to_json();
+    let whole = json!([server.name, written, expanded(&server.transport)]).to_string();
+    let mut digest = [0; 32];
+    digest.copy_from_slice(digest::digest(&SHA256, whole.as_bytes()).as_ref());
+    let summary = summary(entry);
+    EntryApproval { digest, summary }
 }
 
 fn expanded(transport: &TransportConfig) -> Json {
     match transport {
         TransportConfig::Process(process) => {
-            let env = process
-                .env
-                .iter()
-                .map(|(name, value)| (name, value.expose_secret()));
+            let env = Vec::from_iter(process.exposed_env());
             let cwd = process.cwd.as_os_str().as_encoded_bytes();
-            json!([process.command, process.args, Vec::from_iter(env), cwd])
+            json!([process.command, process.args, env, cwd])
         }
         TransportConfig::Remote(remote) => {
-            let headers = remote
-                .headers
-                .iter()
-                .map(|(name, value)| (name.as_str(), value.as_bytes()));
-            let roots = remote.extra_roots.iter().map(hex::encode);
-            json!([
-                remote.url.as_str(),
-                BTreeSet::from_iter(headers),
-                Vec::from_iter(roots)
-            ])
+            let headers = remote.headers.iter();
+            let headers = headers.map(|(name, value)| (name.as_str(), value.as_bytes()));
+            let roots = Vec::from_iter(remote.extra_roots.iter().map(hex::encode));
+            json!([remote.url.as_str(), BTreeSet::from_iter(headers), roots])
         }
     }
 }
@@ -83,25 +67,16 @@ fn summary(entry: Field) -> String {
         lines.push(format!("{}: {value}", setting.key));
     }
     if !read.is_empty() {
-        lines.push(format!(
-            "reads the gateway's variables: {}",
-            Vec::from_iter(read).join(", ")
-        ));
+        let names = read.iter().join(", ");
+        lines.push(format!("reads the gateway's variables: {names}"));
     }
-    Vec::from_iter(lines.iter().map(|line| escape_invisible(line))).join("\n")
+    lines.iter().map(|line| escape_invisible(line)).join("\n")
 }
 
-fn hide_in_map(
-    map: &mut serde_json::Map<String, Json>,
-    add_unless_harmless: fn(&mut SecretSet, &str, &str),
-) {
+fn hide_in_map(map: &mut serde_json::Map<String, Json>, add: fn(&mut SecretSet, &str, &str)) {
     for (name, value) in map {
         if let Json::String(text) = value {
-            *text = hide(
-                text,
-                |secrets| add_unless_harmless(secrets, name, text),
-                |_| true,
-            );
+            *text = hide(text, |secrets| add(secrets, name, text), |_| true);
         }
     }
 }
@@ -139,11 +114,9 @@ fn hide_in_arguments(program: &str, args: &mut [Json]) {
 fn shown_url(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     let (authority, path) = rest.split_at(rest.find(['/', '\\', '?', '#']).unwrap_or(rest.len()));
-    let path = hide(
-        path,
-        |secrets| secrets.add_if_secret("", &format!("http://host{path}")),
-        |_| true,
-    );
+    let hostless = format!("http://host{path}");
+    let find = |secrets: &mut SecretSet| secrets.add_if_secret("", &hostless);
+    let path = hide(path, find, |_| true);
     match authority.rsplit_once('@') {
         Some((_, host)) => format!("{scheme}{HIDDEN}@{host}{path}"),
         None => format!("{scheme}{authority}{path}"),
@@ -157,10 +130,8 @@ fn hide(text: &str, find: impl FnOnce(&mut SecretSet), may_hide: impl Fn(&str) -
     for secret in secrets.longest_first() {
         let secret = secret.expose_secret();
         let is_reference = secret.contains("${") && !secret.contains(":-");
-        if let Some(at) = shown
-            .rfind(secret)
-            .filter(|_| may_hide(secret) && !is_reference)
-        {
+        let is_hidden = may_hide(secret) && !is_reference;
+        if let Some(at) = shown.rfind(secret).filter(|_| is_hidden) {
             shown.replace_range(at..at + secret.len(), HIDDEN);
         }
     }

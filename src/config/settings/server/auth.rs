@@ -7,11 +7,8 @@ use crate::config::model::{
     ExchangeConfig, ExchangeMode, Isolation, OauthConfig, ServerAuth, TokenPlacement,
     TransportConfig, UserTokenConfig,
 };
-use crate::config::parse::address;
-use crate::config::parse::key::{Key, Shape, keys};
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{choice, flag};
+use crate::config::parse::values::choice;
+use crate::config::parse::{ConfigKey, ConfigSection, Field, Shape, address, keys};
 use crate::config::settings::auth::login::parameter;
 use crate::oauth::{ClientAuth, OauthClient, SigningKey};
 
@@ -81,7 +78,7 @@ keys! {
     }
 }
 
-const METHODS: [Key; 4] = [
+const METHODS: [ConfigKey; 4] = [
     method_key::OAUTH,
     method_key::CLIENT_CREDENTIALS,
     method_key::TOKEN_EXCHANGE,
@@ -92,6 +89,13 @@ const OAUTH_SHAPE: Shape = Shape::Ignoring(
     &["callbackPort"],
     &Shape::Section(&[client_key::ALL, oauth_key::ALL]),
 );
+
+/// The keys of `tokenExchange` that only `mode: enterprise` takes.
+const ENTERPRISE_KEYS: &[ConfigKey] = &[
+    client_key::CLIENT_ID,
+    client_key::ISSUER,
+    client_key::PRIVATE_HOSTS,
+];
 
 const EXCHANGE_MODES: &[(&str, ExchangeMode)] = &[
     ("direct", ExchangeMode::Direct),
@@ -165,13 +169,10 @@ fn oauth(field: Field) -> Option<OauthConfig> {
     // This is the port of Claude Code's redirect URI, and the gateway has its own.
     section.skip(|key| key == "callbackPort");
     let mut oauth = common(field, &mut section);
-    oauth.client_metadata_url = section.read(oauth_key::CLIENT_METADATA_URL, |url| {
-        url.parse(|text| address::url(text, &["https"]).map(|_| text.to_owned()))
-    });
+    let https = |text: &str| address::url(text, &["https"]).map(|_| text.to_owned());
+    oauth.client_metadata_url = section.parse(oauth_key::CLIENT_METADATA_URL, https);
     oauth.parameters = section.map(oauth_key::PARAMETERS, parameter);
-    oauth.assumes_pkce = section
-        .read(oauth_key::ASSUME_PKCE, flag)
-        .unwrap_or_default();
+    oauth.assumes_pkce = section.flag(oauth_key::ASSUME_PKCE);
     section.finish();
     Some(oauth)
 }
@@ -179,10 +180,8 @@ fn oauth(field: Field) -> Option<OauthConfig> {
 fn client_credentials(field: Field) -> Option<ServerAuth> {
     let mut section = ConfigSection::of(field)?;
     let oauth = common(field, &mut section);
-    let has_proof = section
-        .get(client_key::CLIENT_SECRET)
-        .or(section.get(client_key::PRIVATE_KEY_FILE))
-        .is_some();
+    let proofs = [client_key::CLIENT_SECRET, client_key::PRIVATE_KEY_FILE];
+    let has_proof = proofs.into_iter().any(|key| section.get(key).is_some());
     if !section.finish() && !has_proof {
         field.report_key(
             "`clientCredentials` needs `clientId`, and `clientSecret` or `privateKeyFile`",
@@ -193,58 +192,40 @@ fn client_credentials(field: Field) -> Option<ServerAuth> {
 
 fn token_exchange(field: Field) -> Option<ServerAuth> {
     let mut section = ConfigSection::of(field)?;
+    let mode = section.read(exchange_key::MODE, choice(EXCHANGE_MODES));
     let exchange = ExchangeConfig {
         oauth: common(field, &mut section),
-        mode: section
-            .read(exchange_key::MODE, choice(EXCHANGE_MODES))
-            .unwrap_or(ExchangeMode::Direct),
+        mode: mode.unwrap_or(ExchangeMode::Direct),
         audience: section.read(exchange_key::AUDIENCE, Field::text),
     };
-    match exchange.mode {
+    let (misplaced, message) = match exchange.mode {
         ExchangeMode::Enterprise => {
-            if let Some(audience) = section.get(exchange_key::AUDIENCE) {
-                audience.reject::<()>("is the server's issuer with `mode: enterprise`");
-            }
             section.get(client_key::CLIENT_ID.required());
-            section.finish_with(field, "`mode: enterprise`");
+            let message = "is the server's issuer with `mode: enterprise`";
+            (&[exchange_key::AUDIENCE][..], message)
         }
         ExchangeMode::Direct => {
-            for misplaced in [
-                client_key::CLIENT_ID,
-                client_key::ISSUER,
-                client_key::PRIVATE_HOSTS,
-            ]
-            .into_iter()
-            .filter_map(|key| section.get(key))
-            {
-                misplaced.reject::<()>(
-                    "is only for `mode: enterprise`; otherwise that of `auth.login` is used",
-                );
-            }
-            section.finish();
+            let message = "is only for `mode: enterprise`; otherwise that of `auth.login` is used";
+            (ENTERPRISE_KEYS, message)
         }
+    };
+    for setting in misplaced.iter().filter_map(|&key| section.get(key)) {
+        setting.reject::<()>(message);
     }
-    let has_login = field.reader.roots().any(|root| {
-        root.member("auth")
-            .and_then(|auth| auth.member("login"))
-            .is_some()
-    });
-    if !has_login && field.reader.all_files_parsed() {
-        field.report_key("`tokenExchange` needs `auth.login`, whose sign-in it exchanges");
+    section.finish_with(field, "`mode: enterprise`");
+    let mut auths = field.reader.roots().filter_map(|root| root.member("auth"));
+    if auths.all(|auth| auth.member("login").is_none()) {
+        field.report_needs("`tokenExchange` needs `auth.login`, whose sign-in it exchanges");
     }
     Some(ServerAuth::TokenExchange(exchange))
 }
 
 /// Reads the client and the issuer, which every kind of OAuth has.
 fn common(owner: Field, section: &mut ConfigSection) -> OauthConfig {
-    let (id, key_id) = (
-        section.get(client_key::CLIENT_ID),
-        section.read(client_key::KEY_ID, Field::text),
-    );
-    let proof = match (
-        section.get(client_key::CLIENT_SECRET),
-        section.get(client_key::PRIVATE_KEY_FILE),
-    ) {
+    let id = section.get(client_key::CLIENT_ID);
+    let key_id = section.read(client_key::KEY_ID, Field::text);
+    let secret = section.get(client_key::CLIENT_SECRET);
+    let proof = match (secret, section.get(client_key::PRIVATE_KEY_FILE)) {
         (None, None) => Some(ClientAuth::None),
         _ if id.is_none() => owner.reject("has a secret or a key, but no `clientId`"),
         (Some(_), Some(file)) => file.reject("cannot be given together with `clientSecret`"),
@@ -254,24 +235,17 @@ fn common(owner: Field, section: &mut ConfigSection) -> OauthConfig {
         }),
         (None, Some(file)) => file.file_text().and_then(|pem| {
             let key = SigningKey::from_pem(pem.as_bytes(), key_id).map(ClientAuth::Key);
-            key.or_else(|| {
-                file.reject("must name an unencrypted RSA or PKCS #8 private key in PEM")
-            })
+            let message = "must name an unencrypted RSA or PKCS #8 private key in PEM";
+            key.or_else(|| file.reject(message))
         }),
     };
+    let client = id.and_then(Field::text).zip(proof);
+    let issuer = |text: &str| address::protected_url(text).map(|_| text.to_owned());
     OauthConfig {
-        client: id
-            .and_then(Field::text)
-            .zip(proof)
-            .map(|(id, proof)| OauthClient { id, proof }),
-        issuer: section.read(client_key::ISSUER, |issuer| {
-            issuer.parse(|text| address::protected_url(text).map(|_| text.to_owned()))
-        }),
+        client: client.map(|(id, proof)| OauthClient { id, proof }),
+        issuer: section.parse(client_key::ISSUER, issuer),
         private_hosts: section.list(client_key::PRIVATE_HOSTS, |host| host.parse(address::host)),
-        scopes: section
-            .get(client_key::SCOPES)
-            .map(scopes)
-            .unwrap_or_default(),
+        scopes: section.get(client_key::SCOPES).map_or(Vec::new(), scopes),
         ..OauthConfig::DEFAULT
     }
 }
@@ -282,11 +256,8 @@ fn scopes(field: Field) -> Vec<String> {
         Some(_) => Vec::from_iter(field.text()),
         None => field.list(Field::text),
     };
-    texts
-        .iter()
-        .flat_map(|text| text.split_whitespace())
-        .map(str::to_owned)
-        .collect()
+    let words = texts.iter().flat_map(|text| text.split_whitespace());
+    words.map(str::to_owned).collect()
 }
 
 fn user_token(field: Field, transport: &TransportConfig) -> Option<ServerAuth> {
@@ -294,21 +265,14 @@ fn user_token(field: Field, transport: &TransportConfig) -> Option<ServerAuth> {
     let hint = section.read(user_token_key::HINT, Field::text);
     let placement = if let TransportConfig::Process(_) = transport {
         let name = section.read(user_token_key::ENV.required(), |name| {
-            match name.text()? {
-                text if text.is_empty() || text.contains('=') => {
-                    name.reject("must be the name of a variable")
-                }
-                text => Some(text),
-            }
+            let is_name = |text: &str| !text.is_empty() && !text.contains('=');
+            name.text_if(is_name, "must be the name of a variable")
         });
         section.finish_with(field, "`userToken` for a process");
         TokenPlacement::Variable(name?)
     } else {
-        let name = section
-            .read(user_token_key::HEADER, |name| {
-                name.parse(super::remote::custom_header_name)
-            })
-            .unwrap_or(AUTHORIZATION);
+        let name = section.parse(user_token_key::HEADER, super::remote::custom_header_name);
+        let name = name.unwrap_or(AUTHORIZATION);
         let prefix = section.read(user_token_key::PREFIX, |prefix| match prefix.text()? {
             text if text.contains(char::is_control) => {
                 prefix.reject("has a character that a header cannot carry")

@@ -4,12 +4,10 @@ use std::path::PathBuf;
 
 use secrecy::SecretString;
 
-use super::env_file;
 use crate::config::diagnostic::quoted_redacted;
 use crate::config::model::{ProcessConfig, USER_DIR};
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
+use crate::config::parse::values::non_blank;
+use crate::config::parse::{ConfigSection, Field, env_file, keys};
 use crate::config::secrets::CommandLine;
 
 keys! {
@@ -32,9 +30,7 @@ keys! {
 pub fn read(server: Field, entry: &mut ConfigSection, shared: bool) -> ProcessConfig {
     let args = entry.list(key::ARGS, |field| text_with_user_dir(field, shared));
     server.reader.sensitive().scan_arguments(&args);
-    let mut env = entry
-        .read(key::ENV_FILE, env_file::read)
-        .unwrap_or_default();
+    let mut env = entry.read(key::ENV_FILE, env_file).unwrap_or_default();
     env.extend(entry.map(key::ENV, |field| variable(field, shared)));
     let cwd = entry.read(key::CWD, |field| cwd(field, shared));
     let command = entry.read(super::key::COMMAND, command).unwrap_or_default();
@@ -53,20 +49,14 @@ pub fn read(server: Field, entry: &mut ConfigSection, shared: bool) -> ProcessCo
 
 /// Reads `command`. A path is made absolute, and a bare name is left for `PATH`.
 fn command(field: Field) -> Option<String> {
-    let command = field.text()?;
-    if command.trim().is_empty() {
-        return field.reject("is empty");
-    }
+    let command = non_blank(field)?;
     // A whole command line here is a common slip, and its error quotes it.
     field.reader.sensitive().scan_line(&command);
     if !command.contains('/') {
         return Some(command);
     }
-    let path = field.resolve(&command)?.into_os_string().into_string();
-    path.map_or_else(
-        |_| field.reject("is in a folder whose name is not UTF-8"),
-        Some,
-    )
+    let path = field.resolve(&command)?.to_str().map(str::to_owned);
+    path.or_else(|| field.reject("is in a folder whose name is not UTF-8"))
 }
 
 fn text_with_user_dir(field: Field, shared: bool) -> Option<String> {
@@ -97,11 +87,23 @@ fn variable(field: Field, shared: bool) -> Option<(String, SecretString)> {
     Some((name.to_owned(), value.into()))
 }
 
+/// Reads the variables of an `envFile`. Nothing in it is expanded, so a password keeps its `$`.
+fn env_file(field: Field) -> Option<Vec<(String, SecretString)>> {
+    let text = field.file_text()?;
+    let malformed = |line| {
+        field.reject(format!(
+            "names a file whose line {line} is not `NAME=value`"
+        ))
+    };
+    let assignments = env_file::assignments(&text).map_or_else(malformed, Some)?;
+    let variables = assignments.into_iter().map(|(name, value)| {
+        field.reader.sensitive().add_unless_harmless(name, &value);
+        (name.to_owned(), value.into())
+    });
+    Some(variables.collect())
+}
+
 fn inherited(field: Field) -> Option<String> {
-    field.parse(|glob| {
-        if glob.is_empty() || glob.contains('=') {
-            return Err("must hold names or globs of variables; values go in `env`");
-        }
-        Ok(glob.to_owned())
-    })
+    let message = "must hold names or globs of variables; values go in `env`";
+    field.text_if(|glob| !glob.is_empty() && !glob.contains('='), message)
 }

@@ -10,11 +10,8 @@ use url::Url;
 
 use crate::config::diagnostic::{Location, quoted, quoted_redacted};
 use crate::config::model::{RemoteConfig, RemoteKind};
-use crate::config::parse::address;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::{ConfigReader, Field};
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::certificates;
+use crate::config::parse::{ConfigReader, ConfigSection, Field, address, keys};
 
 keys! {
     pub mod key {
@@ -77,15 +74,13 @@ pub fn from_argument(
     url: &str,
     bearer: Option<SecretString>,
 ) -> Option<RemoteConfig> {
+    let report = |name, cause: &str| reader.report(Location::Named(name), cause);
     let remote = from_url(reader, url, None);
-    let mut remote = remote
-        .map_err(|cause| reader.report(Location::Named(location), cause))
-        .ok()?;
+    let mut remote = remote.map_err(|cause| report(location, &cause)).ok()?;
     if let Some(key) = bearer {
         let credentials = format!("Bearer {}", key.expose_secret().trim());
-        let value = header_value(reader, AUTHORIZATION.as_str(), &credentials)
-            .map_err(|cause| reader.report(Location::Named("the key"), cause))
-            .ok()?;
+        let value = header_value(reader, AUTHORIZATION.as_str(), &credentials);
+        let value = value.map_err(|cause| report("the key", cause)).ok()?;
         remote.headers.insert(AUTHORIZATION, value);
     }
     Some(remote)

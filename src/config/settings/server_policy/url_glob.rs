@@ -22,7 +22,8 @@ impl UrlGlob {
         let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
         let (host, port) = match authority.rsplit_once(':') {
             Some((host, port)) if !port.ends_with(']') => (host, Some(port)),
-            _ => (authority, implied_port(authority)),
+            // A `*` at the end of the host covers the port too.
+            _ => (authority, authority.ends_with('*').then_some("*")),
         };
         let is_port = |port: &str| {
             !port.is_empty() && port.chars().all(|c| c.is_ascii_digit() || "*?".contains(c))
@@ -74,20 +75,14 @@ impl UrlGlob {
     fn readings_of_path(&self, url: &Url) -> [bool; 2] {
         let decoded = percent_decode_str(url.path()).decode_utf8_lossy();
         let query = percent_decode_str(url.query().unwrap_or_default()).decode_utf8_lossy();
+        let has_query = self.path.pattern().contains('?');
         [&*decoded, &resolve_dots(&decoded)].map(|path| {
             let path = path.trim_end_matches('/');
-            let with_query = (self.path.pattern().contains('?')).then(|| format!("{path}?{query}"));
-            let mut spellings = [path.to_owned(), format!("{path}/")]
-                .into_iter()
-                .chain(with_query);
-            spellings.any(|spelling| self.path.matches(&spelling))
+            self.path.matches(path)
+                || self.path.matches(&format!("{path}/"))
+                || (has_query && self.path.matches(&format!("{path}?{query}")))
         })
     }
-}
-
-/// The port glob for a host without a port: a `*` at the end of the host covers the port too.
-fn implied_port(host: &str) -> Option<&'static str> {
-    host.ends_with('*').then_some("*")
 }
 
 fn canonical(host: &Host) -> String {
