@@ -72,9 +72,10 @@ fn keys(named: &[ConfigDocument], environment: &Environment) -> Option<Vec<ApiKe
 pub fn load_leniently(sources: &Sources) -> Result<(Config, MissingInputs), ConfigError> {
     let environment = Environment::from_process();
     let documents = open_all(sources, &environment);
-    let reader = ConfigReader::new(&documents, &environment).lenient();
+    let mut reader = ConfigReader::new(&documents, &environment);
+    reader.missing = Some(Default::default());
     let config = settings::read(&reader, sources);
-    let missing = reader.take_missing();
+    let missing = reader.missing.take().unwrap_or_default().into_inner();
     Ok((reader.finish(config)?, missing))
 }
 
@@ -115,6 +116,5 @@ fn read_all(
     environment: &Environment,
 ) -> Result<Config, ConfigError> {
     let reader = ConfigReader::new(documents, environment);
-    let config = settings::read(&reader, sources);
-    reader.finish(config)
+    reader.finish(settings::read(&reader, sources))
 }

@@ -61,7 +61,8 @@ fn overview(screen: Screen, status: &Value) -> Vec<String> {
         )));
     }
     if status["store"] == "away" {
-        let outage = "Redis is away, so calls that need it are refused. See the log for the cause.";
+        let outage =
+            "Redis is unavailable, so calls that need it are refused. See the log for the cause.";
         paragraphs.push(screen.paint(Tone::Bad, outage));
     }
     let (reload, time) = (&status["reload"], text(&status["reload"]["time"]));

@@ -103,7 +103,7 @@ impl Import<'_> {
         name(&mut merged, &mut discovery, &self.gateway.servers);
         let mut extractor = SecretExtractor::new(&merged, &discovery, environment);
         for server in &mut merged {
-            server.entry = extractor.extract_secrets(server);
+            server.entry = extractor.extract_secrets(server, &server.entry, &[]);
         }
         Ok(Imported {
             servers: merged.iter().map(summary).collect(),
@@ -191,10 +191,7 @@ fn name(servers: &mut [FoundServer], discovery: &mut ClientDiscovery, configured
     let wanted = Vec::from_iter(servers.iter().map(|server| plain_name(&server.name)));
     let mut taken: Vec<String> = Vec::new();
     for (server, plain) in servers.iter_mut().zip(&wanted) {
-        let client = server
-            .clients
-            .first()
-            .map(|client| client.name().to_owned());
+        let client = server.clients.first().map(ClientApp::to_string);
         let suffixes = chain(client, (2..).map(|count| count.to_string()));
         let others = suffixes.map(|suffix| format!("{plain}-{suffix}"));
         let others = others.filter(|name| !wanted.contains(name));

@@ -14,6 +14,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use object_store::aws::AmazonS3ConfigKey;
 use secrecy::SecretString;
+use strum::{EnumIter, EnumString, VariantNames};
 use url::Url;
 
 pub use self::server_auth::{
@@ -175,7 +176,8 @@ pub enum RemoteKind {
 }
 
 /// The protocol era to speak to a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum ProtocolChoice {
     Auto,
     Modern,
@@ -190,12 +192,13 @@ pub struct ClientFeatures {
     pub roots: bool,
 }
 
-/// Who shares an instance of a server. A stricter isolation is greater.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Who shares an instance of a server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Isolation {
-    Shared,
     User,
     Session,
+    Shared,
 }
 
 /// A subset of the servers and tools, served at its own endpoint.
@@ -312,10 +315,12 @@ pub struct HookConfig {
 }
 
 /// The point of a call at which a hook is consulted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum HookPoint {
     Call,
     Result,
+    #[strum(serialize = "question")]
     InputRequest,
 }
 

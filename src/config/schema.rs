@@ -42,7 +42,7 @@ fn of_shape(shape: Shape) -> Value {
         Shape::Size => definition("size"),
         Shape::Variable => definition("variable"),
         Shape::Word(word) => json!({ "const": word }),
-        Shape::Choice(words) => json!({ "anyOf": [{ "enum": words() }, definition("variable")] }),
+        Shape::Choice(words) => json!({ "anyOf": [{ "enum": words }, definition("variable")] }),
         Shape::List(item) => json!({ "type": "array", "items": of_shape(*item) }),
         Shape::OneOrMore(one) => json!({ "anyOf": [of_shape(*one), of_shape(Shape::List(one))] }),
         Shape::Named(value) => {

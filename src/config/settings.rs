@@ -134,14 +134,14 @@ pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
     }
     let listen = listen(reader, top.get(key::LISTEN), sources, auth.is_some());
     let mut entries = top.named(key::MCP_SERVERS);
-    include::named(top.all_items(key::INCLUDE));
+    top.all_items(key::INCLUDE, include::read);
     include::add_entries(reader, &mut entries);
     let server_policy = ServerPolicy::read(top.section(key::SERVER_POLICY));
     let mut servers = server::read_all(reader, &entries, &server_policy, &sources.only);
-    let paired = entries.iter().zip(&mut servers);
-    let tool_filters: Vec<_> = paired
-        .flat_map(|((entry, _), server)| include::restrict(*entry, server))
-        .collect();
+    let mut tool_filters = Vec::new();
+    for ((entry, _), server) in entries.iter().zip(&mut servers) {
+        tool_filters.extend(include::restrict(*entry, server));
+    }
     let max_name_length = top.read(key::MAX_NAME_LENGTH, count(MIN_NAME_LENGTH));
     let memory_budget = top.read(key::MEMORY_BUDGET, size(MIN_MEMORY_BUDGET));
     let secrets = top.one_or_more(key::SECRET, secret);
@@ -152,10 +152,7 @@ pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
     let has_state = top.get(key::STATE).is_some();
     let peers = peers::read(top.section(key::PEERS), has_state);
     let mut policy = top.section(key::POLICY);
-    let hooks = policy.all_items(rules::key::HOOKS).into_iter();
-    let hooks = hooks.filter_map(|entry| hooks::read(entry, &servers));
-    let limits = policy.all_items(rules::key::LIMITS).into_iter();
-    let limits = limits.filter_map(|entry| limits::read(entry, &servers));
+    let hooks = policy.all_items(rules::key::HOOKS, |entry| hooks::read(entry, &servers));
     let mut config = Config {
         listen,
         public_url: top.parse(key::PUBLIC_URL, address::public_url),
@@ -172,8 +169,8 @@ pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
         max_name_length: max_name_length.unwrap_or(55),
         memory_budget: memory_budget.unwrap_or(crate::overload::DEFAULT_MEMORY_BUDGET),
         profiles: rules::profiles(top.named(key::PROFILES), &servers),
-        hooks: hooks.flatten().collect(),
-        limits: limits.collect(),
+        hooks: hooks.concat(),
+        limits: policy.all_items(rules::key::LIMITS, |entry| limits::read(entry, &servers)),
         policy: rules::policy(policy, &servers, auth.as_ref()),
         auth,
         audit: audit(top.layers(key::AUDIT)),
@@ -205,7 +202,7 @@ pub fn listen(
             let address = address::socket(text).map_err(|cause| reader.report(location, cause));
             address.ok().zip(Some(location))
         }
-        None => field.and_then(|field| Some((field.parse(address::socket)?, field.location()))),
+        None => field.and_then(|field| Some((field.parse(address::socket)?, field.node.location))),
     };
     let Some((address, location)) = chosen else {
         return DEFAULT_LISTEN;

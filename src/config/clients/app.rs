@@ -3,10 +3,13 @@
 
 use std::path::{Path, PathBuf};
 
+use strum::{Display, EnumString, VariantNames};
+
 use crate::config::parse::Environment;
 
 /// An MCP client application.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, EnumString, Display, VariantNames)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ClientApp {
     #[value(alias = "claude")]
     ClaudeCode,
@@ -16,26 +19,12 @@ pub enum ClientApp {
     #[value(alias = "gemini-cli")]
     Gemini,
     #[value(name = "vscode", alias = "vs-code", alias = "code")]
+    #[strum(serialize = "vscode")]
     VsCode,
     Windsurf,
 }
 
 impl ClientApp {
-    /// The names that `include` and the command line use, in the order of the variants.
-    pub const NAMED: [(&str, ClientApp); 7] = [
-        ("claude-code", ClientApp::ClaudeCode),
-        ("claude-desktop", ClientApp::ClaudeDesktop),
-        ("codex", ClientApp::Codex),
-        ("cursor", ClientApp::Cursor),
-        ("gemini", ClientApp::Gemini),
-        ("vscode", ClientApp::VsCode),
-        ("windsurf", ClientApp::Windsurf),
-    ];
-
-    pub fn name(self) -> &'static str {
-        ClientApp::NAMED[self as usize].0
-    }
-
     pub fn title(self) -> &'static str {
         match self {
             ClientApp::ClaudeCode => "Claude Code",

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use url::Url;
 
 use super::client_settings::ClientSettings;
@@ -84,7 +85,7 @@ fn files(import: &Import, environment: &Environment) -> Vec<(PathBuf, Option<Cli
         return named.map(|path| (path.clone(), import.client)).collect();
     }
     let mut files = Vec::new();
-    let clients = ClientApp::NAMED.into_iter().map(|(_, client)| client);
+    let clients = ClientApp::value_variants().iter().copied();
     for client in clients.filter(|client| import.client.is_none_or(|only| only == *client)) {
         let of_project = client.project_file().map(|file| import.project.join(file));
         for path in of_project.into_iter().chain(client.user_files(environment)) {
@@ -178,9 +179,9 @@ impl ClientDiscovery {
     pub fn cite(&self, location: Location) -> String {
         match location {
             Location::Named(name) => name.to_owned(),
-            Location::File { file, offset } => {
+            Location::File { file, .. } => {
                 let document = &self.documents[file];
-                let line = offset.map(|offset| format!(":{}", document.line(offset)));
+                let line = document.line(location).map(|line| format!(":{line}"));
                 format!("{}{}", document.path.display(), line.unwrap_or_default())
             }
         }

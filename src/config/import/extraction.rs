@@ -50,16 +50,17 @@ impl<'a> SecretExtractor<'a> {
         }
     }
 
-    pub fn extract_secrets(&mut self, server: &FoundServer) -> Node {
-        self.walk(server, &server.entry, &[])
-    }
-
-    fn walk(&mut self, server: &FoundServer, node: &Node, path: &[&str]) -> Node {
+    /// The value at `path` in the server's entry, with variables in place of its secrets.
+    pub fn extract_secrets(&mut self, server: &FoundServer, node: &Node, path: &[&str]) -> Node {
         match (&node.value, path) {
             (NodeValue::Map(_), _) => {
                 let mut map = node.clone();
                 for member in map.members_mut() {
-                    member.node = self.walk(server, &member.node, &[path, &[&member.key]].concat());
+                    member.node = self.extract_secrets(
+                        server,
+                        &member.node,
+                        &[path, &[&member.key]].concat(),
+                    );
                 }
                 map
             }
@@ -76,7 +77,9 @@ impl<'a> SecretExtractor<'a> {
                 node.with(extracted)
             }
             (NodeValue::List(items), _) => {
-                let items = items.iter().map(|item| self.walk(server, item, path));
+                let items = items
+                    .iter()
+                    .map(|item| self.extract_secrets(server, item, path));
                 node.with(Vec::from_iter(items))
             }
             (NodeValue::Scalar(_), [.., key]) => {

@@ -46,6 +46,7 @@ struct McpRemote<'a> {
     wrapper: &'a Node,
     /// The wrapper's variables that went into headers.
     used: HashSet<String>,
+    url: Option<MapEntry>,
     settings: Vec<MapEntry>,
     headers: Node,
     oauth: Vec<MapEntry>,
@@ -63,6 +64,7 @@ pub fn unwrap(
     let mut remote = McpRemote {
         wrapper: entry,
         used: HashSet::new(),
+        url: None,
         settings: Vec::new(),
         headers: entry.with(Vec::<MapEntry>::new()),
         oauth: Vec::new(),
@@ -107,9 +109,7 @@ impl McpRemote<'_> {
                     let option = format!("its {}", quoted_redacted(word));
                     is_read.ok_or_else(|| lacks(&option, location))?;
                 }
-                _ if !self.has_url() => self
-                    .settings
-                    .insert(0, MapEntry::new("url", location, word)),
+                _ if self.url.is_none() => self.url = Some(MapEntry::new("url", location, word)),
                 // The port of its OAuth callback.
                 _ if word.parse::<u16>().is_ok() => {}
                 _ => return Err(lacks("one of its arguments", location)),
@@ -119,14 +119,10 @@ impl McpRemote<'_> {
         if self.grant != "oauth" && !self.oauth.iter().any(|one| &*one.key == "clientSecret") {
             return Err(lacks("client credentials without a secret", location));
         }
-        if !self.has_url() {
+        if self.url.is_none() {
             return Err(location.error("it names no URL"));
         }
         Ok(())
-    }
-
-    fn has_url(&self) -> bool {
-        self.settings.iter().any(|setting| &*setting.key == "url")
     }
 
     fn option(&mut self, option: &str, value: &str, location: Location) -> Option<()> {
@@ -190,7 +186,7 @@ impl McpRemote<'_> {
     }
 
     fn into_entry(self, notes: &mut Vec<Diagnostic>) -> Node {
-        let mut settings = self.settings;
+        let mut settings = Vec::from_iter(chain(self.url, self.settings));
         settings.push(self.headers.under("headers", self.wrapper.location));
         if let Some(location) = self.oauth.first().map(|first| first.location) {
             let grant = MapEntry::new(self.grant, location, self.oauth);

@@ -3,9 +3,7 @@
 use std::path::Path;
 
 use crate::config::diagnostic::{Diagnostic, Location, quoted, quoted_redacted};
-use crate::config::parse::{
-    ConfigDocument, ConfigReader, Environment, Field, MapEntry, Node, variables,
-};
+use crate::config::parse::{ConfigDocument, ConfigReader, Environment, MapEntry, Node, variables};
 use crate::config::settings::server;
 use crate::config::settings::server_policy::ServerPolicy;
 
@@ -56,7 +54,7 @@ fn diagnostics(
 ) -> Vec<Diagnostic> {
     let root = document.root.replace(entry.node.with(vec![entry.clone()]));
     let reader = ConfigReader::new(std::slice::from_ref(document), environment);
-    let fields = reader.included_roots().filter_map(Field::entries).flatten();
+    let fields = reader.included_servers();
     let entries = Vec::from_iter(fields.map(|field| (field.inactive(), Vec::new())));
     server::read_all(&reader, &entries, &ServerPolicy::default(), &[]);
     let diagnostics = reader.into_diagnostics();

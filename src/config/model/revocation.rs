@@ -8,7 +8,7 @@ use regex::Regex;
 use secrecy::ExposeSecret;
 use url::{Position, Url};
 
-use super::{Config, ProcessConfig, ServerConfig, TransportConfig};
+use super::{Config, Isolation, ProcessConfig, ServerConfig, TransportConfig};
 
 /// The programs that run a package or an image, and the words that may come before its name.
 const RUNNER_WORDS: &[&str] = &[
@@ -27,10 +27,12 @@ impl Config {
             timeout: new.timeout,
             max_duration: new.max_duration,
             startup_timeout: new.startup_timeout,
-            isolation: old.isolation.min(new.isolation),
             pin: old.pin && new.pin,
             ..old.clone()
         };
+        if old.isolation == Isolation::Session || new.isolation == Isolation::Shared {
+            harmless.isolation = new.isolation;
+        }
         harmless.client_features.elicitation |= new.client_features.elicitation;
         harmless.client_features.sampling |= new.client_features.sampling;
         harmless.client_features.roots |= new.client_features.roots;

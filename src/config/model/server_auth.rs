@@ -2,6 +2,7 @@
 
 use http::HeaderName;
 use http::header::AUTHORIZATION;
+use strum::{EnumString, VariantNames};
 
 use super::TransportConfig;
 use crate::oauth::OauthClient;
@@ -44,7 +45,8 @@ pub struct ExchangeConfig {
     pub audience: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum ExchangeMode {
     /// The provider issues the server's token.
     Direct,

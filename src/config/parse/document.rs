@@ -21,6 +21,7 @@ const MAX_CLIENT_FILE_BYTES: u64 = 32 << 20;
 const MAX_DEPTH: usize = 32;
 
 /// One file, with its text, its tree and its syntax errors.
+#[derive(Default)]
 pub struct ConfigDocument {
     /// The path as it was given, for messages.
     pub path: PathBuf,
@@ -216,14 +217,9 @@ impl ConfigDocument {
     fn open_as(file: usize, path: &Path, is_included: bool, is_trusted: bool) -> ConfigDocument {
         let mut document = ConfigDocument {
             path: path.to_owned(),
-            folder: PathBuf::new(),
             is_included,
             is_trusted,
-            text: String::new(),
-            root: None,
-            diagnostics: Vec::new(),
-            stamps: RefCell::default(),
-            line_ends: OnceCell::new(),
+            ..ConfigDocument::default()
         };
         match document.parse(file) {
             Ok(root) => document.root = Some(root),
@@ -241,16 +237,20 @@ impl ConfigDocument {
         ConfigError::new(diagnostics, &Vec::from_iter(files))
     }
 
-    /// Formats an offset as `name:line`. Clients see it, so the folder is left out.
-    pub fn cite(&self, offset: usize) -> String {
+    /// Formats a location as `name:line`. Clients see it, so the folder is left out.
+    pub fn cite(&self, location: Location) -> String {
         let name = self.path.file_name().unwrap_or_default();
-        format!("{}:{}", name.display(), self.line(offset))
+        format!("{}:{}", name.display(), self.line(location).unwrap_or(1))
     }
 
-    pub fn line(&self, offset: usize) -> usize {
+    /// The line of a location in this file, unless that is the file as a whole.
+    pub fn line(&self, location: Location) -> Option<usize> {
+        let Location::File { offset, .. } = location else {
+            return None;
+        };
         let find = || memchr::memchr_iter(b'\n', self.text.as_bytes()).collect();
         let ends: &Vec<_> = self.line_ends.get_or_init(find);
-        ends.partition_point(|&end| end < offset) + 1
+        offset.map(|offset| ends.partition_point(|&end| end < offset) + 1)
     }
 
     pub fn absolute_path(&self) -> PathBuf {
@@ -276,11 +276,8 @@ impl ConfigDocument {
 
     /// A hint about text that came along from a web page, which no parser's message would suggest.
     fn pasting_hint(&self, location: Location) -> &'static str {
-        let Location::File { offset, .. } = location else {
-            return "";
-        };
         // A parser may stumble a line after the cause.
-        let last = offset.map_or(0, |offset| self.line(offset));
+        let last = self.line(location).unwrap_or(0);
         for line in self.text.lines().take(last).skip(last.saturating_sub(2)) {
             if line.starts_with("```") {
                 return "; remove the lines of Markdown that start with ```";

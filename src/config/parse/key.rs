@@ -35,7 +35,7 @@ pub enum Shape {
     /// A text with a variable in it.
     Variable,
     /// One of these words, or a variable.
-    Choice(fn() -> Vec<&'static str>),
+    Choice(&'static [&'static str]),
     List(&'static Shape),
     /// One value, or a list of them.
     OneOrMore(&'static Shape),
@@ -54,11 +54,6 @@ pub enum Shape {
     Ignoring(&'static [&'static str], &'static Shape),
 }
 
-/// The words of a table of choices, for [`Shape::Choice`].
-pub fn words<T>(choices: &[(&'static str, T)]) -> Vec<&'static str> {
-    choices.iter().map(|(word, _)| *word).collect()
-}
-
 /// Declares modules with a constant for each key, and `ALL` for all of a module's keys.
 ///
 /// A key is its doc comment and `CONSTANT = "name": Shape`, then optionally `= DEFAULT` in JSON or
@@ -71,8 +66,9 @@ macro_rules! keys {
     )+})+) => {$(
         #[allow(unused_imports)]
         $visibility mod $module {
+            use strum::VariantNames;
             use super::*;
-            use $crate::config::parse::key::{ConfigKey, Shape::*, words};
+            use $crate::config::parse::key::{ConfigKey, Shape::*};
 
             $(pub const $constant: ConfigKey = ConfigKey {
                 name: $name,

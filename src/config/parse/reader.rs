@@ -5,7 +5,6 @@ mod field;
 
 use std::cell::{RefCell, RefMut};
 use std::collections::{BTreeSet, HashMap};
-use std::path::PathBuf;
 
 pub use self::field::Field;
 use super::document::ConfigDocument;
@@ -26,13 +25,14 @@ pub type MissingInputs = HashMap<String, MissingInput>;
 
 /// The files of one load, and the diagnostics and secrets that were found in them so far.
 pub struct ConfigReader<'a> {
-    documents: &'a [ConfigDocument],
+    pub documents: &'a [ConfigDocument],
     pub environment: &'a Environment,
     diagnostics: RefCell<Vec<Diagnostic>>,
     sensitive: RefCell<SecretSet>,
     unset_variables: RefCell<BTreeSet<String>>,
-    /// What each server lacks. Only a lenient reader has it.
-    missing: Option<RefCell<MissingInputs>>,
+    /// What each server lacks. With it the reader is lenient: a server's missing variable or file
+    /// does not fail the load.
+    pub missing: Option<RefCell<MissingInputs>>,
 }
 
 impl<'a> ConfigReader<'a> {
@@ -46,12 +46,6 @@ impl<'a> ConfigReader<'a> {
             unset_variables: RefCell::default(),
             missing: None,
         }
-    }
-
-    /// Makes a reader for which a server's missing variable or file does not fail the load.
-    pub fn lenient(mut self) -> Self {
-        self.missing = Some(RefCell::default());
-        self
     }
 
     /// Reads a server's entry. A lenient reader sets aside the errors that an inactive entry would
@@ -75,28 +69,17 @@ impl<'a> ConfigReader<'a> {
         server
     }
 
-    pub fn take_missing(&self) -> MissingInputs {
-        self.missing.as_ref().map(RefCell::take).unwrap_or_default()
-    }
-
     /// The top level of each `-c` file.
     pub fn roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.all_roots().filter(|root| !root.is_included())
+        let named = self.documents.iter().filter(|file| !file.is_included);
+        named.filter_map(|file| Field::root(self, file))
     }
 
-    /// The map of servers of each included file.
-    pub fn included_roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.all_roots().filter(|root| root.is_included())
-    }
-
-    /// The absolute path of every file.
-    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.documents.iter().map(ConfigDocument::absolute_path)
-    }
-
-    fn all_roots(&self) -> impl Iterator<Item = Field<'_>> {
-        let documents = self.documents.iter();
-        documents.filter_map(|document| Field::root(self, document))
+    /// The entries of the servers in the included files.
+    pub fn included_servers(&self) -> impl Iterator<Item = Field<'_>> {
+        let included = self.documents.iter().filter(|file| file.is_included);
+        let maps = included.filter_map(|file| Field::root(self, file)?.entries());
+        maps.flatten()
     }
 
     /// Whether every file was parsed. If not, what seems to be missing may be in the broken one.
@@ -112,13 +95,13 @@ impl<'a> ConfigReader<'a> {
         self.sensitive.borrow_mut()
     }
 
-    pub fn finish(self, mut config: Config) -> Result<Config, ConfigError> {
+    pub fn finish(&self, mut config: Config) -> Result<Config, ConfigError> {
         config.sensitive = self.sensitive.take().longest_first();
         self.checked(config)
     }
 
     /// Returns `value`, unless there was an error.
-    pub fn checked<T>(self, value: T) -> Result<T, ConfigError> {
+    pub fn checked<T>(&self, value: T) -> Result<T, ConfigError> {
         match self.diagnostics.take() {
             diagnostics if diagnostics.is_empty() => Ok(value),
             diagnostics => Err(ConfigDocument::locate(self.documents, diagnostics)),

@@ -108,10 +108,14 @@ impl<'a> ConfigSection<'a> {
         self.get(key).map_or_else(Vec::new, |map| map.map(read))
     }
 
-    /// The items of the key's lists in all files, for settings that add up.
-    pub fn all_items(&mut self, key: ConfigKey) -> Vec<Field<'a>> {
+    /// The items that `read` accepts of the key's lists in all files, for settings that add up.
+    pub fn all_items<T>(
+        &mut self,
+        key: ConfigKey,
+        read: impl FnMut(Field<'a>) -> Option<T>,
+    ) -> Vec<T> {
         let lists = self.layers(key).into_iter();
-        lists.flat_map(Field::items).collect()
+        lists.flat_map(Field::items).filter_map(read).collect()
     }
 
     pub fn section(&mut self, key: ConfigKey) -> ConfigSection<'a> {

@@ -1,5 +1,6 @@
 //! The kinds of value that many settings share.
 
+use std::str::FromStr;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -7,6 +8,7 @@ use itertools::Itertools;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use strum::VariantNames;
 
 use super::reader::Field;
 use crate::config::diagnostic::{quoted, suggestion};
@@ -23,16 +25,21 @@ pub fn flag(field: Field) -> Option<bool> {
 }
 
 /// One of a few words.
-pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(Field) -> Option<T> {
+pub fn word<'w>(words: &[&'w str]) -> impl Fn(Field) -> Option<&'w str> {
     move |field| {
         let text = field.text()?;
-        if let Some(&(_, value)) = choices.iter().find(|(word, _)| *word == text) {
-            return Some(value);
-        }
-        let words = || choices.iter().map(|(word, _)| *word);
-        let (listed, hint) = (words().map(quoted).join(", "), suggestion(&text, words()));
-        field.reject(format!("must be one of {listed}{hint}"))
+        let found = words.iter().copied().find(|word| *word == text);
+        found.or_else(|| {
+            let listed = words.iter().copied().map(quoted).join(", ");
+            let hint = suggestion(&text, words.iter().copied());
+            field.reject(format!("must be one of {listed}{hint}"))
+        })
     }
+}
+
+/// One of the variants of an enum, by its name.
+pub fn variant<T: VariantNames + FromStr>(field: Field) -> Option<T> {
+    word(T::VARIANTS)(field)?.parse().ok()
 }
 
 pub fn count(least: u32) -> impl Fn(Field) -> Option<usize> {

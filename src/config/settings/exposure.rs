@@ -64,14 +64,13 @@ fn private_paths(
     if let Some(StoreConfig::Folder(folder)) = &config.output.store {
         add(folder, "the folder of `output.store`");
     }
-    for file in reader.files() {
-        add(&file, "a configuration file");
+    for file in reader.documents {
+        add(&file.absolute_path(), "a configuration file");
     }
-    let env_files = entries
-        .iter()
-        .flat_map(|(entry, _)| entry.member("envFile"));
-    for file in env_files.filter_map(|field| field.resolve(&field.peek_text()?)) {
-        add(&file, "an `envFile`");
+    for field in entries.iter().flat_map(|entry| entry.0.member("envFile")) {
+        if let Some(file) = field.peek_text().and_then(|path| field.resolve(&path)) {
+            add(&file, "an `envFile`");
+        }
     }
     if let Some(tls) = &config.tls {
         add(&tls.key, "the TLS key");

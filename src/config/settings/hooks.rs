@@ -2,16 +2,18 @@
 
 use std::time::Duration;
 
+use strum::IntoEnumIterator;
+
 use super::patterns;
 use super::server::remote;
 use crate::config::model::{HookConfig, HookPoint, RemoteKind, ServerConfig};
-use crate::config::parse::values::{choice, duration};
+use crate::config::parse::values::{duration, variant};
 use crate::config::parse::{ConfigSection, Field, Shape, keys};
 
 keys! {
     mod key {
         /// `call`, `result`, `question`, or a list of them.
-        ON = "on": OneOrMore(&Choice(|| words(POINTS))), required;
+        ON = "on": OneOrMore(&Choice(HookPoint::VARIANTS)), required;
         /// The patterns of what it checks, by default everything.
         MATCH = "match": OneOrMore(&Text);
         /// An `http` or `https` URL. Credentials in it are sent as for a server.
@@ -26,16 +28,10 @@ pub const SHAPE: Shape = Shape::Section(&[key::ALL, remote::key::ALL]);
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
-const POINTS: &[(&str, HookPoint)] = &[
-    ("call", HookPoint::Call),
-    ("result", HookPoint::Result),
-    ("question", HookPoint::InputRequest),
-];
-
 /// One hook for each point of the entry.
 pub fn read(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
     let mut entry = ConfigSection::of(field)?;
-    let named = entry.one_or_more(key::ON, choice(POINTS));
+    let named = entry.one_or_more(key::ON, variant);
     let patterns = patterns::or_everything(entry.get(key::MATCH), servers);
     let timeout = entry.read(key::TIMEOUT, duration);
     for &key in remote::key::ALL {
@@ -45,8 +41,8 @@ pub fn read(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
     let remote = url.map(|url| remote::read(url, Some(RemoteKind::Http), &mut entry));
     entry.finish_with(field, "a hook");
     let (named, remote) = (named?, remote?);
-    let points = POINTS.iter().filter(|(_, point)| named.contains(point));
-    let hooks = points.map(|&(_, on)| HookConfig {
+    let points = HookPoint::iter().filter(|point| named.contains(point));
+    let hooks = points.map(|on| HookConfig {
         on,
         patterns: patterns.clone(),
         url: remote.url.clone(),

@@ -11,7 +11,7 @@ use crate::config::clients::{
 };
 use crate::config::diagnostic::{Diagnostic, quoted};
 use crate::config::model::ServerConfig;
-use crate::config::parse::values::choice;
+use crate::config::parse::values::variant;
 use crate::config::parse::{ConfigDocument, ConfigReader, ConfigSection, Field, Node, keys};
 use crate::policy::{Effect, Pattern, Rule};
 
@@ -22,7 +22,7 @@ keys! {
         /// Starts its servers without `trunkline approve`.
         TRUST = "trust": Flag = false;
         /// Whose file it is, where its name does not tell.
-        CLIENT = "client": Choice(|| words(&ClientApp::NAMED));
+        CLIENT = "client": Choice(ClientApp::VARIANTS);
     }
 }
 
@@ -35,18 +35,14 @@ pub struct Include<'a> {
     project: &'a Path,
 }
 
-/// Reads the entries of `include`.
-pub fn named(entries: Vec<Field>) -> Vec<Include> {
-    entries.into_iter().filter_map(include).collect()
-}
-
-fn include(field: Field) -> Option<Include> {
+/// Reads an entry of `include`.
+pub fn read(field: Field) -> Option<Include> {
     let (path, is_trusted, client) = if field.as_written().is_some() {
         (field.path(), false, None)
     } else {
         let mut entry = ConfigSection::of(field)?;
         let (path, is_trusted) = (entry.read(key::PATH, Field::path), entry.flag(key::TRUST));
-        let client = entry.read(key::CLIENT, choice(&ClientApp::NAMED));
+        let client = entry.read(key::CLIENT, variant);
         entry.finish_with(field, "an `include`");
         (path, is_trusted, client)
     };
@@ -54,14 +50,14 @@ fn include(field: Field) -> Option<Include> {
         path: path?,
         is_trusted,
         client,
-        project: field.folder(),
+        project: &field.document.folder,
     })
 }
 
 /// Opens the included files, as maps of servers in the gateway's format. Errors in `include` itself
 /// are left for the reader of all files to find again.
 pub fn open(reader: &ConfigReader, first: usize) -> Vec<ConfigDocument> {
-    let named = named(ConfigSection::top_level(reader).all_items(super::key::INCLUDE));
+    let named = ConfigSection::top_level(reader).all_items(super::key::INCLUDE, read);
     let documents = named.into_iter().zip(first..).map(|(include, file)| {
         let mut document = ConfigDocument::open_included(file, &include.path, include.is_trusted);
         if let Some(root) = document.root.take() {
@@ -104,7 +100,7 @@ fn servers(root: &Node, context: &ClientContext) -> (Option<Node>, Vec<Diagnosti
 /// Adds the included servers to those of the `-c` files.
 pub fn add_entries<'a>(reader: &'a ConfigReader, entries: &mut Vec<ServerEntry<'a>>) {
     let mut taken: HashSet<_> = entries.iter().map(|(field, _)| field.name).collect();
-    for field in reader.included_roots().filter_map(Field::entries).flatten() {
+    for field in reader.included_servers() {
         if taken.insert(field.name) {
             entries.push((field, Vec::new()));
         } else {
@@ -116,11 +112,11 @@ pub fn add_entries<'a>(reader: &'a ConfigReader, entries: &mut Vec<ServerEntry<'
 
 /// Makes an untrusted server wait for approval, and returns the rules for its tool filters.
 pub fn restrict(field: Field, server: &mut ServerConfig) -> Vec<Rule> {
-    if !field.is_trusted() {
+    if !field.document.is_trusted {
         server.approval = Some(approval::of(field, server));
     }
     let filters = TOOL_FILTERS.into_iter().filter_map(|(key, keeps)| {
-        let list = field.member(key).filter(|_| field.is_included())?;
+        let list = field.member(key).filter(|_| field.document.is_included)?;
         let pattern = Pattern::tools_named(&server.name, list.list(tool_name), keeps);
         let label = list.label(format!("{key} of {}", server.name));
         Some(Rule::new(Effect::Hide, pattern, &label))

@@ -2,7 +2,7 @@
 
 use super::patterns;
 use crate::config::model::ServerConfig;
-use crate::config::parse::values::{choice, count, duration};
+use crate::config::parse::values::{count, duration, word};
 use crate::config::parse::{ConfigSection, Field, keys};
 use crate::policy::{LimitConfig, Per, Rate};
 
@@ -11,7 +11,7 @@ keys! {
         /// The patterns of what it limits, by default everything.
         MATCH = "match": OneOrMore(&Text);
         /// What has a count of its own: `user`, `server`, `tool`, or a list of them.
-        PER = "per": OneOrMore(&Choice(|| SCOPES.to_vec())) = "user";
+        PER = "per": OneOrMore(&Choice(&SCOPES)) = "user";
         /// The number of calls in each `every`.
         CALLS = "calls": Count;
         /// The period of `calls`.
@@ -26,9 +26,9 @@ const SCOPES: [&str; 3] = ["user", "server", "tool"];
 pub fn read(field: Field, servers: &[ServerConfig]) -> Option<LimitConfig> {
     let mut entry = ConfigSection::of(field)?;
     let patterns = patterns::or_everything(entry.get(key::MATCH), servers);
-    let per = entry.one_or_more(key::PER, choice(&SCOPES.map(|word| (word, word))));
+    let per = entry.one_or_more(key::PER, word(&SCOPES));
     let per = per.unwrap_or(vec!["user"]);
-    let [user, server, tool] = SCOPES.map(|word| per.contains(&word));
+    let [user, server, tool] = SCOPES.map(|scope| per.contains(&scope));
     let [calls, every, concurrent] =
         [key::CALLS, key::EVERY, key::CONCURRENT].map(|key| entry.get(key));
     let is_whole = calls.is_some() == every.is_some() && calls.or(concurrent).is_some();

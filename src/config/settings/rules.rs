@@ -8,14 +8,14 @@ use super::server::check_endpoint_name;
 use super::{hooks, limits, output};
 use crate::config::diagnostic::quoted;
 use crate::config::model::{Auth, Profile, ServerConfig};
-use crate::config::parse::values::{choice, name};
+use crate::config::parse::values::{name, word};
 use crate::config::parse::{ConfigSection, Field, keys};
 use crate::policy::{Condition, Effect, Policy, Rule};
 
 keys! {
     pub mod key {
         /// `allow`, `ask` or `deny`, where no rule applies.
-        DEFAULT = "default": Choice(|| words(DEFAULTS)) = "allow";
+        DEFAULT = "default": Choice(DEFAULTS) = "allow";
         /// The rules, in any order: `hide` wins, then `deny`, `ask` and `allow`.
         RULES = "rules": List(&NeedsOne(effect_key::ALL, &Section(&[effect_key::ALL, rule_key::ALL])));
         /// [Services](oversight.md#hooks) that check calls, results or input requests.
@@ -53,7 +53,7 @@ keys! {
         INCLUDE = "include": OneOrMore(&Text);
         /// `search` lists `trunkline__search_tools` and `trunkline__call_tool` in place of the
         /// servers' tools.
-        TOOLS = "tools": Choice(|| words(TOOL_MODES)) = "list";
+        TOOLS = "tools": Choice(TOOL_MODES) = "list";
         /// Adds `trunkline__list_resources` and `trunkline__read_resource`, for clients that only
         /// know tools.
         RESOURCE_TOOLS = "resourceTools": Flag = false;
@@ -64,30 +64,25 @@ keys! {
 
 const MAX_REASON_BYTES: usize = 2048;
 
-const DEFAULTS: &[(&str, Effect)] = &[
-    ("allow", Effect::Allow),
-    ("ask", Effect::Ask),
-    ("deny", Effect::Deny),
-];
-
-/// The values of a profile's `tools`, and whether each searches.
-const TOOL_MODES: &[(&str, bool)] = &[("list", false), ("search", true)];
+const DEFAULTS: &[&str] = &["allow", "ask", "deny"];
+const TOOL_MODES: &[&str] = &["list", "search"];
 
 pub fn policy(mut section: ConfigSection, servers: &[ServerConfig], auth: Option<&Auth>) -> Policy {
     // The strictest of all files counts, so that a later one cannot lift a denial.
     let defaults = section.layers(key::DEFAULT).into_iter();
-    // After an error in the default, no `allow` is blamed for it.
-    let defaults = defaults.map(|field| choice(DEFAULTS)(field).unwrap_or(Effect::Deny));
+    let defaults = defaults.map(|field| match word(DEFAULTS)(field) {
+        Some("allow") => Effect::Allow,
+        Some("ask") => Effect::Ask,
+        // After an error in the default too, so that no `allow` is blamed for it.
+        _ => Effect::Deny,
+    });
     let default = defaults.min().unwrap_or_default();
-    let entries = section.all_items(key::RULES).into_iter();
-    let entry_count = entries.len();
-    let rules = entries.filter_map(|entry| rules(entry, default, servers, auth));
-    let rules = rules.flatten().collect();
+    let entries = section.all_items(key::RULES, |entry| rules(entry, default, servers, auth));
     section.finish();
     Policy {
         default,
-        rules,
-        entry_count,
+        entry_count: entries.len(),
+        rules: entries.concat(),
     }
 }
 
@@ -207,7 +202,7 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
     }
     let mut section = ConfigSection::of(field)?;
     let include = patterns::or_everything(section.get(profile_key::INCLUDE), servers);
-    let searches_tools = section.read(profile_key::TOOLS, choice(TOOL_MODES));
+    let searches_tools = section.read(profile_key::TOOLS, word(TOOL_MODES)) == Some("search");
     let resource_tools = section.flag(profile_key::RESOURCE_TOOLS);
     let (max_output_bytes, max_binary_bytes) =
         output::overrides(section.section(profile_key::OUTPUT));
@@ -215,7 +210,7 @@ fn profile(field: Field, servers: &[ServerConfig]) -> Option<Profile> {
     Some(Profile {
         name: field.name.to_owned(),
         include,
-        searches_tools: searches_tools.unwrap_or(false),
+        searches_tools,
         resource_tools,
         max_output_bytes,
         max_binary_bytes,

@@ -13,7 +13,7 @@ use super::server_policy::ServerPolicy;
 use crate::config::clients::TOOL_FILTERS;
 use crate::config::diagnostic::{Location, quoted, suggestion};
 use crate::config::model::*;
-use crate::config::parse::values::{choice, count, duration, usable_name};
+use crate::config::parse::values::{count, duration, usable_name, variant, word};
 use crate::config::parse::{ConfigReader, ConfigSection, Field, Shape, keys};
 
 keys! {
@@ -26,13 +26,13 @@ keys! {
         URL = "url": Text;
         /// `stdio`, `http` (or `streamable-http`), `sse` or `ws`, by default from `command` or
         /// `url`. An HTTP URL with no `type` tries `http`, then `sse`.
-        TYPE = "type": Choice(|| words(TYPES));
+        TYPE = "type": Choice(TYPES);
         /// `modern` (2026-07-28) or `legacy` (earlier revisions) skips detection.
-        PROTOCOL = "protocol": Choice(|| words(PROTOCOLS)) = "auto";
+        PROTOCOL = "protocol": Choice(ProtocolChoice::VARIANTS) = "auto";
         /// The input requests that it may send to clients: `elicitation`, `sampling`, `roots`.
-        CLIENT_FEATURES = "clientFeatures": List(&Choice(|| FEATURES.to_vec())) = ["elicitation"];
+        CLIENT_FEATURES = "clientFeatures": List(&Choice(&FEATURES)) = ["elicitation"];
         /// One instance for each `user`, for each legacy client `session`, or `shared` by all.
-        ISOLATION = "isolation": Choice(|| words(ISOLATIONS)) = "user";
+        ISOLATION = "isolation": Choice(Isolation::VARIANTS) = "user";
         /// An idle instance ends after this.
         IDLE_TIMEOUT = "idleTimeout": Time = "30m";
         /// The number of instances at one time.
@@ -78,27 +78,14 @@ const FEATURES: [&str; 3] = ["elicitation", "sampling", "roots"];
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-/// The values of `type`, where `None` is a process.
-const TYPES: &[(&str, Option<RemoteKind>)] = &[
-    ("stdio", None),
-    ("http", Some(RemoteKind::Http)),
-    ("streamable-http", Some(RemoteKind::Http)),
-    ("streamable_http", Some(RemoteKind::Http)),
-    ("streamableHttp", Some(RemoteKind::Http)),
-    ("sse", Some(RemoteKind::Sse)),
-    ("ws", Some(RemoteKind::WebSocket)),
-];
-
-const PROTOCOLS: &[(&str, ProtocolChoice)] = &[
-    ("auto", ProtocolChoice::Auto),
-    ("modern", ProtocolChoice::Modern),
-    ("legacy", ProtocolChoice::Legacy),
-];
-
-const ISOLATIONS: &[(&str, Isolation)] = &[
-    ("user", Isolation::User),
-    ("session", Isolation::Session),
-    ("shared", Isolation::Shared),
+const TYPES: &[&str] = &[
+    "stdio",
+    "http",
+    "streamable-http",
+    "streamable_http",
+    "streamableHttp",
+    "sse",
+    "ws",
 ];
 
 /// Keys of a `.mcp.json` that only steer a client's own display and prompts.
@@ -225,13 +212,15 @@ fn read(field: Field, replaces: bool) -> ServerConfig {
     let mut entry = entry.unwrap_or_else(|| ConfigSection::new([]));
     entry.refuse("headersHelper");
     entry.skip(|key| CLIENT_HINTS.contains(&key));
-    entry.skip(|key| field.is_included() && TOOL_FILTERS.iter().any(|(filter, _)| *filter == key));
+    entry.skip(|key| {
+        field.document.is_included && TOOL_FILTERS.iter().any(|(filter, _)| *filter == key)
+    });
     let is_disabled = entry.flag(key::DISABLED);
     if is_disabled {
         entry.make_inactive();
     }
     let has_transport = entry.get(key::COMMAND).or(entry.get(key::URL)).is_some();
-    let isolation = entry.read(key::ISOLATION, choice(ISOLATIONS));
+    let isolation = entry.read(key::ISOLATION, variant);
     let mut server = defaults(field.name, transport(field, &mut entry, isolation));
     server.disabled = is_disabled;
     server.isolation = isolation.unwrap_or(server.isolation);
@@ -247,7 +236,7 @@ fn read(field: Field, replaces: bool) -> ServerConfig {
 }
 
 fn common_settings(entry: &mut ConfigSection, server: &mut ServerConfig) {
-    entry.set(&mut server.protocol, key::PROTOCOL, choice(PROTOCOLS));
+    entry.set(&mut server.protocol, key::PROTOCOL, variant);
     entry.set(&mut server.client_features, key::CLIENT_FEATURES, features);
     entry.set(&mut server.idle_timeout, key::IDLE_TIMEOUT, duration);
     entry.set(&mut server.max_instances, key::MAX_INSTANCES, count(1));
@@ -270,7 +259,7 @@ fn transport(
 ) -> TransportConfig {
     let (command, url) = (entry.get(key::COMMAND), entry.get(key::URL));
     let declared = entry.get(key::TYPE);
-    let declared = declared.and_then(|field| Some((field, choice(TYPES)(field)?)));
+    let declared = declared.and_then(|field| Some((field, remote_kind(word(TYPES)(field)?))));
     match (command, url, declared) {
         (Some(_), Some(url), _) => url.reject::<()>("cannot be given together with `command`"),
         (Some(_), _, Some((field, Some(_)))) => field.reject("needs a `url`, not a `command`"),
@@ -296,8 +285,18 @@ fn transport(
     TransportConfig::Remote(remote::read(url, kind, entry))
 }
 
+/// The transport that one of [`TYPES`] names, or `None` for a process.
+fn remote_kind(word: &str) -> Option<RemoteKind> {
+    match word {
+        "stdio" => None,
+        "sse" => Some(RemoteKind::Sse),
+        "ws" => Some(RemoteKind::WebSocket),
+        _ => Some(RemoteKind::Http),
+    }
+}
+
 fn features(field: Field) -> Option<ClientFeatures> {
-    let named = field.list(choice(&FEATURES.map(|kind| (kind, kind))));
+    let named = field.list(word(&FEATURES));
     let [elicitation, sampling, roots] = FEATURES.map(|kind| named.contains(&kind));
     Some(ClientFeatures {
         elicitation,

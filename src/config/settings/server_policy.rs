@@ -59,8 +59,7 @@ struct ServerIdentity<'a> {
 
 impl ServerPolicy {
     pub fn read(mut section: ConfigSection) -> ServerPolicy {
-        let denied = section.all_items(key::DENY).into_iter();
-        let denied = denied.filter_map(filter).collect();
+        let denied = section.all_items(key::DENY, filter);
         let label = |list: Field| list.key_label("is not on serverPolicy's allow list");
         let lists = section.layers(key::ALLOW).into_iter();
         let allowed = lists.map(|list| (label(list), list.list(filter))).collect();
@@ -171,6 +170,6 @@ fn in_path(entry: Field, name: &str) -> Option<PathBuf> {
     let own = own.and_then(Field::peek_text);
     let inherited = entry.reader.environment.get("PATH");
     let folders = std::env::split_paths(own.as_deref().map(OsStr::new).or(inherited)?);
-    let mut found = folders.map(|folder| entry.folder().join(folder).join(name));
+    let mut found = folders.map(|folder| entry.document.folder.join(folder).join(name));
     found.find(|path| path.is_file())
 }

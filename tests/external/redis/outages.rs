@@ -42,7 +42,10 @@ async fn assert_does_without(gateway: &Gateway, mock: &Mock) {
     let ready = gateway.admin("/readyz").await;
     assert_eq!((ready.status, string(&ready["store"])), (200, "away"));
     gateway.cause("Redis is away", &[]).await;
-    assert_contains(&gateway.setup.prints(&["status"]).await, "Redis is away");
+    assert_contains(
+        &gateway.setup.prints(&["status"]).await,
+        "Redis is unavailable",
+    );
     let begun = gateway
         .api("POST", "session", &key_of("admin"))
         .answer()

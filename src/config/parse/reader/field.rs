@@ -14,19 +14,16 @@ use crate::config::parse::variables::{self, ExpandError};
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub reader: &'a ConfigReader<'a>,
-    document: &'a ConfigDocument,
+    pub document: &'a ConfigDocument,
     /// The key; for an item of a list, the list's key.
     pub name: &'a str,
     key_location: Location,
-    node: &'a Node,
+    pub node: &'a Node,
     inactive: bool,
 }
 
 impl<'a> Field<'a> {
-    pub(super) fn root(
-        reader: &'a ConfigReader<'a>,
-        document: &'a ConfigDocument,
-    ) -> Option<Field<'a>> {
+    pub(super) fn root(reader: &'a ConfigReader, document: &'a ConfigDocument) -> Option<Self> {
         let node = document.root.as_ref()?;
         Some(Field {
             reader,
@@ -38,46 +35,14 @@ impl<'a> Field<'a> {
         })
     }
 
-    pub fn location(self) -> Location {
-        self.node.location
-    }
-
     /// `what (file:line)`, by which messages point at this value.
     pub fn label(self, what: impl Display) -> String {
-        self.label_at(self.location(), what)
+        format!("{what} ({})", self.document.cite(self.node.location))
     }
 
     /// Like [`Field::label`], with the line of the key.
     pub fn key_label(self, what: impl Display) -> String {
-        self.label_at(self.key_location, what)
-    }
-
-    fn label_at(self, location: Location, what: impl Display) -> String {
-        let location = match location {
-            Location::File { offset, .. } => self.document.cite(offset.unwrap_or(0)),
-            Location::Named(name) => name.to_owned(),
-        };
-        format!("{what} ({location})")
-    }
-
-    pub fn folder(self) -> &'a Path {
-        &self.document.folder
-    }
-
-    pub fn file(self) -> &'a Path {
-        &self.document.path
-    }
-
-    pub fn is_included(self) -> bool {
-        self.document.is_included
-    }
-
-    pub fn is_trusted(self) -> bool {
-        self.document.is_trusted
-    }
-
-    pub fn node(self) -> &'a Node {
-        self.node
+        format!("{what} ({})", self.document.cite(self.key_location))
     }
 
     /// The value under `key`, for a look ahead that reports nothing.
@@ -174,7 +139,7 @@ impl<'a> Field<'a> {
                 let mut unset = self.reader.unset_variables.borrow_mut();
                 unset.insert(name.clone());
                 // A hint would let an untrusted file find out the names of variables.
-                if !self.is_trusted() {
+                if !self.document.is_trusted {
                     hint.clear();
                 }
             }
@@ -206,11 +171,11 @@ impl<'a> Field<'a> {
             return self.reject("is empty");
         }
         let path = match self.reader.environment.in_home(path) {
-            Some(in_home) => self.folder().join(in_home),
+            Some(in_home) => self.document.folder.join(in_home),
             None if Path::new(path).starts_with("~") => {
                 return self.reject("starts with `~`, but `HOME` is not set");
             }
-            None => self.folder().join(path),
+            None => self.document.folder.join(path),
         };
         Some(path.components().collect())
     }

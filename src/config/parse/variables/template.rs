@@ -36,18 +36,13 @@ impl Template {
     pub fn parse(mut written: &str) -> Template {
         let mut template = Template::default();
         while let Some((before, after)) = written.split_once("${") {
-            let variable = Template::leading_variable(after).filter(|_| !before.ends_with('$'));
-            match variable {
-                Some((variable, rest)) => {
-                    template.extend([Segment::Text(before.into())].into_iter().chain(variable));
-                    written = rest;
-                }
-                None => {
-                    let before = before.strip_suffix('$').unwrap_or(before);
-                    template.extend([Segment::Text(format!("{before}${{"))]);
-                    written = after;
-                }
-            }
+            let (before, variable) = match before.strip_suffix('$') {
+                Some(unescaped) => (unescaped, None),
+                None => (before, Template::leading_variable(after)),
+            };
+            let (segment, rest) = variable.unwrap_or((Template::text("${"), after));
+            template.extend(Template::text(before).into_iter().chain(segment));
+            written = rest;
         }
         template.extend([Segment::Text(written.into())]);
         template

@@ -20,7 +20,7 @@ const HIDDEN: &str = "[hidden]";
 
 /// Builds what a person approves of a server's entry.
 pub fn of(entry: Field, server: &ServerConfig) -> EntryApproval {
-    let written = entry.node().to_json();
+    let written = entry.node.to_json();
     let whole = json!([server.name, written, expanded(&server.transport)]).to_string();
     let mut digest = [0; 32];
     digest.copy_from_slice(digest::digest(&SHA256, whole.as_bytes()).as_ref());
@@ -45,10 +45,10 @@ fn expanded(transport: &TransportConfig) -> Json {
 }
 
 fn summary(entry: Field) -> String {
-    let mut lines = vec![format!("from: {}", entry.file().display())];
+    let mut lines = vec![format!("from: {}", entry.document.path.display())];
     let mut read = BTreeSet::new();
-    let program = entry.node().text_of("command").unwrap_or_default();
-    for setting in entry.node().members() {
+    let program = entry.node.text_of("command").unwrap_or_default();
+    for setting in entry.node.members() {
         let mut value = setting.node.to_json();
         read.extend(variables::names(&value.to_string()).map(str::to_owned));
         match (&*setting.key, &mut value) {

@@ -7,7 +7,7 @@ use crate::config::model::{
     ExchangeConfig, ExchangeMode, Isolation, OauthConfig, ServerAuth, TokenPlacement,
     TransportConfig, UserTokenConfig,
 };
-use crate::config::parse::values::choice;
+use crate::config::parse::values::variant;
 use crate::config::parse::{ConfigKey, ConfigSection, Field, Shape, address, keys};
 use crate::config::settings::auth::login::parameter;
 use crate::oauth::{ClientAuth, OauthClient, SigningKey};
@@ -61,7 +61,7 @@ keys! {
     mod exchange_key {
         /// With `enterprise`, the server's own issuer gives the token. Only that mode takes a
         /// client or an issuer.
-        MODE = "mode": Choice(|| words(EXCHANGE_MODES)) = "direct";
+        MODE = "mode": Choice(ExchangeMode::VARIANTS) = "direct";
         /// Whom the token is for.
         AUDIENCE = "audience": Text;
     }
@@ -95,11 +95,6 @@ const ENTERPRISE_KEYS: &[ConfigKey] = &[
     client_key::CLIENT_ID,
     client_key::ISSUER,
     client_key::PRIVATE_HOSTS,
-];
-
-const EXCHANGE_MODES: &[(&str, ExchangeMode)] = &[
-    ("direct", ExchangeMode::Direct),
-    ("enterprise", ExchangeMode::Enterprise),
 ];
 
 pub fn read(
@@ -192,7 +187,7 @@ fn client_credentials(field: Field) -> Option<ServerAuth> {
 
 fn token_exchange(field: Field) -> Option<ServerAuth> {
     let mut section = ConfigSection::of(field)?;
-    let mode = section.read(exchange_key::MODE, choice(EXCHANGE_MODES));
+    let mode = section.read(exchange_key::MODE, variant);
     let exchange = ExchangeConfig {
         oauth: common(field, &mut section),
         mode: mode.unwrap_or(ExchangeMode::Direct),

@@ -43,7 +43,7 @@ pub fn read(server: Field, entry: &mut ConfigSection, shared: bool) -> ProcessCo
         args,
         env,
         inherit_env: entry.list(key::INHERIT_ENV, inherited),
-        cwd: cwd.unwrap_or_else(|| server.folder().to_owned()),
+        cwd: cwd.unwrap_or_else(|| server.document.folder.clone()),
     }
 }
 

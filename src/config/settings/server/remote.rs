@@ -6,7 +6,6 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
-use url::Url;
 
 use crate::config::diagnostic::{Location, quoted, quoted_redacted};
 use crate::config::model::{RemoteConfig, RemoteKind};
@@ -51,7 +50,9 @@ const OWNED_HEADERS: &[&str] = &[
 
 pub fn read(url: Field, kind: Option<RemoteKind>, entry: &mut ConfigSection) -> RemoteConfig {
     let remote = url.parse(|text| from_url(url.reader, text, kind));
-    let mut remote = remote.unwrap_or_else(unresolved);
+    // This stands in for a URL that has an error, or an unset variable in a disabled server.
+    let unresolved = || from_url(url.reader, "http://unresolved.invalid/", None);
+    let mut remote = remote.unwrap_or_else(|| unresolved().expect("the literal is a URL"));
     let has_credentials = remote.headers.contains_key(AUTHORIZATION);
     for (field, name, value) in entry.map(key::HEADERS, header) {
         let from_url = has_credentials && name == AUTHORIZATION;
@@ -119,16 +120,6 @@ fn from_url(
         headers,
         extra_roots: Vec::new(),
     })
-}
-
-/// Stands in for a URL that has an error, or an unset variable in a disabled server.
-fn unresolved() -> RemoteConfig {
-    RemoteConfig {
-        url: Url::parse("http://unresolved.invalid/").expect("the literal is a URL"),
-        kind: RemoteKind::Detect,
-        headers: HeaderMap::new(),
-        extra_roots: Vec::new(),
-    }
 }
 
 fn header(field: Field) -> Option<(Field, HeaderName, HeaderValue)> {
