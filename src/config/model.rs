@@ -14,6 +14,7 @@ use std::time::Duration;
 use http::HeaderMap;
 use object_store::aws::AmazonS3ConfigKey;
 use secrecy::SecretString;
+use strum::{EnumIter, EnumString, VariantNames};
 use url::Url;
 
 pub use self::server_auth::{
@@ -90,7 +91,7 @@ pub struct Peers {
 }
 
 /// One entry of `mcpServers`, or of an included file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ServerConfig {
     pub name: String,
     pub transport: TransportConfig,
@@ -133,7 +134,7 @@ pub struct EntryApproval {
 }
 
 /// How a server is reached.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum TransportConfig {
     Process(ProcessConfig),
     Remote(RemoteConfig),
@@ -153,7 +154,7 @@ pub struct ProcessConfig {
 }
 
 /// A server that is reached by URL.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RemoteConfig {
     /// The URL without its user name and password, which have become an `Authorization` header.
     pub url: Url,
@@ -175,7 +176,8 @@ pub enum RemoteKind {
 }
 
 /// The protocol era to speak to a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum ProtocolChoice {
     Auto,
     Modern,
@@ -191,7 +193,8 @@ pub struct ClientFeatures {
 }
 
 /// Who shares an instance of a server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum Isolation {
     User,
     Session,
@@ -225,10 +228,8 @@ impl Auth {
     /// Each issuer whose users are let in, once.
     pub fn issuer_names(&self) -> std::collections::BTreeSet<&str> {
         let provider = self.login.iter().map(|login| &login.provider);
-        provider
-            .chain(&self.issuers)
-            .map(|known| &*known.issuer)
-            .collect()
+        let issuers = provider.chain(&self.issuers);
+        issuers.map(|known| &*known.issuer).collect()
     }
 }
 
@@ -284,7 +285,7 @@ pub enum IssuerKeys {
 }
 
 /// The PEM files with which the gateway serves HTTPS.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TlsConfig {
     pub cert: PathBuf,
     pub key: PathBuf,
@@ -314,10 +315,12 @@ pub struct HookConfig {
 }
 
 /// The point of a call at which a hook is consulted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum HookPoint {
     Call,
     Result,
+    #[strum(serialize = "question")]
     InputRequest,
 }
 

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use strum::IntoEnumIterator;
+
 use super::patterns;
 use super::server::remote;
 use crate::config::model::{HookConfig, HookPoint, RemoteKind, ServerConfig};
-use crate::config::parse::key::{Shape, keys};
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
-use crate::config::parse::values::{choice, duration};
+use crate::config::parse::values::{duration, variant};
+use crate::config::parse::{ConfigSection, Field, Shape, keys};
 
 keys! {
     mod key {
         /// `call`, `result`, `question`, or a list of them.
-        ON = "on": OneOrMore(&Choice(|| words(POINTS))), required;
+        ON = "on": OneOrMore(&Choice(HookPoint::VARIANTS)), required;
         /// The patterns of what it checks, by default everything.
         MATCH = "match": OneOrMore(&Text);
         /// An `http` or `https` URL. Credentials in it are sent as for a server.
@@ -28,29 +28,12 @@ pub const SHAPE: Shape = Shape::Section(&[key::ALL, remote::key::ALL]);
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 
-const POINTS: &[(&str, HookPoint)] = &[
-    ("call", HookPoint::Call),
-    ("result", HookPoint::Result),
-    ("question", HookPoint::InputRequest),
-];
-
-pub fn read(entries: Vec<Field>, servers: &[ServerConfig]) -> Vec<HookConfig> {
-    let hooks = entries
-        .into_iter()
-        .filter_map(|entry| hooks(entry, servers));
-    hooks.flatten().collect()
-}
-
 /// One hook for each point of the entry.
-fn hooks(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
+pub fn read(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
     let mut entry = ConfigSection::of(field)?;
-    let named = entry
-        .get(key::ON)
-        .map(|list| list.one_or_more(choice(POINTS)));
+    let named = entry.one_or_more(key::ON, variant);
     let patterns = patterns::or_everything(entry.get(key::MATCH), servers);
-    let timeout = entry
-        .read(key::TIMEOUT, duration)
-        .unwrap_or(DEFAULT_TIMEOUT);
+    let timeout = entry.read(key::TIMEOUT, duration);
     for &key in remote::key::ALL {
         entry.get(key);
     }
@@ -58,14 +41,14 @@ fn hooks(field: Field, servers: &[ServerConfig]) -> Option<Vec<HookConfig>> {
     let remote = url.map(|url| remote::read(url, Some(RemoteKind::Http), &mut entry));
     entry.finish_with(field, "a hook");
     let (named, remote) = (named?, remote?);
-    let points = POINTS.iter().filter(|(_, point)| named.contains(point));
-    let hooks = points.map(|&(_, on)| HookConfig {
+    let points = HookPoint::iter().filter(|point| named.contains(point));
+    let hooks = points.map(|on| HookConfig {
         on,
         patterns: patterns.clone(),
         url: remote.url.clone(),
         headers: remote.headers.clone(),
         extra_roots: remote.extra_roots.clone(),
-        timeout,
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
         label: field.label("hook").into(),
     });
     Some(hooks.collect())
