@@ -2,12 +2,11 @@
 //! endpoints that their clients call.
 
 mod approvals;
-mod audit;
 mod authorization;
 mod clients;
 mod connections;
+mod context;
 mod key_sign_in;
-mod login;
 mod page;
 mod provider_sign_in;
 mod request;
@@ -25,27 +24,23 @@ use http::request::Parts;
 use hyper::body::Incoming;
 use maud::html;
 
-use crate::auth::Authenticator;
+use crate::auth::{Authenticator, Grants};
+use crate::credentials::Credentials;
 use crate::gateway::Gateway;
 use crate::protocol::canonical::visible;
-use approvals::ApprovalsPage;
-use audit::AccountAudit;
-use connections::ConnectionsPage;
-use key_sign_in::KeySignIn;
-use login::LoginRoutes;
+use authorization::{ClientDocuments, ConsentOutcome, consent, endpoints};
+use context::PageContext;
 use page::{PageResponse, PageResult, not_found, page, redirect};
+use provider_sign_in::AfterSignIn;
 use request::PageRequest;
 use session::BrowserSessions;
 
-/// Routes the requests under `/account` and `/oauth` to the types that handle them.
+/// Routes the requests under `/account` and `/oauth` to their handlers.
 pub struct Account {
-    site: Site,
-    sessions: BrowserSessions,
-    key_sign_in: KeySignIn,
-    connections: ConnectionsPage,
-    approvals: ApprovalsPage,
-    /// `None` without `auth.login`.
-    login: Option<LoginRoutes>,
+    context: PageContext,
+    credentials: Arc<Credentials>,
+    /// The state of the authorization server. `None` without `auth.login`.
+    login: Option<(Arc<Grants>, ClientDocuments)>,
     /// `None` when there is no admin listener.
     pub dashboard: Option<DashboardLink>,
 }
@@ -56,40 +51,31 @@ impl Account {
         authenticator: Option<Arc<Authenticator>>,
         site: Site,
     ) -> Account {
-        let grants = authenticator.as_ref().and_then(|auth| auth.grants.clone());
-        let sessions = BrowserSessions {
-            site: site.clone(),
-            vault: gateway.services.vault.clone(),
-            authenticator,
-        };
+        let services = &gateway.services;
+        let grants = authenticator.as_ref().and_then(|auth| auth.grants.as_ref());
         Account {
-            login: grants.map(|grants| LoginRoutes::new(&gateway, grants, &sessions)),
-            key_sign_in: KeySignIn {
-                sessions: sessions.clone(),
-                auth_failures: gateway.services.metrics.auth_failures.clone(),
-            },
-            connections: ConnectionsPage {
-                site: site.clone(),
-                gateway: gateway.clone(),
-                sessions: sessions.clone(),
-                audit: AccountAudit(gateway.clone()),
-                is_for_links_only: false,
-            },
-            approvals: ApprovalsPage {
-                site: site.clone(),
-                gateway,
-                sessions: sessions.clone(),
-            },
+            login: grants.map(|grants| {
+                (
+                    grants.clone(),
+                    ClientDocuments::new(&grants.provider.config),
+                )
+            }),
+            credentials: services.credentials.clone(),
             dashboard: None,
-            sessions,
-            site,
+            context: PageContext {
+                sessions: BrowserSessions::new(site.clone(), services.vault.clone(), authenticator),
+                auth_failures: services.metrics.auth_failures.clone(),
+                is_for_links_only: false,
+                gateway,
+                site,
+            },
         }
     }
 
     /// Serves only the pages that connect links lead to, for a gateway on stdio.
     pub fn for_links_only(gateway: Arc<Gateway>, site: Site) -> Account {
         let mut account = Account::new(gateway, None, site);
-        account.connections.is_for_links_only = true;
+        account.context.is_for_links_only = true;
         account
     }
 
@@ -99,53 +85,90 @@ impl Account {
     }
 
     pub async fn serve(&self, head: &Parts, body: Incoming) -> PageResponse {
-        let request =
-            PageRequest::read(head.clone(), body, Some(self.site.origin().to_owned())).await;
-        self.route(&request)
-            .await
-            .unwrap_or_else(PageResponse::from)
+        let origin = self.context.site.origin().to_owned();
+        let request = PageRequest::read(head.clone(), body, origin).await;
+        let result = self.route(&request).await;
+        result.unwrap_or_else(PageResponse::from)
     }
 
     async fn route(&self, request: &PageRequest) -> PageResult {
+        let context = &self.context;
         let path: Vec<_> = request.head.uri.path().split('/').skip(1).collect();
         match (request.head.method.as_str(), &path[..]) {
             ("GET" | "POST", ["account", "connect", name]) => {
-                self.connections.connect(request, name).await
+                connections::connect(context, request, name).await
             }
             // On loopback the session cookie is not sent to this path, so continue under
             // `/account`, where it is.
-            ("GET", ["oauth", "connected", _]) if self.sessions.user(request).await?.is_none() => {
+            ("GET", ["oauth", "connected", _])
+                if context.sessions.user(request).await?.is_none() =>
+            {
                 let target = request.path_and_query().replacen("/oauth/", "/account/", 1);
-                Ok(redirect(&self.site.path(&target)))
+                Ok(redirect(&context.site.path(&target)))
             }
             ("GET", ["oauth" | "account", "connected", name]) => {
-                self.connections.callback(request, name).await
+                connections::callback(context, request, name).await
             }
-            _ if self.connections.is_for_links_only => Err(not_found()),
+            _ if context.is_for_links_only => Err(not_found()),
             ("POST", ["account", "disconnect", name]) => {
-                self.connections.disconnect(request, name).await
+                connections::disconnect(context, request, name).await
             }
-            ("GET", ["oauth", "client", name]) => self.connections.client_document(name),
+            ("GET", ["oauth", "client", name]) => {
+                connections::client_document(&self.credentials, name)
+            }
             ("GET", ["account"] | ["account", ""]) => self.overview(request).await,
-            ("GET", ["account", "key"]) => self.key_sign_in.show(request),
-            ("POST", ["account", "key"]) => self.key_sign_in.submit(request).await,
-            ("POST", ["account", "sign-out"]) => self.sessions.sign_out(request).await,
-            ("POST", ["account", "approvals"]) => self.approvals.answer(request).await,
-            (_, path) => {
-                let login = self.login.as_ref().ok_or_else(not_found)?;
-                login.route(path, request, self.dashboard.as_ref()).await
+            ("GET", ["account", "key"]) => key_sign_in::show(context, request),
+            ("POST", ["account", "key"]) => key_sign_in::submit(context, request).await,
+            ("POST", ["account", "sign-out"]) => context.sessions.sign_out(request).await,
+            ("POST", ["account", "approvals"]) => approvals::answer(context, request).await,
+            (_, path) => self.route_login(path, request).await,
+        }
+    }
+
+    /// Routes the requests that need the team's OpenID provider.
+    async fn route_login(&self, path: &[&str], request: &PageRequest) -> PageResult {
+        let (context, dashboard) = (&self.context, self.dashboard.as_ref());
+        let (grants, documents) = self.login.as_ref().ok_or_else(not_found)?;
+        let sign_in = |next| provider_sign_in::start(context, &grants.provider, request, next);
+        match (request.head.method.as_str(), path) {
+            ("GET", ["account", "sign-in"]) => {
+                sign_in(AfterSignIn::Page(request.return_path()?)).await
             }
+            // Always by way of the provider, since our own cookie goes to every port of this host.
+            ("GET", ["account", "dashboard"]) if dashboard.is_some() => {
+                sign_in(AfterSignIn::Dashboard).await
+            }
+            ("GET", ["oauth", "callback"]) => {
+                provider_sign_in::callback(context, grants, request, dashboard).await
+            }
+            ("POST", ["account", "clients", "revoke"]) => {
+                clients::revoke(context, grants, request).await
+            }
+            ("GET", ["oauth", "authorize"]) => consent::show(context, documents, request).await,
+            ("POST", ["oauth", "authorize"]) => {
+                match consent::submit(context, grants, documents, request).await? {
+                    ConsentOutcome::Answered(response) => Ok(response),
+                    ConsentOutcome::NeedsSignIn(approved) => {
+                        sign_in(AfterSignIn::Client(approved)).await
+                    }
+                }
+            }
+            (_, ["oauth", endpoint @ ("register" | "token" | "revoke")]) => {
+                Ok(endpoints::serve(context, grants, endpoint, request).await)
+            }
+            _ => Err(not_found()),
         }
     }
 
     /// The `/account` page, which is made of one section for each kind of thing that a user has.
     async fn overview(&self, request: &PageRequest) -> PageResult {
-        let identity = self.sessions.require_user(request).await?;
+        let context = &self.context;
+        let identity = context.sessions.require_user(request).await?;
         let sections = [
-            self.connections.section(&identity).await?,
-            self.approvals.section(&identity).await?,
+            connections::section(context, &identity).await?,
+            approvals::section(context, &identity).await?,
             match &self.login {
-                Some(login) => login.clients.section(&identity).await?,
+                Some((grants, _)) => clients::section(context, grants, &identity).await?,
                 None => html! {},
             },
         ];
@@ -155,8 +178,8 @@ impl Account {
                     "Signed in as " strong #user { (identity.label()) }
                     @if !identity.groups.is_empty() { .faint { "Groups: " (visible(&identity.groups.join(", "))) } }
                 }
-                @if self.sessions.authenticator.is_some() {
-                    form method="post" action=(self.site.path("/account/sign-out")) { button { "Sign out" } }
+                @if context.sessions.authenticator.is_some() {
+                    form method="post" action=(context.site.path("/account/sign-out")) { button { "Sign out" } }
                 }
             }
             @for section in sections { (section) }

@@ -43,7 +43,8 @@ use crate::http_server::{RequestBody, ResponseBody};
 use crate::outbound::ServerState;
 use crate::protocol::Rope;
 use crate::protocol::headers::JSON;
-use crate::state::generated_secret;
+use crate::state::{Store, Vault, generated_secret};
+use crate::telemetry::Metrics;
 use sessions::{CODE_LIFETIME, SESSION_LIFETIME, TokenStore};
 use traffic::Traffic;
 
@@ -55,6 +56,8 @@ pub struct Admin {
     /// The gateway of the active configuration.
     gateway: ArcSwap<Gateway>,
     settings: AdminSettings,
+    metrics: Arc<Metrics>,
+    vault: Vault,
     token: SecretString,
     sessions: TokenStore,
     codes: TokenStore,
@@ -102,11 +105,14 @@ impl Admin {
         settings: AdminSettings,
         running: TaskTracker,
     ) -> io::Result<Arc<Admin>> {
+        let (metrics, vault) = (&gateway.services.metrics, &gateway.services.vault);
         let admin = Arc::new(Admin {
+            metrics: metrics.clone(),
+            vault: vault.clone(),
             token: generated_secret(&gateway.config.data_dir, TOKEN_FILE)?,
             settings,
-            sessions: TokenStore::new("session/", SESSION_LIFETIME, &gateway.services.vault),
-            codes: TokenStore::new("code/", CODE_LIFETIME, &gateway.services.vault),
+            sessions: TokenStore::new("session/", SESSION_LIFETIME, vault),
+            codes: TokenStore::new("code/", CODE_LIFETIME, vault),
             gateway: ArcSwap::new(gateway),
             traffic: Traffic::default(),
             started: Instant::now(),
@@ -125,8 +131,7 @@ impl Admin {
         let mut steps = tokio::time::interval(traffic::STEP);
         loop {
             steps.tick().await;
-            self.traffic
-                .sample(self.gateway.load().services.metrics.totals());
+            self.traffic.sample(self.metrics.totals());
         }
     }
 
@@ -136,10 +141,8 @@ impl Admin {
 
     /// The response to a request that shutdown has cut short.
     pub fn gone() -> Response<ResponseBody> {
-        respond(error(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the gateway has stopped",
-        ))
+        let why = "the gateway has stopped";
+        respond(error(StatusCode::SERVICE_UNAVAILABLE, why))
     }
 
     pub async fn serve(self: Arc<Self>, request: Request<Incoming>) -> Response<ResponseBody> {
@@ -168,15 +171,16 @@ impl Admin {
                 return Err(error(StatusCode::METHOD_NOT_ALLOWED, "only GET is served"));
             }
             "/metrics" => {
-                gateway.services.metrics.reset_server_gauges();
-                let servers = gateway.servers().iter();
-                servers.for_each(|server| server.report_metrics());
-                let text = gateway.services.metrics.render();
+                self.metrics.reset_server_gauges();
+                for server in gateway.servers().iter() {
+                    server.report_metrics();
+                }
+                let text = self.metrics.render();
                 let text = text.map_err(|cause| error(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
                 (METRICS_FORMAT, Bytes::from(text).into())
             }
             "/healthz" => return Ok(respond(health())),
-            "/readyz" => return Ok(respond(readiness(&gateway))),
+            "/readyz" => return Ok(respond(readiness(&gateway, &self.vault.store))),
             path => {
                 let why = "the endpoints are /, /metrics, /healthz, /readyz and /api/";
                 let (media_type, text) =
@@ -191,53 +195,40 @@ impl Admin {
 fn respond((status, body): JsonResponse) -> Response<ResponseBody> {
     let mut response = with_content_type(status, JSON, Bytes::from(body.to_string()).into());
     if status == StatusCode::UNAUTHORIZED {
-        response
-            .headers_mut()
-            .insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        let challenge = HeaderValue::from_static("Bearer");
+        response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
     }
     response
 }
 
 fn health() -> JsonResponse {
-    if crate::overload::lag::is_stuck() {
-        (StatusCode::SERVICE_UNAVAILABLE, json!({"alive": false}))
+    let is_alive = !crate::overload::lag::is_stuck();
+    (probe_status(is_alive), json!({"alive": is_alive}))
+}
+
+fn probe_status(is_ok: bool) -> StatusCode {
+    if is_ok {
+        StatusCode::OK
     } else {
-        (StatusCode::OK, json!({"alive": true}))
+        StatusCode::SERVICE_UNAVAILABLE
     }
 }
 
 /// Whether the store is reachable. That does not affect readiness: every replica would be unready
 /// at once, though most calls still work.
-fn store_state(gateway: &Gateway) -> &'static str {
-    gateway
-        .services
-        .store
-        .check_available()
-        .map_or("away", |()| "up")
+fn store_state(store: &Store) -> &'static str {
+    store.check_available().map_or("away", |()| "up")
 }
 
 /// The response of `/readyz`. It has only counts, since anyone may read it and a cause may quote a
 /// server.
-fn readiness(gateway: &Gateway) -> JsonResponse {
-    let count = |state: ServerState| {
-        (
-            state.as_str().to_owned(),
-            gateway
-                .server_states()
-                .filter(|of| *of == state)
-                .count()
-                .into(),
-        )
-    };
-    let servers: Map<_, _> = ServerState::ALL.into_iter().map(count).collect();
+fn readiness(gateway: &Gateway, store: &Store) -> JsonResponse {
+    let mut servers = Map::new();
+    for state in ServerState::ALL {
+        let count = gateway.server_states().filter(|of| *of == state).count();
+        servers.insert(state.as_str().to_owned(), count.into());
+    }
     let is_ready = gateway.is_ready();
-    let status = if is_ready {
-        StatusCode::OK
-    } else {
-        StatusCode::SERVICE_UNAVAILABLE
-    };
-    (
-        status,
-        json!({"ready": is_ready, "store": store_state(gateway), "servers": servers}),
-    )
+    let body = json!({"ready": is_ready, "store": store_state(store), "servers": servers});
+    (probe_status(is_ready), body)
 }

@@ -5,7 +5,7 @@ mod approval;
 
 use self::approval::read;
 pub use self::approval::{Approval, ApprovalKind, ApprovalStatus, Approver};
-use crate::state::{Space, Store, StoreError};
+use crate::state::{Space, Store, StoreError, StoreResult};
 
 const MAX_CALLS_PER_USER: usize = 64;
 const MAX_LISTED: usize = 10_000;
@@ -26,44 +26,30 @@ pub struct Approvals(pub Store);
 
 impl Approvals {
     /// Files `new` under `key` unless something is there already, and returns what is there.
-    pub async fn file(&self, key: &str, new: &Approval) -> Result<Approval, StoreError> {
-        let stored = self
-            .0
-            .insert(
-                Space::Approvals,
-                key.into(),
-                new.to_stored(),
-                new.lifetime(),
-            )
-            .await?;
-        read(&stored)
+    pub async fn file(&self, key: &str, new: &Approval) -> StoreResult<Approval> {
+        let (value, lifetime) = (new.to_stored(), new.lifetime());
+        let stored = self.0.insert(Space::Approvals, key.into(), value, lifetime);
+        read(&stored.await?)
     }
 
-    pub async fn get(&self, key: &str) -> Result<Option<Approval>, StoreError> {
-        self.0
-            .get(Space::Approvals, key.into())
-            .await?
-            .as_deref()
-            .map(read)
-            .transpose()
+    pub async fn get(&self, key: &str) -> StoreResult<Option<Approval>> {
+        let stored = self.0.get(Space::Approvals, key.into()).await?;
+        stored.as_deref().map(read).transpose()
     }
 
     /// Looks up a call's approval. A settled one is taken out, so that no other call can use it.
-    pub async fn take(&self, key: &str) -> Result<Option<Approval>, StoreError> {
+    pub async fn take(&self, key: &str) -> StoreResult<Option<Approval>> {
         let Some(stored) = self.0.get(Space::Approvals, key.into()).await? else {
             return Ok(None);
         };
         let found = read(&stored)?;
         let is_ours = found.standing == ApprovalStatus::Waiting
-            || self
-                .0
-                .replace(Space::Approvals, key.into(), stored, None)
-                .await?;
+            || self.0.take(Space::Approvals, key, stored).await?;
         Ok(is_ours.then_some(found))
     }
 
     /// Takes a call's approval, or files the call. `None` means that its user has too many waiting.
-    pub async fn spend(&self, key: &str, call: &Approval) -> Result<Option<Approval>, StoreError> {
+    pub async fn spend(&self, key: &str, call: &Approval) -> StoreResult<Option<Approval>> {
         match self.take(key).await? {
             None => self.file_call(key, call, MAX_CALLS_PER_USER).await,
             found => Ok(found),
@@ -76,7 +62,7 @@ impl Approvals {
         &self,
         key: &str,
         call: &Approval,
-    ) -> Result<Option<Approval>, StoreError> {
+    ) -> StoreResult<Option<Approval>> {
         match self.get(key).await? {
             None => self.file_call(key, call, MAX_CALLS_PER_USER / 2).await,
             found => Ok(found),
@@ -88,7 +74,7 @@ impl Approvals {
         key: &str,
         call: &Approval,
         max: usize,
-    ) -> Result<Option<Approval>, StoreError> {
+    ) -> StoreResult<Option<Approval>> {
         if self.0.count(Space::Approvals, call.prefix()).await? >= max {
             return Ok(None);
         }
@@ -99,40 +85,32 @@ impl Approvals {
         }))
     }
 
-    pub async fn remove(&self, key: &str) -> Result<(), StoreError> {
+    pub async fn remove(&self, key: &str) -> StoreResult<()> {
         self.0.remove(Space::Approvals, vec![key.into()]).await
     }
 
     /// Removes an approval, unless it has changed since it was read.
-    pub async fn withdraw(&self, key: &str, approval: &Approval) -> Result<(), StoreError> {
-        self.0
-            .replace(Space::Approvals, key.into(), approval.to_stored(), None)
-            .await
-            .map(drop)
+    pub async fn withdraw(&self, key: &str, approval: &Approval) -> StoreResult<()> {
+        let stored = approval.to_stored();
+        self.0.take(Space::Approvals, key, stored).await.map(drop)
     }
 
     /// All approvals of a kind, with their keys.
-    pub async fn all(&self, kind: ApprovalKind) -> Result<Vec<(String, Approval)>, StoreError> {
-        let stored = self
-            .0
-            .all(Space::Approvals, kind.prefix().into(), MAX_LISTED)
-            .await?;
-        read_all(stored)
+    pub async fn all(&self, kind: ApprovalKind) -> StoreResult<Vec<(String, Approval)>> {
+        let prefix = kind.prefix().to_owned();
+        read_all(self.0.all(Space::Approvals, prefix, MAX_LISTED).await?)
     }
 
     /// The waiting approvals that `approver` may see. It reads only entries that expire, since
     /// approved servers and tools are kept for ever and must not crowd these out.
-    async fn shown_waiting(
-        &self,
-        approver: Approver<'_>,
-    ) -> Result<Vec<(String, Approval)>, StoreError> {
+    async fn shown_waiting(&self, approver: Approver<'_>) -> StoreResult<Vec<(String, Approval)>> {
         let mut all = read_all(self.0.all_expiring(Space::Approvals, MAX_LISTED).await?)?;
         all.retain(|(_, one)| one.standing == ApprovalStatus::Waiting && one.is_shown_to(approver));
         Ok(all)
     }
 
     /// The waiting approvals that `approver` may see, oldest first.
-    pub async fn waiting(&self, approver: Approver<'_>) -> Result<Vec<Approval>, StoreError> {
+    pub async fn waiting(&self, approver: Approver<'_>) -> StoreResult<Vec<Approval>> {
         let shown = self.shown_waiting(approver).await?;
         let mut waiting: Vec<_> = shown.into_iter().map(|(_, approval)| approval).collect();
         waiting.sort_by_key(|approval| approval.since);
@@ -146,12 +124,9 @@ impl Approvals {
         approver: Approver<'_>,
         is_approved: bool,
     ) -> Result<Approval, SettleError> {
-        let (key, waiting) = self
-            .shown_waiting(approver)
-            .await?
-            .into_iter()
-            .find(|(_, one)| one.id == id)
-            .ok_or(SettleError::Unknown)?;
+        let mut shown = self.shown_waiting(approver).await?.into_iter();
+        let found = shown.find(|(_, approval)| approval.id == id);
+        let (key, waiting) = found.ok_or(SettleError::Unknown)?;
         if let Some(objection) = waiting.objection(approver) {
             return Err(SettleError::Forbidden(objection));
         } else if !is_approved && waiting.kind != ApprovalKind::Call {
@@ -159,29 +134,21 @@ impl Approvals {
                 "only a call can be declined; a server or tool stays held until it is approved",
             ));
         }
-        let standing = if is_approved {
-            ApprovalStatus::Approved
+        let (old, mut settled) = (waiting.to_stored(), waiting);
+        settled.standing = if is_approved {
+            ApprovalStatus::Approved(approver.name())
         } else {
-            ApprovalStatus::Declined
-        }(approver.name());
-        let settled = Approval {
-            standing,
-            ..waiting.clone()
+            ApprovalStatus::Declined(approver.name())
         };
         let new = Some((settled.to_stored(), settled.lifetime()));
-        self.0
-            .replace(Space::Approvals, key, waiting.to_stored(), new)
-            .await?
-            .then_some(settled)
-            .ok_or(SettleError::Unknown)
+        let is_replaced = self.0.replace(Space::Approvals, key, old, new).await?;
+        is_replaced.then_some(settled).ok_or(SettleError::Unknown)
     }
 }
 
-fn read_all(stored: Vec<(String, Vec<u8>)>) -> Result<Vec<(String, Approval)>, StoreError> {
-    stored
-        .into_iter()
-        .map(|(key, stored)| Ok((key, read(&stored)?)))
-        .collect()
+fn read_all(stored: Vec<(String, Vec<u8>)>) -> StoreResult<Vec<(String, Approval)>> {
+    let entry = |(key, stored): (String, Vec<u8>)| Ok((key, read(&stored)?));
+    stored.into_iter().map(entry).collect()
 }
 
 #[cfg(test)]

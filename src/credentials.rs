@@ -1,10 +1,10 @@
 //! The credentials that the gateway sends to servers: each user's own grant or token, or one
 //! service identity.
 //!
-//! Each server has a `Keyring`, which holds a `Bearer` for each connected user. A bearer keeps one
-//! access token fresh, and gets it from the server's `TokenSource`. That finds the authorization
-//! server through a `ProtectedResource`, the gateway's client there through a `ClientRegistrar`,
-//! and stored grants through a `CredentialStore`.
+//! Each server has a `ServerCredentials`, which holds a `BearerTokenCache` for each connected user.
+//! That keeps one access token fresh, and gets it from the server's `TokenSource`. The source finds
+//! the authorization server through a `ProtectedResource`, the gateway's client there through a
+//! `ClientRegistrar`, and stored grants through a `CredentialStore`.
 
 mod bearer;
 mod challenge;
@@ -22,13 +22,13 @@ mod tests;
 pub use bearer::{AccessToken, Bearer};
 pub use challenge::Challenge;
 pub use keyring::Keyring;
-pub use registration::client_document;
 
 use std::sync::Arc;
 
 use arc_swap::ArcSwapOption;
 use parking_lot::RwLock;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 use tokio_util::task::TaskTracker;
 
 use crate::auth::Provider;
@@ -40,7 +40,7 @@ pub const CONNECT_PATH: &str = "/account/connect/";
 const CALLBACK_PATH: &str = "/oauth/connected/";
 const DOCUMENT_PATH: &str = "/oauth/client/";
 
-/// The state that all servers' keyrings share.
+/// The state that all servers' credentials share.
 pub struct Credentials {
     vault: Vault,
     /// The team's provider, if people sign in there.
@@ -69,22 +69,25 @@ impl Credentials {
         provider: Arc<ArcSwapOption<Provider>>,
         cleanup: TaskTracker,
     ) -> Arc<Credentials> {
-        let base = RwLock::default();
         Arc::new(Credentials {
             vault,
             provider,
-            base,
+            base: RwLock::default(),
             cleanup,
         })
     }
 
+    /// The gateway's client ID metadata document for a server. Any name has one, so that a stranger
+    /// cannot learn which servers there are.
+    pub fn client_document(&self, server: &str) -> Result<Value, String> {
+        let mut document = registration::client_metadata(&self.url(CALLBACK_PATH, server)?, "none");
+        document["client_id"] = self.url(DOCUMENT_PATH, server)?.into();
+        Ok(document)
+    }
+
     fn url(&self, path: &str, server: &str) -> Result<String, String> {
-        let base = self
-            .base
-            .read()
-            .clone()
-            .ok_or("the gateway has no address for browsers")?;
-        Ok(base + &server_path(path, server))
+        let base = self.base.read().clone();
+        Ok(base.ok_or("the gateway has no address for browsers")? + &server_path(path, server))
     }
 }
 

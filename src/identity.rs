@@ -5,13 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 /// The name of an authenticated person or service.
 pub type User = Arc<str>;
 
 /// An authenticated user, with all that their credential says about them.
-#[derive(Debug)]
+///
+/// Serializing it, for another replica, leaves out what belongs to the credential or the process.
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// The user's stable id, which is unique across keys and issuers. What a user owns is stored
     /// under it.
@@ -25,36 +28,33 @@ pub struct Identity {
     /// A token's claims. Empty for a key.
     pub claims: serde_json::Map<String, serde_json::Value>,
     /// When the credential ends, in seconds since the Unix epoch.
+    #[serde(skip)]
     pub expires: Option<u64>,
     /// Cancelled when the token is revoked. Only tokens that the gateway issued have one.
+    #[serde(skip)]
     pub revoked: Option<Arc<CancellationToken>>,
     /// Caches the user's class under the policy: the catalog that computed it, then the class.
+    #[serde(skip)]
     pub class: std::sync::OnceLock<(usize, usize)>,
 }
 
 impl Identity {
     /// The user of a key, or the one user of a gateway without `auth`.
     pub fn named(name: &str, groups: Vec<String>) -> Arc<Identity> {
-        let (claims, class) = Default::default();
         Arc::new(Identity {
             user: name.into(),
             name: name.to_owned(),
             groups,
-            unseen_groups_claim: None,
-            claims,
-            expires: None,
-            revoked: None,
-            class,
+            ..Identity::default()
         })
     }
 
     /// The name that pages show, since `name` may be a provider's opaque subject.
     pub fn label(&self) -> String {
         let claims = ["email", "preferred_username", "name"];
-        let said = claims
-            .iter()
-            .find_map(|claim| self.claims.get(*claim)?.as_str());
-        crate::protocol::canonical::visible(said.unwrap_or(&self.name))
+        let claim = |name| self.claims.get(name)?.as_str();
+        let label = claims.into_iter().find_map(claim);
+        crate::protocol::canonical::visible(label.unwrap_or(&self.name))
     }
 
     /// Completes when the credential expires or is revoked. For a key it never does.

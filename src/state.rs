@@ -1,5 +1,6 @@
 //! State that outlives a request: sealed tokens that clients carry, and the store.
 
+mod backend;
 #[cfg(test)]
 mod contract;
 mod copy;
@@ -19,7 +20,7 @@ pub use self::redis::RedisAddress;
 pub use copy::CopiedSpace;
 pub use counts::{SharedCounter, SharedLimitError, SharedPermit};
 pub use data_dir::{create_private_dir, generated_secret};
-pub use error::StoreError;
+pub use error::{StoreError, StoreResult};
 pub use pub_sub::{PubSubEvent, Subscriber};
 pub use seal::{Binding, Purpose, Sealer, digest, random};
 pub use space::Space;

@@ -159,7 +159,7 @@ tests:
           - exp_labels: { severity: critical }
             exp_annotations:
               summary: A replica cannot use Redis, and refuses the calls that need it.
-              description: The log's `Redis is away` line has the cause.
+              description: The log's `Redis is unavailable` line has the cause.
 
   - name: a configuration that stays broken, but not one that is mended at once
     interval: 1m

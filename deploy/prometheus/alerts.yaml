@@ -82,7 +82,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: A replica cannot use Redis, and refuses the calls that need it.
-          description: The log's `Redis is away` line has the cause.
+          description: The log's `Redis is unavailable` line has the cause.
 
       - alert: TrunklineReloadFailed
         expr: trunkline_config_last_reload_successful == 0

@@ -1,19 +1,17 @@
 //! The gateway's OAuth 2.1 authorization server for its clients, and its metadata (RFC 8414).
 
-mod consent;
+pub mod consent;
 mod documents;
-mod endpoints;
+pub mod endpoints;
 mod redirects;
 mod registration;
 mod request;
 mod response;
 
-pub use consent::{ApprovedRequest, AuthorizationEndpoint, ConsentOutcome};
+pub use consent::ConsentOutcome;
 pub use documents::ClientDocuments;
-pub use endpoints::TokenEndpoints;
 pub use redirects::destination;
-pub use registration::ClientRegistry;
-pub use request::RequestValidator;
+pub use request::AuthorizationRequest;
 
 use serde_json::{Value, json};
 

@@ -8,7 +8,9 @@ use bytes::Bytes;
 use http::header::{self, HeaderName};
 use http::{HeaderValue, Response, StatusCode};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use serde_json::Value;
 
+use crate::protocol::headers::JSON;
 use crate::state::{StoreError, now};
 
 const STYLE: &str = include_str!("style.css");
@@ -115,13 +117,19 @@ fn render(status: StatusCode, title: &str, head: Markup, content: Markup) -> Pag
 }
 
 /// A response that is neither cached nor sniffed.
-pub fn private_response(status: StatusCode, body: Bytes) -> PageResponse {
+fn private_response(status: StatusCode, body: Bytes) -> PageResponse {
     let mut page = Response::new(body);
     *page.status_mut() = status;
     set_header(&mut page, header::CACHE_CONTROL, "no-store");
     set_header(&mut page, header::X_CONTENT_TYPE_OPTIONS, "nosniff");
     // With `no-referrer`, a browser would send our own forms with `Origin: null`.
     set_header(&mut page, header::REFERRER_POLICY, "same-origin");
+    page
+}
+
+pub fn json(status: StatusCode, body: &Value) -> PageResponse {
+    let mut page = private_response(status, body.to_string().into());
+    set_header(&mut page, header::CONTENT_TYPE, JSON);
     page
 }
 

@@ -3,24 +3,23 @@
 //! The state of a sign-in travels in a sealed cookie. So only the browser that began it can finish
 //! it, and strangers leave nothing in the store.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::StatusCode;
 use maud::html;
-use prometheus::IntCounter;
 use serde::{Deserialize, Serialize};
 
-use super::authorization::{ApprovedRequest, AuthorizationEndpoint};
+use super::authorization::{AuthorizationRequest, consent};
+use super::context::PageContext;
 use super::page::{ErrorPage, PageResponse, PageResult, error_page, page, redirect, unavailable};
 use super::request::PageRequest;
-use super::session::{BrowserCredential, BrowserSessions};
+use super::session::BrowserCredential;
 use super::site::Site;
-use crate::auth::{Provider, SignInAttempt, SignInError, SignInId};
+use crate::auth::{Grants, Provider, SignInError, SignInId};
 use crate::identity::Identity;
 use crate::oauth::AuthorizationResponse;
-use crate::state::{Binding, Purpose, Sealer};
+use crate::state::{Binding, Purpose};
 
 const COOKIE_PREFIX: &str = "trip-";
 const LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -36,7 +35,7 @@ pub enum AfterSignIn {
     /// Return to this path of ours.
     Page(String),
     /// Issue the code for a request that the person has allowed.
-    Client(Box<ApprovedRequest>),
+    Client(Box<AuthorizationRequest>),
     Dashboard,
 }
 
@@ -44,135 +43,105 @@ pub enum AfterSignIn {
 pub type DashboardLink =
     Box<dyn Fn(SignInId, &Identity) -> Option<BoxFuture<'static, String>> + Send + Sync>;
 
-/// Signs browsers in at the provider, by the authorization code flow.
-pub struct ProviderSignIn {
-    pub site: Site,
-    pub sealer: Sealer,
-    pub provider: Arc<Provider>,
-    pub sessions: BrowserSessions,
-    /// Issues the code for a client whose request waited for the sign-in.
-    pub authorization: Arc<AuthorizationEndpoint>,
-    pub auth_failures: IntCounter,
+/// Redirects the browser to the provider.
+pub async fn start(
+    context: &PageContext,
+    provider: &Provider,
+    request: &PageRequest,
+    next: AfterSignIn,
+) -> PageResult {
+    let (site, sealer) = (&context.site, &context.gateway.sealer);
+    let started = provider.begin(site.url("/oauth/callback")).await;
+    let (url, attempt) = started.map_err(unavailable)?;
+    let payload = serde_json::to_vec(&(&attempt, next)).unwrap_or_default();
+    let sealed = sealer.seal(binding(&attempt.state), &payload, LIFETIME);
+    if sealed.len() > MAX_COOKIE_BYTES {
+        let reason = "The client's request is too long. Sign in on your account page first, and then try again.";
+        return Err(error_page(StatusCode::BAD_REQUEST, "Not signed in", reason));
+    }
+    let mut page = redirect(url.as_str());
+    // Remove the oldest cookies that are over the limit. Browsers send the oldest first.
+    let (prefix, mut total) = (site.cookie_name(COOKIE_PREFIX), sealed.len());
+    for previous in Vec::from_iter(request.cookies()).iter().rev() {
+        let Some(state) = previous.name().strip_prefix(&prefix) else {
+            continue;
+        };
+        total += previous.name().len() + previous.value().len();
+        if total > MAX_TOTAL_COOKIE_BYTES {
+            site.set_cookie(&mut page, &cookie_kind(state), "", Duration::ZERO);
+        }
+    }
+    site.set_cookie(&mut page, &cookie_kind(&attempt.state), &sealed, LIFETIME);
+    Ok(page)
 }
 
-impl ProviderSignIn {
-    /// Redirects the browser to the provider.
-    pub async fn start(&self, request: &PageRequest, next: AfterSignIn) -> PageResult {
-        let started = self.provider.begin(self.site.url("/oauth/callback")).await;
-        let (url, attempt) = started.map_err(unavailable)?;
-        let payload = serde_json::to_vec(&(&attempt, next)).unwrap_or_default();
-        let sealed = self
-            .sealer
-            .seal(binding(&attempt.state), &payload, LIFETIME);
-        if sealed.len() > MAX_COOKIE_BYTES {
-            let reason = "The client's request is too long. Sign in on your account page first, and then try again.";
-            return Err(error_page(StatusCode::BAD_REQUEST, "Not signed in", reason));
-        }
-        let mut page = redirect(url.as_str());
-        // Remove the oldest cookies that are over the limit. Browsers send the oldest first.
-        let (prefix, mut total) = (self.site.cookie_name(COOKIE_PREFIX), sealed.len());
-        for previous in Vec::from_iter(request.cookies()).iter().rev() {
-            let Some(state) = previous.name().strip_prefix(&prefix) else {
-                continue;
-            };
-            total += previous.name().len() + previous.value().len();
-            if total > MAX_TOTAL_COOKIE_BYTES {
-                self.site
-                    .set_cookie(&mut page, &cookie_kind(state), "", Duration::ZERO);
-            }
-        }
-        self.site
-            .set_cookie(&mut page, &cookie_kind(&attempt.state), &sealed, LIFETIME);
-        Ok(page)
-    }
-
-    /// Handles the browser's return from the provider.
-    pub async fn callback(
-        &self,
-        request: &PageRequest,
-        dashboard: Option<&DashboardLink>,
-    ) -> PageResult {
-        let callback = AuthorizationResponse::read(request.head.uri.query());
-        let cookie = request.cookie(&self.site.cookie_name(&cookie_kind(&callback.state)));
-        let sealer = &self.sealer;
-        let payload =
-            cookie.and_then(|sealed| sealer.open(binding(&callback.state), sealed.as_bytes()));
-        let Some((attempt, next)) =
-            payload.and_then(|payload| serde_json::from_slice(&payload).ok())
-        else {
-            let reason = "it was begun in another browser, is finished already, or took more than 15 minutes";
-            return Err(self.not_signed_in(StatusCode::BAD_REQUEST, reason));
-        };
-        let result = self
-            .complete(request, &attempt, &callback, next, dashboard)
-            .await;
-        let mut page = result.unwrap_or_else(PageResponse::from);
-        self.site
-            .set_cookie(&mut page, &cookie_kind(&attempt.state), "", Duration::ZERO);
-        Ok(page)
-    }
-
-    async fn complete(
-        &self,
-        request: &PageRequest,
-        attempt: &SignInAttempt,
-        callback: &AuthorizationResponse,
-        next: AfterSignIn,
-        dashboard: Option<&DashboardLink>,
-    ) -> PageResult {
-        let finished = self.provider.finish(attempt, callback).await;
-        let (sign_in, identity) = finished.map_err(|error| self.sign_in_failed(&next, &error))?;
+/// Handles the browser's return from the provider.
+pub async fn callback(
+    context: &PageContext,
+    grants: &Grants,
+    request: &PageRequest,
+    dashboard: Option<&DashboardLink>,
+) -> PageResult {
+    let (site, sealer) = (&context.site, &context.gateway.sealer);
+    let callback = AuthorizationResponse::read(request.head.uri.query());
+    let kind = cookie_kind(&callback.state);
+    let opened = request.cookie(&site.cookie_name(&kind)).and_then(|sealed| {
+        let payload = sealer.open(binding(&callback.state), sealed.as_bytes())?;
+        serde_json::from_slice(&payload).ok()
+    });
+    let Some((attempt, next)) = opened else {
+        let reason =
+            "it was begun in another browser, is finished already, or took more than 15 minutes";
+        return Err(not_signed_in(site, StatusCode::BAD_REQUEST, reason));
+    };
+    let complete = async {
+        let finished = grants.provider.finish(&attempt, &callback).await;
+        let (sign_in, identity) = finished.map_err(|error| failed(context, &next, &error))?;
         tracing::info!(user = identity.name, "signed in");
-        let mut page = match next {
-            AfterSignIn::Page(path) => redirect(&self.site.path(&path)),
+        let page = match next {
+            AfterSignIn::Page(path) => redirect(&site.path(&path)),
             AfterSignIn::Dashboard => {
                 let link = dashboard.and_then(|link| link(sign_in.clone(), &identity));
                 let reason = "The dashboard is for approvers and for the users of `admin.groups`, and you are neither.";
-                redirect(
-                    &link
-                        .ok_or_else(|| error_page(StatusCode::FORBIDDEN, "Not for you", reason))?
-                        .await,
-                )
+                let refused = || error_page(StatusCode::FORBIDDEN, "Not for you", reason);
+                redirect(&link.ok_or_else(refused)?.await)
             }
             AfterSignIn::Client(approved) => {
-                self.authorization
-                    .issue_code(*approved, sign_in.clone(), &identity)
-                    .await?
+                consent::issue_code(context, grants, *approved, sign_in.clone(), &identity).await?
             }
         };
-        self.sessions
-            .begin(
-                request,
-                &identity.user,
-                &BrowserCredential::Provider(sign_in),
-                &mut page,
-            )
-            .await?;
-        Ok(page)
-    }
+        let (sessions, user) = (&context.sessions, &identity.user);
+        let credential = BrowserCredential::Provider(sign_in);
+        sessions.begin(request, user, &credential, page).await
+    };
+    let mut page = complete.await.unwrap_or_else(PageResponse::from);
+    site.set_cookie(&mut page, &kind, "", Duration::ZERO);
+    Ok(page)
+}
 
-    fn sign_in_failed(&self, next: &AfterSignIn, error: &SignInError) -> ErrorPage {
-        let (status, code, cause) = match error {
-            SignInError::Refused(cause) => (StatusCode::FORBIDDEN, "access_denied", cause),
-            SignInError::Unavailable(cause) => {
-                (StatusCode::BAD_GATEWAY, "temporarily_unavailable", cause)
-            }
-        };
-        self.auth_failures.inc();
-        tracing::warn!(cause, "a sign-in failed");
-        match next {
-            AfterSignIn::Page(_) | AfterSignIn::Dashboard => self.not_signed_in(status, cause),
-            AfterSignIn::Client(approved) => approved.reply.failure(&self.site, code, cause),
+fn failed(context: &PageContext, next: &AfterSignIn, error: &SignInError) -> ErrorPage {
+    let (status, code, cause) = match error {
+        SignInError::Refused(cause) => (StatusCode::FORBIDDEN, "access_denied", cause),
+        SignInError::Unavailable(cause) => {
+            (StatusCode::BAD_GATEWAY, "temporarily_unavailable", cause)
         }
+    };
+    context.auth_failures.inc();
+    tracing::warn!(cause, "a sign-in failed");
+    match next {
+        AfterSignIn::Page(_) | AfterSignIn::Dashboard => {
+            not_signed_in(&context.site, status, cause)
+        }
+        AfterSignIn::Client(approved) => approved.reply.failure(&context.site, code, cause),
     }
+}
 
-    fn not_signed_in(&self, status: StatusCode, reason: &str) -> ErrorPage {
-        let content = html! { section {
-            p { "The sign-in did not go through: " (reason) "." }
-            .actions { a.button href=(self.site.path("/account")) { "Go to your account" } }
-        } };
-        page(status, "Not signed in", content).into()
-    }
+fn not_signed_in(site: &Site, status: StatusCode, reason: &str) -> ErrorPage {
+    let content = html! { section {
+        p { "The sign-in did not go through: " (reason) "." }
+        .actions { a.button href=(site.path("/account")) { "Go to your account" } }
+    } };
+    page(status, "Not signed in", content).into()
 }
 
 /// The last part of a sign-in's cookie name. Each has its own, since a browser may have several

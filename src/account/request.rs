@@ -24,11 +24,11 @@ pub struct PageRequest {
     pub head: Parts,
     body: Option<Bytes>,
     /// The origin that browsers see, where a proxy may have rewritten `Host`.
-    public_origin: Option<String>,
+    public_origin: String,
 }
 
 impl PageRequest {
-    pub async fn read(head: Parts, body: Incoming, public_origin: Option<String>) -> PageRequest {
+    pub async fn read(head: Parts, body: Incoming, public_origin: String) -> PageRequest {
         let body = tokio::time::timeout(BODY_TIMEOUT, read_body(body)).await;
         PageRequest {
             head,
@@ -102,10 +102,8 @@ impl PageRequest {
         let in_target = self.head.uri.authority().map(|host| host.as_str());
         let host = in_target.or(header(HOST.as_str()));
         header(ORIGIN.as_str()).is_some_and(|origin| {
-            Some(origin) == self.public_origin.as_deref()
-                || origin
-                    .split_once("://")
-                    .is_some_and(|(_, of)| Some(of) == host)
+            let authority = origin.split_once("://").map(|(_, authority)| authority);
+            origin == self.public_origin || authority.is_some() && authority == host
         })
     }
 }

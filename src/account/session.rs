@@ -10,12 +10,11 @@ use url::form_urlencoded::byte_serialize;
 
 use super::page::{ErrorPage, PageResponse, PageResult, page, redirect, unavailable};
 use super::request::{EmptyForm, PageRequest};
-use super::site::Site;
+use super::site::{SESSION_COOKIE, Site};
 use crate::auth::{AuthError, Authenticator, Provider, SignInError, SignInId};
 use crate::identity::{Identity, LOCAL, owner};
 use crate::state::{Space, Vault, digest, random};
 
-const COOKIE: &str = "session";
 const LIFETIME: Duration = Duration::from_secs(12 * 3600);
 const MAX_PER_USER: usize = 32;
 
@@ -31,10 +30,10 @@ pub enum BrowserCredential {
 }
 
 /// The sessions of browsers: tells who is signed in, and begins and ends sessions.
-#[derive(Clone)]
+#[derive(derive_more::Constructor)]
 pub struct BrowserSessions {
-    pub site: Site,
-    pub vault: Vault,
+    site: Site,
+    vault: Vault,
     /// `None` without `auth`, where every browser is the user `local`.
     pub authenticator: Option<Arc<Authenticator>>,
 }
@@ -82,10 +81,8 @@ impl BrowserSessions {
         let Some(BrowserCredential::Provider(sign_in)) = self.credential(request).await? else {
             return Ok(None);
         };
-        Ok(self
-            .provider_identity(&sign_in)
-            .await?
-            .map(|identity| (sign_in, identity)))
+        let identity = self.provider_identity(&sign_in).await?;
+        Ok(identity.map(|identity| (sign_in, identity)))
     }
 
     async fn provider_identity(&self, sign_in: &SignInId) -> Result<Option<Identity>, ErrorPage> {
@@ -109,30 +106,29 @@ impl BrowserSessions {
         Ok(entry.map(|entry| entry.value))
     }
 
-    /// Begins a session, and ends the user's oldest beyond the limit. The cookie is always new,
-    /// which prevents session fixation.
+    /// Begins a session, whose cookie it adds to `page`, and ends the user's oldest beyond the
+    /// limit. The cookie is always new, which prevents session fixation.
     pub async fn begin(
         &self,
         request: &PageRequest,
         user: &str,
         credential: &BrowserCredential,
-        page: &mut PageResponse,
-    ) -> Result<(), ErrorPage> {
-        let store = &self.vault.store;
-        let owner = owner(user);
-        let all = store.all(Space::Browsers, format!("{owner}/"), 2 * MAX_PER_USER);
-        let oldest = all.await?.into_iter().skip(MAX_PER_USER - 1);
-        let ended = oldest.map(|(key, _)| key).chain(self.session_key(request));
+        mut page: PageResponse,
+    ) -> PageResult {
+        let (vault, owner) = (&self.vault, owner(user));
+        let known = vault.store.keys(Space::Browsers, format!("{owner}/"));
+        let oldest = known.await?.into_iter().skip(MAX_PER_USER - 1);
+        let ended = oldest.chain(self.session_key(request)).collect();
 
         let secret = hex::encode(random::<32>());
-        self.vault
-            .put(Space::Browsers, &key(&owner, &secret), credential, LIFETIME)
+        let (key, cookie) = (key(&owner, &secret), format!("{owner}.{secret}"));
+        vault
+            .put(Space::Browsers, &key, credential, LIFETIME)
             .await?;
         // Remove the others last, so that a session which cannot be stored ends none.
-        store.remove(Space::Browsers, ended.collect()).await?;
-        self.site
-            .set_session_cookie(page, COOKIE, &format!("{owner}.{secret}"), LIFETIME);
-        Ok(())
+        vault.store.remove(Space::Browsers, ended).await?;
+        self.site.set_session_cookie(&mut page, &cookie, LIFETIME);
+        Ok(page)
     }
 
     pub async fn sign_out(&self, request: &PageRequest) -> PageResult {
@@ -144,8 +140,7 @@ impl BrowserSessions {
         let mut page = page(StatusCode::OK, "Signed out", content);
         let keys = Vec::from_iter(self.session_key(request));
         self.vault.store.remove(Space::Browsers, keys).await?;
-        self.site
-            .set_session_cookie(&mut page, COOKIE, "", Duration::ZERO);
+        self.site.set_session_cookie(&mut page, "", Duration::ZERO);
         Ok(page)
     }
 
@@ -170,7 +165,7 @@ impl BrowserSessions {
     }
 
     fn session_key(&self, request: &PageRequest) -> Option<String> {
-        let cookie = request.cookie(&self.site.cookie_name(COOKIE))?;
+        let cookie = request.cookie(&self.site.cookie_name(SESSION_COOKIE))?;
         let (owner, secret) = cookie.split_once('.')?;
         Some(key(owner, secret))
     }
@@ -181,8 +176,6 @@ fn key(owner: &str, secret: &str) -> String {
 }
 
 fn with_next(path: &str, next: &str) -> String {
-    format!(
-        "{path}?next={}",
-        String::from_iter(byte_serialize(next.as_bytes()))
-    )
+    let next = String::from_iter(byte_serialize(next.as_bytes()));
+    format!("{path}?next={next}")
 }

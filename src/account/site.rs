@@ -11,6 +11,7 @@ use super::page::PageResponse;
 use crate::net::is_loopback;
 use crate::state::digest;
 
+pub const SESSION_COOKIE: &str = "session";
 /// The paths that need the session cookie. The gateway's own redirect URIs are not among them,
 /// since clients listen at those paths too: many at `/oauth/callback`, and the bridge under
 /// `/oauth/connected`.
@@ -58,11 +59,8 @@ impl Site {
     /// host. `__Host-` stops a sibling domain from planting one, but forbids `Path`, which loopback
     /// needs.
     pub fn cookie_name(&self, kind: &str) -> String {
-        let guard = if self.is_secure() && !self.is_on_loopback {
-            "__Host-"
-        } else {
-            ""
-        };
+        let is_host_only = self.is_secure() && !self.is_on_loopback;
+        let guard = if is_host_only { "__Host-" } else { "" };
         let gateway = hex::encode(&digest([&self.base])[..4]);
         format!("{guard}trunkline-{gateway}-{kind}")
     }
@@ -73,18 +71,12 @@ impl Site {
     }
 
     /// Sets the session cookie. On loopback it is limited to the paths that read it.
-    pub fn set_session_cookie(
-        &self,
-        page: &mut PageResponse,
-        kind: &str,
-        value: &str,
-        lifetime: Duration,
-    ) {
+    pub fn set_session_cookie(&self, page: &mut PageResponse, value: &str, lifetime: Duration) {
         if !self.is_on_loopback {
-            return self.set_cookie(page, kind, value, lifetime);
+            return self.set_cookie(page, SESSION_COOKIE, value, lifetime);
         }
         for path in SESSION_PATHS {
-            self.set_cookie_at(&self.path(path), page, kind, value, lifetime);
+            self.set_cookie_at(&self.path(path), page, SESSION_COOKIE, value, lifetime);
         }
     }
 

@@ -20,6 +20,7 @@ use crate::auth::bearer;
 use crate::gateway::Gateway;
 use crate::http_server::RequestBody;
 use crate::identity::Identity;
+use crate::outbound::Server;
 use crate::protocol::Raw;
 
 /// The largest body that is read before its sender is authenticated.
@@ -33,56 +34,42 @@ impl Admin {
         mut body: RequestBody,
     ) -> Result<Raw, JsonResponse> {
         let segments = head.uri.path().split('/').skip(2);
-        let segments: Vec<_> = segments
-            .map(|one| percent_decode_str(one).decode_utf8_lossy())
-            .collect();
+        let decode = |segment| percent_decode_str(segment).decode_utf8_lossy();
+        let segments: Vec<_> = segments.map(decode).collect();
         let path: Vec<_> = segments.iter().map(|segment| &**segment).collect();
         let (route, bearer) = ((head.method.as_str(), &path[..]), bearer(&head.headers));
         match route {
             ("GET", ["sign-in"]) => {
                 let config = &gateway.config;
                 let login = config.auth.as_ref().and_then(|auth| auth.login.as_ref());
-                let url = login.map(|_| {
-                    format!(
-                        "{}/account/dashboard",
-                        self.settings.public_main_url(config)
-                    )
-                });
+                let base = self.settings.public_main_url(config);
+                let url = login.map(|_| format!("{base}/account/dashboard"));
                 return Ok(Raw::of(&json!({"provider": url})));
             }
             ("POST", ["session"]) if bearer.is_none() && body.is_within(MAX_SIGN_IN_BODY) => {
-                let given: Value =
-                    serde_json::from_slice(&read(&mut body).await?).unwrap_or_default();
-                let user = self
-                    .redeem_code(gateway, given["code"].as_str().unwrap_or_default())
-                    .await?;
+                let body = read(&mut body).await?;
+                let given: Value = serde_json::from_slice(&body).unwrap_or_default();
+                let code = given["code"].as_str().unwrap_or_default();
+                let user = self.redeem_code(gateway, code).await?;
                 return Ok(Raw::of(&self.begin_session(&user).await?));
             }
-            ("DELETE", ["session"])
-                if let Some(token) = bearer
-                    && self
-                        .sessions
-                        .take(token)
-                        .await
-                        .map_err(store_failed)?
-                        .is_some() =>
-            {
-                return Ok(Raw::EMPTY_OBJECT);
+            ("DELETE", ["session"]) if let Some(token) = bearer => {
+                let ended = self.sessions.take(token).await.map_err(store_failed)?;
+                if ended.is_some() {
+                    return Ok(Raw::EMPTY_OBJECT);
+                }
             }
             _ => {}
         }
 
         let user = self.authenticate(gateway, bearer).await?;
         let waiting = async || {
-            gateway
-                .approvals
-                .waiting(user.approver())
-                .await
-                .map_err(approval_error)
+            let waiting = gateway.approvals.waiting(user.approver()).await;
+            waiting.map_err(approval_error)
         };
         // The overview must work while the store is unreachable, which is when an operator needs it
         // most.
-        let waiting_count = async || match gateway.services.store.check_available() {
+        let waiting_count = async || match self.vault.store.check_available() {
             Ok(()) => waiting().await.map(|waiting| waiting.len()),
             Err(_) => Ok(0),
         };
@@ -119,30 +106,22 @@ impl Admin {
             ("POST", ["why"]) => explain(gateway, &user, &read(&mut body).await?).await?,
             ("POST", ["call"]) => {
                 let body = read(&mut body).await?;
-                return self
-                    .running
-                    .track_future(test_call::call(gateway, user.identity, &body))
-                    .await;
+                let call =
+                    test_call::call(gateway, user.identity, &body, gateway.services.cluster());
+                return self.running.track_future(call).await;
             }
             ("GET", ["calls"]) => {
                 #[derive(Deserialize)]
                 struct Since {
                     after: Option<u64>,
                 }
-                return Ok(Raw::of(
-                    &gateway
-                        .services
-                        .metrics
-                        .feed
-                        .poll(query::<Since>(head)?.after),
-                ));
+                let Since { after } = query(head)?;
+                return Ok(Raw::of(&self.metrics.feed.poll(after)));
             }
-            ("GET", ["traffic"]) => self.traffic.report(gateway.services.metrics.totals()),
+            ("GET", ["traffic"]) => self.traffic.report(self.metrics.totals()),
             _ => {
-                return Err(error(
-                    StatusCode::NOT_FOUND,
-                    "the admin API has no such method and path",
-                ));
+                let why = "the admin API has no such method and path";
+                return Err(error(StatusCode::NOT_FOUND, why));
             }
         };
         Ok(Raw::of(&answer))
@@ -154,8 +133,8 @@ impl Admin {
             "url": format!("{}/mcp", self.settings.public_main_url(&gateway.config)),
             "uptimeSeconds": self.started.elapsed().as_secs(),
             "ready": gateway.is_ready(),
-            "store": super::store_state(gateway),
-            "running": gateway.services.metrics.in_flight.get(),
+            "store": super::store_state(&self.vault.store),
+            "running": self.metrics.in_flight.get(),
             "waiting": waiting,
             "reload": gateway.reload_status(),
             "warnings": gateway.config.warnings(),
@@ -175,11 +154,10 @@ async fn list_tools(
         servers::named(gateway, name)?;
     }
     let (gateway, user_view) = (gateway.clone(), user_view(gateway, &user, &viewer)?);
-    let states = gateway
-        .servers()
-        .iter()
-        .map(async |server| (server.id(), server.state_for(&user_view.who).await));
-    let states = join_all(states).await.into_iter().collect();
+    let state =
+        async |server: &Arc<Server>| (server.id(), server.state_for(&user_view.principal).await);
+    let states = join_all(gateway.servers().iter().map(state)).await;
+    let states = states.into_iter().collect();
     // Thousands of tools would hold up the calls that share this thread.
     let listed =
         tokio::task::spawn_blocking(move || tools::list(&gateway, &user_view, &states, &filter));
@@ -197,12 +175,8 @@ async fn explain(gateway: &Gateway, user: &AdminUser, body: &Bytes) -> Result<Va
         gateway: Some(gateway),
         user_view: user_view(gateway, user, &request.viewer)?,
     };
-    Ok(json!(
-        context
-            .explain(&request.name, request.arguments.as_ref())
-            .await
-            .map_err(approval_error)?
-    ))
+    let explanation = context.explain(&request.name, request.arguments.as_ref());
+    Ok(json!(explanation.await.map_err(approval_error)?))
 }
 
 fn users(gateway: &Gateway) -> Value {
@@ -227,9 +201,7 @@ fn user_view(
 /// The users whose tokens were recently verified.
 fn seen(gateway: &Gateway) -> Vec<Arc<Identity>> {
     let authenticator = gateway.authenticator.as_ref();
-    authenticator
-        .map(|one| one.cached_identities())
-        .unwrap_or_default()
+    authenticator.map_or_else(Vec::new, |known| known.cached_identities())
 }
 
 fn query<T: DeserializeOwned>(head: &Parts) -> Result<T, JsonResponse> {
@@ -237,9 +209,8 @@ fn query<T: DeserializeOwned>(head: &Parts) -> Result<T, JsonResponse> {
 }
 
 async fn read(body: &mut RequestBody) -> Result<Bytes, JsonResponse> {
-    body.read()
-        .await
-        .map_err(|(status, why)| error(status, why.message()))
+    let bytes = body.read().await;
+    bytes.map_err(|(status, why)| error(status, why.message()))
 }
 
 fn approval_error(why: impl Into<SettleError>) -> JsonResponse {

@@ -53,29 +53,20 @@ impl Admin {
         gateway: &Gateway,
         bearer: Option<&[u8]>,
     ) -> Result<AdminUser, JsonResponse> {
-        let bearer = bearer.ok_or_else(|| {
-            unauthorized(
-                gateway,
-                "send the admin token, or your own key or token, as `Authorization: Bearer`",
-            )
-        })?;
+        let why = "send the admin token, or your own key or token, as `Authorization: Bearer`";
+        let bearer = bearer.ok_or_else(|| self.unauthorized(why))?;
         // If the store is unreachable, go on: the bearer may be a key that only looks like a
         // session token.
         let store_error = match self.sessions.get(bearer).await {
-            Ok(Some(credential)) => {
-                self.check_admin_token(gateway, &credential).await?;
-                return admit(gateway, credential, true).await;
-            }
+            Ok(Some(credential)) => return self.admit(gateway, credential, true).await,
             other => other.err(),
         };
-        let credential =
-            match verify_slices_are_equal(bearer, self.token.expose_secret().as_bytes()) {
-                Ok(()) => AdminCredential::Operator(self.token_digest()),
-                Err(_) => {
-                    AdminCredential::Bearer(String::from_utf8_lossy(bearer).into_owned().into())
-                }
-            };
-        let admitted = admit(gateway, credential, false).await;
+        let token = self.token.expose_secret().as_bytes();
+        let credential = match verify_slices_are_equal(bearer, token) {
+            Ok(()) => AdminCredential::Operator(self.token_digest()),
+            Err(_) => AdminCredential::Bearer(String::from_utf8_lossy(bearer).as_ref().into()),
+        };
+        let admitted = self.admit(gateway, credential, false).await;
         admitted.map_err(|rejection| store_error.map_or(rejection, store_failed))
     }
 
@@ -86,44 +77,82 @@ impl Admin {
         code: &str,
     ) -> Result<AdminUser, JsonResponse> {
         let why = "this link has been used or has expired; `trunkline dashboard` prints another";
-        let credential = self
-            .codes
-            .take(code.as_bytes())
-            .await
-            .map_err(store_failed)?;
-        let credential = credential.ok_or_else(|| unauthorized(gateway, why))?;
-        self.check_admin_token(gateway, &credential).await?;
-        admit(gateway, credential, false).await
+        let taken = self.codes.take(code.as_bytes()).await;
+        match taken.map_err(store_failed)? {
+            Some(credential) => self.admit(gateway, credential, false).await,
+            None => Err(self.unauthorized(why)),
+        }
     }
 
     /// Makes the sessions of this replica's admin token valid on the other replicas, until
     /// shutdown.
     pub fn lease_token(&self) {
         let services = &self.gateway.load().services;
-        if services.store.is_shared() {
-            let (vault, stop) = (services.vault.clone(), services.stop.clone());
-            services
-                .cleanup
-                .spawn(token_lease::hold(vault, self.token_digest(), stop));
+        if self.vault.store.is_shared() {
+            let (vault, stop) = (self.vault.clone(), services.stop.clone());
+            let lease = token_lease::hold(vault, self.token_digest(), stop);
+            services.cleanup.spawn(lease);
         }
     }
 
     /// Refuses a session or a link that was begun with an admin token which no replica has now.
-    async fn check_admin_token(
-        &self,
-        gateway: &Gateway,
-        credential: &AdminCredential,
-    ) -> Result<(), JsonResponse> {
-        if let AdminCredential::Operator(digest) = credential
-            && *digest != self.token_digest()
-            && !token_lease::is_held(&gateway.services.vault, digest)
-                .await
-                .map_err(store_failed)?
-        {
+    async fn check_admin_token(&self, digest: &[u8; 32]) -> Result<(), JsonResponse> {
+        let is_leased = token_lease::is_held(&self.vault, digest);
+        if *digest != self.token_digest() && !is_leased.await.map_err(store_failed)? {
             let why = "this sign-in was made with an admin token that is no longer in use";
-            return Err(unauthorized(gateway, why));
+            return Err(self.unauthorized(why));
         }
         Ok(())
+    }
+
+    /// Verifies a credential, and checks that its user is an admin or an approver.
+    async fn admit(
+        &self,
+        gateway: &Gateway,
+        credential: AdminCredential,
+        is_in_session: bool,
+    ) -> Result<AdminUser, JsonResponse> {
+        let config = &gateway.config;
+        if let AdminCredential::Operator(digest) = &credential {
+            self.check_admin_token(digest).await?;
+        }
+        let identity = match (&credential, &gateway.authenticator) {
+            (AdminCredential::Operator(_) | AdminCredential::AdminToken, _) => {
+                viewer::operator(config)
+            }
+            (_, None) => return Err(self.unauthorized("that is not the admin token")),
+            (AdminCredential::Provider(sign_in), Some(authenticator)) => {
+                let grants = authenticator.grants.as_ref();
+                let grants = grants.ok_or_else(|| self.unauthorized("`auth.login` is gone"))?;
+                let identified = grants.provider.browser_identity(sign_in).await;
+                Arc::new(identified.map_err(|failure| match failure {
+                    SignInError::Unavailable(why) => error(StatusCode::SERVICE_UNAVAILABLE, why),
+                    SignInError::Refused(why) => self.unauthorized(&why),
+                })?)
+            }
+            (AdminCredential::Bearer(bearer), Some(authenticator)) => {
+                let identified = authenticator.identify(bearer.expose_secret().as_bytes());
+                identified.await.map_err(|rejection| match rejection {
+                    AuthError::Unavailable => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
+                    AuthError::Invalid(why) => self.unauthorized(why),
+                })?
+            }
+        };
+        let is_admin = credential.is_operator() || is_in(&identity, &config.admin_groups);
+        if !is_admin && !is_admitted(config, &identity) {
+            return Err(not_an_admin());
+        }
+        Ok(AdminUser {
+            identity,
+            is_admin,
+            credential,
+            is_in_session,
+        })
+    }
+
+    fn unauthorized(&self, why: &str) -> JsonResponse {
+        self.metrics.auth_failures.inc();
+        error(StatusCode::UNAUTHORIZED, why)
     }
 
     fn token_digest(&self) -> [u8; 32] {
@@ -136,18 +165,14 @@ impl Admin {
 
     pub(super) async fn new_link(&self, user: &AdminUser) -> Result<Value, JsonResponse> {
         let code = self.codes.issue(user.primary_credential()?).await;
-        Ok(
-            json!({"url": self.link(&code), "code": code, "expiresInSeconds": CODE_LIFETIME.as_secs()}),
-        )
+        let (url, seconds) = (self.link(&code), CODE_LIFETIME.as_secs());
+        Ok(json!({"url": url, "code": code, "expiresInSeconds": seconds}))
     }
 
     /// A link that signs the operator in, once, on this replica.
     pub fn operator_link(&self) -> String {
-        self.link(
-            &self
-                .codes
-                .issue_locally(AdminCredential::Operator(self.token_digest())),
-        )
+        let credential = AdminCredential::Operator(self.token_digest());
+        self.link(&self.codes.issue_locally(credential))
     }
 
     /// Returns the function that makes dashboard links for people who sign in at the OpenID
@@ -155,68 +180,18 @@ impl Admin {
     pub fn dashboard_link(self: Arc<Self>) -> DashboardLink {
         Box::new(move |sign_in, identity| {
             let may_enter = is_admitted(&self.gateway.load().config, identity);
-            let admin = self.clone();
-            may_enter.then(|| {
-                async move { admin.link(&admin.codes.issue(AdminCredential::Provider(sign_in)).await) }
-                    .boxed()
-            })
+            let (admin, credential) = (self.clone(), AdminCredential::Provider(sign_in));
+            let link = async move { admin.link(&admin.codes.issue(credential).await) };
+            may_enter.then(|| link.boxed())
         })
     }
 
     /// The sign-in link for a code. The code is in the fragment, which reaches no server, proxy or
     /// log.
     fn link(&self, code: &str) -> String {
-        format!(
-            "{}/#code={code}",
-            self.settings.public_url(&self.gateway.load().config)
-        )
+        let config = &self.gateway.load().config;
+        format!("{}/#code={code}", self.settings.public_url(config))
     }
-}
-
-/// Verifies a credential, and checks that its user is an admin or an approver.
-async fn admit(
-    gateway: &Gateway,
-    credential: AdminCredential,
-    is_in_session: bool,
-) -> Result<AdminUser, JsonResponse> {
-    let identity = match (&credential, &gateway.authenticator) {
-        (AdminCredential::Operator(_) | AdminCredential::AdminToken, _) => {
-            viewer::operator(&gateway.config)
-        }
-        (_, None) => return Err(unauthorized(gateway, "that is not the admin token")),
-        (AdminCredential::Provider(sign_in), Some(authenticator)) => {
-            let grants = authenticator.grants.as_ref();
-            let grants = grants.ok_or_else(|| unauthorized(gateway, "`auth.login` is gone"))?;
-            Arc::new(
-                grants.provider.browser_identity(sign_in).await.map_err(
-                    |failure| match failure {
-                        SignInError::Unavailable(cause) => {
-                            error(StatusCode::SERVICE_UNAVAILABLE, cause)
-                        }
-                        SignInError::Refused(why) => unauthorized(gateway, &why),
-                    },
-                )?,
-            )
-        }
-        (AdminCredential::Bearer(bearer), Some(authenticator)) => {
-            let identified = authenticator.identify(bearer.expose_secret().as_bytes());
-            identified.await.map_err(|rejection| match rejection {
-                AuthError::Unavailable => error(StatusCode::SERVICE_UNAVAILABLE, rejection),
-                AuthError::Invalid(why) => unauthorized(gateway, why),
-            })?
-        }
-    };
-    let config = &gateway.config;
-    let is_admin = credential.is_operator() || is_in(&identity, &config.admin_groups);
-    if !is_admin && !is_admitted(config, &identity) {
-        return Err(not_an_admin());
-    }
-    Ok(AdminUser {
-        identity,
-        is_admin,
-        credential,
-        is_in_session,
-    })
 }
 
 fn is_admitted(config: &Config, user: &Identity) -> bool {
@@ -230,17 +205,10 @@ fn is_in(user: &Identity, groups: &[String]) -> bool {
 
 pub fn store_failed(cause: StoreError) -> JsonResponse {
     cause.log("the dashboard's sessions cannot be read");
-    error(
-        StatusCode::SERVICE_UNAVAILABLE,
-        "the gateway's store has failed; the admin token or a key still signs you in",
-    )
+    let why = "the gateway's store has failed; the admin token or a key still signs you in";
+    error(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
 pub fn not_an_admin() -> JsonResponse {
     error(StatusCode::FORBIDDEN, "you are in none of `admin.groups`")
-}
-
-fn unauthorized(gateway: &Gateway, why: &str) -> JsonResponse {
-    gateway.services.metrics.auth_failures.inc();
-    error(StatusCode::UNAUTHORIZED, why)
 }

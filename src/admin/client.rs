@@ -77,21 +77,17 @@ impl AdminClient {
         let headers = HeaderMap::from_iter([(AUTHORIZATION, self.credential.clone())]);
         let client =
             HttpClient::new(&url, headers, &[]).map_err(|error| unreached(error.to_string()))?;
-        let response = client
-            .send(request.method, request.body, MAX_RESPONSE, request.timeout)
-            .await;
-        let (head, body) = response.map_err(unreached)?.into_parts();
-        match Object::parse(&body) {
-            Some(_) if head.status.is_success() => Ok(body),
-            answer => Err(
-                match answer.as_ref().and_then(|answer| answer.string("error")) {
-                    Some(why) => AdminClientError::Refused(head.status, why.into_owned()),
-                    None => unreached(format!(
-                        "that is no admin listener: it answered HTTP {}",
-                        head.status
-                    )),
-                },
-            ),
+        let response = client.send(request.method, request.body, MAX_RESPONSE, request.timeout);
+        let (head, body) = response.await.map_err(unreached)?.into_parts();
+        let (status, answer) = (head.status, Object::parse(&body));
+        if answer.is_some() && status.is_success() {
+            return Ok(body);
+        }
+        match answer.as_ref().and_then(|answer| answer.string("error")) {
+            Some(why) => Err(AdminClientError::Refused(status, why.into_owned())),
+            None => Err(unreached(format!(
+                "that is no admin listener: it answered HTTP {status}"
+            ))),
         }
     }
 }
@@ -142,11 +138,9 @@ impl AdminRequest {
     }
 
     /// Lifts the timeout, for a request that a server's own timeouts bound.
-    pub fn without_timeout(self) -> AdminRequest {
-        AdminRequest {
-            timeout: Duration::from_secs(24 * 3600),
-            ..self
-        }
+    pub fn without_timeout(mut self) -> AdminRequest {
+        self.timeout = Duration::from_secs(24 * 3600);
+        self
     }
 }
 

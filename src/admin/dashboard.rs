@@ -1,6 +1,5 @@
 //! The dashboard's files, which are part of the binary, and their security headers.
 
-use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue};
 
 /// The Content Security Policy. It allows no Trusted Types policy, so the browser refuses to turn a
@@ -9,20 +8,14 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
 
-const HEADERS: [(HeaderName, &str); 7] = [
-    (header::CONTENT_SECURITY_POLICY, POLICY),
-    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
-    (header::X_FRAME_OPTIONS, "DENY"),
-    (header::REFERRER_POLICY, "same-origin"),
-    (header::CACHE_CONTROL, "no-store"),
-    (
-        HeaderName::from_static("cross-origin-opener-policy"),
-        "same-origin",
-    ),
-    (
-        HeaderName::from_static("cross-origin-resource-policy"),
-        "same-origin",
-    ),
+const HEADERS: [(&str, &str); 7] = [
+    ("content-security-policy", POLICY),
+    ("x-content-type-options", "nosniff"),
+    ("x-frame-options", "DENY"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
 ];
 
 macro_rules! assets {
@@ -56,10 +49,8 @@ const ASSETS: &[(&str, &str)] = assets![
 /// Returns a file's media type and text. The files hold no data, so they need no credential.
 pub fn file(path: &str) -> Option<(&'static str, &'static str)> {
     if path == "/" {
-        return Some((
-            "text/html; charset=utf-8",
-            include_str!("dashboard/index.html"),
-        ));
+        let text = include_str!("dashboard/index.html");
+        return Some(("text/html; charset=utf-8", text));
     }
     let wanted = path.strip_prefix("/assets/")?;
     let (name, text) = ASSETS.iter().find(|(name, _)| *name == wanted)?;
@@ -73,5 +64,7 @@ pub fn file(path: &str) -> Option<(&'static str, &'static str)> {
 
 /// Adds the headers that every response of the admin listener has.
 pub fn add_security_headers(headers: &mut HeaderMap) {
-    headers.extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in HEADERS {
+        headers.insert(name, HeaderValue::from_static(value));
+    }
 }

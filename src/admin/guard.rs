@@ -17,21 +17,16 @@ const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 /// Checks a request's Host and Origin. The error says why it is forbidden.
 pub fn admit(head: &Parts, config: &Config, settings: &AdminSettings) -> Result<(), &'static str> {
     let path = head.uri.path();
-    let public = settings
-        .public_url(config)
-        .split('/')
-        .nth(2)
-        .unwrap_or_default();
+    let public_url = settings.public_url(config);
+    let public = public_url.split('/').nth(2).unwrap_or_default();
     let is_public = |authority: &str| authority.eq_ignore_ascii_case(public);
     // Beyond loopback, scrapers and commands come by names that only their network knows.
     let is_non_browser =
         path == "/metrics" || path.starts_with("/api/") && bearer(&head.headers).is_some();
     let allows_any_host = PROBES.contains(&path)
         || is_non_browser && !settings.address.ip().to_canonical().is_loopback();
-    let is_own = HostGuard::new(config, settings.address)
-        .check_host(head)
-        .is_ok()
-        || hosts(head).all(is_public);
+    let guard = HostGuard::new(config, settings.address);
+    let is_own = guard.check_host(head).is_ok() || hosts(head).all(is_public);
     if !allows_any_host && !is_own {
         return Err("this Host is not the gateway's; see `admin.publicUrl` and `allowedHosts`");
     }

@@ -17,29 +17,19 @@ const MAX_WITHHELD: usize = 200;
 const TIMEOUT_MARGIN: Duration = Duration::from_secs(1);
 
 pub fn named<'a>(gateway: &'a Gateway, name: &str) -> Result<&'a Arc<Server>, JsonResponse> {
-    let unknown = || {
-        error(
-            StatusCode::NOT_FOUND,
-            format!("there is no server `{name:.200}`"),
-        )
-    };
-    gateway.servers().named(name).ok_or_else(unknown)
+    let why = || format!("there is no server `{name:.200}`");
+    let server = gateway.servers().named(name);
+    server.ok_or_else(|| error(StatusCode::NOT_FOUND, why()))
 }
 
 pub fn all(gateway: &Gateway) -> Value {
-    gateway
-        .servers()
-        .iter()
-        .map(|server| summary(gateway, server))
-        .collect()
+    let servers = gateway.servers().iter();
+    servers.map(|server| summary(gateway, server)).collect()
 }
 
 fn summary(gateway: &Gateway, server: &Server) -> Value {
-    let baseline = gateway
-        .services
-        .catalog
-        .baseline(server.id())
-        .filter(|listing| !listing.is_sign_in);
+    let baseline = gateway.services.catalog.baseline(server.id());
+    let baseline = baseline.filter(|listing| !listing.is_sign_in);
     let transport = match &server.config().transport {
         TransportConfig::Process(_) => "stdio",
         TransportConfig::Remote(remote) => match remote.kind {
@@ -72,10 +62,9 @@ fn new_version(candidate: &Candidate) -> Value {
 pub fn detail(gateway: &Gateway, server: &Server) -> Value {
     let (config, mask) = (server.config(), &gateway.services.mask);
     let mut instances = server.report_instances();
-    instances.sort_by_key(|one| {
-        one.owner
-            .as_ref()
-            .map(|owner| (owner.user.clone(), owner.session.map(|id| id.0)))
+    instances.sort_by_key(|instance| {
+        let owner = instance.owner.as_ref()?;
+        Some((owner.user.clone(), owner.session.map(|id| id.0)))
     });
     let running = instances.into_iter().map(|one| {
         json!({"user": one.owner.map(|owner| owner.user), "state": one.state.as_str(), "cause": one.cause, "stderr": one.stderr})
@@ -97,10 +86,8 @@ pub fn detail(gateway: &Gateway, server: &Server) -> Value {
         Isolation::Shared => "shared",
     }
     .into();
-    detail["pin"] = gateway
-        .server_config(server.id())
-        .is_some_and(|now| now.pin)
-        .into();
+    let latest = gateway.server_config(server.id());
+    detail["pin"] = latest.is_some_and(|config| config.pin).into();
     detail["running"] = running.collect();
     detail["withheldItems"] = withheld.collect();
     detail
@@ -115,12 +102,8 @@ pub async fn reconnect(
 ) -> Result<Value, JsonResponse> {
     let candidate = gateway.servers().candidate(server.name());
     if candidate.is_none() && !server.reconnect() {
-        let why = format!(
-            "`{}` is {}: {}",
-            server.name(),
-            server.state().as_str(),
-            server.cause()
-        );
+        let (name, state) = (server.name(), server.state().as_str());
+        let why = format!("`{name}` is {state}: {}", server.cause());
         return Err(error(StatusCode::CONFLICT, why));
     }
     let (name, by) = (&**server.name(), user.approver().name());
@@ -135,11 +118,8 @@ pub async fn reconnect(
             None => server.until_settled().await,
         }
     };
-    let timeout = newest
-        .config()
-        .startup_timeout
-        .saturating_add(TIMEOUT_MARGIN);
-    let _ = tokio::time::timeout(timeout, settled).await;
+    let timeout = newest.config().startup_timeout;
+    let _ = tokio::time::timeout(timeout.saturating_add(TIMEOUT_MARGIN), settled).await;
     let latest = gateway.latest();
     let gateway = latest.as_deref().unwrap_or(gateway);
     Ok(summary(gateway, named(gateway, name)?))

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::time::Instant;
 
 use crate::auth::SignInId;
-use crate::state::{Space, StoreError, Vault, VaultEntry, digest, random};
+use crate::state::{Space, StoreResult, Vault, VaultEntry, digest, random};
 
 pub const CODE_LIFETIME: Duration = Duration::from_secs(600);
 pub const SESSION_LIFETIME: Duration = Duration::from_secs(12 * 3600);
@@ -29,22 +29,13 @@ pub enum AdminCredential {
     Operator([u8; 32]),
     /// An admin token that is not named. Only earlier versions store this.
     AdminToken,
-    Bearer(
-        #[serde(
-            serialize_with = "serialize_secret",
-            deserialize_with = "deserialize_secret"
-        )]
-        SecretString,
-    ),
+    Bearer(#[serde(serialize_with = "expose", deserialize_with = "conceal")] SecretString),
     Provider(SignInId),
 }
 
 impl AdminCredential {
     pub fn is_operator(&self) -> bool {
-        matches!(
-            self,
-            AdminCredential::Operator(_) | AdminCredential::AdminToken
-        )
+        matches!(self, Self::Operator(_) | Self::AdminToken)
     }
 }
 
@@ -71,7 +62,7 @@ impl TokenStore {
         if let Some(vault) = &self.shared {
             match self.issue_shared(vault, &credential).await {
                 Ok(secret) => return secret,
-                Err(error) => error.log("a pass for the dashboard is good on this replica only"),
+                Err(error) => error.log("a dashboard token is valid on this replica only"),
             }
         }
         self.issue_locally(credential)
@@ -81,25 +72,13 @@ impl TokenStore {
         &self,
         vault: &Vault,
         credential: &AdminCredential,
-    ) -> Result<String, StoreError> {
-        let all = vault
-            .store
-            .all(Space::Passes, self.key_prefix.into(), usize::MAX);
-        let oldest = all
-            .await?
-            .into_iter()
-            .skip(MAX_TOKENS - 1)
-            .map(|(key, _)| key);
+    ) -> StoreResult<String> {
+        let known = vault.store.keys(Space::Passes, self.key_prefix.into());
+        let oldest = known.await?.into_iter().skip(MAX_TOKENS - 1);
         vault.store.remove(Space::Passes, oldest.collect()).await?;
         let secret = hex::encode(random::<SECRET_BYTES>());
-        vault
-            .put(
-                Space::Passes,
-                &self.key(secret.as_bytes()),
-                credential,
-                self.lifetime,
-            )
-            .await?;
+        let (key, lifetime) = (self.key(secret.as_bytes()), self.lifetime);
+        vault.put(Space::Passes, &key, credential, lifetime).await?;
         Ok(secret)
     }
 
@@ -108,10 +87,8 @@ impl TokenStore {
         let (secret, now) = (hex::encode(random::<SECRET_BYTES>()), Instant::now());
         let mut entries = self.entries.lock();
         entries.retain(|_, (_, until)| *until > now);
-        let oldest = entries.iter().min_by_key(|(_, (_, until))| *until);
-        if let Some(oldest) = oldest
-            .map(|(hash, _)| *hash)
-            .filter(|_| entries.len() >= MAX_TOKENS)
+        if entries.len() >= MAX_TOKENS
+            && let Some((&oldest, _)) = entries.iter().min_by_key(|(_, (_, until))| *until)
         {
             entries.remove(&oldest);
         }
@@ -119,7 +96,7 @@ impl TokenStore {
         secret
     }
 
-    pub async fn get(&self, secret: &[u8]) -> Result<Option<AdminCredential>, StoreError> {
+    pub async fn get(&self, secret: &[u8]) -> StoreResult<Option<AdminCredential>> {
         let here = self.entries.lock().get(&digest([secret])).cloned();
         match here {
             Some(entry) => Ok(unless_expired(entry)),
@@ -128,7 +105,7 @@ impl TokenStore {
     }
 
     /// Like `get`, but also ends the token.
-    pub async fn take(&self, secret: &[u8]) -> Result<Option<AdminCredential>, StoreError> {
+    pub async fn take(&self, secret: &[u8]) -> StoreResult<Option<AdminCredential>> {
         let here = self.entries.lock().remove(&digest([secret]));
         if let Some(entry) = here {
             return Ok(unless_expired(entry));
@@ -142,12 +119,9 @@ impl TokenStore {
     async fn stored(
         &self,
         secret: &[u8],
-    ) -> Result<Option<(&Vault, VaultEntry<AdminCredential>)>, StoreError> {
-        let Some(vault) = self
-            .shared
-            .as_ref()
-            .filter(|_| secret.len() == 2 * SECRET_BYTES)
-        else {
+    ) -> StoreResult<Option<(&Vault, VaultEntry<AdminCredential>)>> {
+        let is_well_formed = secret.len() == 2 * SECRET_BYTES;
+        let Some(vault) = self.shared.as_ref().filter(|_| is_well_formed) else {
             return Ok(None);
         };
         let entry = vault.get(Space::Passes, &self.key(secret)).await?;
@@ -159,11 +133,11 @@ impl TokenStore {
     }
 }
 
-fn serialize_secret<S: Serializer>(secret: &SecretString, to: S) -> Result<S::Ok, S::Error> {
+fn expose<S: Serializer>(secret: &SecretString, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(secret.expose_secret())
 }
 
-fn deserialize_secret<'a, D: Deserializer<'a>>(from: D) -> Result<SecretString, D::Error> {
+fn conceal<'a, D: Deserializer<'a>>(from: D) -> Result<SecretString, D::Error> {
     String::deserialize(from).map(Into::into)
 }
 

@@ -20,17 +20,8 @@ use crate::protocol::{Method, Object, Raw, strict};
 const MEMBERS: [&str; 3] = ["name", "arguments", "profile"];
 
 /// Makes the call, and returns an object with the `result` or the `error` that a client would get.
+/// With `cluster`, it is made at the user's home if it belongs there.
 pub async fn call(
-    gateway: &Arc<Gateway>,
-    identity: Arc<Identity>,
-    body: &Bytes,
-) -> Result<Raw, JsonResponse> {
-    run(gateway, identity, body, gateway.services.cluster()).await
-}
-
-/// Makes the call at the user's home if it belongs there. Without `cluster`, it is always made
-/// here.
-async fn run(
     gateway: &Arc<Gateway>,
     identity: Arc<Identity>,
     body: &Bytes,
@@ -39,36 +30,27 @@ async fn run(
     let params = Object::parse(body).filter(|_| !strict::nests_too_deep(body));
     let mut params = params.ok_or_else(|| bad_request("the body must be a JSON object"))?;
     strict::unambiguous(&params, &MEMBERS).map_err(bad_request)?;
-    if let Some((key, _)) = params
-        .iter()
-        .find(|(key, _)| !MEMBERS.contains(&&*key.name()))
-    {
-        let why = format!(
-            "`{:.100}` is not `name`, `arguments` or `profile`; a call is always your own",
-            key.name()
-        );
-        return Err(bad_request(why));
+    for (key, _) in params.iter() {
+        let key = key.name();
+        if !MEMBERS.contains(&&*key) {
+            let why = format!(
+                "`{key:.100}` is not `name`, `arguments` or `profile`; a call is always your own"
+            );
+            return Err(bad_request(why));
+        }
     }
-    let profile = params
-        .remove("profile")
-        .map(|raw| raw.parse::<Option<String>>());
-    let profile = profile
-        .unwrap_or(Some(None))
-        .ok_or_else(|| bad_request("`profile` must be a string"))?;
+    let profile = params.remove("profile").unwrap_or(Raw::NULL);
+    let profile = profile.parse::<Option<String>>();
+    let profile = profile.ok_or_else(|| bad_request("`profile` must be a string"))?;
     let endpoint = viewer::endpoint(gateway.layout(), profile.as_deref()).map_err(bad_request)?;
     if gateway.draining.is_cancelled() {
-        return Err(error(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "the gateway is shutting down",
-        ));
+        let why = "the gateway is shutting down";
+        return Err(error(StatusCode::SERVICE_UNAVAILABLE, why));
     }
 
     let caller = direct::caller(identity, endpoint, "admin-api");
     if let Some(cluster) = cluster
-        && gateway
-            .route_to_replica(&caller, Method::CallTool, &params)
-            .0
-            == Destination::Home
+        && let (Destination::Home, _) = gateway.route_to_replica(&caller, Method::CallTool, &params)
         && let Some(answer) = forward::send_home(cluster, &caller.identity, body).await
     {
         return answer;

@@ -59,9 +59,8 @@ pub fn list(
                 filter.access.is_none_or(|access| access == tool.access)
                     && filter.listed.is_none_or(|listed| listed == tool.is_listed)
             });
-            found.extend(
-                matching.filter_map(|tool| Some((words_not_in_name(&tool, &words)?, tool))),
-            );
+            let ranked = |tool| Some((words_not_in_name(&tool, &words)?, tool));
+            found.extend(matching.filter_map(ranked));
         }
     }
     found.sort_by_key(|(rank, _)| *rank);
@@ -88,10 +87,7 @@ pub fn list(
 /// word is in neither the name nor the description.
 fn words_not_in_name(tool: &ToolAccess, words: &[&str]) -> Option<usize> {
     let names = format!("{} {}", tool.name, tool.original).to_lowercase();
-    let elsewhere: Vec<_> = words
-        .iter()
-        .filter(|word| !names.contains(**word))
-        .collect();
+    let elsewhere = Vec::from_iter(words.iter().filter(|word| !names.contains(**word)));
     if elsewhere.is_empty() {
         return Some(0);
     }

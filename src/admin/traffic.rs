@@ -37,10 +37,6 @@ impl Traffic {
 
 fn interval_report(to: &Totals, from: &Totals) -> Value {
     let totals = to.since(from);
-    let ms = |share| {
-        totals
-            .quantile(share)
-            .map(|seconds| (seconds * 1e6).round() / 1e3)
-    };
+    let ms = |share| Some((totals.quantile(share)? * 1e6).round() / 1e3);
     json!({"calls": totals.calls, "errors": totals.errors, "refused": totals.refused, "medianMs": ms(0.5), "p95Ms": ms(0.95)})
 }

@@ -37,7 +37,7 @@ pub enum Groups {
 /// A resolved `Viewer`: the user, and the catalog as they see it.
 pub struct UserView {
     pub user: Arc<Identity>,
-    pub who: Principal,
+    pub principal: Principal,
     pub view: Arc<View>,
 }
 
@@ -46,7 +46,7 @@ pub struct UserView {
 pub fn operator(config: &Config) -> Arc<Identity> {
     match config.auth {
         None => Identity::named(LOCAL, Vec::new()),
-        Some(_) => identity(OPERATOR, "the operator", Vec::new(), None, Map::new()),
+        Some(_) => ungrouped(OPERATOR, "the operator"),
     }
 }
 
@@ -92,16 +92,22 @@ impl Viewer {
         };
         let mut groups = [found.groups.clone(), extra].concat();
         groups.retain(|group| !group.is_empty());
-        let claims = self.claims.as_ref().unwrap_or(&found.claims).clone();
-        let unseen = groups_claims.and_then(|claims| claims.unseen_for(&found.user));
-        let user = identity(&found.user, &found.name, groups, unseen, claims);
-        let who = Principal {
-            user: user.user.clone(),
-            session: None,
-        };
+        let user = Arc::new(Identity {
+            user: found.user.clone(),
+            name: found.name.clone(),
+            groups,
+            unseen_groups_claim: groups_claims.and_then(|claims| claims.unseen_for(&found.user)),
+            claims: self.claims.as_ref().unwrap_or(&found.claims).clone(),
+            ..Identity::default()
+        });
+        let principal = Principal::of_user(user.user.clone());
         let endpoint = endpoint(catalog.layout(), self.profile.as_deref())?;
-        let view = catalog.view(endpoint, &who, &user);
-        Ok(UserView { user, who, view })
+        let view = catalog.view(endpoint, &principal, &user);
+        Ok(UserView {
+            user,
+            principal,
+            view,
+        })
     }
 }
 
@@ -121,24 +127,14 @@ fn find(config: &Config, known: Vec<Arc<Identity>>, name: &str) -> Result<Arc<Id
         }
         _ => (name.to_owned(), name),
     };
-    Ok(identity(&id, name, Vec::new(), None, Map::new()))
+    Ok(ungrouped(&id, name))
 }
 
-fn identity(
-    id: &str,
-    name: &str,
-    groups: Vec<String>,
-    unseen_groups_claim: Option<Arc<str>>,
-    claims: Map<String, Value>,
-) -> Arc<Identity> {
+/// A user of whom only the id and the name are known.
+fn ungrouped(id: &str, name: &str) -> Arc<Identity> {
     Arc::new(Identity {
         user: id.into(),
         name: name.into(),
-        groups,
-        unseen_groups_claim,
-        claims,
-        expires: None,
-        revoked: None,
-        class: Default::default(),
+        ..Identity::default()
     })
 }

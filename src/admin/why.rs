@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::outbound::Services;
 use crate::protocol::{Raw, strict};
-use crate::state::StoreError;
+use crate::state::StoreResult;
 use find::WhySubject;
 
 /// A request to explain a tool or a server, as one user sees it.
@@ -91,13 +91,12 @@ impl TryFrom<String> for WhyArguments {
 
     fn try_from(text: String) -> Result<WhyArguments, Self::Error> {
         let raw = Raw::Memory(text.trim_start_matches('\u{feff}').trim().to_owned().into());
-        let is_object = raw.object().is_some()
-            && raw
-                .bytes()
-                .is_some_and(|json| !strict::nests_too_deep(json));
-        is_object
-            .then_some(WhyArguments(raw))
-            .ok_or("the arguments must be a JSON object")
+        match raw.bytes() {
+            Some(json) if raw.object().is_some() && !strict::nests_too_deep(json) => {
+                Ok(WhyArguments(raw))
+            }
+            _ => Err("the arguments must be a JSON object"),
+        }
     }
 }
 
@@ -112,7 +111,7 @@ impl WhyContext<'_> {
         &self,
         name: &str,
         arguments: Option<&WhyArguments>,
-    ) -> Result<Explanation, StoreError> {
+    ) -> StoreResult<Explanation> {
         let (user, mut builder) = (&self.user_view.user, ExplanationBuilder::default());
         let groups = match user.groups[..] {
             [] => "no group".into(),
@@ -122,32 +121,24 @@ impl WhyContext<'_> {
         match self.find(name, &mut builder) {
             None => {}
             Some(WhySubject::Server(server)) => {
-                let has_more = self.server_gates(server, &mut builder).await?;
-                if has_more {
+                if self.server_gates(server, &mut builder).await? {
                     self.summarize(server, &mut builder);
                 }
             }
             Some(WhySubject::Tool(server, original))
                 if original == AUTHENTICATE && self.user_view.view.wants_sign_in(server) =>
             {
-                builder.pass(
-                    "sign-in",
-                    "the gateway offers it until this user has connected",
-                );
+                let says = "the gateway offers it until this user has connected";
+                builder.pass("sign-in", says);
                 builder.passes = " and callable, whatever the rules say".into();
                 let offer = self.user_view.view.tool_accesses(server, user).next();
                 builder.definition = offer.and_then(|offer| offer.exposed());
             }
             Some(WhySubject::Tool(server, original)) => {
-                let has_more = self.server_gates(server, &mut builder).await?;
-                if has_more {
-                    self.tool_gates(
-                        server,
-                        &original,
-                        arguments.map(|given| &given.0),
-                        &mut builder,
-                    )
-                    .await;
+                if self.server_gates(server, &mut builder).await? {
+                    let arguments = arguments.map(|given| &given.0);
+                    self.tool_gates(server, &original, arguments, &mut builder)
+                        .await;
                 }
             }
         }
@@ -181,6 +172,11 @@ impl ExplanationBuilder {
         }
     }
 
+    /// Records a gate that keeps the tool out of the list.
+    fn unlisted(&mut self, gate: &str, says: impl Into<String>, verdict: impl Into<String>) {
+        self.stop(gate, says, StopKind::Unlisted, verdict);
+    }
+
     fn note(&mut self, gate: &str, says: String, stops: bool) {
         let gate = gate.to_owned();
         self.findings.push(WhyStep { gate, says, stops });
@@ -200,16 +196,14 @@ impl ExplanationBuilder {
             Some((_, why)) => format!("{listed}, but {why}"),
             None => format!("{listed}{}", self.passes),
         };
+        let definition = self.definition.filter(|_| is_offered);
         Explanation {
             listed: is_offered && !self.is_searched,
             callable: self.worst.is_none(),
             live,
             verdict: format!("{}.", verdict.trim_end_matches('.')),
             findings: self.findings,
-            definition: self
-                .definition
-                .filter(|_| is_offered)
-                .and_then(|raw| raw.parse()),
+            definition: definition.and_then(|raw| raw.parse()),
         }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::ServerConfig;
 use crate::identity::Identity;
-use crate::state::{self, Store, StoreError};
+use crate::state::{self, Store, StoreError, StoreResult};
 
 const WAITING_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// An approved call must be repeated within this.
@@ -86,20 +86,12 @@ impl Approval {
 
     /// The key and the request for a server that needs one.
     pub fn of_server(server: &ServerConfig) -> Option<(String, Approval)> {
-        let entry = server
-            .approval
-            .as_ref()
-            .filter(|_| !server.disabled && server.blocked.is_none())?;
-        let request = Approval::new(
-            ApprovalKind::Server,
-            &server.name,
-            None,
-            entry.summary.clone(),
-        );
-        Some((
-            request.key(state::digest([server.name.as_bytes(), &entry.digest])),
-            request,
-        ))
+        let is_usable = !server.disabled && server.blocked.is_none();
+        let entry = server.approval.as_ref().filter(|_| is_usable)?;
+        let summary = entry.summary.clone();
+        let request = Approval::new(ApprovalKind::Server, &server.name, None, summary);
+        let digest = state::digest([server.name.as_bytes(), &entry.digest]);
+        Some((request.key(digest), request))
     }
 
     /// The store's key, from a digest of exactly what is to be approved.
@@ -108,10 +100,8 @@ impl Approval {
     }
 
     pub(super) fn prefix(&self) -> String {
-        let owner = self
-            .user_id
-            .as_ref()
-            .map(|user| hex::encode(state::digest([user])) + "/");
+        let user = self.user_id.as_ref();
+        let owner = user.map(|user| hex::encode(state::digest([user])) + "/");
         format!("{}{}", self.kind.prefix(), owner.unwrap_or_default())
     }
 
@@ -138,15 +128,11 @@ impl Approval {
             Approver::Operator => Some(
                 "this needs a named approver, not the admin token; set TRUNKLINE_KEY to your own key",
             ),
-            Approver::User { identity, .. } | Approver::Person(identity)
-                if self
-                    .user_id
-                    .as_ref()
-                    .is_some_and(|caller| may_be_one_person(caller, &identity.user)) =>
-            {
-                Some("nobody can approve their own call")
-            }
             Approver::User { identity, .. } | Approver::Person(identity) => {
+                let caller = self.user_id.as_ref();
+                if caller.is_some_and(|caller| may_be_one_person(caller, &identity.user)) {
+                    return Some("nobody can approve their own call");
+                }
                 (!self.has_approver(identity)).then_some("you are not among its approvers")
             }
         }
@@ -195,7 +181,7 @@ fn may_be_one_person(one: &str, other: &str) -> bool {
     subject(one) == subject(other)
 }
 
-pub(super) fn read(stored: &[u8]) -> Result<Approval, StoreError> {
+pub(super) fn read(stored: &[u8]) -> StoreResult<Approval> {
     serde_json::from_slice(stored).map_err(|error| StoreError::Io(error.into()))
 }
 

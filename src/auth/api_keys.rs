@@ -7,8 +7,9 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::Serialize;
 
-use crate::config::Auth;
+use crate::config::{ApiKey, Auth};
 use crate::identity::Identity;
+use crate::state::random;
 
 pub type CredentialHash = [u8; 32];
 
@@ -26,11 +27,8 @@ pub struct ApiKeys {
 
 impl ApiKeys {
     pub fn new(auth: &Auth) -> ApiKeys {
-        let entries = auth
-            .keys
-            .iter()
-            .map(|key| (key.sha256, Identity::named(&key.user, key.groups.clone())));
-        let mut keys: Vec<_> = entries.collect();
+        let entry = |key: &ApiKey| (key.sha256, Identity::named(&key.user, key.groups.clone()));
+        let mut keys = Vec::from_iter(auth.keys.iter().map(entry));
         keys.sort_by_key(|(hash, _)| *hash);
         ApiKeys { keys }
     }
@@ -38,12 +36,9 @@ impl ApiKeys {
     /// The user of the key with this hash. The search sees only the hash's first two bytes, which
     /// reveal nothing about a key, and the deciding comparison takes constant time.
     pub fn user(&self, hash: &CredentialHash) -> Option<&Arc<Identity>> {
-        let first = self
-            .keys
-            .partition_point(|(known, _)| known[..2] < hash[..2]);
-        let mut candidates = self.keys[first..]
-            .iter()
-            .take_while(|(known, _)| known[..2] == hash[..2]);
+        let (keys, start) = (&self.keys, &hash[..2]);
+        let rest = &keys[keys.partition_point(|(known, _)| known[..2] < *start)..];
+        let mut candidates = rest.iter().take_while(|(known, _)| known[..2] == *start);
         candidates
             .find_map(|(known, user)| verify_slices_are_equal(known, hash).ok().map(|()| user))
     }
@@ -59,10 +54,7 @@ pub struct NewKey {
 
 impl NewKey {
     pub fn generate(user: String) -> NewKey {
-        let key = format!(
-            "tl_{}",
-            BASE64_URL_SAFE_NO_PAD.encode(crate::state::random::<32>())
-        );
+        let key = format!("tl_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()));
         let sha256 = hex::encode(hash(key.as_bytes()));
         NewKey { user, key, sha256 }
     }

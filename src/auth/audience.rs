@@ -6,6 +6,10 @@ use url::Url;
 
 use super::AuthError;
 use super::claims::{JwtClaims, items};
+use crate::identity::Identity;
+
+/// The user and the audience of a verified credential.
+pub type VerifiedToken = (Arc<Identity>, TokenAudience);
 
 /// The parts of the gateway that accept a token.
 #[derive(Clone)]
@@ -21,9 +25,8 @@ impl TokenAudience {
     /// `prefix` is the path under which a proxy serves the gateway.
     pub fn of_jwt(claims: &JwtClaims, accepted: &[String], prefix: &str) -> TokenAudience {
         let named = items(claims.get("aud"));
-        let ours = accepted
-            .iter()
-            .filter(|audience| named.iter().any(|named| named == *audience));
+        let is_named = |audience: &&String| named.iter().any(|named| named == *audience);
+        let ours = accepted.iter().filter(is_named);
         let paths: Option<_> = ours.map(|audience| endpoint(audience, prefix)).collect();
         paths.map_or(TokenAudience::Gateway, TokenAudience::Endpoints)
     }

@@ -7,7 +7,8 @@ use http::HeaderMap;
 use http::header::AUTHORIZATION;
 
 use super::api_keys::{ApiKeys, CredentialHash, hash};
-use super::audience::TokenAudience;
+use super::audience::{TokenAudience, VerifiedToken};
+use super::grants::ACCESS_PREFIX;
 use super::jwt::JwtVerifier;
 use super::{AuthError, Grants, GroupsClaims, Provider};
 use crate::config::Auth;
@@ -41,9 +42,8 @@ impl Authenticator {
             [] => None,
             _ => Some(JwtVerifier::start(auth, prefix, groups_claims.clone(), previous).await?),
         };
-        let keys = ApiKeys::new(auth);
         Ok(Arc::new(Authenticator {
-            keys,
+            keys: ApiKeys::new(auth),
             jwt_verifier,
             grants: provider.map(|provider| Arc::new(Grants::new(provider))),
             groups_claims,
@@ -57,11 +57,8 @@ impl Authenticator {
     /// The users of the tokens that are cached.
     pub fn cached_identities(&self) -> Vec<Arc<Identity>> {
         let own = self.grants.iter().flat_map(|grants| grants.users());
-        self.jwt_verifier
-            .iter()
-            .flat_map(JwtVerifier::users)
-            .chain(own)
-            .collect()
+        let jwts = self.jwt_verifier.iter().flat_map(JwtVerifier::users);
+        jwts.chain(own).collect()
     }
 
     /// Authenticates an MCP client's request to the path `endpoint`. Only here are the gateway's
@@ -71,13 +68,9 @@ impl Authenticator {
         bearer: &[u8],
         endpoint: Option<&str>,
     ) -> Result<Arc<Identity>, AuthError> {
-        let (identity, audience) = match self
-            .grants
-            .as_ref()
-            .filter(|_| Grants::is_access_token(bearer))
-        {
-            Some(grants) => grants.identify(bearer).await?,
-            None => self.key_or_jwt(bearer).await?,
+        let (identity, audience) = match &self.grants {
+            Some(grants) if bearer.starts_with(ACCESS_PREFIX) => grants.identify(bearer).await?,
+            _ => self.key_or_jwt(bearer).await?,
         };
         audience.check_endpoint(endpoint).map(|()| identity)
     }
@@ -89,7 +82,7 @@ impl Authenticator {
         audience.check_gateway().map(|()| identity)
     }
 
-    async fn key_or_jwt(&self, bearer: &[u8]) -> Result<(Arc<Identity>, TokenAudience), AuthError> {
+    async fn key_or_jwt(&self, bearer: &[u8]) -> Result<VerifiedToken, AuthError> {
         if bearer.len() > MAX_CREDENTIAL {
             return Err(AuthError::Invalid("the credential is over 16 KiB"));
         }

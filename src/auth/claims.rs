@@ -56,18 +56,15 @@ pub fn identity(
     } else {
         user.clone()
     };
+    let groups = groups(&claims, &config.groups_claim)?;
+    let with_prefix = |group| format!("{}{group}", config.groups_prefix);
     Ok(Identity {
         user: user.into(),
         name,
-        groups: groups(&claims, &config.groups_claim)?
-            .iter()
-            .map(|group| format!("{}{group}", config.groups_prefix))
-            .collect(),
-        unseen_groups_claim: None,
+        groups: groups.into_iter().map(with_prefix).collect(),
         claims,
         expires: Some(expires),
-        revoked: None,
-        class: Default::default(),
+        ..Identity::default()
     })
 }
 
@@ -85,11 +82,9 @@ pub fn check_email(config: &IssuerConfig, claims: &JwtClaims) -> Result<(), Auth
 
 fn subject(claims: &JwtClaims, claim: &str) -> Result<String, AuthError> {
     let subject = find(claims, claim).and_then(text);
-    subject
-        .filter(|subject| !subject.is_empty() && !subject.contains(char::is_control))
-        .ok_or(AuthError::Invalid(
-            "the token names no user; see `userClaim`",
-        ))
+    let is_valid = |subject: &String| !subject.is_empty() && !subject.contains(char::is_control);
+    let missing = AuthError::Invalid("the token names no user; see `userClaim`");
+    subject.filter(is_valid).ok_or(missing)
 }
 
 /// The user's groups. Groups that cannot be read are an error and not an empty list, since a rule
@@ -97,10 +92,11 @@ fn subject(claims: &JwtClaims, claim: &str) -> Result<String, AuthError> {
 fn groups(claims: &JwtClaims, claim: &str) -> Result<Vec<String>, AuthError> {
     let groups = find(claims, claim);
     // Entra leaves out a list that is too long, and says so in one of these ways.
-    let is_elsewhere = claims
+    let distributed = claims
         .get("_claim_names")
-        .is_some_and(|names| names.get(claim).is_some())
-        || claim == "groups" && claims.contains_key("hasgroups");
+        .and_then(|names| names.get(claim));
+    let is_elsewhere =
+        distributed.is_some() || claim == "groups" && claims.contains_key("hasgroups");
     if groups.is_none() && is_elsewhere {
         return Err(AuthError::Invalid(
             "the token leaves out its user's groups, since there are too many",

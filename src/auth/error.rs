@@ -9,11 +9,10 @@ use crate::state::StoreError;
 pub enum AuthError {
     #[error("{0}")]
     Invalid(&'static str),
-    /// The token may be good, so its client should keep it and try again.
+    /// The token may be valid, so the client should keep it and try again.
     #[error(
         "the token cannot be checked, since its issuer's keys cannot be fetched or the store has failed"
     )]
-    /// The token may be valid, so the client should keep it and try again.
     Unavailable,
 }
 
@@ -27,6 +26,12 @@ pub enum SignInError {
     /// stays.
     #[error("{0}")]
     Unavailable(String),
+}
+
+impl SignInError {
+    pub(super) fn refused(cause: impl ToString) -> SignInError {
+        SignInError::Refused(cause.to_string())
+    }
 }
 
 impl From<StoreError> for SignInError {

@@ -7,18 +7,20 @@ mod replica_sync;
 mod token;
 
 pub use record::{ClientFingerprint, Consent};
+pub use token::ACCESS_PREFIX;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use moka::sync::Cache;
+use serde::Serialize;
 
 use super::api_keys::CredentialHash;
+use super::audience::VerifiedToken;
 use super::{GrantError, Provider, SignInError, SignInId};
 use crate::identity::{User, owner};
 use crate::oauth::Pkce;
-use crate::state::{Space, StoreError, VaultEntry, now, random};
-use access::CachedToken;
+use crate::state::{Space, StoreResult, VaultEntry, now, random};
 use record::Grant;
 use token::{Kind, Token};
 
@@ -27,20 +29,22 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
 const MAX_PER_USER: usize = 100;
 
 const UNKNOWN: GrantError = GrantError::Grant("it is not known, has expired or has been revoked");
+const REUSED: GrantError = GrantError::Grant("it was used before, so its grant is revoked");
 
 /// Issues, checks and revokes the gateway's own codes and tokens.
 pub struct Grants {
     pub provider: Arc<Provider>,
     /// The access tokens that this process has seen, by their hash.
-    cache: Cache<CredentialHash, CachedToken>,
+    cache: Cache<CredentialHash, VerifiedToken>,
 }
 
-/// The tokens of a successful token response.
+/// A successful token response.
+#[derive(Serialize)]
 pub struct IssuedTokens {
-    pub access_token: String,
-    pub refresh_token: String,
-    /// The seconds for which the access token lasts.
-    pub expires_in: u64,
+    access_token: String,
+    token_type: &'static str,
+    expires_in: u64,
+    refresh_token: String,
 }
 
 impl Grants {
@@ -50,12 +54,10 @@ impl Grants {
     }
 
     /// Stores a consent as a new grant, and returns its authorization code.
-    pub async fn grant(&self, sign_in: SignInId, consent: Consent) -> Result<String, StoreError> {
+    pub async fn grant(&self, sign_in: SignInId, consent: Consent) -> StoreResult<String> {
         let vault = &self.provider.vault;
-        let all = vault
-            .store
-            .all(Space::Grants, sign_in.owner.clone(), 2 * MAX_PER_USER);
-        let surplus = all.await?.into_iter().skip(MAX_PER_USER - 1);
+        let known = vault.store.keys(Space::Grants, sign_in.owner.clone());
+        let surplus = known.await?.into_iter().skip(MAX_PER_USER - 1);
         let key = format!("{}{}", sign_in.owner, hex::encode(random::<12>()));
         let grant = Grant {
             consent,
@@ -69,7 +71,7 @@ impl Grants {
             .put(Space::Grants, &key, &grant, CODE_LIFETIME)
             .await?;
         // End the others last, so that a grant which cannot be stored ends none.
-        for (oldest, _) in surplus {
+        for oldest in surplus {
             self.end(&oldest).await?;
         }
         Ok(grant.token(&key, Kind::Code, 0))
@@ -160,11 +162,9 @@ impl Grants {
 
     /// The user's grants that a client can still use, the most recently used first.
     pub async fn list_for_user(&self, user: &User) -> Result<Vec<VaultEntry<Grant>>, SignInError> {
-        let (vault, mut usable) = (&self.provider.vault, Vec::new());
-        for grant in vault
-            .all::<Grant>(Space::Grants, &owner(user), 2 * MAX_PER_USER)
-            .await?
-        {
+        let (vault, owner, mut usable) = (&self.provider.vault, owner(user), Vec::new());
+        let grants = vault.all::<Grant>(Space::Grants, &owner, 2 * MAX_PER_USER);
+        for grant in grants.await? {
             match self.provider.current_identity(&grant.sign_in).await {
                 Ok(_) if grant.generation > 0 => usable.push(grant),
                 Ok(_) | Err(SignInError::Refused(_)) => {}
@@ -175,15 +175,12 @@ impl Grants {
     }
 
     /// Removes a grant, and revokes its cached tokens and open streams.
-    pub async fn end(&self, key: &str) -> Result<(), StoreError> {
+    pub async fn end(&self, key: &str) -> StoreResult<()> {
         let (provider, key) = (self.provider.clone(), key.to_owned());
         // Spawned, so that a caller who disconnects cannot stop this between the two steps.
         let ended = tokio::spawn(async move {
-            provider
-                .vault
-                .store
-                .remove(Space::Grants, vec![key.clone()])
-                .await?;
+            let store = &provider.vault.store;
+            store.remove(Space::Grants, vec![key.clone()]).await?;
             provider.revocations.revoke(&key);
             Ok(())
         });
@@ -192,21 +189,17 @@ impl Grants {
 
     /// Ends a grant whose spent code or refresh token was used again. Two parties then hold it, and
     /// there is no telling which is the client.
-    async fn revoke_for_reuse(&self, grant: &VaultEntry<Grant>) -> Result<GrantError, StoreError> {
+    async fn revoke_for_reuse(&self, grant: &VaultEntry<Grant>) -> StoreResult<GrantError> {
         let known = self.provider.current_identity(&grant.sign_in).await;
-        let (user, client) = (
-            known.ok().map(|known| known.name),
-            &grant.consent.client_name,
-        );
+        let user = known.ok().map(|known| known.name);
+        let client = &grant.consent.client_name;
         tracing::warn!(
             user,
             client,
             "a spent code or refresh token was used again, so its grant is revoked"
         );
         self.end(&grant.key).await?;
-        Ok(GrantError::Grant(
-            "it was used before, so its grant is revoked",
-        ))
+        Ok(REUSED)
     }
 
     async fn issue(
@@ -221,20 +214,16 @@ impl Grants {
         Ok(IssuedTokens {
             expires_in: expires.saturating_sub(now()).min(lifetime),
             access_token,
+            token_type: "Bearer",
             refresh_token: grant.token(key, Kind::Refresh, grant.generation),
         })
     }
 
     /// Verifies a code or token, and returns its grant and its number.
     async fn open(&self, text: &str, kind: Kind) -> Result<(VaultEntry<Grant>, u64), GrantError> {
-        let token = Token::parse(text)
-            .filter(|token| token.kind == kind)
-            .ok_or(UNKNOWN)?;
-        let grant = self
-            .provider
-            .vault
-            .get::<Grant>(Space::Grants, token.grant)
-            .await?;
+        let token = Token::parse(text).filter(|token| token.kind == kind);
+        let (token, vault) = (token.ok_or(UNKNOWN)?, &self.provider.vault);
+        let grant = vault.get::<Grant>(Space::Grants, token.grant).await?;
         let grant = grant.filter(|grant| token.is_written_as(text, &grant.secret));
         Ok((grant.ok_or(UNKNOWN)?, token.number))
     }

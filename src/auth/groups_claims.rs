@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 use super::claims::find;
 use crate::config::{Auth, IssuerConfig};
 use crate::identity::Identity;
-use crate::state::{Space, Store, StoreError, Vault, digest};
+use crate::state::{Space, Store, StoreResult, Vault, digest};
 
 /// How often the store is asked whether another process has seen a claim.
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -30,7 +30,7 @@ struct GroupsClaim {
 }
 
 impl GroupsClaims {
-    /// Reads the store, unless `earlier` has the same claim of the same issuer.
+    /// Reads the store, unless `previous` has the same claim of the same issuer.
     pub async fn start(
         auth: Option<&Auth>,
         vault: &Vault,
@@ -109,7 +109,7 @@ impl GroupsClaim {
 
     /// Writes to the store that the claim has been seen, or else reads whether it has. Returns
     /// whether the store now says so.
-    async fn sync(&self) -> Result<bool, StoreError> {
+    async fn sync(&self) -> StoreResult<bool> {
         let (vault, space) = (&self.vault, Space::GroupsClaims);
         let key = hex::encode(digest([&*self.issuer, &*self.name]));
         if self.is_seen.load(Ordering::Relaxed) {

@@ -4,12 +4,14 @@ use std::io;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
+use http::HeaderMap;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::fetch;
 use super::key_set::KeySet;
 use crate::config::{IssuerConfig, IssuerKeys};
+use crate::oauth::{IssuerMetadata, OauthHttp};
 
 /// The shortest time between two fetches that are caused by tokens with unknown keys.
 pub const MIN_REFETCH_INTERVAL: Duration = Duration::from_secs(5);
@@ -93,11 +95,8 @@ impl Issuer {
                 tracing::warn!(issuer, cause, "an issuer's keys could not be fetched");
             }
             cached.failure = Some(cause);
-            if cached
-                .fetched
-                .take_if(|at| at.elapsed() >= MAX_AGE)
-                .is_some()
-            {
+            let outdated = cached.fetched.take_if(|at| at.elapsed() >= MAX_AGE);
+            if outdated.is_some() {
                 tracing::error!(issuer, "an issuer's keys are too old to be trusted");
                 cached.keys = Arc::default();
             }
@@ -106,7 +105,7 @@ impl Issuer {
     }
 
     async fn fetch(&self) -> Result<(), String> {
-        let document = fetch::key_set(&self.config).await?;
+        let document = self.read_key_set().await?;
         let keys = Arc::new(self.keys().updated(&document)?);
         let (issuer, usable, mut cached) = (&self.config.issuer, keys.count(), self.cached.lock());
         if cached.fetched.is_none() || cached.failure.is_some() || cached.keys.count() != usable {
@@ -121,6 +120,28 @@ impl Issuer {
             failure: None,
         };
         Ok(())
+    }
+
+    /// Reads the JWKS document: from a file, from a URL, or through the issuer's metadata.
+    async fn read_key_set(&self) -> Result<Bytes, String> {
+        let http = OauthHttp::new(&self.config.extra_roots);
+        let url = match &self.config.keys {
+            IssuerKeys::File(path) => {
+                let read = tokio::fs::read(path).await.map(Bytes::from);
+                return read.map_err(|error| format!("{}: {error}", path.display()));
+            }
+            IssuerKeys::Url(url) => url.clone(),
+            IssuerKeys::Discovered => {
+                let metadata = IssuerMetadata::discover_openid(&http, &self.config.issuer).await?;
+                let url = metadata.endpoint("jwks_uri", &metadata.jwks_uri);
+                url.map_err(|cause| format!("{cause}; set `jwksUrl`"))?
+            }
+        };
+        let response = http.get(&url, HeaderMap::new()).await?;
+        match response.status() {
+            status if status.is_success() => Ok(response.into_body()),
+            status => Err(format!("the key set's URL answered {status}")),
+        }
     }
 
     fn has_file(&self) -> bool {

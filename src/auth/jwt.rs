@@ -11,7 +11,7 @@ use moka::sync::Cache;
 use serde::Deserialize;
 
 use super::api_keys::CredentialHash;
-use super::audience::TokenAudience;
+use super::audience::{TokenAudience, VerifiedToken};
 use super::claims::{self, EXPIRED, JwtClaims, UserNaming};
 use super::issuer::Issuer;
 use super::key_set::VerifyingKey;
@@ -26,6 +26,7 @@ const MAX_CACHED_SECONDS: u64 = 3600;
 /// How far an issuer's clock may be ahead. It applies to `nbf` alone.
 const SKEW_SECONDS: u64 = 30;
 
+const UNKNOWN_KEY: AuthError = AuthError::Invalid("the token is not signed by a key of its issuer");
 const BAD_SIGNATURE: AuthError = AuthError::Invalid("the token's signature is wrong");
 const BAD_ALGORITHM: AuthError = AuthError::Invalid("the token's algorithm is not that of its key");
 
@@ -81,27 +82,24 @@ impl JwtVerifier {
         self.verified.iter().map(|(_, token)| token.identity)
     }
 
-    pub fn cached(&self, hash: &CredentialHash) -> Option<(Arc<Identity>, TokenAudience)> {
-        let VerifiedJwt {
-            identity,
-            audience,
-            key,
-            ..
-        } = self.verified.get(hash)?;
+    pub fn cached(&self, hash: &CredentialHash) -> Option<VerifiedToken> {
+        let jwt = self.verified.get(hash)?;
         // The cache's own clock stands still while the machine sleeps.
-        let is_good = key.strong_count() > 0 && identity.expires > Some(now());
-        (is_good && !self.groups_claims.is_outdated(&identity)).then_some((identity, audience))
+        let is_valid = jwt.key.strong_count() > 0 && jwt.identity.expires > Some(now());
+        let is_outdated = self.groups_claims.is_outdated(&jwt.identity);
+        (is_valid && !is_outdated).then_some((jwt.identity, jwt.audience))
     }
 
     pub async fn verify(
         &self,
         token: &[u8],
         hash: CredentialHash,
-    ) -> Result<(Arc<Identity>, TokenAudience), AuthError> {
-        let header = header(token)?;
+    ) -> Result<VerifiedToken, AuthError> {
+        // Checked first, so that an unknown API key is not reported as a token with no issuer.
+        header(token)?;
         let issuer = self.claimed_issuer(token)?;
         let accepted = &issuer.config.audiences;
-        let (key, claims) = verify_signature(issuer, Some(accepted), &header, token).await?;
+        let (key, claims) = verify_signature(issuer, Some(accepted), token).await?;
         let audience = TokenAudience::of_jwt(&claims, accepted, &self.prefix);
         let is_unambiguous = |name: &str| self.naming.is_unambiguous(name);
         let identity = claims::identity(&issuer.config, claims, is_unambiguous)?;
@@ -130,7 +128,7 @@ impl JwtVerifier {
 }
 
 /// Decodes a token's header, and refuses symmetric algorithms.
-pub fn header(token: &[u8]) -> Result<Header, AuthError> {
+fn header(token: &[u8]) -> Result<Header, AuthError> {
     let header = decode_header(token)
         .map_err(|_| AuthError::Invalid("this is neither a known API key nor a signed JWT"))?;
     match header.alg.family() {
@@ -144,21 +142,18 @@ pub fn header(token: &[u8]) -> Result<Header, AuthError> {
 pub async fn verify_signature(
     issuer: &Arc<Issuer>,
     audiences: Option<&[String]>,
-    header: &Header,
     token: &[u8],
 ) -> Result<(Weak<VerifyingKey>, JwtClaims), AuthError> {
-    let mut checked = check(issuer, audiences, header, token)?;
-    if checked.is_none() {
-        issuer.refetch().await;
-        checked = check(issuer, audiences, header, token)?;
+    let header = header(token)?;
+    if let Some(verified) = check(issuer, audiences, &header, token)? {
+        return Ok(verified);
     }
-    checked.ok_or_else(|| {
-        if issuer.is_reachable() {
-            AuthError::Invalid("the token is not signed by a key of its issuer")
-        } else {
-            AuthError::Unavailable
-        }
-    })
+    issuer.refetch().await;
+    match check(issuer, audiences, &header, token)? {
+        Some(verified) => Ok(verified),
+        None if issuer.is_reachable() => Err(UNKNOWN_KEY),
+        None => Err(AuthError::Unavailable),
+    }
 }
 
 /// Tries the keys that are cached. `None` means that the token's key may not have been fetched yet.
@@ -174,9 +169,7 @@ fn check(
         validation.algorithms.clone_from(&key.algorithms);
         match decode(token, &key.public, &validation).map_err(|error| to_auth_error(error.kind())) {
             Ok(decoded) => return Ok(Some((Arc::downgrade(key), decoded.claims))),
-            Err(reason) if reason == BAD_SIGNATURE || reason == BAD_ALGORITHM => {
-                failure = Some(reason)
-            }
+            Err(reason @ (BAD_SIGNATURE | BAD_ALGORITHM)) => failure = Some(reason),
             Err(reason) => return Err(reason),
         }
     }

@@ -7,6 +7,7 @@ mod user_claims;
 pub use sign_ins::SignInId;
 
 use std::io;
+use std::iter::chain;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -78,21 +79,17 @@ impl Provider {
         let Some((auth, config)) = auth.and_then(|auth| Some((auth, auth.login.clone()?))) else {
             return Ok(None);
         };
+        let secret = config.client_secret.clone();
         let client = OauthClient {
             id: config.client_id.clone(),
-            proof: config
-                .client_secret
-                .clone()
-                .map_or(ClientAuth::None, ClientAuth::Secret),
+            proof: secret.map_or(ClientAuth::None, ClientAuth::Secret),
         };
         Ok(Some(Arc::new(Provider {
             http: OauthHttp::new(&config.provider.extra_roots),
             client,
             vault: vault.clone(),
             groups_claims,
-            revocations: previous
-                .map(|previous| previous.revocations.clone())
-                .unwrap_or_default(),
+            revocations: previous.map_or_else(Arc::default, |known| known.revocations.clone()),
             keys: match previous.filter(|previous| previous.config.provider == config.provider) {
                 Some(previous) => previous.keys.clone(),
                 None => Issuer::start(config.provider.clone()).await?,
@@ -107,9 +104,8 @@ impl Provider {
     /// The provider's metadata, from a cache. During an outage it is the last that was read.
     pub async fn metadata(&self) -> Result<Arc<IssuerMetadata>, String> {
         let mut cached_metadata = self.cached_metadata.lock().await;
-        if let Some(known) = cached_metadata
-            .as_ref()
-            .filter(|known| Instant::now() < known.until)
+        if let Some(known) = &*cached_metadata
+            && Instant::now() < known.until
         {
             return known.metadata.clone();
         }
@@ -119,10 +115,8 @@ impl Provider {
             let last = cached_metadata.take().and_then(|known| known.metadata.ok());
             last.ok_or(format!("the provider cannot be reached ({cause})"))
         });
-        cached_metadata
-            .insert(CachedMetadata { metadata, until })
-            .metadata
-            .clone()
+        let cached = cached_metadata.insert(CachedMetadata { metadata, until });
+        cached.metadata.clone()
     }
 
     /// Builds an authentication request: the URL to send the browser to, and the secrets that
@@ -144,43 +138,28 @@ impl Provider {
             ("state", &attempt.state),
             ("nonce", &attempt.nonce),
         ];
-        parameters.extend(
-            self.config
-                .parameters
-                .iter()
-                .map(|(name, value)| (&**name, &**value)),
-        );
+        for (name, value) in &self.config.parameters {
+            parameters.push((name, value));
+        }
         // OpenID Connect lets a provider ignore `offline_access` without this.
         if scopes.contains(&"offline_access")
             && parameters.iter().all(|(name, _)| *name != "prompt")
         {
             parameters.push(("prompt", "consent"));
         }
-        Ok((
-            metadata.authorization_url(&attempt.pkce, &parameters)?,
-            attempt,
-        ))
+        let url = metadata.authorization_url(&attempt.pkce, &parameters)?;
+        Ok((url, attempt))
     }
 
     fn scopes(&self, metadata: &IssuerMetadata) -> Vec<&str> {
-        let mut scopes = vec!["openid"];
-        match &self.config.provider.scopes[..] {
-            [] => {
-                scopes.extend(["profile", "email"]);
-                scopes.extend(
-                    OPTIONAL_SCOPES
-                        .iter()
-                        .filter(|scope| metadata.supports_scope(scope)),
-                );
-            }
-            chosen => scopes.extend(
-                chosen
-                    .iter()
-                    .map(|scope| &**scope)
-                    .filter(|scope| *scope != "openid"),
-            ),
+        let chosen = &self.config.provider.scopes;
+        if chosen.is_empty() {
+            let optional = OPTIONAL_SCOPES.into_iter();
+            let supported = optional.filter(|scope| metadata.supports_scope(scope));
+            return chain(["openid", "profile", "email"], supported).collect();
         }
-        scopes
+        let others = chosen.iter().filter(|scope| *scope != "openid");
+        chain(["openid"], others.map(String::as_str)).collect()
     }
 
     /// Exchanges the code that the browser came back with, and stores the user's sign-in.
@@ -190,12 +169,10 @@ impl Provider {
         callback: &AuthorizationResponse,
     ) -> Result<(SignInId, Identity), SignInError> {
         let metadata = self.metadata().await.map_err(SignInError::Unavailable)?;
+        let code = callback.code(&metadata).map_err(SignInError::Refused)?;
         let form = [
             ("grant_type", "authorization_code"),
-            (
-                "code",
-                callback.code(&metadata).map_err(SignInError::Refused)?,
-            ),
+            ("code", code),
             ("code_verifier", &attempt.pkce.verifier),
             ("redirect_uri", &attempt.redirect_uri),
         ];
@@ -204,10 +181,8 @@ impl Provider {
         let _permit = permit.map_err(busy)?;
         let tokens = self.client.tokens(&self.http, &metadata, &form).await?;
         let claims = self.fetch_claims(&metadata, &tokens, None).await?;
-        if !claims.has_nonce(&attempt.nonce) {
-            return Err(SignInError::Refused(
-                "the ID token is from another sign-in".into(),
-            ));
+        if !claims.has_claim("nonce", &attempt.nonce) {
+            return Err(SignInError::refused("the ID token is from another sign-in"));
         }
         self.store_sign_in(claims, tokens).await
     }

@@ -26,7 +26,7 @@ const FAILURE_TTL: Duration = Duration::from_secs(2);
 /// would refuse the next too.
 const REFUSAL_WINDOW: Duration = Duration::from_secs(10);
 
-/// The holder of one user's access token for one server, or of the service's.
+/// Caches and renews one user's access token for one server, or the service's.
 pub struct Bearer {
     /// `None` for the service.
     pub user: Option<User>,
@@ -73,17 +73,11 @@ impl Bearer {
         user: User,
         stored: &StoredCredential,
     ) -> Bearer {
+        let token = AccessToken::new(&source, &stored.token, stored.obtained, stored.expires);
         Bearer {
             id: stored.id.clone(),
-            scopes: stored
-                .grant
-                .iter()
-                .flat_map(|grant| grant.scopes.clone())
-                .collect(),
-            token: RwLock::new(
-                AccessToken::new(&source, &stored.token, stored.obtained, stored.expires)
-                    .map(Arc::new),
-            ),
+            scopes: stored.scopes(),
+            token: RwLock::new(token.map(Arc::new)),
             ..Bearer::on_demand(source, Some(user))
         }
     }
@@ -103,7 +97,7 @@ impl Bearer {
                 (Err(_), Some(token)) if now() < token.expires && !self.ended.is_cancelled() => {
                     Ok(token)
                 }
-                (renewed, _) => renewed,
+                (result, _) => result,
             },
         }
     }
@@ -114,14 +108,12 @@ impl Bearer {
         self: &Arc<Self>,
         refused: Arc<AccessToken>,
     ) -> Option<Result<Arc<AccessToken>, CredentialError>> {
-        let is_new = refused
-            .since_refusal
-            .is_some_and(|since| since.elapsed() < REFUSAL_WINDOW);
-        if is_new {
-            None
-        } else {
-            Some(self.renew(Some(refused), true).await)
+        if let Some(since) = refused.since_refusal
+            && since.elapsed() < REFUSAL_WINDOW
+        {
+            return None;
         }
+        Some(self.renew(Some(refused), true).await)
     }
 
     /// Whether the user connected this credential, and so can fix a refusal by connecting again.
@@ -136,27 +128,21 @@ impl Bearer {
             scopes if scopes.is_empty() => "it needs more rights for this".to_owned(),
             scopes => format!("it needs the scope `{scopes:.300}` for this"),
         };
-        match &self.source.resource.auth {
-            ServerAuth::UserToken(_) => CredentialError::sign_in(needs),
+        let was_requested = |scope| self.scopes.contains(scope);
+        let advice = match &self.source.resource.auth {
+            ServerAuth::UserToken(_) => return CredentialError::sign_in(needs),
             ServerAuth::ClientCredentials(_) | ServerAuth::TokenExchange(_) => {
-                CredentialError::Other(format!(
-                    "{needs}; an operator can add to the server's `scopes`"
-                ))
+                "; an operator can add to the server's `scopes`"
             }
-            _ if challenge
-                .scopes
-                .iter()
-                .all(|scope| self.scopes.contains(scope)) =>
-            {
-                CredentialError::Other(format!(
-                    "{needs}, which your account there was not granted when you connected"
-                ))
+            _ if challenge.scopes.iter().all(was_requested) => {
+                ", which your account there was not granted when you connected"
             }
-            _ => CredentialError::SignIn {
-                cause: needs,
-                scopes: challenge.scopes,
-            },
-        }
+            _ => {
+                let (cause, scopes) = (needs, challenge.scopes);
+                return CredentialError::SignIn { cause, scopes };
+            }
+        };
+        CredentialError::Other(needs + advice)
     }
 
     async fn renew(
@@ -165,16 +151,12 @@ impl Bearer {
         was_refused: bool,
     ) -> Result<Arc<AccessToken>, CredentialError> {
         let mut failure = self.renewing.clone().lock_owned().await;
-        let is_stale = |token: &Arc<AccessToken>| {
-            stale
-                .as_ref()
-                .is_some_and(|stale| Arc::ptr_eq(stale, token))
-        };
-        if let Some(token) = self.last().filter(|token| !is_stale(token)) {
+        if let Some(token) = self.last()
+            && stale.as_ref().is_none_or(|old| !Arc::ptr_eq(old, &token))
+        {
             return Ok(token);
-        } else if let Some((_, error)) = failure
-            .as_ref()
-            .filter(|(at, _)| at.elapsed() < FAILURE_TTL)
+        } else if let Some((at, error)) = &*failure
+            && at.elapsed() < FAILURE_TTL
         {
             return Err(error.clone());
         }
@@ -182,10 +164,8 @@ impl Bearer {
         let bearer = self.clone();
         let renewal = self.source.shared.cleanup.spawn(async move {
             let obtained = bearer.obtain(stale.as_deref()).await;
-            *failure = obtained
-                .as_ref()
-                .err()
-                .map(|error| (Instant::now(), error.clone()));
+            let error = obtained.as_ref().err().cloned();
+            *failure = error.map(|error| (Instant::now(), error));
             let token = Arc::new(AccessToken {
                 since_refusal: was_refused.then(Instant::now),
                 ..obtained?

@@ -25,20 +25,15 @@ impl Challenge {
         headers.get(WWW_AUTHENTICATE)?;
         let (pattern, mut challenge) = (PARAMETER.as_ref()?, Challenge::default());
         let values = headers.get_all(WWW_AUTHENTICATE).iter();
-        for found in values
-            .filter_map(|value| value.to_str().ok())
-            .flat_map(|text| pattern.captures_iter(text))
-        {
+        let texts = values.filter_map(|value| value.to_str().ok());
+        for found in texts.flat_map(|text| pattern.captures_iter(text)) {
             let value = found.get(2).or(found.get(3))?.as_str().replace('\\', "");
             match &*found.get(1)?.as_str().to_ascii_lowercase() {
                 "error" => challenge.error = Some(value),
                 "resource_metadata" => challenge.resource_metadata = Some(value),
                 "scope" => {
-                    challenge.scopes = value
-                        .split_whitespace()
-                        .take(MAX_SCOPES)
-                        .map(str::to_owned)
-                        .collect()
+                    let scopes = value.split_whitespace().take(MAX_SCOPES);
+                    challenge.scopes = scopes.map(str::to_owned).collect();
                 }
                 _ => {}
             }

@@ -6,12 +6,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::source::TokenSource;
 use super::store::{StoredCredential, UpstreamGrant};
 use super::{CONNECT_PATH, Keyring, store_failure};
 use crate::identity::Identity;
 use crate::oauth::{AuthorizationResponse, Pkce, TokenError};
-use crate::state::{Binding, Purpose, Space, random};
+use crate::state::{Binding, Purpose, random};
 
 const LINK_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 const AUTHORIZATION_LIFETIME: Duration = Duration::from_secs(15 * 60);
@@ -71,11 +70,7 @@ impl Keyring {
         let stored = self.source.store.get(user).await.map_err(store_failure)?;
         Ok(stored.map(|stored| ConnectionStatus {
             since: stored.since,
-            scopes: stored
-                .value
-                .grant
-                .map(|grant| grant.scopes)
-                .unwrap_or_default(),
+            scopes: stored.scopes(),
         }))
     }
 
@@ -103,12 +98,8 @@ impl Keyring {
         } else {
             Vec::new()
         };
-        let mut scopes = [
-            first,
-            more_scopes,
-            previous.map(|grant| grant.scopes).unwrap_or_default(),
-        ]
-        .concat();
+        let previous = previous.map(|grant| grant.scopes).unwrap_or_default();
+        let mut scopes = [first, more_scopes, previous].concat();
         // On its own, `offline_access` would replace the issuer's default scopes.
         if !scopes.is_empty() && discovery.metadata.supports_scope(OFFLINE_ACCESS) {
             scopes.push(OFFLINE_ACCESS.into());
@@ -117,11 +108,8 @@ impl Keyring {
         scopes.dedup();
         let scope = scopes.join(" ");
         // OpenID Connect gives a refresh token only with consent.
-        let prompt = if scopes.iter().any(|scope| scope == OFFLINE_ACCESS) {
-            "consent"
-        } else {
-            ""
-        };
+        let is_offline = scopes.iter().any(|scope| scope == OFFLINE_ACCESS);
+        let prompt = if is_offline { "consent" } else { "" };
         let pending = PendingAuthorization {
             state: hex::encode(random::<32>()),
             pkce: Pkce::random(),
@@ -134,9 +122,8 @@ impl Keyring {
                 refresh_token: None,
             },
         };
-        let (vault, key) = (&store.vault, store.key("visit", &[user]));
-        let put = vault.put(Space::Credentials, &key, &pending, AUTHORIZATION_LIFETIME);
-        put.await.map_err(store_failure)?;
+        let key = store.key("visit", &[user]);
+        store.write(&key, &pending, AUTHORIZATION_LIFETIME).await?;
         let mut parameters = vec![
             ("client_id", &*pending.grant.registration.client_id),
             ("redirect_uri", &pending.redirect_uri),
@@ -156,36 +143,23 @@ impl Keyring {
     /// Exchanges the code that the browser returns with and stores the grant, if this same user
     /// began the flow.
     pub async fn finish(&self, user: &str, callback: &AuthorizationResponse) -> Result<(), String> {
-        let TokenSource {
-            resource,
-            store,
-            registrar,
-            ..
-        } = &*self.source;
-        let vault = &store.vault;
+        let source = &*self.source;
+        let (resource, store, registrar) = (&source.resource, &source.store, &source.registrar);
         let key = store.key("visit", &[user]);
-        let pending = vault
-            .get::<PendingAuthorization>(Space::Credentials, &key)
-            .await
-            .map_err(store_failure)?;
+        let entry = store.read::<PendingAuthorization>(&key).await?;
+        let entry = entry.filter(|pending| pending.state == callback.state);
         let unknown = "this sign-in was begun by another user, or has expired or been replaced";
-        let pending = pending
-            .filter(|pending| pending.state == callback.state)
-            .ok_or(unknown)?;
-        if !vault.take(&pending).await.map_err(store_failure)? {
+        let entry = entry.ok_or(unknown)?;
+        if !store.vault.take(&entry).await.map_err(store_failure)? {
             return Err(unknown.into());
         }
-        let PendingAuthorization {
-            pkce,
-            redirect_uri,
-            mut grant,
-            ..
-        } = pending.value;
+        let pending = entry.value;
+        let mut grant = pending.grant;
         let form = [
             ("grant_type", "authorization_code"),
             ("code", callback.code(&grant.metadata)?),
-            ("code_verifier", &pkce.verifier),
-            ("redirect_uri", &redirect_uri),
+            ("code_verifier", &pending.pkce.verifier),
+            ("redirect_uri", &pending.redirect_uri),
             ("resource", &grant.resource),
         ];
         let client = registrar.client(&grant).await?;
@@ -195,9 +169,7 @@ impl Keyring {
         }
         let tokens = tokens.map_err(|error| error.to_string())?;
         if resource.settings().client.is_some() {
-            registrar
-                .remember_issuer(&client.id, &grant.metadata)
-                .await?;
+            registrar.remember_issuer(&client, &grant.metadata).await?;
         }
         grant.refresh_token = tokens.refresh_token;
         let stored = StoredCredential::new(tokens.access_token, tokens.expires, Some(grant));
@@ -215,13 +187,10 @@ impl Keyring {
         };
         if token.is_empty() || token.len() > MAX_TOKEN {
             return Err("a token has from 1 to 16,384 characters".into());
-        } else if !token
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic() || byte == b' ')
-        {
-            return Err(
-                "the token has a line break or a character that is not ASCII; copy it again".into(),
-            );
+        } else if !token.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            let reason =
+                "the token has a line break or a character that is not ASCII; copy it again";
+            return Err(reason.into());
         }
         let stored = StoredCredential::new(token.to_owned(), None, None);
         let replaced = self.source.store.set(user, Some(&stored)).await;
@@ -232,29 +201,20 @@ impl Keyring {
     pub async fn disconnect(&self, user: &str) -> Result<(), String> {
         let source = self.source.clone();
         let removed = source.store.set(user, None).await.map_err(store_failure)?;
-        if let Some(StoredCredential {
-            token,
-            grant: Some(grant),
-            ..
-        }) = removed
-        {
-            self.source.shared.cleanup.spawn(async move {
-                let revoke = async {
-                    let token = grant.refresh_token.as_ref().unwrap_or(&token);
-                    let client = source.registrar.client(&grant).await?;
-                    client
-                        .revoke(&source.resource.http, &grant.metadata, token)
-                        .await
-                };
-                if let Err(cause) = revoke.await {
-                    tracing::warn!(
-                        server = source.resource.name,
-                        cause,
-                        "a grant could not be revoked"
-                    );
-                }
-            });
-        }
+        let Some((token, Some(grant))) = removed.map(|stored| (stored.token, stored.grant)) else {
+            return Ok(());
+        };
+        self.source.shared.cleanup.spawn(async move {
+            let (http, server) = (&source.resource.http, &source.resource.name);
+            let revoke = async {
+                let token = grant.refresh_token.as_ref().unwrap_or(&token);
+                let client = source.registrar.client(&grant).await?;
+                client.revoke(http, &grant.metadata, token).await
+            };
+            if let Err(cause) = revoke.await {
+                tracing::warn!(server, cause, "a grant could not be revoked");
+            }
+        });
         Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Finding a server's authorization server, by its protected-resource metadata (RFC 9728).
 
+use std::iter::chain;
+
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue};
 use serde::Deserialize;
@@ -49,10 +51,8 @@ impl ProtectedResource {
         let issuer = match (&settings.issuer, &document) {
             (Some(issuer), _) => issuer.clone(),
             (None, Some(document)) => {
-                let named = document.authorization_servers.first();
-                named
-                    .ok_or("its metadata names no authorization server")?
-                    .clone()
+                let named = document.authorization_servers.first().cloned();
+                named.ok_or("its metadata names no authorization server")?
             }
             // In revision 2025-03-26, a server is its own issuer.
             (None, None) => url.origin().ascii_serialization(),
@@ -65,28 +65,18 @@ impl ProtectedResource {
         };
         let metadata = metadata.map_err(|cause| match (&settings.issuer, &document) {
             (None, None) => "it has no OAuth metadata".to_owned(),
-            _ => format!(
-                "its issuer {:.200} cannot be used: {cause}",
-                issuer.escape_debug().to_string()
-            ),
+            _ => format!("its issuer {} cannot be used: {cause}", quote(&issuer)),
         })?;
-        let (resource, scopes_supported) = document.map_or((canonical_uri(url), None), |it| {
-            (it.resource, it.scopes_supported)
-        });
-        let scopes_supported = scopes_supported.unwrap_or_default();
-        let choices = [
-            settings.scopes.clone(),
-            challenge.scopes,
-            scopes_supported.clone(),
-        ];
-        let scopes = choices
-            .into_iter()
-            .find(|scopes| !scopes.is_empty())
-            .unwrap_or_default();
+        let (resource, scopes_supported) = match document {
+            Some(found) => (found.resource, found.scopes_supported.unwrap_or_default()),
+            None => (canonical_uri(url), Vec::new()),
+        };
+        let mut choices = [&settings.scopes, &challenge.scopes].into_iter();
+        let scopes = choices.find(|scopes| !scopes.is_empty());
         Ok(Discovery {
             metadata,
             resource,
-            scopes,
+            scopes: scopes.unwrap_or(&scopes_supported).clone(),
             scopes_supported,
         })
     }
@@ -94,10 +84,8 @@ impl ProtectedResource {
     async fn probe_challenge(&self, url: &Url) -> Option<Challenge> {
         let mut headers = self.headers.clone();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
-        headers.insert(
-            ACCEPT,
-            HeaderValue::from_static("application/json, text/event-stream"),
-        );
+        let accepted = HeaderValue::from_static("application/json, text/event-stream");
+        headers.insert(ACCEPT, accepted);
         let response = self.http.post(url, headers, PROBE_REQUEST.into()).await;
         Challenge::read(response.ok()?.headers())
     }
@@ -107,17 +95,13 @@ impl ProtectedResource {
         url: &Url,
         challenge: &Challenge,
     ) -> Result<Option<ResourceMetadata>, String> {
-        let named = challenge
-            .resource_metadata
-            .iter()
-            .filter_map(|named| url.join(named).ok());
-        let named =
-            named.filter(|named| named.origin() == url.origin() || is_secure_url(named, url));
+        let named = challenge.resource_metadata.as_ref();
+        let named = named
+            .and_then(|named| url.join(named).ok())
+            .filter(|named| named.origin() == url.origin() || is_secure_url(named, url));
         let paths = [url.path().trim_end_matches('/'), ""];
-        let usual = paths
-            .into_iter()
-            .filter_map(|path| url.join(&format!("{WELL_KNOWN}{path}")).ok());
-        let mut candidates: Vec<_> = named.chain(usual).collect();
+        let usual = paths.map(|path| url.join(&format!("{WELL_KNOWN}{path}")).ok());
+        let mut candidates = Vec::from_iter(chain([named], usual).flatten());
         candidates.dedup();
         for candidate in candidates {
             let is_own = candidate.origin() == url.origin();
@@ -133,18 +117,22 @@ impl ProtectedResource {
                 && let Ok(document) = serde_json::from_slice::<ResourceMetadata>(response.body())
             {
                 // Without this check, a server could obtain its users' tokens for another service.
-                return if covers(&document.resource, url) {
-                    Ok(Some(document))
-                } else {
-                    Err(format!(
-                        "its OAuth metadata is that of another resource, {:.200}",
-                        document.resource.escape_debug().to_string()
-                    ))
-                };
+                if !covers(&document.resource, url) {
+                    let other = quote(&document.resource);
+                    return Err(format!(
+                        "its OAuth metadata is that of another resource, {other}"
+                    ));
+                }
+                return Ok(Some(document));
             }
         }
         Ok(None)
     }
+}
+
+/// A server's text, escaped and shortened for a message.
+fn quote(text: &str) -> String {
+    text.escape_debug().take(200).collect()
 }
 
 /// A server's URL as a resource indicator (RFC 8707). The query is left out, since it may hold a

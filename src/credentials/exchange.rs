@@ -20,11 +20,8 @@ impl TokenSource {
     pub async fn service_token(&self) -> Result<TokenResponse, CredentialError> {
         let discovery = self.resource.discover().await?;
         let scope = discovery.scopes.join(" ");
-        self.request_as_client(
-            &discovery,
-            [("grant_type", "client_credentials"), ("scope", &scope)],
-        )
-        .await
+        let grant = [("grant_type", "client_credentials"), ("scope", &scope)];
+        self.request_as_client(&discovery, grant).await
     }
 
     /// Exchanges a user's sign-in for a token: directly (RFC 8693), or through an ID-JAG.
@@ -42,69 +39,43 @@ impl TokenSource {
             ),
         })?;
         let metadata = provider.metadata().await?;
-        let exchange = async |subject: (&str, &str),
-                              wanted,
-                              audience: &str,
-                              resource: &str,
-                              scopes: &[String]| {
-            let form = [
-                ("grant_type", EXCHANGE),
-                ("subject_token", subject.0),
-                ("subject_token_type", subject.1),
-                ("requested_token_type", wanted),
-                ("audience", audience),
-                ("resource", resource),
-                ("scope", &scopes.join(" ")),
-            ];
-            let exchanged = provider
-                .client
-                .tokens(&provider.http, &metadata, &form)
-                .await;
-            exchanged.map_err(|error| {
-                CredentialError::from(format!("on exchanging your sign-in, {error}"))
-            })
+        let exchange = async |form: &[(&str, &str)]| {
+            let form = [&[("grant_type", EXCHANGE)], form].concat();
+            let exchanged = provider.client.tokens(&provider.http, &metadata, &form);
+            let failed = |error| format!("on exchanging your sign-in, {error}");
+            exchanged.await.map_err(failed)
         };
         if config.mode == ExchangeMode::Direct {
             // Providers that select by `audience` refuse a `resource`.
-            let resource = self
-                .resource
-                .url
-                .as_ref()
-                .filter(|_| config.audience.is_none())
-                .map(canonical_uri);
-            let (audience, resource) = (
-                config.audience.clone().unwrap_or_default(),
-                resource.unwrap_or_default(),
-            );
-            return exchange(
-                (&sign_in.access_token, ACCESS_TOKEN),
-                ACCESS_TOKEN,
-                &audience,
-                &resource,
-                &config.oauth.scopes,
-            )
-            .await;
+            let resource = match (&self.resource.url, &config.audience) {
+                (Some(url), None) => canonical_uri(url),
+                _ => String::new(),
+            };
+            let form = [
+                ("subject_token", &*sign_in.access_token),
+                ("subject_token_type", ACCESS_TOKEN),
+                ("requested_token_type", ACCESS_TOKEN),
+                ("audience", config.audience.as_deref().unwrap_or_default()),
+                ("resource", &resource),
+                ("scope", &config.oauth.scopes.join(" ")),
+            ];
+            return Ok(exchange(&form).await?);
         }
         let id_token = sign_in.id_token.ok_or_else(|| {
             CredentialError::sign_in("your sign-in at the team's provider is too old for it")
         })?;
         let discovery = self.resource.discover().await?;
-        let assertion = exchange(
-            (&id_token, ID_TOKEN),
-            ID_JAG,
-            &discovery.metadata.issuer,
-            &discovery.resource,
-            &discovery.scopes,
-        )
-        .await?;
-        self.request_as_client(
-            &discovery,
-            [
-                ("grant_type", JWT_BEARER),
-                ("assertion", &assertion.access_token),
-            ],
-        )
-        .await
+        let form = [
+            ("subject_token", &*id_token),
+            ("subject_token_type", ID_TOKEN),
+            ("requested_token_type", ID_JAG),
+            ("audience", &discovery.metadata.issuer),
+            ("resource", &discovery.resource),
+            ("scope", &discovery.scopes.join(" ")),
+        ];
+        let assertion = exchange(&form).await?.access_token;
+        let grant = [("grant_type", JWT_BEARER), ("assertion", &assertion)];
+        self.request_as_client(&discovery, grant).await
     }
 
     async fn request_as_client(
@@ -112,23 +83,14 @@ impl TokenSource {
         discovery: &Discovery,
         [grant, detail]: [(&str, &str); 2],
     ) -> Result<TokenResponse, CredentialError> {
-        let client = self
-            .resource
-            .settings()
-            .client
-            .as_ref()
-            .ok_or("there is no `clientId`".to_owned())?;
-        self.registrar
-            .check_issuer(&client.id, &discovery.metadata)
-            .await?;
+        let metadata = &discovery.metadata;
+        let client = self.resource.settings().client.as_ref();
+        let client = client.ok_or("there is no `clientId`".to_owned())?;
+        self.registrar.check_issuer(client, metadata).await?;
         let form = [grant, detail, ("resource", &discovery.resource)];
-        let tokens = client
-            .tokens(&self.resource.http, &discovery.metadata, &form)
-            .await;
+        let tokens = client.tokens(&self.resource.http, metadata, &form).await;
         let tokens = tokens.map_err(|error| error.to_string())?;
-        self.registrar
-            .remember_issuer(&client.id, &discovery.metadata)
-            .await?;
+        self.registrar.remember_issuer(client, metadata).await?;
         Ok(tokens)
     }
 }

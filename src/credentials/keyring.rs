@@ -11,7 +11,7 @@ use super::source::TokenSource;
 use super::{Bearer, Challenge, Credentials, store};
 use crate::config::{ServerAuth, ServerConfig};
 use crate::identity::User;
-use crate::state::{Space, Store, StoreError, now};
+use crate::state::{Space, Store, StoreResult, now};
 
 /// A user who has not called for this long is dropped from memory, and stays only in the store.
 const IDLE_SECONDS: u64 = 3600;
@@ -36,11 +36,8 @@ struct CachedUser {
 
 impl Keyring {
     pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> Keyring {
-        let source = Arc::new(TokenSource::new(
-            config,
-            ProtectedResource::new(config),
-            shared,
-        ));
+        let resource = ProtectedResource::new(config);
+        let source = Arc::new(TokenSource::new(config, resource, shared));
         let is_service = matches!(config.auth, ServerAuth::ClientCredentials(_));
         Keyring {
             service: is_service.then(|| Arc::new(Bearer::on_demand(source.clone(), None))),
@@ -79,10 +76,8 @@ impl Keyring {
     }
 
     pub fn is_connected(&self, user: &str) -> bool {
-        self.users
-            .read()
-            .get(user)
-            .is_some_and(|known| known.bearer.is_some())
+        let users = self.users.read();
+        users.get(user).is_some_and(|known| known.bearer.is_some())
     }
 
     pub fn is_in_use(&self) -> bool {
@@ -123,15 +118,13 @@ impl Keyring {
 
     /// Copies from another store which issuer each of the server's clients belongs to. No
     /// credential is copied.
-    pub async fn adopt_issuers(&self, from: &Store) -> Result<(), StoreError> {
+    pub async fn adopt_issuers(&self, from: &Store) -> StoreResult<()> {
         let to = &self.source.store.vault.store;
         let prefix = self.source.store.key("issuer", &[]);
-        for (key, sealed) in from
-            .all(Space::Credentials, prefix, MAX_ADOPTED_ISSUERS)
-            .await?
-        {
-            to.put(Space::Credentials, key, sealed, Store::FOR_EVER)
-                .await?;
+        let issuers = from.all(Space::Credentials, prefix, MAX_ADOPTED_ISSUERS);
+        for (key, sealed) in issuers.await? {
+            let put = to.put(Space::Credentials, key, sealed, Store::FOR_EVER);
+            put.await?;
         }
         Ok(())
     }
@@ -151,44 +144,36 @@ impl Keyring {
 
     /// Reads the user's bearer from the store. It returns the cached one if that is still the same
     /// credential.
-    pub async fn read(&self, user: &User) -> Result<Option<Arc<Bearer>>, StoreError> {
+    pub async fn read(&self, user: &User) -> StoreResult<Option<Arc<Bearer>>> {
         let (source, known) = (self.source.clone(), self.cached_bearer(user).flatten());
         if matches!(source.resource.auth, ServerAuth::TokenExchange(_)) {
-            return Ok(
-                known.or_else(|| Some(Arc::new(Bearer::on_demand(source, Some(user.clone())))))
-            );
+            let on_demand = || Arc::new(Bearer::on_demand(source, Some(user.clone())));
+            return Ok(Some(known.unwrap_or_else(on_demand)));
         }
-        Ok(source.store.get(user).await?.map(|stored| {
-            let same = known.filter(|known| known.id == stored.id && !known.ended.is_cancelled());
-            same.unwrap_or_else(|| {
-                Arc::new(Bearer::from_stored(source.clone(), user.clone(), &stored))
-            })
-        }))
+        let Some(stored) = source.store.get(user).await? else {
+            return Ok(None);
+        };
+        let same = known.filter(|known| known.id == stored.id && !known.ended.is_cancelled());
+        let loaded = || Arc::new(Bearer::from_stored(source, user.clone(), &stored));
+        Ok(Some(same.unwrap_or_else(loaded)))
     }
 
     /// Caches the user's bearer, or that they have none.
     pub fn cache_bearer(&self, user: &User, bearer: Option<Arc<Bearer>>) {
         self.is_in_use.fetch_or(bearer.is_some(), Ordering::Relaxed);
         let last_seen = now().into();
-        self.users
-            .write()
-            .insert(user.clone(), CachedUser { bearer, last_seen });
+        let known = CachedUser { bearer, last_seen };
+        self.users.write().insert(user.clone(), known);
     }
 
     /// Evicts idle users whose bearer no instance holds, and returns them.
     pub fn evict_idle(&self) -> Vec<User> {
         let cutoff = now().saturating_sub(IDLE_SECONDS);
         let is_idle = |_: &User, known: &mut CachedUser| {
-            *known.last_seen.get_mut() < cutoff
-                && known
-                    .bearer
-                    .as_ref()
-                    .is_none_or(|bearer| Arc::strong_count(bearer) == 1)
+            let holders = known.bearer.as_ref().map_or(1, Arc::strong_count);
+            *known.last_seen.get_mut() < cutoff && holders == 1
         };
-        self.users
-            .write()
-            .extract_if(is_idle)
-            .map(|(user, _)| user)
-            .collect()
+        let mut users = self.users.write();
+        users.extract_if(is_idle).map(|(user, _)| user).collect()
     }
 }

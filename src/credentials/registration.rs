@@ -44,10 +44,10 @@ impl ClientRegistrar {
         let supports_documents = metadata.client_id_metadata_document_supported == Some(true);
         let own_document = self.shared.url(DOCUMENT_PATH, &self.resource.name)?;
         match (&settings.client, &settings.client_metadata_url) {
-            (Some(client), _) => self
-                .check_issuer(&client.id, metadata)
-                .await
-                .map(|()| named(&client.id)),
+            (Some(client), _) => {
+                self.check_issuer(client, metadata).await?;
+                Ok(named(&client.id))
+            }
             (None, Some(url)) if supports_documents => Ok(named(url)),
             _ if metadata.registration_endpoint.is_some() => {
                 self.register_dynamically(metadata, scope).await
@@ -80,7 +80,7 @@ impl ClientRegistrar {
     pub async fn client(&self, grant: &UpstreamGrant) -> Result<OauthClient, String> {
         let registration = &grant.registration;
         if let Some(client) = self.configured(registration) {
-            self.check_issuer(&client.id, &grant.metadata).await?;
+            self.check_issuer(client, &grant.metadata).await?;
             return Ok(client.clone());
         }
         let secret = registration.client_secret.as_deref().map(Into::into);
@@ -110,7 +110,7 @@ impl ClientRegistrar {
     /// elsewhere.
     pub async fn check_issuer(
         &self,
-        client: &str,
+        client: &OauthClient,
         metadata: &IssuerMetadata,
     ) -> Result<(), String> {
         match &self.resource.settings().issuer {
@@ -118,9 +118,8 @@ impl ClientRegistrar {
             Some(_) => return Err("its `issuer` has changed since you connected".into()),
             None => {}
         }
-        let (vault, key) = (&self.store.vault, self.store.key("issuer", &[client]));
-        let known = vault.get::<String>(Space::Credentials, &key).await;
-        match known.map_err(store_failure)? {
+        let key = self.store.key("issuer", &[&client.id]);
+        match self.store.read::<String>(&key).await? {
             Some(known) if !metadata.is_for_issuer(&known) => Err(format!(
                 "it now names another issuer than {}, to which its `clientId` belongs; if that is right, set `issuer`",
                 known.value
@@ -131,12 +130,11 @@ impl ClientRegistrar {
 
     pub async fn remember_issuer(
         &self,
-        client: &str,
+        client: &OauthClient,
         metadata: &IssuerMetadata,
     ) -> Result<(), String> {
-        let (vault, key) = (&self.store.vault, self.store.key("issuer", &[client]));
-        let put = vault.put(Space::Credentials, &key, &metadata.issuer, Store::FOR_EVER);
-        put.await.map_err(store_failure)
+        let (key, issuer) = (self.store.key("issuer", &[&client.id]), &metadata.issuer);
+        self.store.write(&key, issuer, Store::FOR_EVER).await
     }
 
     async fn register_dynamically(
@@ -144,13 +142,10 @@ impl ClientRegistrar {
         metadata: &IssuerMetadata,
         scope: &str,
     ) -> Result<Registration, String> {
-        let (vault, redirect_uri) = (&self.store.vault, self.redirect_uri()?);
-        let key = self
-            .store
-            .key("client", &[&metadata.issuer, &redirect_uri, scope]);
-        let _lock = vault.lock(&key).await.map_err(store_failure)?;
-        let known = vault.get(Space::Credentials, &key).await;
-        if let Some(known) = known.map_err(store_failure)? {
+        let (store, redirect_uri) = (&self.store, self.redirect_uri()?);
+        let key = store.key("client", &[&metadata.issuer, &redirect_uri, scope]);
+        let _lock = store.vault.lock(&key).await.map_err(store_failure)?;
+        if let Some(known) = store.read(&key).await? {
             return Ok(known.value);
         }
         // Prefer a public client: a generated secret adds nothing to PKCE, and may expire before
@@ -165,13 +160,9 @@ impl ClientRegistrar {
         }
         let url = metadata.endpoint("registration_endpoint", &metadata.registration_endpoint)?;
         let headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(JSON))]);
-        let response = self
-            .resource
-            .http
-            .post(&url, headers, request.to_string())
-            .await;
-        let response =
-            response.map_err(|cause| format!("its issuer cannot be reached ({cause})"))?;
+        let sent = self.resource.http.post(&url, headers, request.to_string());
+        let unreachable = |cause| format!("its issuer cannot be reached ({cause})");
+        let response = sent.await.map_err(unreachable)?;
         let read = serde_json::from_slice::<Registration>(response.body()).ok();
         let mut registration = read.filter(|_| response.status().is_success()).ok_or_else(|| {
             let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
@@ -185,23 +176,13 @@ impl ClientRegistrar {
             .token_endpoint_auth_method
             .get_or_insert(method.into());
         registration.made_as = Some(key.clone());
-        vault
-            .put(Space::Credentials, &key, &registration, REGISTRATION_TTL)
-            .await
-            .map_err(store_failure)?;
+        store.write(&key, &registration, REGISTRATION_TTL).await?;
         Ok(registration)
     }
 }
 
-/// The gateway's client ID metadata document for a server. Any name has one, so that a stranger
-/// cannot learn which servers there are.
-pub fn client_document(shared: &Credentials, server: &str) -> Result<Value, String> {
-    let mut document = client_metadata(&shared.url(CALLBACK_PATH, server)?, "none");
-    document["client_id"] = shared.url(DOCUMENT_PATH, server)?.into();
-    Ok(document)
-}
-
-fn client_metadata(redirect_uri: &str, method: &str) -> Value {
+/// What the gateway says about itself as a client (RFC 7591).
+pub fn client_metadata(redirect_uri: &str, method: &str) -> Value {
     json!({
         "client_name": "Trunkline",
         "application_type": if redirect_uri.starts_with("https:") { "web" } else { "native" },

@@ -36,11 +36,8 @@ impl ProtectedResource {
         };
         if let TransportConfig::Remote(remote) = &config.transport {
             let is_websocket = remote.url.scheme().starts_with("ws");
-            let url = remote
-                .url
-                .as_str()
-                .replacen("ws", "http", is_websocket.into());
-            resource.url = Url::parse(&url).ok();
+            let url = remote.url.as_str();
+            resource.url = Url::parse(&url.replacen("ws", "http", is_websocket.into())).ok();
             resource.headers = remote.headers.clone();
             resource.http = OauthHttp::new(&remote.extra_roots);
             let settings = resource.settings();

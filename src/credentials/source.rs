@@ -57,11 +57,9 @@ impl TokenSource {
         if stored.token != stale && !has_expired {
             return Ok(Some(stored.value));
         }
-        let refreshable = stored
-            .grant
-            .as_ref()
-            .and_then(|grant| Some((grant, grant.refresh_token.as_ref()?)));
-        let Some((grant, refresh_token)) = refreshable else {
+        let grant = stored.grant.as_ref();
+        let refresh_token = grant.and_then(|grant| grant.refresh_token.as_ref());
+        let Some((grant, refresh_token)) = grant.zip(refresh_token) else {
             if !has_expired {
                 let cause = "it no longer takes your credential";
                 return Err(CredentialError::sign_in(cause));
@@ -74,44 +72,34 @@ impl TokenSource {
             ("refresh_token", refresh_token),
             ("resource", &grant.resource),
         ];
-        let client = self
-            .registrar
-            .client(grant)
-            .await
-            .map_err(CredentialError::sign_in)?;
-        match client
-            .tokens(&self.resource.http, &grant.metadata, &form)
-            .await
-        {
+        let registrar = &self.registrar;
+        let client = registrar.client(grant).await;
+        let client = client.map_err(CredentialError::sign_in)?;
+        let tokens = client.tokens(&self.resource.http, &grant.metadata, &form);
+        match tokens.await {
             Ok(tokens) => {
-                let renewed = stored.renewed(tokens);
-                vault.renew(&stored, &renewed).await?;
+                let refreshed = stored.refreshed(tokens);
+                vault.renew(&stored, &refreshed).await?;
                 // That write changed nothing if a new `secret` resealed the entry during the
                 // request.
                 let is_old = |entry: &VaultEntry<StoredCredential>| {
                     entry.id == id && entry.token == stored.token
                 };
                 if let Some(missed) = self.store.get(user).await?.filter(is_old) {
-                    vault.renew(&missed, &renewed).await?;
+                    vault.renew(&missed, &refreshed).await?;
                 }
-                Ok(Some(renewed))
+                Ok(Some(refreshed))
             }
             Err(TokenError::Unavailable(cause)) => Err(cause.into()),
             Err(TokenError::Refused { code, message }) => {
                 let has_ended = match &*code {
                     // A wrong secret in the configuration must not cost everyone their grant.
-                    "invalid_client"
-                        if self.registrar.configured(&grant.registration).is_some() =>
-                    {
+                    "invalid_client" if registrar.configured(&grant.registration).is_some() => {
                         let cause =
                             format!("its issuer refused the gateway's client with {message}");
                         return Err(cause.into());
                     }
-                    "invalid_client" => {
-                        self.registrar
-                            .forget_registration(&grant.registration)
-                            .await
-                    }
+                    "invalid_client" => registrar.forget_registration(&grant.registration).await,
                     code => code == "invalid_grant",
                 };
                 if !has_ended {

@@ -1,10 +1,14 @@
 //! Users' credentials for a server, as they are stored in the vault.
 
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::store_failure;
 use crate::config::{ServerAuth, ServerConfig, TokenPlacement, TransportConfig};
 use crate::oauth::{IssuerMetadata, TokenResponse};
-use crate::state::{Space, Store, StoreError, Vault, VaultEntry, digest, now, random};
+use crate::state::{Space, Store, StoreResult, Vault, VaultEntry, digest, now, random};
 
 /// The first part of the keys of users' credentials.
 pub const KIND: &str = "user";
@@ -53,9 +57,8 @@ impl StoredCredential {
         expires: Option<u64>,
         grant: Option<UpstreamGrant>,
     ) -> StoredCredential {
-        let id = hex::encode(random::<16>());
         StoredCredential {
-            id,
+            id: hex::encode(random::<16>()),
             since: now(),
             token,
             obtained: now(),
@@ -64,17 +67,23 @@ impl StoredCredential {
         }
     }
 
-    pub fn renewed(&self, tokens: TokenResponse) -> StoredCredential {
-        let mut renewed = StoredCredential {
+    /// The scopes that were requested.
+    pub fn scopes(&self) -> Vec<String> {
+        let grant = self.grant.as_ref();
+        grant.map(|grant| grant.scopes.clone()).unwrap_or_default()
+    }
+
+    pub fn refreshed(&self, tokens: TokenResponse) -> StoredCredential {
+        let mut refreshed = StoredCredential {
             token: tokens.access_token,
             obtained: now(),
             expires: tokens.expires,
             ..self.clone()
         };
-        if let Some(grant) = &mut renewed.grant {
+        if let Some(grant) = &mut refreshed.grant {
             grant.refresh_token = tokens.refresh_token.or(grant.refresh_token.take());
         }
-        renewed
+        refreshed
     }
 }
 
@@ -111,10 +120,27 @@ impl CredentialStore {
         format!("{kind}/{}/{}", self.server_id, parts.collect::<String>())
     }
 
-    pub async fn get(
+    /// Reads a record other than a user's credential. The error is a cause to show to users.
+    pub async fn read<T: DeserializeOwned>(
         &self,
-        user: &str,
-    ) -> Result<Option<VaultEntry<StoredCredential>>, StoreError> {
+        key: &str,
+    ) -> Result<Option<VaultEntry<T>>, String> {
+        let entry = self.vault.get(Space::Credentials, key).await;
+        entry.map_err(store_failure)
+    }
+
+    /// Writes a record other than a user's credential. The error is a cause to show to users.
+    pub async fn write(
+        &self,
+        key: &str,
+        value: &impl Serialize,
+        lifetime: Duration,
+    ) -> Result<(), String> {
+        let written = self.vault.put(Space::Credentials, key, value, lifetime);
+        written.await.map_err(store_failure)
+    }
+
+    pub async fn get(&self, user: &str) -> StoreResult<Option<VaultEntry<StoredCredential>>> {
         let prefix = self.key(KIND, &[user]);
         Ok(self.vault.all(Space::Credentials, &prefix, 1).await?.pop())
     }
@@ -124,24 +150,16 @@ impl CredentialStore {
         &self,
         user: &str,
         new: Option<&StoredCredential>,
-    ) -> Result<Option<StoredCredential>, StoreError> {
+    ) -> StoreResult<Option<StoredCredential>> {
         let (vault, prefix) = (&self.vault, self.key(KIND, &[user]));
         let _lock = vault.lock(&prefix).await?;
         let old = self.get(user).await?;
-        let others = vault
-            .store
-            .all(Space::Credentials, prefix, usize::MAX)
-            .await?;
-        let mut others: Vec<_> = others.into_iter().map(|(key, _)| key).collect();
+        let mut others = vault.store.keys(Space::Credentials, prefix).await?;
         if let Some(new) = new {
-            let issuer = new
-                .grant
-                .as_ref()
-                .map_or("", |grant| &grant.metadata.issuer);
-            let key = self.key(KIND, &[user, issuer]);
-            vault
-                .put(Space::Credentials, &key, new, Store::FOR_EVER)
-                .await?;
+            let issuer = new.grant.as_ref().map(|grant| &*grant.metadata.issuer);
+            let key = self.key(KIND, &[user, issuer.unwrap_or_default()]);
+            let put = vault.put(Space::Credentials, &key, new, Store::FOR_EVER);
+            put.await?;
             others.retain(|other| *other != key);
         }
         vault.store.remove(Space::Credentials, others).await?;

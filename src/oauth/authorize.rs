@@ -64,11 +64,8 @@ impl AuthorizationResponse {
     /// The authorization code, if the response comes from the issuer of `metadata` (RFC 9207).
     pub fn code(&self, metadata: &IssuerMetadata) -> Result<&str, String> {
         let requires_iss = metadata.authorization_response_iss_parameter_supported == Some(true);
-        if self
-            .iss
-            .as_ref()
-            .map_or(requires_iss, |iss| *iss != metadata.issuer)
-        {
+        let iss = self.iss.as_ref();
+        if iss.map_or(requires_iss, |iss| *iss != metadata.issuer) {
             return Err("the answer does not come from the issuer that was asked".into());
         }
         match (&self.error, &self.code) {

@@ -43,7 +43,8 @@ pub enum ClientAuth {
 }
 
 /// The private key that signs client assertions.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", header.alg)]
 pub struct SigningKey {
     header: Box<Header>,
     key: EncodingKey,
@@ -96,11 +97,8 @@ impl OauthClient {
             return Ok(());
         }
         let url = metadata.endpoint("revocation_endpoint", &metadata.revocation_endpoint)?;
-        match self
-            .post(http, metadata, &url, &[("token", token)])
-            .await?
-            .status()
-        {
+        let response = self.post(http, metadata, &url, &[("token", token)]).await?;
+        match response.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("the issuer answered {status}")),
         }
@@ -143,11 +141,9 @@ impl OauthClient {
                 body.append_pair("client_secret", secret.expose_secret());
             }
             ClientAuth::Key(key) => {
+                let assertion = key.client_assertion(&self.id, &metadata.issuer)?;
                 body.append_pair("client_assertion_type", ASSERTION_TYPE);
-                body.append_pair(
-                    "client_assertion",
-                    &key.client_assertion(&self.id, &metadata.issuer)?,
-                );
+                body.append_pair("client_assertion", &assertion);
             }
             ClientAuth::None => {}
         }
@@ -203,53 +199,33 @@ impl PartialEq for ClientAuth {
     }
 }
 
-impl std::fmt::Debug for SigningKey {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.header.alg.fmt(formatter)
-    }
-}
-
 fn parse_token_response(response: &Response<Bytes>) -> Result<TokenResponse, TokenError> {
     let status = response.status();
     let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let text = |name: &str| {
-        Some(
-            body[name]
-                .as_str()
-                .filter(|text| !text.is_empty())?
-                .to_owned(),
-        )
-    };
+    let text = |name: &str| body[name].as_str().filter(|text| !text.is_empty());
     let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+    let unavailable = |answer| TokenError::Unavailable(format!("the issuer answered {answer}"));
     // Some servers send an error with status 200, and some a lifetime as a string.
-    match (text("error"), text("access_token")) {
-        (Some(code), _) => {
-            let message = describe_oauth_error(&code, body["error_description"].as_str());
-            if is_transient || matches!(&*code, "server_error" | "temporarily_unavailable") {
-                Err(TokenError::Unavailable(format!(
-                    "the issuer answered {message}"
-                )))
-            } else {
-                Err(TokenError::Refused { code, message })
-            }
+    if let Some(code) = text("error") {
+        let message = describe_oauth_error(code, body["error_description"].as_str());
+        if is_transient || matches!(code, "server_error" | "temporarily_unavailable") {
+            return Err(unavailable(message));
         }
-        (None, Some(access_token)) if status.is_success() => {
-            let lifetime = body["expires_in"]
-                .as_u64()
-                .or_else(|| text("expires_in")?.parse().ok());
-            Ok(TokenResponse {
-                access_token,
-                refresh_token: text("refresh_token"),
-                id_token: text("id_token"),
-                expires: lifetime
-                    .filter(|seconds| *seconds > 0)
-                    .map(|seconds| now().saturating_add(seconds)),
-            })
-        }
-        _ => Err(TokenError::Unavailable(format!(
-            "the issuer answered {status} with no token"
-        ))),
+        let code = code.to_owned();
+        return Err(TokenError::Refused { code, message });
     }
+    let Some(access_token) = text("access_token").filter(|_| status.is_success()) else {
+        return Err(unavailable(format!("{status} with no token")));
+    };
+    let quoted = || text("expires_in")?.parse().ok();
+    let lifetime = body["expires_in"].as_u64().or_else(quoted);
+    let lifetime = lifetime.filter(|seconds| *seconds > 0);
+    Ok(TokenResponse {
+        access_token: access_token.to_owned(),
+        refresh_token: text("refresh_token").map(str::to_owned),
+        id_token: text("id_token").map(str::to_owned),
+        expires: lifetime.map(|seconds| now().saturating_add(seconds)),
+    })
 }
 
 /// An OAuth error, short and on one line.

@@ -46,9 +46,8 @@ impl OauthHttp {
         headers: HeaderMap,
         body: String,
     ) -> Result<Response<Bytes>, String> {
-        let client = self
-            .client(self.addresses(url).await?, url, headers)
-            .await?;
+        let addresses = self.addresses(url).await?;
+        let client = self.client(addresses, url, headers).await?;
         let sent = client.send(Method::POST, body.into(), MAX_DOCUMENT, POST_TIMEOUT);
         sent.await
     }
@@ -63,9 +62,8 @@ impl OauthHttp {
             probe.await.is_ok()
         };
         let checked = tokio::time::timeout(GET_TIMEOUT, guard.check(url, answers_at));
-        checked
-            .await
-            .map_err(|_| "its address could not be checked within 5s")?
+        let timed_out = |_| "its address could not be checked within 5s";
+        checked.await.map_err(timed_out)?
     }
 
     /// Sends a GET to addresses that the caller has checked, and reads up to `limit` bytes.
@@ -87,19 +85,15 @@ impl OauthHttp {
         url: &Url,
         mut headers: HeaderMap,
     ) -> Result<HttpClient, String> {
-        headers
-            .entry(ACCEPT)
-            .or_insert(HeaderValue::from_static("application/json"));
-        headers
-            .entry(USER_AGENT)
-            .or_insert(HeaderValue::from_static("trunkline"));
+        for (name, default) in [(ACCEPT, "application/json"), (USER_AGENT, "trunkline")] {
+            let default = HeaderValue::from_static(default);
+            headers.entry(name).or_insert(default);
+        }
         let (url, roots) = (url.clone(), self.extra_roots.clone());
-        let built =
-            tokio::task::spawn_blocking(move || HttpClient::at(&addresses, &url, headers, &roots))
-                .await;
-        built
-            .unwrap_or_else(|error| Err(error.into()))
-            .map_err(|error| error.to_string())
+        let build = move || HttpClient::at(&addresses, &url, headers, &roots);
+        let built = tokio::task::spawn_blocking(build).await;
+        let built = built.unwrap_or_else(|error| Err(error.into()));
+        built.map_err(|error| error.to_string())
     }
 }
 

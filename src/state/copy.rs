@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::backend::StoreBackend;
 use super::sqlite::Sqlite;
-use super::{Space, Store, StoreError, Vault, now};
+use super::{Space, Store, StoreResult, Vault, now};
 
 /// The key that records in Redis that a copy has finished.
 const MARK: (Space, &str) = (Space::Locks, "copied");
@@ -24,13 +25,13 @@ pub struct CopiedSpace {
 }
 
 impl Vault {
-    pub async fn has_copy(&self) -> Result<bool, StoreError> {
+    pub async fn has_copy(&self) -> StoreResult<bool> {
         Ok(self.store.get(MARK.0, MARK.1.into()).await?.is_some())
     }
 
     /// Copies the lasting spaces, each entry with its remaining lifetime. Sealed values are
     /// resealed with this vault's newest secret.
-    pub async fn copy_from(&self, database: &Path) -> Result<Vec<CopiedSpace>, StoreError> {
+    pub async fn copy_from(&self, database: &Path) -> StoreResult<Vec<CopiedSpace>> {
         let (from, to) = (Sqlite::open(database)?, self.store.require_redis()?);
         let (mut reports, is_first) = (Vec::new(), !self.has_copy().await?);
         for &space in Space::LASTING {
@@ -59,9 +60,8 @@ impl Vault {
             }
             reports.push(report);
         }
-        self.store
-            .put(MARK.0, MARK.1.into(), Vec::new(), Store::FOR_EVER)
-            .await?;
+        let mark = to.put(MARK.0, MARK.1.into(), Vec::new(), Store::FOR_EVER);
+        mark.await?;
         Ok(reports)
     }
 }

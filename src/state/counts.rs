@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::redis::{RedisConnection, millis};
-use super::{Store, StoreError, random};
+use super::{Store, StoreResult, random};
 
 const LEASE_TTL: Duration = Duration::from_secs(10);
 const RENEW_INTERVAL: Duration = Duration::from_secs(2);
@@ -49,7 +49,7 @@ impl Store {
     pub async fn count_call(
         &self,
         counts: Vec<SharedCounter>,
-    ) -> Result<Result<SharedPermit, SharedLimitError>, StoreError> {
+    ) -> StoreResult<Result<SharedPermit, SharedLimitError>> {
         let lease = self.lease(counts)?;
         if lease.counts.iter().all(|count| count.concurrent.is_none()) {
             return Ok(lease.run("take").await?.map_or(Ok(SharedPermit(None)), Err));
@@ -65,11 +65,11 @@ impl Store {
     pub async fn check_counts(
         &self,
         counts: Vec<SharedCounter>,
-    ) -> Result<Option<SharedLimitError>, StoreError> {
+    ) -> StoreResult<Option<SharedLimitError>> {
         self.lease(counts)?.run("check").await
     }
 
-    fn lease(&self, counts: Vec<SharedCounter>) -> Result<CountLease, StoreError> {
+    fn lease(&self, counts: Vec<SharedCounter>) -> StoreResult<CountLease> {
         Ok(CountLease {
             connection: self.require_redis()?.connection.clone(),
             counts,
@@ -82,7 +82,7 @@ impl CountLease {
     /// Takes the lease, and renews it until `ended`.
     async fn hold(
         self,
-        reply: oneshot::Sender<Result<Option<SharedLimitError>, StoreError>>,
+        reply: oneshot::Sender<StoreResult<Option<SharedLimitError>>>,
         mut ended: oneshot::Receiver<()>,
     ) {
         let taken = self.run("take").await;
@@ -98,19 +98,15 @@ impl CountLease {
         }
     }
 
-    async fn run(&self, operation: &str) -> Result<Option<SharedLimitError>, StoreError> {
+    async fn run(&self, operation: &str) -> StoreResult<Option<SharedLimitError>> {
         let mut script = COUNTS.prepare_invoke();
         script.arg((operation, &self.holder[..], millis(LEASE_TTL)));
-        for SharedCounter {
-            name,
-            rate,
-            concurrent,
-        } in &self.counts
-        {
-            let (name, (calls, every)) = (hex::encode(name), rate.unwrap_or_default());
+        for counter in &self.counts {
+            let (calls, every) = counter.rate.unwrap_or_default();
+            let name = hex::encode(counter.name);
             script.key(format!("trunkline:calls:{name}"));
             script.key(format!("trunkline:running:{name}"));
-            script.arg((calls, millis(every).max(1), concurrent.unwrap_or(0)));
+            script.arg((calls, millis(every).max(1), counter.concurrent.unwrap_or(0)));
         }
         let full: Option<(usize, u64)> = self.connection.invoke(&script).await?;
         Ok(full.map(|(index, wait)| SharedLimitError {

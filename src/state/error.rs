@@ -1,12 +1,14 @@
 //! The error of every use of the store.
 
+pub type StoreResult<T> = Result<T, StoreError>;
+
 /// Why the store could not be used.
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
     #[error("it has format {0}, which only a newer Trunkline reads")]
     Newer(i64),
     /// Redis cannot be reached for now. A write that fails this way may still have been made.
-    #[error("Redis is away: {0}")]
+    #[error("Redis is unavailable: {0}")]
     Unavailable(String),
     /// The store is set up in a way that cannot work, so retrying will not help.
     #[error("{0}")]

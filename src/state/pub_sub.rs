@@ -21,7 +21,7 @@ pub enum PubSubEvent {
 
 /// A subscription to one topic.
 pub struct Subscriber {
-    receiver: Option<broadcast::Receiver<PubSubEvent>>,
+    receiver: broadcast::Receiver<PubSubEvent>,
     is_new: bool,
 }
 
@@ -37,7 +37,7 @@ impl PubSub {
             .entry(topic.to_owned())
             .or_insert_with(|| broadcast::Sender::new(BACKLOG));
         Subscriber {
-            receiver: Some(sender.subscribe()),
+            receiver: sender.subscribe(),
             is_new: true,
         }
     }
@@ -59,7 +59,7 @@ impl Subscriber {
     /// A subscription that never receives anything.
     pub(super) fn silent() -> Subscriber {
         Subscriber {
-            receiver: None,
+            receiver: broadcast::Sender::new(1).subscribe(),
             is_new: false,
         }
     }
@@ -69,15 +69,12 @@ impl Subscriber {
         if std::mem::take(&mut self.is_new) {
             return PubSubEvent::Missed;
         }
-        let Some(receiver) = &mut self.receiver else {
-            return pending().await;
-        };
-        match receiver.recv().await {
+        match self.receiver.recv().await {
             Ok(event) => event,
             Err(RecvError::Lagged(_)) => {
                 // The subscriber will read everything again, so skip the backlog, or it would lag
                 // again.
-                *receiver = receiver.resubscribe();
+                self.receiver = self.receiver.resubscribe();
                 PubSubEvent::Missed
             }
             Err(RecvError::Closed) => pending().await,

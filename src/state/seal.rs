@@ -40,15 +40,8 @@ impl Binding<'_> {
     fn aad(self) -> Aad<Vec<u8>> {
         let user_length = (self.user.len() as u32).to_be_bytes();
         let purpose = [self.purpose as u8];
-        Aad::from(
-            [
-                &purpose[..],
-                &user_length,
-                self.user.as_bytes(),
-                self.subject,
-            ]
-            .concat(),
-        )
+        let (user, subject) = (self.user.as_bytes(), self.subject);
+        Aad::from([&purpose[..], &user_length, user, subject].concat())
     }
 }
 
@@ -88,12 +81,8 @@ impl Sealer {
     }
 
     pub fn seal(&self, binding: Binding, payload: &[u8], lifetime: Duration) -> String {
-        self.seal_with(
-            random(),
-            binding,
-            payload,
-            super::now() + lifetime.as_secs(),
-        )
+        let until = super::now() + lifetime.as_secs();
+        self.seal_with(random(), binding, payload, until)
     }
 
     /// Seals deterministically: the token never expires, and is the same each time. With GCM-SIV a
@@ -105,11 +94,8 @@ impl Sealer {
     fn seal_with(&self, nonce: [u8; NONCE_LEN], to: Binding, payload: &[u8], until: u64) -> String {
         let SealingKey { id, key } = &*self.newest;
         let mut sealed = [&until.to_be_bytes(), payload].concat();
-        match key.seal_in_place_append_tag(
-            Nonce::assume_unique_for_key(nonce),
-            to.aad(),
-            &mut sealed,
-        ) {
+        let unique = Nonce::assume_unique_for_key(nonce);
+        match key.seal_in_place_append_tag(unique, to.aad(), &mut sealed) {
             Ok(()) => BASE64_URL_SAFE_NO_PAD.encode([&[FORMAT][..], id, &nonce, &sealed].concat()),
             // Only gigabytes fail to seal, and an empty token opens nothing.
             Err(Unspecified) => String::new(),

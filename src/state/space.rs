@@ -1,7 +1,10 @@
 //! The namespaces of the store.
 
 /// A kind of stored value, with its own keys.
-#[derive(Clone, Copy, PartialEq)]
+///
+/// Its name is part of stored keys and sealed values, so renaming a variant loses its entries.
+#[derive(Clone, Copy, PartialEq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Space {
     Sessions,
     Listings,
@@ -51,22 +54,6 @@ impl Space {
     }
 
     pub(super) fn name(self) -> &'static str {
-        match self {
-            Space::Sessions => "sessions",
-            Space::Listings => "listings",
-            Space::Pins => "pins",
-            Space::Approvals => "approvals",
-            Space::Browsers => "browsers",
-            Space::SignIns => "sign-ins",
-            Space::Grants => "grants",
-            Space::Credentials => "credentials",
-            Space::Locks => "locks",
-            Space::Replicas => "replicas",
-            Space::Homes => "homes",
-            Space::Instances => "instances",
-            Space::Passes => "passes",
-            Space::Allowances => "allowances",
-            Space::GroupsClaims => "groups-claims",
-        }
+        self.into()
     }
 }

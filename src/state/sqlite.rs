@@ -1,14 +1,17 @@
-//! The store of one machine, in a SQLite file. `store.rs` says what each method does.
+//! The store of one machine, in a SQLite file.
 
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use rusqlite::{Connection, OptionalExtension, params};
+use async_trait::async_trait;
+use rusqlite::types::FromSql;
+use rusqlite::{Connection, OptionalExtension, Params, params};
 
+use super::backend::{StoreBackend, StoreEntry, ValueSwap};
 use super::worker::BlockingWorker;
-use super::{Space, StoreError};
+use super::{Space, StoreError, StoreResult};
 
 const FORMAT: i64 = 1;
 /// The condition for live entries with a key prefix. It relies on those keys being ASCII.
@@ -22,13 +25,10 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    pub fn open(path: &Path) -> Result<Sqlite, StoreError> {
+    pub fn open(path: &Path) -> StoreResult<Sqlite> {
         // SQLite would make the file readable by all, and gives its journals the file's mode.
-        OpenOptions::new()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(path)?;
+        let mut options = OpenOptions::new();
+        options.append(true).create(true).mode(0o600).open(path)?;
         let database = Connection::open(path)?;
         database.busy_timeout(Duration::from_secs(5))?;
         let format = database.pragma_query_value(None, "user_version", |row| row.get(0))?;
@@ -60,114 +60,116 @@ impl Sqlite {
         })
     }
 
-    pub async fn put(
+    /// All live entries of a space, each with its expiry.
+    pub async fn entries(&self, space: Space) -> StoreResult<Vec<(String, Vec<u8>, u64)>> {
+        self.run(move |database, now| {
+            let query = "SELECT key, value, expires FROM entries WHERE space = ? AND expires > ?";
+            let read =
+                |row: &rusqlite::Row| Ok((row.get(0)?, row.get(1)?, row.get::<_, i64>(2)? as u64));
+            let mut query = database.prepare(query)?;
+            query.query_map((space.name(), now), read)?.collect()
+        })
+        .await
+    }
+
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
+    ) -> StoreResult<T> {
+        let job = move |database: &Connection| work(database, super::now() as i64);
+        Ok(self.database.run(job).await??)
+    }
+}
+
+#[async_trait]
+impl StoreBackend for Sqlite {
+    async fn put(
         &self,
         space: Space,
         key: String,
         value: Vec<u8>,
         lifetime: Duration,
-    ) -> Result<(), StoreError> {
+    ) -> StoreResult<()> {
         self.run(move |database, now| {
-            let row = params![space.name(), key, value, now + lifetime.as_secs() as i64];
-            database
-                .execute("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)", row)
-                .map(drop)
+            let statement = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)";
+            let row = (space.name(), key, value, now + lifetime.as_secs() as i64);
+            database.execute(statement, row).map(drop)
         })
         .await
     }
 
-    pub async fn get(&self, space: Space, key: String) -> Result<Option<Vec<u8>>, StoreError> {
+    async fn get(&self, space: Space, key: String) -> StoreResult<Option<Vec<u8>>> {
         self.run(move |database, now| {
             let query = "SELECT value FROM entries WHERE space = ? AND key = ? AND expires > ?";
-            database
-                .prepare_cached(query)?
-                .query_row(params![space.name(), key, now], |row| row.get(0))
-                .optional()
+            value_of(database, query, (space.name(), key, now))
         })
         .await
     }
 
-    pub async fn insert(
+    async fn insert(
         &self,
         space: Space,
         key: String,
         value: Vec<u8>,
         lifetime: Duration,
-    ) -> Result<Vec<u8>, StoreError> {
+    ) -> StoreResult<Vec<u8>> {
         self.run(move |database, now| {
             let (space, expires) = (space.name(), now + lifetime.as_secs() as i64);
             let statement = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4)
                 ON CONFLICT DO UPDATE SET value = ?3, expires = ?4 WHERE expires <= ?5";
             database.execute(statement, params![space, key, value, expires, now])?;
             let query = "SELECT value FROM entries WHERE space = ? AND key = ?";
-            Ok(database
-                .query_row(query, params![space, key], |row| row.get(0))
-                .optional()?
-                .unwrap_or(value))
+            Ok(value_of(database, query, (space, key))?.unwrap_or(value))
         })
         .await
     }
 
-    pub async fn replace(
+    async fn replace(
         &self,
         space: Space,
         key: String,
         old: Vec<u8>,
         new: Option<(Vec<u8>, Duration)>,
-    ) -> Result<bool, StoreError> {
+    ) -> StoreResult<bool> {
         self.run(move |database, now| {
             const IS_OLD: &str = "space = ?1 AND key = ?2 AND value = ?3 AND expires > ?4";
             let changed = match new {
-                None => database.execute(
-                    &format!("DELETE FROM entries WHERE {IS_OLD}"),
-                    params![space.name(), key, old, now],
-                ),
-                Some((value, lifetime)) => database.execute(
-                    &format!("UPDATE entries SET value = ?5, expires = ?6 WHERE {IS_OLD}"),
-                    params![
-                        space.name(),
-                        key,
-                        old,
-                        now,
-                        value,
-                        now + lifetime.as_secs() as i64
-                    ],
-                ),
+                None => {
+                    let statement = format!("DELETE FROM entries WHERE {IS_OLD}");
+                    database.execute(&statement, (space.name(), key, old, now))
+                }
+                Some((value, lifetime)) => {
+                    let statement =
+                        format!("UPDATE entries SET value = ?5, expires = ?6 WHERE {IS_OLD}");
+                    let expires = now + lifetime.as_secs() as i64;
+                    database.execute(&statement, (space.name(), key, old, now, value, expires))
+                }
             };
             Ok(changed? > 0)
         })
         .await
     }
 
-    pub async fn swap_values(
-        &self,
-        space: Space,
-        swaps: Vec<(String, Vec<u8>, Vec<u8>)>,
-    ) -> Result<(), StoreError> {
+    async fn swap_values(&self, space: Space, swaps: Vec<ValueSwap>) -> StoreResult<()> {
         self.run(move |database, _| {
             let transaction = database.unchecked_transaction()?;
+            let statement =
+                "UPDATE entries SET value = ? WHERE space = ? AND key = ? AND value = ?";
             for (key, old, new) in swaps {
-                let statement =
-                    "UPDATE entries SET value = ? WHERE space = ? AND key = ? AND value = ?";
-                transaction.prepare_cached(statement)?.execute(params![
-                    new,
-                    space.name(),
-                    key,
-                    old
-                ])?;
+                transaction.execute(statement, (new, space.name(), key, old))?;
             }
             transaction.commit()
         })
         .await
     }
 
-    pub async fn all(
+    async fn list(
         &self,
         space: Space,
         prefix: String,
         limit: usize,
         before: u64,
-    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    ) -> StoreResult<Vec<StoreEntry>> {
         self.run(move |database, now| {
             let mut query = database.prepare(&format!(
                 "SELECT key, value FROM entries WHERE {HAS_PREFIX} AND expires < ?5
@@ -175,68 +177,47 @@ impl Sqlite {
             ))?;
             let before = i64::try_from(before).unwrap_or(i64::MAX);
             let filter = params![space.name(), prefix, now, limit as i64, before];
-            query
-                .query_map(filter, |row| Ok((row.get(0)?, row.get(1)?)))?
-                .collect()
+            query.query_map(filter, |row| row.try_into())?.collect()
         })
         .await
     }
 
-    /// All live entries of a space, each with its expiry.
-    pub async fn entries(&self, space: Space) -> Result<Vec<(String, Vec<u8>, u64)>, StoreError> {
-        self.run(move |database, now| {
-            let query = "SELECT key, value, expires FROM entries WHERE space = ? AND expires > ?";
-            let read =
-                |row: &rusqlite::Row| Ok((row.get(0)?, row.get(1)?, row.get::<_, i64>(2)? as u64));
-            database
-                .prepare(query)?
-                .query_map(params![space.name(), now], read)?
-                .collect()
-        })
-        .await
-    }
-
-    pub async fn count(&self, space: Space, prefix: String) -> Result<usize, StoreError> {
+    async fn count(&self, space: Space, prefix: String) -> StoreResult<usize> {
         self.run(move |database, now| {
             let query = format!("SELECT count(*) FROM entries WHERE {HAS_PREFIX}");
-            database
-                .prepare_cached(&query)?
-                .query_row(params![space.name(), prefix, now], |row| {
-                    row.get::<_, u32>(0).map(|count| count as usize)
-                })
+            let count: Option<u32> = value_of(database, &query, (space.name(), prefix, now))?;
+            Ok(count.unwrap_or_default() as usize)
         })
         .await
     }
 
-    pub async fn remove(&self, space: Space, keys: Vec<String>) -> Result<(), StoreError> {
+    async fn remove(&self, space: Space, keys: Vec<String>) -> StoreResult<()> {
         self.run(move |database, _| {
             let transaction = database.unchecked_transaction()?;
+            let statement = "DELETE FROM entries WHERE space = ? AND key = ?";
             for key in keys {
-                let statement = "DELETE FROM entries WHERE space = ? AND key = ?";
-                transaction
-                    .prepare_cached(statement)?
-                    .execute(params![space.name(), key])?;
+                transaction.execute(statement, (space.name(), key))?;
             }
             transaction.commit()
         })
         .await
     }
 
-    pub async fn remove_expired(&self) -> Result<(), StoreError> {
+    async fn remove_expired(&self) -> StoreResult<()> {
         let statement = "DELETE FROM entries WHERE expires <= ?";
         self.run(move |database, now| database.execute(statement, [now]).map(drop))
             .await
     }
+}
 
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<T, StoreError> {
-        let done = self
-            .database
-            .run(move |database| work(database, super::now() as i64));
-        Ok(done.await??)
-    }
+/// The first column of the first row of a query, if it has a row.
+fn value_of<T: FromSql>(
+    database: &Connection,
+    query: &str,
+    filter: impl Params,
+) -> rusqlite::Result<Option<T>> {
+    let mut query = database.prepare_cached(query)?;
+    query.query_row(filter, |row| row.get(0)).optional()
 }
 
 /// Removes the locks that a killed process left, if no other process has the store open, and takes
@@ -271,7 +252,7 @@ mod tests {
         let store = Sqlite::open(&path).unwrap();
         assert_eq!(
             store
-                .all(Space::Sessions, String::new(), 9, u64::MAX)
+                .list(Space::Sessions, String::new(), 9, u64::MAX)
                 .await
                 .unwrap(),
             [("lasting".into(), vec![7])]

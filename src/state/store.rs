@@ -3,6 +3,7 @@
 mod reserve;
 
 use std::future::pending;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,9 +11,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::reserve::DiskReserve;
+use super::backend::{StoreBackend, StoreEntry};
 use super::redis::Redis;
 use super::sqlite::Sqlite;
-use super::{RedisAddress, Space, StoreError, Subscriber};
+use super::{RedisAddress, Space, StoreError, StoreResult, Subscriber};
 
 /// How long a write that must not be lost waits for Redis to come back.
 const OUTAGE_RETRY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -20,59 +22,57 @@ const OUTAGE_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A handle to the store, which is cheap to clone.
 #[derive(Clone)]
-pub struct Store(Arc<StoreBackend>);
+pub struct Store(Arc<StoreKind>);
 
-enum StoreBackend {
+enum StoreKind {
     Sqlite(Sqlite, DiskReserve),
     Redis(Redis),
 }
 
-/// Calls a method of whichever backend is in use. Redis's future is boxed, so that it does not
-/// enlarge every caller's.
-macro_rules! in_backend {
-    ($store:ident.$method:ident($($argument:expr),*)) => {
-        match &*$store.0 {
-            StoreBackend::Sqlite(sqlite, _) => sqlite.$method($($argument),*).await,
-            StoreBackend::Redis(redis) => Box::pin(redis.$method($($argument),*)).await,
+impl Deref for Store {
+    type Target = dyn StoreBackend;
+
+    fn deref(&self) -> &Self::Target {
+        match &*self.0 {
+            StoreKind::Sqlite(sqlite, _) => sqlite,
+            StoreKind::Redis(redis) => redis,
         }
-    };
+    }
 }
 
 impl Store {
     pub const FOR_EVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
-    pub fn open(path: &Path) -> Result<Store, StoreError> {
-        let (sqlite, reserve) = (
-            Sqlite::open(path)?,
-            DiskReserve(path.with_extension("reserve")),
-        );
-        Ok(Store(Arc::new(StoreBackend::Sqlite(sqlite, reserve))))
+    pub fn open(path: &Path) -> StoreResult<Store> {
+        let sqlite = Sqlite::open(path)?;
+        let reserve = DiskReserve(path.with_extension("reserve"));
+        Ok(Store(Arc::new(StoreKind::Sqlite(sqlite, reserve))))
     }
 
     /// Connects to Redis. This fails only if retrying cannot help; an unavailable Redis is retried
     /// in the background.
-    pub async fn connect(address: &RedisAddress) -> Result<Store, StoreError> {
+    pub async fn connect(address: &RedisAddress) -> StoreResult<Store> {
         let redis = Redis::connect(address).await?;
-        Ok(Store(Arc::new(StoreBackend::Redis(redis))))
+        Ok(Store(Arc::new(StoreKind::Redis(redis))))
     }
 
     fn redis(&self) -> Option<&Redis> {
         match &*self.0 {
-            StoreBackend::Sqlite(..) => None,
-            StoreBackend::Redis(redis) => Some(redis),
+            StoreKind::Sqlite(..) => None,
+            StoreKind::Redis(redis) => Some(redis),
         }
     }
 
     /// The Redis backend, for what cannot be done with SQLite.
-    pub(super) fn require_redis(&self) -> Result<&Redis, StoreError> {
+    pub(super) fn require_redis(&self) -> StoreResult<&Redis> {
         self.redis()
             .ok_or_else(|| StoreError::Misconfigured("the store is not shared".into()))
     }
 
     pub(super) fn reserve(&self) -> Option<&DiskReserve> {
         match &*self.0 {
-            StoreBackend::Sqlite(_, reserve) => Some(reserve),
-            StoreBackend::Redis(_) => None,
+            StoreKind::Sqlite(_, reserve) => Some(reserve),
+            StoreKind::Redis(_) => None,
         }
     }
 
@@ -82,7 +82,7 @@ impl Store {
     }
 
     /// Fails if Redis is known to be unavailable. It makes no round trip.
-    pub fn check_available(&self) -> Result<(), StoreError> {
+    pub fn check_available(&self) -> StoreResult<()> {
         self.redis()
             .map_or(Ok(()), |redis| redis.connection.check_available())
     }
@@ -103,10 +103,10 @@ impl Store {
     }
 
     /// Retries a write through a short outage of Redis. The write must be idempotent.
-    pub async fn retry_during_outage<T, Write: Future<Output = Result<T, StoreError>>>(
+    pub async fn retry_during_outage<T, Write: Future<Output = StoreResult<T>>>(
         &self,
         write: impl Fn() -> Write,
-    ) -> Result<T, StoreError> {
+    ) -> StoreResult<T> {
         let deadline = Instant::now() + OUTAGE_RETRY_TIMEOUT;
         loop {
             match write().await {
@@ -122,7 +122,7 @@ impl Store {
     /// Sends a message to the topic's subscribers in the other replicas, and to none in this one.
     /// Whoever can access Redis can read and forge it, so seal it. A topic has no line break. If
     /// this fails, the subscribers get `Missed` later.
-    pub async fn publish(&self, topic: &str, message: &[u8]) -> Result<(), StoreError> {
+    pub async fn publish(&self, topic: &str, message: &[u8]) -> StoreResult<()> {
         match self.redis() {
             Some(redis) => Box::pin(redis.connection.publish(topic, message)).await,
             None => Ok(()),
@@ -144,40 +144,9 @@ impl Store {
         self.subscribe(&super::redis::changes_topic(space))
     }
 
-    pub async fn put(
-        &self,
-        space: Space,
-        key: String,
-        value: Vec<u8>,
-        lifetime: Duration,
-    ) -> Result<(), StoreError> {
-        in_backend!(self.put(space, key, value, lifetime))
-    }
-
-    pub async fn get(&self, space: Space, key: String) -> Result<Option<Vec<u8>>, StoreError> {
-        in_backend!(self.get(space, key))
-    }
-
-    /// Puts a value unless the key has one, and returns the value that it has then.
-    pub async fn insert(
-        &self,
-        space: Space,
-        key: String,
-        value: Vec<u8>,
-        lifetime: Duration,
-    ) -> Result<Vec<u8>, StoreError> {
-        in_backend!(self.insert(space, key, value, lifetime))
-    }
-
-    /// Replaces or removes a value if it is still `old`, and returns whether it was.
-    pub async fn replace(
-        &self,
-        space: Space,
-        key: String,
-        old: Vec<u8>,
-        new: Option<(Vec<u8>, Duration)>,
-    ) -> Result<bool, StoreError> {
-        in_backend!(self.replace(space, key, old, new))
+    /// Removes a value if it is still `old`, and returns whether it was.
+    pub async fn take(&self, space: Space, key: &str, old: Vec<u8>) -> StoreResult<bool> {
+        self.replace(space, key.into(), old, None).await
     }
 
     /// Updates a value atomically, calling `change` again if another writer gets in between.
@@ -187,37 +156,23 @@ impl Store {
         space: Space,
         key: &str,
         lifetime: Duration,
-        mut change: impl FnMut(Option<&[u8]>) -> Result<(Option<Vec<u8>>, T), StoreError>,
-    ) -> Result<T, StoreError> {
+        mut change: impl FnMut(Option<&[u8]>) -> StoreResult<(Option<Vec<u8>>, T)>,
+    ) -> StoreResult<T> {
         loop {
             let old = self.get(space, key.into()).await?;
             let (new, outcome) = change(old.as_deref())?;
-            let is_done = match (old, new) {
-                (_, None) => true,
-                (Some(old), Some(new)) => {
-                    self.replace(space, key.into(), old, Some((new, lifetime)))
-                        .await?
-                }
-                (None, Some(new)) => {
-                    self.insert(space, key.into(), new.clone(), lifetime)
-                        .await?
-                        == new
-                }
+            let Some(new) = new else {
+                return Ok(outcome);
+            };
+            let key = key.to_owned();
+            let is_done = match old {
+                Some(old) => self.replace(space, key, old, Some((new, lifetime))).await?,
+                None => self.insert(space, key, new.clone(), lifetime).await? == new,
             };
             if is_done {
                 return Ok(outcome);
             }
         }
-    }
-
-    /// For each key, old value and new value: puts the new one if the old is still there, and keeps
-    /// its expiry. The two must be equivalent, since no replica is told.
-    pub async fn swap_values(
-        &self,
-        space: Space,
-        swaps: Vec<(String, Vec<u8>, Vec<u8>)>,
-    ) -> Result<(), StoreError> {
-        in_backend!(self.swap_values(space, swaps))
     }
 
     /// Up to `limit` entries whose keys begin with `prefix`, the latest to expire first.
@@ -226,29 +181,19 @@ impl Store {
         space: Space,
         prefix: String,
         limit: usize,
-    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
-        in_backend!(self.all(space, prefix, limit, u64::MAX))
+    ) -> StoreResult<Vec<StoreEntry>> {
+        self.list(space, prefix, limit, u64::MAX).await
+    }
+
+    /// The keys that begin with `prefix`, the latest to expire first.
+    pub async fn keys(&self, space: Space, prefix: String) -> StoreResult<Vec<String>> {
+        let entries = self.all(space, prefix, usize::MAX).await?;
+        Ok(entries.into_iter().map(|(key, _)| key).collect())
     }
 
     /// Like `all`, but entries that never expire are left out, and do not count toward `limit`.
-    pub async fn all_expiring(
-        &self,
-        space: Space,
-        limit: usize,
-    ) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+    pub async fn all_expiring(&self, space: Space, limit: usize) -> StoreResult<Vec<StoreEntry>> {
         let before = super::now() + Store::FOR_EVER.as_secs() / 2;
-        in_backend!(self.all(space, String::new(), limit, before))
-    }
-
-    pub async fn count(&self, space: Space, prefix: String) -> Result<usize, StoreError> {
-        in_backend!(self.count(space, prefix))
-    }
-
-    pub async fn remove(&self, space: Space, keys: Vec<String>) -> Result<(), StoreError> {
-        in_backend!(self.remove(space, keys))
-    }
-
-    pub async fn remove_expired(&self) -> Result<(), StoreError> {
-        in_backend!(self.remove_expired())
+        self.list(space, String::new(), limit, before).await
     }
 }

@@ -3,7 +3,6 @@
 mod lock;
 mod unsaved;
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,8 +10,9 @@ use arc_swap::ArcSwap;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use self::unsaved::{UnsavedWrites, ValueSwap};
-use super::{Binding, Purpose, Sealer, Space, Store, StoreError};
+use self::unsaved::UnsavedWrites;
+use super::backend::ValueSwap;
+use super::{Binding, Purpose, Sealer, Space, Store, StoreResult};
 
 /// Stores values as sealed JSON.
 #[derive(Clone)]
@@ -23,7 +23,9 @@ pub struct Vault {
 }
 
 /// A value as it was read, which can be replaced unless it has changed since.
+#[derive(derive_more::Deref)]
 pub struct VaultEntry<T> {
+    #[deref]
     pub value: T,
     pub key: String,
     space: Space,
@@ -32,10 +34,9 @@ pub struct VaultEntry<T> {
 
 impl Vault {
     pub fn new(store: Store, sealer: Sealer) -> Vault {
-        let sealer = Arc::new(ArcSwap::from_pointee(sealer));
         Vault {
             store,
-            sealer,
+            sealer: Arc::new(ArcSwap::from_pointee(sealer)),
             unsaved: UnsavedWrites::default(),
         }
     }
@@ -45,7 +46,7 @@ impl Vault {
         &self,
         space: Space,
         key: &str,
-    ) -> Result<Option<VaultEntry<T>>, StoreError> {
+    ) -> StoreResult<Option<VaultEntry<T>>> {
         let sealed = self.store.get(space, key.to_owned()).await?;
         Ok(sealed.and_then(|sealed| self.open(space, key.to_owned(), sealed)))
     }
@@ -55,15 +56,10 @@ impl Vault {
         space: Space,
         prefix: &str,
         limit: usize,
-    ) -> Result<Vec<VaultEntry<T>>, StoreError> {
-        let entries = self
-            .store
-            .all(space, prefix.to_owned(), limit)
-            .await?
-            .into_iter();
-        Ok(entries
-            .filter_map(|(key, sealed)| self.open(space, key, sealed))
-            .collect())
+    ) -> StoreResult<Vec<VaultEntry<T>>> {
+        let entries = self.store.all(space, prefix.to_owned(), limit).await?;
+        let open = |(key, sealed)| self.open(space, key, sealed);
+        Ok(entries.into_iter().filter_map(open).collect())
     }
 
     pub async fn put(
@@ -72,11 +68,9 @@ impl Vault {
         key: &str,
         value: &impl Serialize,
         lifetime: Duration,
-    ) -> Result<(), StoreError> {
+    ) -> StoreResult<()> {
         let sealed = self.seal(space, key, value)?;
-        self.store
-            .put(space, key.to_owned(), sealed, lifetime)
-            .await
+        self.store.put(space, key.into(), sealed, lifetime).await
     }
 
     /// Replaces `old` unless it has changed. Returns whether it did.
@@ -85,20 +79,15 @@ impl Vault {
         old: &VaultEntry<T>,
         new: &T,
         lifetime: Duration,
-    ) -> Result<bool, StoreError> {
+    ) -> StoreResult<bool> {
         let new = Some((self.seal(old.space, &old.key, new)?, lifetime));
-        self.store
-            .replace(old.space, old.key.clone(), old.sealed.clone(), new)
-            .await
+        let (key, sealed) = (old.key.clone(), old.sealed.clone());
+        self.store.replace(old.space, key, sealed, new).await
     }
 
     /// Like `replace`, but keeps the expiry, retries through a short outage, and tells no replica.
     /// Even if it fails, `new` is kept in memory and written later.
-    pub async fn renew<T: Serialize>(
-        &self,
-        old: &VaultEntry<T>,
-        new: &T,
-    ) -> Result<(), StoreError> {
+    pub async fn renew<T: Serialize>(&self, old: &VaultEntry<T>, new: &T) -> StoreResult<()> {
         let swap = self.swap(old, new)?;
         let write = || self.store.swap_values(old.space, vec![swap.clone()]);
         match self.store.retry_during_outage(write).await {
@@ -109,11 +98,7 @@ impl Vault {
 
     /// The last resort after a failed write, under a lock, of a value that exists nowhere else. It
     /// frees the disk reserve and tries again, and then keeps the value until the store accepts it.
-    pub async fn rescue<T: Serialize>(
-        &self,
-        old: &VaultEntry<T>,
-        new: &T,
-    ) -> Result<(), StoreError> {
+    pub async fn rescue<T: Serialize>(&self, old: &VaultEntry<T>, new: &T) -> StoreResult<()> {
         let swap = self.swap(old, new)?;
         if let Some(reserve) = self.store.reserve() {
             reserve.release().await;
@@ -125,17 +110,16 @@ impl Vault {
         written
     }
 
-    fn swap<T: Serialize>(&self, old: &VaultEntry<T>, new: &T) -> Result<ValueSwap, StoreError> {
+    fn swap<T: Serialize>(&self, old: &VaultEntry<T>, new: &T) -> StoreResult<ValueSwap> {
         let sealed = self.seal(old.space, &old.key, new)?;
         Ok((old.key.clone(), old.sealed.clone(), sealed))
     }
 
     /// Removes `old` unless it has changed. Returns whether it did, which is true for only one
     /// caller.
-    pub async fn take<T>(&self, old: &VaultEntry<T>) -> Result<bool, StoreError> {
-        self.store
-            .replace(old.space, old.key.clone(), old.sealed.clone(), None)
-            .await
+    pub async fn take<T>(&self, old: &VaultEntry<T>) -> StoreResult<bool> {
+        let sealed = old.sealed.clone();
+        self.store.take(old.space, &old.key, sealed).await
     }
 
     pub fn sealer(&self) -> Arc<Sealer> {
@@ -148,7 +132,7 @@ impl Vault {
     }
 
     /// Reseals every value with the newest secret, so that the older ones can be removed.
-    pub async fn reseal_all(&self) -> Result<(), StoreError> {
+    pub async fn reseal_all(&self) -> StoreResult<()> {
         self.unsaved.save(&self.store).await?;
         let (sealer, mut moved, mut unreadable) = (self.sealer.load_full(), 0, 0);
         for &space in Space::SEALED {
@@ -187,13 +171,10 @@ impl Vault {
         Some(sealer.seal(binding, &plain, Store::FOR_EVER).into_bytes())
     }
 
-    fn seal(&self, space: Space, key: &str, value: &impl Serialize) -> Result<Vec<u8>, StoreError> {
+    fn seal(&self, space: Space, key: &str, value: &impl Serialize) -> StoreResult<Vec<u8>> {
         let plain = serde_json::to_vec(value).map_err(std::io::Error::from)?;
-        let sealed = self
-            .sealer
-            .load()
-            .seal(binding(space, key), &plain, Store::FOR_EVER);
-        Ok(sealed.into_bytes())
+        let (sealer, binding) = (self.sealer.load(), binding(space, key));
+        Ok(sealer.seal(binding, &plain, Store::FOR_EVER).into_bytes())
     }
 
     fn open<T: DeserializeOwned>(
@@ -218,14 +199,6 @@ fn binding(space: Space, key: &str) -> Binding<'_> {
         purpose: Purpose::Stored,
         user: space.name(),
         subject: key.as_bytes(),
-    }
-}
-
-impl<T> Deref for VaultEntry<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.value
     }
 }
 

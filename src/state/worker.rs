@@ -33,10 +33,8 @@ impl<R: Send + 'static> BlockingWorker<R> {
         work: impl FnOnce(&R) -> T + Send + 'static,
     ) -> io::Result<T> {
         let (done, outcome) = oneshot::channel();
-        if self
-            .0
-            .push(Box::new(|resource| _ = done.send(work(resource))))
-        {
+        let job: Job<R> = Box::new(|resource| _ = done.send(work(resource)));
+        if self.0.push(job) {
             // If the thread panics or never starts, those who wait are told and the next starts another.
             let state = scopeguard::guard(self.0.clone(), |shared| *shared.waiting.lock() = None);
             tokio::task::spawn_blocking(move || {

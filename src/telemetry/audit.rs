@@ -33,12 +33,12 @@ pub enum AuditOutput {
 
 /// A handle that queues audit lines for the writer thread.
 pub struct Audit {
-    shared: Arc<SharedQueue>,
+    shared: Arc<CloseGuard>,
     pub has_arguments: bool,
-    guard: Arc<CloseGuard>,
 }
 
 /// Closes the queue when it is dropped. The writer thread then ends after the last line.
+#[derive(derive_more::Deref)]
 struct CloseGuard(Arc<SharedQueue>);
 
 impl Drop for CloseGuard {
@@ -102,8 +102,7 @@ impl Audit {
             .name("audit".into())
             .spawn(|| writer.run())?;
         Ok(Audit {
-            guard: Arc::new(CloseGuard(shared.clone())),
-            shared,
+            shared: Arc::new(CloseGuard(shared)),
             has_arguments,
         })
     }
@@ -113,7 +112,6 @@ impl Audit {
         Audit {
             shared: self.shared.clone(),
             has_arguments,
-            guard: self.guard.clone(),
         }
     }
 
@@ -175,15 +173,13 @@ impl Audit {
 impl LineQueue {
     fn push(&mut self, event: &str, fields: impl Serialize) {
         let before = self.lines.len();
+        let line = Line {
+            time: SystemTime::now(),
+            event,
+            fields,
+        };
         // Writing a struct to a vector cannot fail.
-        let _ = serde_json::to_writer(
-            &mut self.lines,
-            &Line {
-                time: SystemTime::now(),
-                event,
-                fields,
-            },
-        );
+        let _ = serde_json::to_writer(&mut self.lines, &line);
         self.lines.push(b'\n');
         self.waiting_bytes += self.lines.len() - before;
         self.waiting_lines += 1;
@@ -287,9 +283,6 @@ fn ends_within_line(path: &Path) -> Option<bool> {
 }
 
 fn append_to(path: &Path) -> io::Result<File> {
-    OpenOptions::new()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(path)
+    let mut options = OpenOptions::new();
+    options.append(true).create(true).mode(0o600).open(path)
 }

@@ -58,10 +58,8 @@ impl Feed {
             return;
         };
         let mut recent = self.recent.lock();
-        if recent
-            .polled_at
-            .is_none_or(|at| at.elapsed() > WATCH_TIMEOUT)
-        {
+        let polled_at = recent.polled_at;
+        if polled_at.is_none_or(|at| at.elapsed() > WATCH_TIMEOUT) {
             self.is_watched.store(false, Ordering::Relaxed);
             recent.calls = VecDeque::new();
             return;
@@ -80,12 +78,9 @@ impl Feed {
         self.is_watched.store(true, Ordering::Relaxed);
         let count = recent.calls.len() as u64;
         let wanted = after.map_or(count, |after| recent.newest.saturating_sub(after));
-        let calls = recent
-            .calls
-            .iter()
-            .skip(count.saturating_sub(wanted) as usize);
+        let seen = count.saturating_sub(wanted) as usize;
         FeedPage {
-            calls: calls.cloned().collect(),
+            calls: recent.calls.range(seen..).cloned().collect(),
             missed: wanted.saturating_sub(count),
             next: recent.newest,
         }

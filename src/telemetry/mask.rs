@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use aho_corasick::AhoCorasick;
+use itertools::Itertools;
 use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 
@@ -51,16 +52,13 @@ impl Secrets {
 
     /// The secrets in `text`, once for each occurrence.
     fn found_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
-        let suffixes = self
-            .suffixes
-            .iter()
-            .flat_map(move |suffixes| suffixes.find_overlapping_iter(text));
-        suffixes.flat_map(move |end| {
-            let candidates = self.by_suffix[end.pattern()]
-                .iter()
-                .map(ExposeSecret::expose_secret);
-            candidates
-                .filter(move |secret| text.as_bytes()[..end.end()].ends_with(secret.as_bytes()))
+        let automaton = self.suffixes.iter();
+        let ends = automaton.flat_map(move |suffixes| suffixes.find_overlapping_iter(text));
+        ends.flat_map(move |end| {
+            let before = &text.as_bytes()[..end.end()];
+            let candidates = self.by_suffix[end.pattern()].iter();
+            let candidates = candidates.map(ExposeSecret::expose_secret);
+            candidates.filter(move |secret| before.ends_with(secret.as_bytes()))
         })
     }
 }
@@ -95,8 +93,8 @@ impl Mask {
         let later = self.later.read();
         let found = self.own.found_in(text).chain(later.found_in(text));
         // One secret may contain another.
-        let mut longest_first = BTreeSet::new();
-        longest_first.extend(found.map(|secret| (Reverse(secret.len()), secret)));
+        let longest_first =
+            BTreeSet::from_iter(found.map(|secret| (Reverse(secret.len()), secret)));
         let hide = |text: String, (_, secret)| text.replace(secret, "***");
         longest_first.into_iter().fold(text.to_owned(), hide)
     }
@@ -106,11 +104,7 @@ impl Mask {
     pub fn excerpt(&self, text: &str) -> String {
         let masked = self.apply(text);
         let words = masked.split(|c: char| c.is_whitespace() || c.is_control());
-        let line = words
-            .filter(|word| !word.is_empty())
-            .take(200)
-            .collect::<Vec<_>>()
-            .join(" ");
+        let line = words.filter(|word| !word.is_empty()).take(200).join(" ");
         format!("{line:.400}")
     }
 }

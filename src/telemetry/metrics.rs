@@ -15,6 +15,8 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
     PullingGauge, Registry, TextEncoder,
 };
+use strum::{IntoStaticStr, VariantNames};
+use tokio::runtime::RuntimeMetrics;
 
 use super::feed::Feed;
 use crate::protocol::Method;
@@ -54,7 +56,8 @@ pub struct Metrics {
 }
 
 /// How a request ended: the `outcome` label.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantNames)]
+#[strum(serialize_all = "snake_case")]
 pub enum CallOutcome {
     Ok,
     ToolError,
@@ -69,28 +72,15 @@ pub enum CallOutcome {
 }
 
 impl CallOutcome {
-    const LABELS: [&str; 10] = [
-        "ok",
-        "tool_error",
-        "error",
-        "denied",
-        "limited",
-        "waiting",
-        "unavailable",
-        "unknown_outcome",
-        "input_required",
-        "cancelled",
-    ];
-
     pub fn label(self) -> &'static str {
-        CallOutcome::LABELS[self as usize]
+        self.into()
     }
 }
 
 /// The series of one server, method and tool, looked up once rather than on each call.
 pub struct CallMetrics {
     labels: (String, Method, String),
-    by_outcome: [OnceLock<IntCounter>; CallOutcome::LABELS.len()],
+    by_outcome: [OnceLock<IntCounter>; CallOutcome::VARIANTS.len()],
     duration: Histogram,
 }
 
@@ -108,92 +98,79 @@ impl Metrics {
             Box::new(live_tasks()),
         )?))?;
         crate::overload::register_metrics(&registry)?;
-        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
         let counter = |name, help| register(&registry, IntCounter::with_opts(opts(name, help)));
-        let counters = |name, help, labels: &[&str]| {
+        let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let counters = |name, labels: &[&str], help| {
             register(&registry, IntCounterVec::new(opts(name, help), labels))
         };
-        let gauges = |name, help, labels: &[&str]| {
+        let gauges = |name, labels: &[&str], help| {
             register(&registry, IntGaugeVec::new(opts(name, help), labels))
         };
-        let buckets = |name, help, bounds: &[f64]| {
-            HistogramOpts::from(opts(name, help)).buckets(bounds.to_vec())
-        };
+        let per_server = |name, help| gauges(name, &["server"], help);
 
-        let duration = buckets(
+        let duration = opts(
             "request_duration_seconds",
             "Time from a request to its answer.",
-            &DURATION_BUCKETS,
         );
-        let overhead = buckets(
+        let duration = HistogramOpts::from(duration).buckets(DURATION_BUCKETS.into());
+        let duration = HistogramVec::new(duration, &["server", "method"]);
+        let overhead = opts(
             "overhead_seconds",
             "Time in the pipeline, less the wait for the server.",
-            &OVERHEAD_BUCKETS,
         );
-        let in_flight = opts("requests_in_flight", "Requests that are running.");
+        let overhead = HistogramOpts::from(overhead).buckets(OVERHEAD_BUCKETS.into());
         let decisions = counters(
             "policy_decisions_total",
-            "Decisions on calls.",
             &["decision"],
+            "Decisions on calls.",
         )?;
         let reloads = counters(
             "config_reloads_total",
-            "Reloads of the configuration.",
             &["outcome"],
+            "Reloads of the configuration.",
         )?;
-        let is_current = opts(
-            "config_last_reload_successful",
-            "0 while an old configuration, or a server's old version, serves because a reload failed.",
-        );
-        let config_is_current = register(&registry, IntGauge::with_opts(is_current))?;
-        config_is_current.set(1);
-        let store_up = opts("store_up", "0 while Redis is away.");
-        let store_up = register(&registry, IntGauge::with_opts(store_up))?;
-        store_up.set(1);
-        Ok(Metrics {
-            store_up,
+        let metrics = Metrics {
+            store_up: gauge("store_up", "0 while Redis is unavailable.")?,
             config_reloads: ["failed", "ok"].map(|outcome| reloads.with_label_values(&[outcome])),
-            config_is_current,
+            config_is_current: gauge(
+                "config_last_reload_successful",
+                "0 while an old configuration, or a server's old version, serves because a reload failed.",
+            )?,
             feed: Feed::default(),
             requests: counters(
                 "requests_total",
-                "Requests by how they ended.",
                 &["server", "method", "tool", "outcome"],
+                "Requests by how they ended.",
             )?,
-            duration: register(
-                &registry,
-                HistogramVec::new(duration, &["server", "method"]),
-            )?,
+            duration: register(&registry, duration)?,
             overhead: register(&registry, Histogram::with_opts(overhead))?,
-            in_flight: register(&registry, IntGauge::with_opts(in_flight))?,
+            in_flight: gauge("requests_in_flight", "Requests that are running.")?,
             server_state: gauges(
                 "server_state",
-                "1 for a server's state.",
                 &["server", "state"],
+                "1 for a server's state.",
             )?,
-            server_instances: gauges("server_instances", "A server's instances.", &["server"])?,
-            server_tools: gauges("server_tools", "Tools in a server's baseline.", &["server"])?,
-            server_withheld: gauges(
+            server_instances: per_server("server_instances", "A server's instances.")?,
+            server_tools: per_server("server_tools", "Tools in a server's baseline.")?,
+            server_withheld: per_server(
                 "server_withheld",
                 "Malformed items left out of a server's baseline.",
-                &["server"],
             )?,
-            server_sign_in: gauges(
+            server_sign_in: per_server(
                 "server_requires_sign_in",
                 "1 if each user must sign in to a server.",
-                &["server"],
             )?,
             reconnects: counters(
                 "reconnects_total",
-                "Connections that were lost.",
                 &["server", "cause"],
+                "Connections that were lost.",
             )?,
             decisions: ["hide", "deny", "ask", "allow"]
                 .map(|effect| decisions.with_label_values(&[effect])),
             tool_changes: counters(
                 "tool_changes_total",
-                "Tools that appeared, changed or went.",
                 &["server"],
+                "Tools that appeared, changed or went.",
             )?,
             audit_lost: counter(
                 "audit_lost_lines_total",
@@ -212,7 +189,10 @@ impl Metrics {
                 "Notifications that a client read too slowly for.",
             )?,
             registry,
-        })
+        };
+        metrics.config_is_current.set(1);
+        metrics.store_up.set(1);
+        Ok(metrics)
     }
 
     /// Looks up the series of one server, method and tool.
@@ -249,14 +229,13 @@ impl Metrics {
 /// Returns a reader of the current runtime's task count. It keeps that runtime, since scrapes are
 /// served by another.
 fn live_tasks() -> impl Fn() -> f64 {
-    let serving = tokio::runtime::Handle::try_current()
-        .map(|runtime| runtime.metrics())
-        .ok();
-    move || {
-        serving
-            .as_ref()
-            .map_or(0, |serving| serving.num_alive_tasks()) as f64
-    }
+    let serving = tokio::runtime::Handle::try_current().ok();
+    let serving = serving.map(|runtime| runtime.metrics());
+    move || serving.as_ref().map_or(0, RuntimeMetrics::num_alive_tasks) as f64
+}
+
+fn opts(name: &str, help: &str) -> Opts {
+    Opts::new(name, help).namespace("trunkline")
 }
 
 fn register<M: Collector + Clone + 'static>(

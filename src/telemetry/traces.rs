@@ -56,6 +56,6 @@ pub fn start(settings: TraceSettings) -> Result<Exporter, BoxError> {
         carries_baggage: settings.carries_baggage,
     };
     tracing::info!(collector, "tracing");
-    let (_, exporter) = TRACING.get_or_init(|| (tracer, Exporter::new(provider)));
+    let (_, exporter) = TRACING.get_or_init(|| (tracer, Exporter(provider)));
     Ok(exporter.clone())
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http::header::CACHE_CONTROL;
 use http::{HeaderMap, Response, StatusCode};
+use itertools::Itertools;
 use moka::sync::Cache;
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -57,10 +58,8 @@ impl ClientDocuments {
     ) -> Result<(RegisteredClient, String), String> {
         let url = document_url(id)?;
         let host = url.host_str().unwrap_or_default().to_owned();
-        if let Some((client, _)) = self
-            .cached
-            .get(id)
-            .filter(|(_, until)| Instant::now() < *until)
+        if let Some((client, until)) = self.cached.get(id)
+            && Instant::now() < until
         {
             return Ok((client, host));
         }
@@ -79,10 +78,8 @@ impl ClientDocuments {
         let may_be_private = public::matches_host(url, &self.private_hosts);
         let mut outcome = Err(String::new());
         for address in public::addresses(url, may_be_private, public::resolve).await? {
-            let sent = self
-                .http
-                .get_at(vec![address], url, HeaderMap::new(), MAX_DOCUMENT);
-            outcome = sent.await;
+            let (http, headers) = (&self.http, HeaderMap::new());
+            outcome = http.get_at(vec![address], url, headers, MAX_DOCUMENT).await;
             if outcome.is_ok() {
                 break;
             }
@@ -122,15 +119,10 @@ fn parse_document(id: &str, response: &Response<Bytes>) -> Result<RegisteredClie
     }
     let metadata: ClientMetadata = serde_json::from_slice(response.body())
         .map_err(|_| "it is not a JSON object with a list of `redirect_uris`")?;
-    let mut methods = metadata
-        .token_endpoint_auth_methods_supported
-        .iter()
-        .flatten();
-    let can_be_public = metadata
-        .token_endpoint_auth_method
-        .as_ref()
-        .is_none_or(|method| method == "none")
-        || methods.any(|method| method == "none");
+    let method = metadata.token_endpoint_auth_method.as_deref();
+    let supported = &metadata.token_endpoint_auth_methods_supported;
+    let mut methods = supported.iter().flatten().map(String::as_str);
+    let can_be_public = matches!(method, None | Some("none")) || methods.contains("none");
     if metadata.client_id.as_deref() != Some(id) {
         Err("its `client_id` is not its URL".into())
     } else if metadata.client_name.is_none() {
@@ -144,19 +136,14 @@ fn parse_document(id: &str, response: &Response<Bytes>) -> Result<RegisteredClie
 
 /// How long a document may be cached, by its `Cache-Control`.
 fn lifetime(headers: &HeaderMap) -> Duration {
-    let values = headers
-        .get_all(CACHE_CONTROL)
-        .iter()
-        .filter_map(|value| value.to_str().ok());
-    let limits =
-        values
-            .flat_map(|value| value.split(','))
-            .filter_map(|directive| match &*directive.trim().to_ascii_lowercase() {
-                "no-store" | "no-cache" => Some(0),
-                other => other.strip_prefix("max-age=")?.parse().ok(),
-            });
-    limits
-        .min()
+    let seconds = |directive: &str| match &*directive.trim().to_ascii_lowercase() {
+        "no-store" | "no-cache" => Some(0),
+        other => other.strip_prefix("max-age=")?.parse().ok(),
+    };
+    let values = headers.get_all(CACHE_CONTROL).iter();
+    let directives = values.flat_map(|value| value.to_str().unwrap_or_default().split(','));
+    let shortest = directives.filter_map(seconds).min();
+    shortest
         .map_or(DEFAULT_TTL, Duration::from_secs)
         .min(MAX_TTL)
 }

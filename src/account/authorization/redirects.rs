@@ -26,11 +26,8 @@ const BROWSER_SCHEMES: [&str; 14] = [
 /// Parses a redirect URI, if it is one that a client may have.
 pub fn parse(uri: &str) -> Result<Url, &'static str> {
     // The parser drops tabs and takes `\` for `/`, so the text would not be what it seems.
-    if uri.len() > MAX_LENGTH
-        || !uri
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic() && byte != b'\\')
-    {
+    let is_plain = |byte: u8| byte.is_ascii_graphic() && byte != b'\\';
+    if uri.len() > MAX_LENGTH || !uri.bytes().all(is_plain) {
         return Err(
             "a redirect URI must be at most 512 characters of ASCII, with no space or backslash",
         );

@@ -47,80 +47,60 @@ pub struct ClientMetadata {
 
 impl ClientMetadata {
     pub fn into_client(self, secret: Option<String>) -> RegisteredClient {
-        let name = self
-            .client_name
-            .as_deref()
-            .map(str::trim)
-            .filter(|name| !name.is_empty());
+        let name = self.client_name.as_deref().map(str::trim);
+        let name = name.filter(|name| !name.is_empty());
+        let name = visible(name.unwrap_or("An unnamed client"));
         RegisteredClient {
-            name: visible(name.unwrap_or("An unnamed client"))
-                .chars()
-                .take(MAX_NAME)
-                .collect(),
+            name: name.chars().take(MAX_NAME).collect(),
             redirect_uris: self.redirect_uris,
             secret,
         }
     }
 }
 
-/// Registers clients, and reads a registration back from its client id.
-#[derive(Clone)]
-pub struct ClientRegistry {
-    pub sealer: Sealer,
+/// Handles a registration request, and returns the body of the response.
+pub fn register(sealer: &Sealer, body: &[u8]) -> Result<Value, OauthError> {
+    let bad_metadata = |reason: &str| OauthError::new("invalid_client_metadata", reason);
+    let bad_uri = |reason| OauthError::new("invalid_redirect_uri", reason);
+    let metadata: ClientMetadata = serde_json::from_slice(body)
+        .map_err(|_| bad_metadata("send a JSON object with a list of `redirect_uris`"))?;
+    if metadata.redirect_uris.is_empty() {
+        return Err(bad_uri("`redirect_uris` is empty"));
+    }
+    for uri in &metadata.redirect_uris {
+        redirects::parse(uri).map_err(bad_uri)?;
+    }
+    let method = metadata.token_endpoint_auth_method.clone();
+    let method = method.as_deref().unwrap_or("none");
+    if !AUTH_METHODS.contains(&method) {
+        let methods = AUTH_METHODS.join(", ");
+        let reason = format!("`token_endpoint_auth_method` must be one of {methods}");
+        return Err(bad_metadata(&reason));
+    }
+    let client = metadata.into_client((method != "none").then(|| hex::encode(random::<24>())));
+    let registration = serde_json::to_vec(&client).unwrap_or_default();
+    if registration.len() > MAX_REGISTRATION_BYTES {
+        let reason = "the name and redirect URIs are over 1,536 bytes together";
+        return Err(bad_metadata(reason));
+    }
+    let mut registered = json!({
+        "client_id": sealer.seal(BINDING, &registration, LIFETIME),
+        "client_id_issued_at": now(),
+        "client_name": client.name,
+        "redirect_uris": client.redirect_uris,
+        "token_endpoint_auth_method": method,
+        "grant_types": GRANT_TYPES,
+        "response_types": ["code"],
+    });
+    if let Some(secret) = client.secret {
+        registered["client_secret"] = secret.into();
+        registered["client_secret_expires_at"] = (now() + LIFETIME.as_secs()).into();
+    }
+    Ok(registered)
 }
 
-impl ClientRegistry {
-    /// Handles a registration request, and returns the body of the response.
-    pub fn register(&self, body: &[u8]) -> Result<Value, OauthError> {
-        let bad_metadata = |reason: &str| OauthError::new("invalid_client_metadata", reason);
-        let bad_uri = |reason| OauthError::new("invalid_redirect_uri", reason);
-        let metadata: ClientMetadata = serde_json::from_slice(body)
-            .map_err(|_| bad_metadata("send a JSON object with a list of `redirect_uris`"))?;
-        if metadata.redirect_uris.is_empty() {
-            return Err(bad_uri("`redirect_uris` is empty"));
-        }
-        for uri in &metadata.redirect_uris {
-            redirects::parse(uri).map_err(bad_uri)?;
-        }
-        let requested = metadata
-            .token_endpoint_auth_method
-            .as_deref()
-            .unwrap_or("none");
-        let method = AUTH_METHODS
-            .into_iter()
-            .find(|method| *method == requested)
-            .ok_or_else(|| {
-                bad_metadata(&format!(
-                    "`token_endpoint_auth_method` must be one of {}",
-                    AUTH_METHODS.join(", ")
-                ))
-            })?;
-        let client = metadata.into_client((method != "none").then(|| hex::encode(random::<24>())));
-        let registration = serde_json::to_vec(&client).unwrap_or_default();
-        if registration.len() > MAX_REGISTRATION_BYTES {
-            return Err(bad_metadata(
-                "the name and redirect URIs are over 1,536 bytes together",
-            ));
-        }
-        let mut registered = json!({
-            "client_id": self.sealer.seal(BINDING, &registration, LIFETIME),
-            "client_id_issued_at": now(),
-            "client_name": client.name,
-            "redirect_uris": client.redirect_uris,
-            "token_endpoint_auth_method": method,
-            "grant_types": GRANT_TYPES,
-            "response_types": ["code"],
-        });
-        if let Some(secret) = client.secret {
-            registered["client_secret"] = secret.into();
-            registered["client_secret_expires_at"] = (now() + LIFETIME.as_secs()).into();
-        }
-        Ok(registered)
-    }
-
-    /// The client with this id, unless the id is forged or has expired.
-    pub fn get(&self, id: &str) -> Option<RegisteredClient> {
-        let registration = self.sealer.open(BINDING, id.as_bytes())?;
-        serde_json::from_slice(&registration).ok()
-    }
+/// The client with this id, unless the id is forged or has expired.
+pub fn open(sealer: &Sealer, id: &str) -> Option<RegisteredClient> {
+    let registration = sealer.open(BINDING, id.as_bytes())?;
+    serde_json::from_slice(&registration).ok()
 }

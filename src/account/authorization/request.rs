@@ -7,10 +7,10 @@ use url::Url;
 
 use super::documents::{self, ClientDocuments};
 use super::redirects;
-use super::registration::{ClientRegistry, RegisteredClient};
+use super::registration::{self, RegisteredClient};
+use crate::account::context::PageContext;
 use crate::account::page::{ErrorPage, PageResponse, error_page, page, redirect, refresh_redirect};
 use crate::account::request::PageRequest;
-use crate::account::session::BrowserSessions;
 use crate::account::site::Site;
 use crate::auth::{ClientFingerprint, Consent};
 use crate::net::is_loopback;
@@ -33,12 +33,11 @@ struct AuthorizationQuery {
     resource: String,
 }
 
-/// A valid authorization request, which the person has yet to answer.
+/// A valid authorization request.
+#[derive(Serialize, Deserialize)]
 pub struct AuthorizationRequest {
     pub consent: Consent,
     pub reply: ClientRedirect,
-    /// The host of the client's metadata document.
-    pub publisher: Option<String>,
 }
 
 /// The redirect URI and `state` with which the browser returns to the client.
@@ -61,10 +60,8 @@ impl ClientRedirect {
     /// Reports an error to the client. Only a loopback client gets a redirect, and any other a
     /// link: anyone can register any site, so this would otherwise be an open redirector.
     pub fn failure(&self, site: &Site, code: &str, reason: &str) -> ErrorPage {
-        let ascii = reason.replace(
-            |c: char| !(c == ' ' || c.is_ascii_graphic()) || matches!(c, '"' | '\\'),
-            " ",
-        );
+        let is_allowed = |c| matches!(c, ' '..='~') && !matches!(c, '"' | '\\');
+        let ascii = reason.replace(|c| !is_allowed(c), " ");
         let url = self.url(site, &[("error", code), ("error_description", &ascii)]);
         if Url::parse(&url).is_ok_and(|url| redirects::is_local(&url)) {
             return redirect(&url).into();
@@ -79,113 +76,77 @@ impl ClientRedirect {
     fn url(&self, site: &Site, parameters: &[(&str, &str)]) -> String {
         let (issuer, separator) = (site.url(""), if self.uri.contains('?') { '&' } else { '?' });
         let own = [("state", &*self.state), ("iss", &issuer)];
-        let pairs = parameters
-            .iter()
-            .chain(&own)
-            .filter(|(_, value)| !value.is_empty());
+        let pairs = parameters.iter().chain(&own);
+        let pairs = pairs.filter(|(_, value)| !value.is_empty());
         let query = serde_urlencoded::to_string(Vec::from_iter(pairs)).unwrap_or_default();
         format!("{}{separator}{query}", self.uri)
     }
 }
 
-/// Checks authorization requests against what their clients have registered or published.
-pub struct RequestValidator {
-    pub site: Site,
-    pub sessions: BrowserSessions,
-    pub registry: ClientRegistry,
-    pub documents: ClientDocuments,
-}
-
-impl RequestValidator {
-    pub async fn validate(&self, request: &PageRequest) -> Result<AuthorizationRequest, ErrorPage> {
-        let query: AuthorizationQuery = request.query()?;
-        let (client, publisher) = self.client(request, &query.client_id).await?;
-        let uri = redirect_uri(&client, &query.redirect_uri)
-            .map_err(refuse)?
-            .to_owned();
-        if Url::parse(&uri).is_ok_and(|url| self.site.shares_session_with(&url)) {
-            return Err(refuse(
-                "its `redirect_uri` has the path of one of the gateway's own pages, and so would be sent your session",
-            ));
-        } else if query.state.len() > MAX_STATE {
-            return Err(refuse("its `state` is over 1,024 bytes"));
-        }
-        let reply = ClientRedirect {
-            uri,
-            state: query.state,
-        };
-        let fail = |code, reason| reply.failure(&self.site, code, reason);
-        if query.response_type != "code" {
-            return Err(fail(
-                "unsupported_response_type",
-                "`response_type` must be `code`",
-            ));
-        }
-        let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
-        let is_challenge = query.code_challenge.len() == CHALLENGE_LENGTH
-            && query.code_challenge.bytes().all(is_base64);
-        if query.code_challenge_method != "S256" || !is_challenge {
-            return Err(fail(
-                "invalid_request",
-                "PKCE with the method `S256` is required",
-            ));
-        }
-        let consent = Consent {
-            client: ClientFingerprint::new(&query.client_id, client.secret.as_deref()),
-            client_name: client.name,
-            redirect_uri: reply.uri.clone(),
-            challenge: query.code_challenge,
-            resource: endpoint_path(&self.site, &query.resource)
-                .map_err(|reason| fail("invalid_target", reason))?,
-        };
-        Ok(AuthorizationRequest {
-            consent,
-            reply,
-            publisher,
-        })
-    }
-
-    /// The client with this id, and the host of its metadata document if it has one.
-    async fn client(
-        &self,
-        request: &PageRequest,
-        id: &str,
-    ) -> Result<(RegisteredClient, Option<String>), ErrorPage> {
-        if documents::is_url(id) {
-            let unusable = |reason| {
-                refuse(&format!(
-                    "its metadata document cannot be used, since {reason}"
-                ))
-            };
-            let is_signed_in = self.sessions.provider_user(request).await?.is_some();
-            let described = self.documents.client(id, is_signed_in).await;
-            let (client, publisher) = described.map_err(unusable)?;
-            return Ok((client, Some(publisher)));
-        }
+/// Checks an authorization request against what its client has registered or published. Returns it
+/// with the host of the client's metadata document, if there is one.
+pub async fn validate(
+    context: &PageContext,
+    documents: &ClientDocuments,
+    request: &PageRequest,
+) -> Result<(AuthorizationRequest, Option<String>), ErrorPage> {
+    let query: AuthorizationQuery = request.query()?;
+    let (client, publisher) = if documents::is_url(&query.client_id) {
+        let is_signed_in = context.sessions.provider_user(request).await?.is_some();
+        let described = documents.client(&query.client_id, is_signed_in).await;
+        let unusable = |reason| format!("its metadata document cannot be used, since {reason}");
+        let (client, host) = described.map_err(|reason| refuse(&unusable(reason)))?;
+        (client, Some(host))
+    } else {
         let reason = "its registration is not known or has expired. Clear the client's sign-in for this gateway, so that it registers again";
-        Ok((self.registry.get(id).ok_or_else(|| refuse(reason))?, None))
+        let client = registration::open(&context.gateway.sealer, &query.client_id);
+        (client.ok_or_else(|| refuse(reason))?, None)
+    };
+    let uri = redirect_uri(&client, &query.redirect_uri).map_err(refuse)?;
+    if Url::parse(&uri).is_ok_and(|url| context.site.shares_session_with(&url)) {
+        let reason = "its `redirect_uri` has the path of one of the gateway's own pages, and so would be sent your session";
+        return Err(refuse(reason));
+    } else if query.state.len() > MAX_STATE {
+        return Err(refuse("its `state` is over 1,024 bytes"));
     }
+    let state = query.state;
+    let reply = ClientRedirect { uri, state };
+    let fail = |code, reason| reply.failure(&context.site, code, reason);
+    if query.response_type != "code" {
+        let reason = "`response_type` must be `code`";
+        return Err(fail("unsupported_response_type", reason));
+    }
+    let is_base64 = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
+    let is_challenge = query.code_challenge.len() == CHALLENGE_LENGTH
+        && query.code_challenge.bytes().all(is_base64);
+    if query.code_challenge_method != "S256" || !is_challenge {
+        let reason = "PKCE with the method `S256` is required";
+        return Err(fail("invalid_request", reason));
+    }
+    let consent = Consent {
+        client: ClientFingerprint::new(&query.client_id, client.secret.as_deref()),
+        client_name: client.name,
+        redirect_uri: reply.uri.clone(),
+        challenge: query.code_challenge,
+        resource: endpoint_path(&context.site, &query.resource)
+            .map_err(|reason| fail("invalid_target", reason))?,
+    };
+    Ok((AuthorizationRequest { consent, reply }, publisher))
 }
 
 /// The error page for a request whose redirect URI cannot be trusted with the response.
 fn refuse(reason: &str) -> ErrorPage {
-    error_page(
-        StatusCode::BAD_REQUEST,
-        "Not connected",
-        &format!("The client was not let in: {reason}."),
-    )
+    let text = format!("The client was not let in: {reason}.");
+    error_page(StatusCode::BAD_REQUEST, "Not connected", &text)
 }
 
-fn redirect_uri<'a>(
-    client: &'a RegisteredClient,
-    requested: &'a str,
-) -> Result<&'a str, &'static str> {
+fn redirect_uri(client: &RegisteredClient, requested: &str) -> Result<String, &'static str> {
     let uri = match (requested, &client.redirect_uris[..]) {
         ("", [only]) => only,
         (requested, own) if own.iter().any(|own| redirects::matches(own, requested)) => requested,
         _ => return Err("its `redirect_uri` is not one that it has registered"),
     };
-    redirects::parse(uri).map(|_| uri)
+    redirects::parse(uri).map(|_| uri.to_owned())
 }
 
 /// The path of the endpoint that a resource indicator names, or `None` for the whole gateway.
@@ -195,18 +156,14 @@ pub fn endpoint_path(site: &Site, resource: &str) -> Result<Option<String>, &'st
     if resource.is_empty() {
         return Ok(None);
     }
-    let (requested, own) = Url::parse(resource)
-        .ok()
-        .zip(Url::parse(site.origin()).ok())
-        .ok_or(UNKNOWN_RESOURCE)?;
+    let [requested, own] = [resource, site.origin()].map(|url| Url::parse(url).ok());
+    let (requested, own) = requested.zip(own).ok_or(UNKNOWN_RESOURCE)?;
     let is_alias = is_loopback(&requested)
         && is_loopback(&own)
         && (requested.scheme(), requested.port()) == (own.scheme(), own.port());
     let is_own = (requested.origin() == own.origin() || is_alias) && requested.fragment().is_none();
-    let path = requested
-        .path()
-        .trim_end_matches('/')
-        .strip_prefix(&site.path(""));
+    let path = requested.path().trim_end_matches('/');
+    let path = path.strip_prefix(&site.path(""));
     match path.filter(|path| is_own && path.len() <= MAX_RESOURCE) {
         Some("") => Ok(None),
         Some(path) if path == "/mcp" || path.starts_with("/mcp/") => Ok(Some(path.to_owned())),

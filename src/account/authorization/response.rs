@@ -1,11 +1,11 @@
 //! The JSON responses of the registration, token and revocation endpoints.
 
-use http::{StatusCode, header};
+use http::StatusCode;
+use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use serde_json::{Value, json};
 
-use crate::account::page::{PageResponse, private_response, set_header};
+use crate::account::page::{self, PageResponse, set_header};
 use crate::auth::{GrantError, SignInError};
-use crate::protocol::headers::JSON;
 
 /// An error response in the form of RFC 6749, section 5.2.
 pub struct OauthError {
@@ -15,30 +15,23 @@ pub struct OauthError {
 
 impl OauthError {
     pub fn new(code: &'static str, reason: impl ToString) -> OauthError {
-        OauthError {
-            code,
-            reason: reason.to_string(),
-        }
+        let reason = reason.to_string();
+        OauthError { code, reason }
+    }
+
+    pub fn invalid_request(reason: impl ToString) -> OauthError {
+        OauthError::new("invalid_request", reason)
     }
 
     pub fn into_response(self) -> PageResponse {
-        let (status, extra) = match self.code {
-            "invalid_client" => (
-                StatusCode::UNAUTHORIZED,
-                Some((header::WWW_AUTHENTICATE, r#"Basic realm="trunkline""#)),
-            ),
-            "temporarily_unavailable" => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                Some((header::RETRY_AFTER, "5")),
-            ),
-            _ => (StatusCode::BAD_REQUEST, None),
-        };
-        let mut page = json_response(
-            status,
-            &json!({"error": self.code, "error_description": self.reason}),
-        );
-        if let Some((name, value)) = extra {
-            set_header(&mut page, name, value);
+        let body = json!({"error": self.code, "error_description": self.reason});
+        let mut page = json_response(StatusCode::BAD_REQUEST, &body);
+        if self.code == "invalid_client" {
+            *page.status_mut() = StatusCode::UNAUTHORIZED;
+            set_header(&mut page, WWW_AUTHENTICATE, r#"Basic realm="trunkline""#);
+        } else if self.code == "temporarily_unavailable" {
+            *page.status_mut() = StatusCode::SERVICE_UNAVAILABLE;
+            set_header(&mut page, RETRY_AFTER, "5");
         }
         page
     }
@@ -57,8 +50,7 @@ impl From<GrantError> for OauthError {
 }
 
 pub fn json_response(status: StatusCode, body: &Value) -> PageResponse {
-    let mut page = private_response(status, body.to_string().into());
-    set_header(&mut page, header::CONTENT_TYPE, JSON);
-    set_header(&mut page, header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
+    let mut page = page::json(status, body);
+    set_header(&mut page, ACCESS_CONTROL_ALLOW_ORIGIN, "*");
     page
 }

@@ -9,7 +9,7 @@ const NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?$/;
 /**
  * @typedef {object} Input
  * @property {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} control
- * @property {() => string | null} json The value, or null if none is given. It throws on a mistake.
+ * @property {() => string | null} json The value, or null if none is given. It throws if the value is invalid.
  */
 
 /** @param {Schema} schema */
@@ -34,14 +34,14 @@ export function argumentsForm(schema) {
   if (fields.length === 0) parts.append(h("p", { class: "muted" }, "This tool names no arguments."));
   const asJson = h("input", { type: "checkbox" });
 
-  /** @param {(mistake: Error) => void} onMistake */
-  function fromFields(onMistake) {
+  /** @param {(error: Error) => void} onError */
+  function fromFields(onError) {
     const members = fields.flatMap(({ name, json }) => {
       try {
         const value = json();
         return value === null ? [] : [`  ${JSON.stringify(name)}: ${value}`];
-      } catch (mistake) {
-        onMistake(new Error(`The argument “${name}” ${mistake instanceof Error ? mistake.message : mistake}.`));
+      } catch (error) {
+        onError(new Error(`The argument “${name}” ${error instanceof Error ? error.message : error}.`));
         return [];
       }
     });
@@ -66,8 +66,8 @@ export function argumentsForm(schema) {
       }
       return asJson.checked
         ? whole.value
-        : fromFields((mistake) => {
-            throw mistake;
+        : fromFields((error) => {
+            throw error;
           });
     },
   };

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use crate::state::{Space, StoreError, Vault, random};
+use crate::state::{Space, StoreResult, Vault, random};
 
 const PREFIX: &str = "token/";
 const LIFETIME: Duration = Duration::from_secs(15);
@@ -34,7 +34,7 @@ pub async fn hold(vault: Vault, digest: [u8; 32], stop: CancellationToken) {
 }
 
 /// Whether a running replica has the token with this digest.
-pub async fn is_held(vault: &Vault, digest: &[u8; 32]) -> Result<bool, StoreError> {
+pub async fn is_held(vault: &Vault, digest: &[u8; 32]) -> StoreResult<bool> {
     let leases = vault.all::<[u8; 32]>(Space::Passes, PREFIX, usize::MAX);
     Ok(leases.await?.iter().any(|lease| lease.value == *digest))
 }

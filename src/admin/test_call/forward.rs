@@ -7,28 +7,16 @@ use bytes::Bytes;
 use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use crate::admin::{JsonResponse, bad_request, error, respond};
 use crate::cluster::{self, Cluster, ForwardOutcome, ForwardRetry, Home, misdirected};
 use crate::gateway::Gateway;
 use crate::http_server::{RequestBody, ResponseBody};
-use crate::identity::{Identity, User};
+use crate::identity::Identity;
 use crate::net::explain;
 use crate::protocol::{Raw, Rope};
 
 pub const TEST_CALL_PATH: &str = "/replica/trial";
-
-/// The first line of the forwarded request. The admin API's body follows it.
-#[derive(Serialize, Deserialize)]
-struct ForwardedIdentity {
-    user: User,
-    name: String,
-    groups: Vec<String>,
-    unseen_groups_claim: Option<Arc<str>>,
-    claims: Map<String, Value>,
-}
 
 /// Sends the call to the user's home. Returns `None` if it is to be made here.
 pub async fn send_home(
@@ -36,20 +24,12 @@ pub async fn send_home(
     identity: &Identity,
     body: &Bytes,
 ) -> Option<Result<Raw, JsonResponse>> {
-    let forwarded = ForwardedIdentity {
-        user: identity.user.clone(),
-        name: identity.name.clone(),
-        groups: identity.groups.clone(),
-        unseen_groups_claim: identity.unseen_groups_claim.clone(),
-        claims: identity.claims.clone(),
-    };
-    let first = serde_json::to_vec(&forwarded).unwrap_or_default();
+    // The identity is the first line, and the admin API's body follows it.
+    let first = serde_json::to_vec(identity).unwrap_or_default();
     let message = Bytes::from([&first[..], b"\n", body].concat());
     let make = || cluster::request(TEST_CALL_PATH, message.clone());
-    let cause = match cluster
-        .send_to_home(&identity.user, ForwardRetry::OnlyIfUnsent, make)
-        .await
-    {
+    let sent = cluster.send_to_home(&identity.user, ForwardRetry::OnlyIfUnsent, make);
+    let cause = match sent.await {
         ForwardOutcome::NotSent => return None,
         ForwardOutcome::MaybeRan(cause) => cause,
         ForwardOutcome::Answered(response) => match (response.status(), response.collect().await) {
@@ -72,25 +52,15 @@ pub async fn serve_forwarded_test_call(
     let mut message = RequestBody::new(request.into_body());
     let mut first = message.read().await.unwrap_or_default();
     let body = first.split_off(memchr::memchr(b'\n', &first).unwrap_or_default());
-    let Ok(forwarded) = serde_json::from_slice::<ForwardedIdentity>(&first) else {
+    let Ok(identity) = serde_json::from_slice::<Arc<Identity>>(&first) else {
         return respond(bad_request("the call did not reach its replica whole"));
     };
     if let Some(cluster) = gateway.services.cluster()
-        && let Ok(Home::There(_)) = cluster.find_uncached(&forwarded.user).await
+        && let Ok(Home::There(_)) = cluster.find_uncached(&identity.user).await
     {
         return misdirected();
     }
-    let identity = Arc::new(Identity {
-        user: forwarded.user,
-        name: forwarded.name,
-        groups: forwarded.groups,
-        unseen_groups_claim: forwarded.unseen_groups_claim,
-        claims: forwarded.claims,
-        expires: None,
-        revoked: None,
-        class: Default::default(),
-    });
-    let answer = super::run(gateway, identity, &body.slice(1.min(body.len())..), None).await;
+    let answer = super::call(gateway, identity, &body.slice(1.min(body.len())..), None).await;
     answer.map_or_else(respond, |answer| {
         let mut whole = Rope::with_capacity(0);
         whole.raw(&answer);

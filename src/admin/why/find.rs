@@ -1,6 +1,10 @@
 //! From a name as a person has it to the server and the tool that it stands for.
 
-use super::{ExplanationBuilder, StopKind, WhyContext};
+use std::iter::chain;
+
+use itertools::Itertools;
+
+use super::{ExplanationBuilder, WhyContext};
 use crate::catalog::{Layout, ListKind, ServerId};
 
 const MAX_LISTED_SERVERS: usize = 20;
@@ -21,10 +25,7 @@ impl WhyContext<'_> {
         let behind_gateway = rest.and_then(|rest| Some(rest.split_once("__")?.1));
         let spellings = [Some(asked), rest, behind_gateway].into_iter().flatten();
         let strategies = [Self::exposed, Self::guessed, Self::server, Self::bare];
-        for (strategy, name) in strategies
-            .iter()
-            .flat_map(|strategy| spellings.clone().map(move |name| (strategy, name)))
-        {
+        for (strategy, name) in strategies.iter().cartesian_product(spellings) {
             let Some(subject) = strategy(self, name) else {
                 continue;
             };
@@ -39,18 +40,11 @@ impl WhyContext<'_> {
         }
 
         let mut servers: Vec<_> = self.ids().map(|id| layout.server_name(id)).collect();
-        let prefix = behind_gateway
-            .unwrap_or(asked)
-            .split("__")
-            .next()
-            .unwrap_or_default();
-        let prefix = format!("{prefix:.200}");
+        let name = behind_gateway.unwrap_or(asked);
+        let prefix = format!("{:.200}", name.split("__").next().unwrap_or_default());
         servers.sort_by_cached_key(|server| strsim::levenshtein(server, &prefix));
-        let others = if servers.len() > MAX_LISTED_SERVERS {
-            " and others"
-        } else {
-            ""
-        };
+        let has_more = servers.len() > MAX_LISTED_SERVERS;
+        let others = if has_more { " and others" } else { "" };
         servers.truncate(MAX_LISTED_SERVERS);
         let verdict = match servers[..] {
             [] => "no server is configured".into(),
@@ -59,37 +53,28 @@ impl WhyContext<'_> {
                 servers.join(", ")
             ),
         };
-        builder.stop(
-            "config",
-            "the name fits no configured server",
-            StopKind::Unlisted,
-            verdict,
-        );
+        let says = "the name fits no configured server";
+        builder.unlisted("config", says, verdict);
         None
     }
 
     /// A bare name is answered for one server, which may not be the one that was meant.
     fn mention_same_names(&self, chosen: ServerId, name: &str, builder: &mut ExplanationBuilder) {
         let layout = self.services.catalog.layout();
-        let others = self
-            .ids()
-            .filter(|server| *server != chosen && self.offers(*server, name));
-        let others = others.map(|server| format!("`{}__{name}`", layout.server_name(server)));
-        let others = Vec::from_iter(others.take(MAX_LISTED_SERVERS)).join(", ");
+        let is_other = |server: &_| *server != chosen && self.offers(*server, name);
+        let qualified = |server| format!("`{}__{name}`", layout.server_name(server));
+        let others = self.ids().filter(is_other).take(MAX_LISTED_SERVERS);
+        let others = others.map(qualified).join(", ");
         if !others.is_empty() {
             let chosen = layout.server_name(chosen);
-            builder.pass(
-                "config",
-                format!("this is about `{chosen}`; for another server, ask about {others}"),
-            );
+            let says = format!("this is about `{chosen}`; for another server, ask about {others}");
+            builder.pass("config", says);
         }
     }
 
     fn offers(&self, server: ServerId, original: &str) -> bool {
-        let mut offers = self
-            .user_view
-            .view
-            .tool_accesses(server, &self.user_view.user);
+        let (user, view) = (&self.user_view.user, &self.user_view.view);
+        let mut offers = view.tool_accesses(server, user);
         offers.any(|offer| offer.original == original)
     }
 
@@ -102,9 +87,7 @@ impl WhyContext<'_> {
         if let Some(Ok(route)) = view.route(ListKind::Tools, name) {
             return Some(WhySubject::Tool(route.server, route.original_name.clone()));
         }
-        let mut offers = self
-            .ids()
-            .flat_map(|server| view.tool_accesses(server, user));
+        let mut offers = self.ids().flat_map(|id| view.tool_accesses(id, user));
         let offer = offers.find(|offer| offer.name == name)?;
         Some(WhySubject::Tool(offer.server, offer.original.into()))
     }
@@ -116,14 +99,9 @@ impl WhyContext<'_> {
         let guesses = self.ids().flat_map(|server| {
             let in_original_names = name.strip_prefix(layout.server_name(server));
             let by_prefix = layout.guess_original(Layout::MERGED, server, name);
-            let guesses = [
-                by_prefix.filter(|guess| *guess != name),
-                in_original_names.and_then(|rest| rest.strip_prefix("__")),
-            ];
-            guesses
-                .into_iter()
-                .flatten()
-                .map(move |guess| (server, guess))
+            let by_prefix = by_prefix.filter(|guess| *guess != name);
+            let by_name = in_original_names.and_then(|rest| rest.strip_prefix("__"));
+            chain(by_prefix, by_name).map(move |guess| (server, guess))
         });
         let is_absent = |server, guess| {
             view.listing(server)
@@ -136,9 +114,7 @@ impl WhyContext<'_> {
 
     fn server(&self, name: &str) -> Option<WhySubject> {
         let layout = self.services.catalog.layout();
-        let found = self
-            .ids()
-            .find(|server| layout.server_name(*server) == name);
+        let found = self.ids().find(|id| layout.server_name(*id) == name);
         found.map(WhySubject::Server)
     }
 
@@ -148,10 +124,8 @@ impl WhyContext<'_> {
         let view = &self.user_view.view;
         let offers_it = |server: &_| self.offers(*server, name);
         let would_be_bare = |server: &_| view.expose(*server, name) == name;
-        let server = self
-            .ids()
-            .find(offers_it)
-            .or_else(|| self.ids().find(would_be_bare))?;
+        let offering = self.ids().find(offers_it);
+        let server = offering.or_else(|| self.ids().find(would_be_bare))?;
         Some(WhySubject::Tool(server, name.into()))
     }
 }

@@ -63,7 +63,7 @@ impl Gates for Explainer<'_> {
 }
 
 impl<'a> Explainer<'a> {
-    fn target(&self) -> PatternTarget<'a> {
+    pub fn target(&self) -> PatternTarget<'a> {
         PatternTarget::tool(&self.server.name, self.original)
     }
 
@@ -74,14 +74,12 @@ impl<'a> Explainer<'a> {
         let route = view.new_route(ListKind::Tools, id, original);
         let decision = route.decision.decide(user, arguments);
         let rule = decision.rule.as_deref().unwrap_or("the default");
-        let reason = decision
-            .reason
-            .as_ref()
-            .map(|reason| format!(". {reason}"))
-            .unwrap_or_default();
+        let reason = decision.reason.as_ref();
+        let reason = reason.map_or(String::new(), |reason| format!(". {reason}"));
+        let decider = describe_rule(rule);
         let mut stop = match decision.effect {
             _ if !route.decision.is_listed() => {
-                Some((StopKind::Unlisted, format!("hidden by {rule}")))
+                Some((StopKind::Unlisted, format!("hidden by {decider}")))
             }
             _ if arguments.is_none() && route.decision.reads_arguments() => {
                 builder.passes = ", and its arguments decide whether a call is allowed".into();
@@ -89,7 +87,7 @@ impl<'a> Explainer<'a> {
             }
             Effect::Hide | Effect::Deny => Some((
                 StopKind::Refused,
-                format!("this call is denied by {rule}{reason}"),
+                format!("this call is denied by {decider}{reason}"),
             )),
             effect => {
                 let when = match (effect, decision.approvers.is_empty()) {
@@ -97,7 +95,7 @@ impl<'a> Explainer<'a> {
                     (Effect::Ask, false) => " once an approver has approved",
                     _ => "",
                 };
-                builder.passes = format!(" and callable{when}, by {rule}{reason}");
+                builder.passes = format!(" and callable{when}, by {decider}{reason}");
                 None
             }
         };
@@ -123,7 +121,7 @@ impl<'a> Explainer<'a> {
 
     async fn explain_limits(&mut self) {
         let (target, builder) = (self.target(), &mut *self.builder);
-        let user = &self.context.user_view.who.user;
+        let user = &self.context.user_view.user.user;
         let exceeded = match self.context.gateway {
             Some(gateway) => gateway.exceeded_limit(user, target).await,
             None => Ok(None),
@@ -131,35 +129,19 @@ impl<'a> Explainer<'a> {
         let exceeded = match exceeded {
             Ok(exceeded) => exceeded,
             Err(error) => {
-                return builder.stop(
-                    "limit",
-                    error.to_string(),
-                    StopKind::Temporary,
-                    "a limit cannot be checked for now",
-                );
+                let verdict = "a limit cannot be checked for now";
+                return builder.stop("limit", error.to_string(), StopKind::Temporary, verdict);
             }
         };
-        for limit in self
-            .context
-            .config
-            .limits
-            .iter()
-            .filter(|limit| covers(&limit.patterns, target))
-        {
-            match exceeded
-                .as_ref()
-                .filter(|exceeded| exceeded.rule == limit.label)
-            {
-                Some(exceeded) => {
+        let limits = self.context.config.limits.iter();
+        for limit in limits.filter(|limit| covers(&limit.patterns, target)) {
+            match &exceeded {
+                Some(exceeded) if exceeded.rule == limit.label => {
                     let says = format!("{} is used up: {}", limit.label, exceeded.what);
-                    builder.stop(
-                        "limit",
-                        says,
-                        StopKind::Temporary,
-                        "a limit is used up for now",
-                    )
+                    let verdict = "a limit is used up for now";
+                    builder.stop("limit", says, StopKind::Temporary, verdict)
                 }
-                None => builder.pass("limit", format!("{} counts its calls", limit.label)),
+                _ => builder.pass("limit", format!("{} counts its calls", limit.label)),
             }
         }
     }
@@ -167,50 +149,49 @@ impl<'a> Explainer<'a> {
     /// A hook is another's service, so it is named and not asked.
     fn explain_hooks(&mut self) {
         let (target, builder) = (self.target(), &mut *self.builder);
-        for hook in self
-            .context
-            .config
-            .hooks
-            .iter()
-            .filter(|hook| covers(&hook.patterns, target))
-        {
+        let hooks = self.context.config.hooks.iter();
+        for hook in hooks.filter(|hook| covers(&hook.patterns, target)) {
             let what = match hook.on {
                 HookPoint::Call => "call",
                 HookPoint::Result => "result",
                 HookPoint::InputRequest => "questions",
             };
-            builder.pass(
-                "hook",
-                format!("{} may deny or change its {what}", hook.label),
-            );
+            let says = format!("{} may deny or change its {what}", hook.label);
+            builder.pass("hook", says);
         }
     }
 
     fn explain_pin(&mut self) {
-        let (server, offer, builder) = (self.server, self.offer, &mut *self.builder);
         const UNTIL: &str = "held by `pin` until `trunkline approve`";
-        match offer.filter(|_| server.pin).map(|offer| &offer.held) {
-            Some(Some(PinHold::New)) => builder.stop(
-                "pin",
-                "its definition has not been approved",
-                StopKind::Unlisted,
-                format!("it is new, and {UNTIL}"),
-            ),
-            Some(Some(PinHold::Changed(_))) => builder.stop(
-                "pin",
-                "it is listed as it was last approved",
-                StopKind::Refused,
-                format!("it has changed, and is {UNTIL}"),
-            ),
-            Some(Some(PinHold::Unread)) => builder.stop(
-                "pin",
-                "the store has failed since its server was started",
-                StopKind::Unlisted,
-                "its pin cannot be read for now",
-            ),
-            Some(None) => builder.pass("pin", "no change to it is held"),
-            None => {}
+        let Some(offer) = self.offer.filter(|_| self.server.pin) else {
+            return;
+        };
+        match offer.held {
+            Some(PinHold::New) => {
+                let says = "its definition has not been approved";
+                let verdict = format!("it is new, and {UNTIL}");
+                self.builder.unlisted("pin", says, verdict);
+            }
+            Some(PinHold::Changed(_)) => {
+                let says = "it is listed as it was last approved";
+                let verdict = format!("it has changed, and is {UNTIL}");
+                self.builder.stop("pin", says, StopKind::Refused, verdict);
+            }
+            Some(PinHold::Unread) => {
+                let says = "the store has failed since its server was started";
+                let verdict = "its pin cannot be read for now";
+                self.builder.unlisted("pin", says, verdict);
+            }
+            None => self.builder.pass("pin", "no change to it is held"),
         }
+    }
+}
+
+/// A rule's label, such as `deny a__x (file.yaml:3)`, as part of a sentence.
+fn describe_rule(label: &str) -> String {
+    match label.rsplit_once(" (") {
+        Some((rule, location)) => format!("the rule `{rule}` ({location}"),
+        None => label.to_owned(),
     }
 }
 

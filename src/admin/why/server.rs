@@ -5,7 +5,7 @@ use crate::approvals::{Approval, ApprovalStatus, Approvals};
 use crate::catalog::ServerId;
 use crate::config::ServerConfig;
 use crate::outbound::ServerState;
-use crate::state::StoreError;
+use crate::state::StoreResult;
 
 impl WhyContext<'_> {
     /// A server's entry, or `None` for the built-in tools.
@@ -19,7 +19,7 @@ impl WhyContext<'_> {
         &self,
         id: ServerId,
         builder: &mut ExplanationBuilder,
-    ) -> Result<bool, StoreError> {
+    ) -> StoreResult<bool> {
         let Some(server) = self.settings_of(id) else {
             builder.pass("config", "it is one of the gateway's own tools");
             return Ok(true);
@@ -31,20 +31,15 @@ impl WhyContext<'_> {
             } else {
                 "disabled"
             };
-            builder.stop(
-                "config",
-                format!("`{name}` is {how}"),
-                StopKind::Unlisted,
-                format!("its server is {how}"),
-            );
+            let says = format!("`{name}` is {how}");
+            builder.unlisted("config", says, format!("its server is {how}"));
             return Ok(false);
         }
         builder.pass("config", format!("`{name}` is configured"));
         if let Some(cause) = &server.blocked {
-            builder.stop(
+            builder.unlisted(
                 "admission",
                 cause,
-                StopKind::Unlisted,
                 "its server is blocked by `serverPolicy`",
             );
             return Ok(false);
@@ -52,23 +47,14 @@ impl WhyContext<'_> {
         if let Some((key, _)) = Approval::of_server(server) {
             let approval = Approvals(self.services.store.clone()).get(&key).await?;
             if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.standing) {
-                builder.pass(
-                    "approval",
-                    format!("it comes from another client's file, and {by} approved it"),
-                );
+                let says = format!("it comes from another client's file, and {by} approved it");
+                builder.pass("approval", says);
             } else {
-                let id = approval
-                    .map(|one| format!(" {}", one.id))
-                    .unwrap_or_default();
+                let id = approval.map_or(String::new(), |found| format!(" {}", found.id));
                 let says = format!(
                     "it comes from another client's file, and waits for `trunkline approve{id}`"
                 );
-                builder.stop(
-                    "approval",
-                    says,
-                    StopKind::Unlisted,
-                    "its server waits for approval",
-                );
+                builder.unlisted("approval", says, "its server waits for approval");
                 return Ok(false);
             }
         }
@@ -82,19 +68,15 @@ impl WhyContext<'_> {
         builder: &mut ExplanationBuilder,
     ) -> bool {
         let Some(server) = self.gateway.and_then(|gateway| gateway.servers().get(id)) else {
-            builder.pass(
-                "server",
-                "it may start; no running gateway was reached for its state",
-            );
+            let says = "it may start; no running gateway was reached for its state";
+            builder.pass("server", says);
             if settings.auth.is_per_user() {
-                builder.pass(
-                    "sign-in",
-                    "each user needs one, and this user is taken to have it",
-                );
+                let says = "each user needs one, and this user is taken to have it";
+                builder.pass("sign-in", says);
             }
             return true;
         };
-        let (state, cause) = server.state_for(&self.user_view.who).await;
+        let (state, cause) = server.state_for(&self.user_view.principal).await;
         let listing = self.user_view.view.listing(id);
         let has_listed = listing.is_some_and(|listing| !listing.is_sign_in);
         let how = if has_listed {
@@ -107,12 +89,8 @@ impl WhyContext<'_> {
             ServerState::Connected => builder.pass("server", says),
             ServerState::NeedsAuth if server.keyring().is_required() => {
                 let says = format!("{says}; they can do that at /account");
-                builder.stop(
-                    "sign-in",
-                    says,
-                    how,
-                    "this user needs a sign-in at its server",
-                )
+                let verdict = "this user needs a sign-in at its server";
+                builder.stop("sign-in", says, how, verdict)
             }
             ServerState::NeedsAuth => {
                 builder.stop("sign-in", says, how, "its server needs a sign-in")
@@ -124,12 +102,7 @@ impl WhyContext<'_> {
         }
         if state == ServerState::Connected && !has_listed {
             let says = "the server is asked for this user's tools at their next request";
-            builder.stop(
-                "listing",
-                says,
-                StopKind::Unlisted,
-                "this user's tools there are not known yet",
-            );
+            builder.unlisted("listing", says, "this user's tools there are not known yet");
         }
         has_listed
     }
@@ -139,21 +112,12 @@ impl WhyContext<'_> {
         let (user, view) = (&self.user_view.user, &self.user_view.view);
         if view.listing(server).is_none() {
             let says = "none is stored yet; `trunkline doctor` tests the server";
-            return builder.stop(
-                "listing",
-                says,
-                StopKind::Unlisted,
-                "its tools are not known yet",
-            );
+            return builder.unlisted("listing", says, "its tools are not known yet");
         }
-        let (listed, unlisted): (Vec<_>, Vec<_>) = view
-            .tool_accesses(server, user)
-            .partition(|offer| offer.is_listed);
-        let counts = format!(
-            "{} of its {} tools",
-            listed.len(),
-            listed.len() + unlisted.len()
-        );
+        let offers = view.tool_accesses(server, user);
+        let (listed, unlisted): (Vec<_>, Vec<_>) = offers.partition(|offer| offer.is_listed);
+        let total = listed.len() + unlisted.len();
+        let counts = format!("{} of its {total} tools", listed.len());
         let says = match unlisted.first() {
             Some(first) => format!(
                 "{counts} are listed; `{}` is the first that is not: {}",
@@ -163,12 +127,7 @@ impl WhyContext<'_> {
             None => format!("{counts} are listed"),
         };
         if listed.is_empty() {
-            return builder.stop(
-                "listing",
-                says,
-                StopKind::Unlisted,
-                "the server has no tool for this user",
-            );
+            return builder.unlisted("listing", says, "the server has no tool for this user");
         }
         builder.pass("listing", says);
         builder.passes = format!(": {counts}");

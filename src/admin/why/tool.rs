@@ -1,11 +1,9 @@
 //! The gates between a server's listing and the user's list: definition, name and profile.
 
 use super::gates::{Explainer, covers};
-use super::{ExplanationBuilder, StopKind, WhyContext};
+use super::{ExplanationBuilder, WhyContext};
 use crate::catalog::{AccessLevel, ServerId, ToolAccess};
-use crate::config::ServerConfig;
 use crate::gateway;
-use crate::policy::PatternTarget;
 use crate::protocol::Raw;
 
 impl WhyContext<'_> {
@@ -25,41 +23,30 @@ impl WhyContext<'_> {
             builder.passes = " and callable, whatever the rules say".into();
             if !offer.is_some_and(|offer| offer.is_listed) {
                 let says = "only a profile with `tools: search` or `resourceTools` has it";
-                builder.stop(
-                    "profile",
-                    says,
-                    StopKind::Unlisted,
-                    "this endpoint does not offer it",
-                );
+                builder.unlisted("profile", says, "this endpoint does not offer it");
             }
             return;
         };
-        let target = PatternTarget::tool(&server.name, original);
-        if self.listing_gate(id, original, offer.as_ref(), builder)
-            && self.name_gate(id, server, original, offer.as_ref(), builder)
-            && self.profile_gate(id, target, builder)
-        {
-            let mut explainer = Explainer {
-                context: self,
-                id,
-                server,
-                original,
-                offer: offer.as_ref(),
-                arguments,
-                builder,
-            };
+        let mut explainer = Explainer {
+            context: self,
+            id,
+            server,
+            original,
+            offer: offer.as_ref(),
+            arguments,
+            builder,
+        };
+        if explainer.listing_gate() && explainer.name_gate() && explainer.profile_gate() {
             let Ok(()) = gateway::admit(&mut explainer).await;
         }
     }
+}
 
-    fn listing_gate(
-        &self,
-        id: ServerId,
-        original: &str,
-        offer: Option<&ToolAccess>,
-        builder: &mut ExplanationBuilder,
-    ) -> bool {
-        match (self.user_view.view.listing(id), offer) {
+/// Each of these gates returns whether the later ones have anything to check.
+impl Explainer<'_> {
+    fn listing_gate(&mut self) -> bool {
+        let (original, builder) = (self.original, &mut *self.builder);
+        match (self.context.user_view.view.listing(self.id), self.offer) {
             (None, _) => builder.pass(
                 "listing",
                 format!("none is stored yet, so the server is taken to have a tool `{original}`"),
@@ -73,20 +60,14 @@ impl WhyContext<'_> {
                     format!("the nearest is `{name}`")
                 });
                 let says = format!("the server has no tool `{short}`; {hint}");
-                builder.stop(
-                    "listing",
-                    says,
-                    StopKind::Unlisted,
-                    "its server does not offer it",
-                );
+                builder.unlisted("listing", says, "its server does not offer it");
                 return false;
             }
             (_, Some(offer)) if offer.definition().is_none() => {
                 let cause = offer.cause.as_deref().unwrap_or_default();
-                builder.stop(
+                builder.unlisted(
                     "definition",
                     cause,
-                    StopKind::Unlisted,
                     format!("it is withheld, since {cause}"),
                 );
                 return false;
@@ -96,28 +77,14 @@ impl WhyContext<'_> {
         true
     }
 
-    fn name_gate(
-        &self,
-        id: ServerId,
-        server: &ServerConfig,
-        original: &str,
-        offer: Option<&ToolAccess>,
-        builder: &mut ExplanationBuilder,
-    ) -> bool {
-        let exposed = self.user_view.view.expose(id, original);
-        if let Some(ToolAccess {
-            access: AccessLevel::Withheld,
-            cause: Some(cause),
-            ..
-        }) = offer
+    fn name_gate(&mut self) -> bool {
+        let (server, original, builder) = (self.server, self.original, &mut *self.builder);
+        let exposed = self.context.user_view.view.expose(self.id, original);
+        if let Some(offer) = self.offer
+            && let (AccessLevel::Withheld, Some(cause)) = (&offer.access, &offer.cause)
         {
             let says = format!("`{exposed}`: {cause}; change a `prefix` or a `rename`");
-            builder.stop(
-                "name",
-                says,
-                StopKind::Unlisted,
-                format!("it is withheld, since {cause}"),
-            );
+            builder.unlisted("name", says, format!("it is withheld, since {cause}"));
             return false;
         }
         let renamed = server.rename.iter().find(|(from, _)| from == original);
@@ -132,13 +99,9 @@ impl WhyContext<'_> {
         true
     }
 
-    fn profile_gate(
-        &self,
-        id: ServerId,
-        target: PatternTarget,
-        builder: &mut ExplanationBuilder,
-    ) -> bool {
-        let endpoint = self.user_view.view.endpoint();
+    fn profile_gate(&mut self) -> bool {
+        let (id, target, builder) = (self.id, self.target(), &mut *self.builder);
+        let endpoint = self.context.user_view.view.endpoint();
         let name = &endpoint.name;
         let is_included = match endpoint.profile() {
             Some(profile) => covers(&profile.include, target),
@@ -147,17 +110,10 @@ impl WhyContext<'_> {
         builder.is_searched = endpoint.searches_tools();
         if !is_included {
             let says = format!("/mcp/{name} does not include it");
-            builder.stop(
-                "profile",
-                says,
-                StopKind::Unlisted,
-                format!("it is not part of `{name}`"),
-            );
+            builder.unlisted("profile", says, format!("it is not part of `{name}`"));
         } else if builder.is_searched {
-            builder.pass(
-                "profile",
-                format!("/mcp/{name} includes it, behind `trunkline__search_tools`"),
-            );
+            let says = format!("/mcp/{name} includes it, behind `trunkline__search_tools`");
+            builder.pass("profile", says);
         } else if endpoint.profile().is_some() {
             builder.pass("profile", format!("/mcp/{name} includes it"));
         }

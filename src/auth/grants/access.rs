@@ -6,10 +6,10 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use super::token::{ACCESS_PREFIX, Kind};
+use super::token::{Kind, Token};
 use super::{GrantError, Grants};
 use crate::auth::api_keys::CredentialHash;
-use crate::auth::audience::TokenAudience;
+use crate::auth::audience::{TokenAudience, VerifiedToken};
 use crate::auth::claims::EXPIRED;
 use crate::auth::{AuthError, SignInError, hash};
 use crate::identity::Identity;
@@ -19,13 +19,7 @@ const MAX_CACHED_TOKENS: u64 = 20_000;
 
 const REVOKED: AuthError = AuthError::Invalid("the token is not known, or has been revoked");
 
-#[derive(Clone)]
-pub(super) struct CachedToken {
-    identity: Arc<Identity>,
-    audience: TokenAudience,
-}
-
-pub(super) fn new_cache(token_lifetime: Duration) -> Cache<CredentialHash, CachedToken> {
+pub(super) fn new_cache(token_lifetime: Duration) -> Cache<CredentialHash, VerifiedToken> {
     Cache::builder()
         .max_capacity(MAX_CACHED_TOKENS)
         .eviction_policy(EvictionPolicy::lru())
@@ -34,74 +28,51 @@ pub(super) fn new_cache(token_lifetime: Duration) -> Cache<CredentialHash, Cache
 }
 
 impl Grants {
-    /// Whether a credential has the form of the gateway's own access tokens.
-    pub fn is_access_token(bearer: &[u8]) -> bool {
-        bearer.starts_with(ACCESS_PREFIX)
-    }
-
     /// The users of the cached access tokens.
     pub fn users(&self) -> impl Iterator<Item = Arc<Identity>> {
-        self.cache.iter().map(|(_, access)| access.identity)
+        self.cache.iter().map(|(_, (identity, _))| identity)
     }
 
     /// The user and the audience of an access token.
-    pub(in crate::auth) async fn identify(
-        &self,
-        bearer: &[u8],
-    ) -> Result<(Arc<Identity>, TokenAudience), AuthError> {
-        let cached = self.cache.get(&hash(bearer));
-        let is_current =
-            |access: &CachedToken| !self.provider.groups_claims.is_outdated(&access.identity);
-        let CachedToken { identity, audience } = match cached.filter(is_current) {
-            Some(access) => access,
+    pub async fn identify(&self, bearer: &[u8]) -> Result<VerifiedToken, AuthError> {
+        let claims = &self.provider.groups_claims;
+        let is_current = |(identity, _): &VerifiedToken| !claims.is_outdated(identity);
+        let (identity, audience) = match self.cache.get(&hash(bearer)).filter(is_current) {
+            Some(token) => token,
             // Boxed, since every request's future would otherwise have room for it.
             None => Box::pin(self.look_up(bearer)).await?,
         };
-        if identity.expires <= Some(now()) {
-            Err(EXPIRED)
-        } else if identity
-            .revoked
-            .as_ref()
-            .is_some_and(|revoked| revoked.is_cancelled())
-        {
-            Err(REVOKED)
-        } else {
-            Ok((identity, audience))
+        match &identity.revoked {
+            _ if identity.expires <= Some(now()) => Err(EXPIRED),
+            Some(revoked) if revoked.is_cancelled() => Err(REVOKED),
+            _ => Ok((identity, audience)),
         }
     }
 
-    async fn look_up(&self, bearer: &[u8]) -> Result<CachedToken, AuthError> {
+    async fn look_up(&self, bearer: &[u8]) -> Result<VerifiedToken, AuthError> {
         let text = str::from_utf8(bearer).map_err(|_| REVOKED)?;
-        if super::Token::parse(text).is_some_and(|claimed| claimed.number <= now()) {
+        if Token::parse(text).is_some_and(|claimed| claimed.number <= now()) {
             return Err(EXPIRED);
         }
-        self.load_access_token(text)
-            .await
-            .map_err(|error| match error {
-                GrantError::SignIn(SignInError::Unavailable(_)) => AuthError::Unavailable,
-                _ => REVOKED,
-            })
+        match self.load_access_token(text).await {
+            Err(GrantError::SignIn(SignInError::Unavailable(_))) => Err(AuthError::Unavailable),
+            loaded => loaded.map_err(|_| REVOKED),
+        }
     }
 
     /// Verifies an access token against the store, and caches it.
-    pub(super) async fn load_access_token(&self, text: &str) -> Result<CachedToken, GrantError> {
-        let claimed = super::Token::parse(text).ok_or(super::UNKNOWN)?;
+    pub(super) async fn load_access_token(&self, text: &str) -> Result<VerifiedToken, GrantError> {
+        let claimed = Token::parse(text).ok_or(super::UNKNOWN)?;
         let revoked = self.provider.revocations.watch(claimed.grant);
         let (grant, expires) = self.open(text, Kind::Access).await?;
-        let identity = Identity {
-            revoked: Some(revoked),
-            ..self
-                .provider
-                .stored_identity(&grant.sign_in, expires)
-                .await?
+        let identity = self.provider.stored_identity(&grant.sign_in, expires);
+        let mut identity = identity.await?;
+        identity.revoked = Some(revoked);
+        let audience = match grant.value.consent.resource {
+            Some(path) => TokenAudience::Endpoints([path].into()),
+            None => TokenAudience::Gateway,
         };
-        let access = CachedToken {
-            identity: Arc::new(identity),
-            audience: match grant.value.consent.resource {
-                Some(path) => TokenAudience::Endpoints([path].into()),
-                None => TokenAudience::Gateway,
-            },
-        };
+        let access = (Arc::new(identity), audience);
         self.cache.insert(hash(text.as_bytes()), access.clone());
         Ok(access)
     }
@@ -114,10 +85,10 @@ mod tests {
     #[test]
     fn past_20000_access_tokens_the_least_used_is_forgotten() {
         let cache = new_cache(Duration::from_secs(3600));
-        let access = CachedToken {
-            identity: Identity::named("author", Vec::new()),
-            audience: TokenAudience::Gateway,
-        };
+        let access = (
+            Identity::named("author", Vec::new()),
+            TokenAudience::Gateway,
+        );
         let key = |number: u32| hash(&number.to_be_bytes());
         for number in 0..=20_000 {
             cache.insert(key(number), access.clone());

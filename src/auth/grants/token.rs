@@ -29,10 +29,8 @@ pub struct Token<'a> {
 impl<'a> Token<'a> {
     /// Splits a token into its parts, without verifying it.
     pub fn parse(text: &'a str) -> Option<Token<'a>> {
-        let mut parts = text
-            .strip_prefix("tl.")
-            .filter(|_| text.len() <= MAX_LENGTH)?
-            .split('.');
+        let rest = text.strip_prefix("tl.");
+        let mut parts = rest.filter(|_| text.len() <= MAX_LENGTH)?.split('.');
         let kind = match parts.next()? {
             "c" => Kind::Code,
             "a" => Kind::Access,
@@ -54,10 +52,8 @@ impl<'a> Token<'a> {
             Kind::Refresh => 'r',
         };
         let text = format!("tl.{kind}.{}.{}", self.grant, self.number);
-        let tag = hmac::sign(
-            &hmac::Key::new(HMAC_SHA256, secret.as_bytes()),
-            text.as_bytes(),
-        );
+        let key = hmac::Key::new(HMAC_SHA256, secret.as_bytes());
+        let tag = hmac::sign(&key, text.as_bytes());
         format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(tag))
     }
 

@@ -18,16 +18,14 @@ pub async fn groups_claim(
 ) -> Result<JwtClaims, SignInError> {
     let config = &provider.config.provider;
     let is_relevant = |claimed: JwtClaims| {
-        let mut parties = ["azp", "client_id"]
-            .iter()
-            .filter_map(|name| claimed.get(*name));
+        let mut parties = claimed
+            .get("azp")
+            .into_iter()
+            .chain(claimed.get("client_id"));
+        let (issuer, claimed_subject) = (claimed.get("iss"), claimed.get("sub"));
         find(&claimed, &config.groups_claim).is_some()
-            && claimed
-                .get("iss")
-                .is_some_and(|value| *value == config.issuer)
-            && claimed
-                .get("sub")
-                .is_none_or(|value| Some(value) == subject)
+            && issuer.is_some_and(|issuer| *issuer == config.issuer)
+            && (claimed_subject.is_none() || claimed_subject == subject)
             && parties.all(|party| *party == provider.client.id)
     };
     if !insecure_decode_claims(token).is_ok_and(is_relevant) {
@@ -38,9 +36,8 @@ pub async fn groups_claim(
             "the groups in the provider's access token cannot be trusted: {reason}"
         ))
     };
-    let header = jwt::header(token.as_bytes()).map_err(untrusted)?;
     // Its `aud` names the APIs that it is for, which need not include the gateway.
-    let signed = jwt::verify_signature(&provider.keys, None, &header, token.as_bytes()).await;
+    let signed = jwt::verify_signature(&provider.keys, None, token.as_bytes()).await;
     let (_, verified) = signed.map_err(untrusted)?;
     let groups = find(&verified, &config.groups_claim);
     let claim = groups.map(|groups| (config.groups_claim.clone(), groups.clone()));

@@ -32,6 +32,9 @@ pub struct ProviderTokens {
     pub access_token: String,
 }
 
+/// A sign-in as it was read from the vault.
+type SignIn = VaultEntry<SignInRecord>;
+
 /// The stored form of a sign-in.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,46 +53,30 @@ struct SignInRecord {
     failure: Option<String>,
 }
 
-impl SignInRecord {
-    fn update_tokens(&mut self, tokens: TokenResponse) {
-        self.access_token = tokens.access_token;
-        self.access_expires = tokens.expires;
-        self.refresh_token = tokens.refresh_token.or(self.refresh_token.take());
-    }
-}
-
 fn ended() -> SignInError {
-    SignInError::Refused("the sign-in at the provider has ended".into())
+    SignInError::refused("the sign-in at the provider has ended")
 }
 
 impl Provider {
     /// The user's tokens at the provider, refreshed if they are stale.
     pub async fn tokens(self: &Arc<Self>, user: &User) -> Result<ProviderTokens, SignInError> {
         let mut sign_in = self.load(&owner(user)).await?;
-        let is_stale = |expires: u64| expires < now() + STALE_SECONDS;
+        let access_expires = sign_in.access_expires.unwrap_or(u64::MAX);
+        let is_stale =
+            access_expires.min(sign_in.person.id_token_expires()) < now() + STALE_SECONDS;
         let is_recent = now() < sign_in.confirmed + STALE_SECONDS;
-        if sign_in
-            .access_expires
-            .is_some_and(|expires| expires <= now())
-            || !is_recent
-                && (sign_in.access_expires.is_some_and(is_stale)
-                    || is_stale(sign_in.person.id_token_expires()))
-        {
+        if access_expires <= now() || is_stale && !is_recent {
             sign_in = self.refresh_once(sign_in).await?;
         }
-        let SignInRecord {
-            person,
-            access_token,
-            ..
-        } = sign_in.value;
+        let person = sign_in.value.person;
         Ok(ProviderTokens {
             id_token: (person.id_token_expires() > now()).then_some(person.id_token),
-            access_token,
+            access_token: sign_in.value.access_token,
         })
     }
 
     /// The user's identity from the stored claims, for a credential that ends at `expires`.
-    pub(in crate::auth) async fn stored_identity(
+    pub async fn stored_identity(
         &self,
         id: &SignInId,
         expires: u64,
@@ -98,32 +85,20 @@ impl Provider {
     }
 
     /// The same, for a credential that would be issued now.
-    pub(in crate::auth) async fn current_identity(
-        &self,
-        id: &SignInId,
-    ) -> Result<Identity, SignInError> {
-        self.stored_identity(id, self.access_expiry_from_now())
-            .await
+    pub async fn current_identity(&self, id: &SignInId) -> Result<Identity, SignInError> {
+        self.stored_identity(id, self.access_expiry(now())).await
     }
 
     /// Asks the provider whether the user is still admitted. Returns when their access expires.
-    pub(in crate::auth) async fn revalidate(
-        self: &Arc<Self>,
-        id: &SignInId,
-    ) -> Result<u64, SignInError> {
-        let sign_in = self.refresh_once(self.load_by_id(id).await?).await?;
+    pub async fn revalidate(self: &Arc<Self>, id: &SignInId) -> Result<u64, SignInError> {
+        let sign_in = self.load_confirmed(id, 0).await?;
         Ok(self.access_expiry(sign_in.confirmed))
     }
 
     /// Like `revalidate`, but reuses the provider's last answer for half of the token lifetime.
-    pub(in crate::auth) async fn revalidate_if_stale(
-        self: &Arc<Self>,
-        id: &SignInId,
-    ) -> Result<u64, SignInError> {
-        let mut sign_in = self.load_by_id(id).await?;
-        if now() > sign_in.confirmed + self.config.token_lifetime.as_secs() / 2 {
-            sign_in = self.refresh_once(sign_in).await?;
-        }
+    pub async fn revalidate_if_stale(self: &Arc<Self>, id: &SignInId) -> Result<u64, SignInError> {
+        let max_age = self.config.token_lifetime.as_secs() / 2 + 1;
+        let sign_in = self.load_confirmed(id, max_age).await?;
         Ok(self.access_expiry(sign_in.confirmed))
     }
 
@@ -133,11 +108,22 @@ impl Provider {
         self: &Arc<Self>,
         id: &SignInId,
     ) -> Result<Identity, SignInError> {
-        let mut sign_in = self.load_by_id(id).await?;
-        if now() >= sign_in.confirmed + self.config.token_lifetime.as_secs() {
-            sign_in = self.refresh_once(sign_in).await?;
+        let max_age = self.config.token_lifetime.as_secs();
+        let sign_in = self.load_confirmed(id, max_age).await?;
+        self.identity_of(&sign_in, self.access_expiry(now()))
+    }
+
+    /// Reads a sign-in, and refreshes it if the provider confirmed it `max_age` seconds ago or more.
+    async fn load_confirmed(
+        self: &Arc<Self>,
+        id: &SignInId,
+        max_age: u64,
+    ) -> Result<SignIn, SignInError> {
+        let sign_in = self.load_by_id(id).await?;
+        if now().saturating_sub(sign_in.confirmed) < max_age {
+            return Ok(sign_in);
         }
-        self.identity_of(&sign_in, self.access_expiry_from_now())
+        self.refresh_once(sign_in).await
     }
 
     /// Stores a new sign-in. If the same subject already has one, it keeps its id.
@@ -146,13 +132,10 @@ impl Provider {
         person: UserClaims,
         tokens: TokenResponse,
     ) -> Result<(SignInId, Identity), SignInError> {
-        let identity = self.identity(&person, self.access_expiry_from_now())?;
+        let identity = self.identity(&person, self.access_expiry(now()))?;
         let owner = owner(&identity.user);
         let _lock = self.vault.lock(&lock_key(&owner)).await?;
-        let stored = self
-            .vault
-            .get::<SignInRecord>(Space::SignIns, &owner)
-            .await?;
+        let stored: Option<SignIn> = self.vault.get(Space::SignIns, &owner).await?;
         // A name such as an email address may have passed to another person.
         let previous = stored
             .map(|entry| entry.value)
@@ -189,10 +172,7 @@ impl Provider {
     }
 
     /// Refreshes a sign-in under its lock, unless another caller has done so since `seen` was read.
-    async fn refresh_once(
-        self: &Arc<Self>,
-        seen: VaultEntry<SignInRecord>,
-    ) -> Result<VaultEntry<SignInRecord>, SignInError> {
+    async fn refresh_once(self: &Arc<Self>, seen: SignIn) -> Result<SignIn, SignInError> {
         let provider = self.clone();
         // Spawned, or a client that disconnects would lose the rotated refresh token.
         let result = tokio::spawn(async move {
@@ -203,10 +183,10 @@ impl Provider {
             } else if latest.round == seen.round {
                 provider.refresh_and_store(&mut latest).await?;
             }
-            latest
-                .failure
-                .clone()
-                .map_or(Ok(latest), |cause| Err(SignInError::Unavailable(cause)))
+            match latest.failure.clone() {
+                Some(cause) => Err(SignInError::Unavailable(cause)),
+                None => Ok(latest),
+            }
         });
         result
             .await
@@ -214,44 +194,31 @@ impl Provider {
     }
 
     /// Makes one refresh attempt and stores its outcome. A sign-in that is refused is removed.
-    async fn refresh_and_store(
-        &self,
-        entry: &mut VaultEntry<SignInRecord>,
-    ) -> Result<(), SignInError> {
-        let user = self
-            .identity_of(entry, self.access_expiry_from_now())
-            .map(|known| known.name)
-            .ok();
-        let renewed = self.refresh_at_provider(&mut entry.value).await;
+    async fn refresh_and_store(&self, entry: &mut SignIn) -> Result<(), SignInError> {
+        let identify = |entry: &SignIn| self.identity_of(entry, self.access_expiry(now()));
+        let user = identify(entry).map(|known| known.name).ok();
+        let refreshed = self.refresh_at_provider(&mut entry.value).await;
         entry.value.round += 1;
-        entry.value.failure =
-            match renewed.and_then(|()| self.identity_of(entry, self.access_expiry_from_now())) {
-                Ok(_) => {
-                    entry.value.confirmed = now();
-                    None
-                }
-                Err(SignInError::Unavailable(cause)) => {
-                    tracing::warn!(user, cause, "the provider could not be asked about a user");
-                    Some(cause)
-                }
-                Err(SignInError::Refused(cause)) => {
-                    tracing::info!(user, cause, "a sign-in has ended");
-                    self.vault
-                        .store
-                        .remove(Space::SignIns, vec![entry.key.clone()])
-                        .await?;
-                    self.revocations.revoke(&entry.key);
-                    return Err(SignInError::Refused(cause));
-                }
-            };
+        match refreshed.and_then(|()| identify(entry)) {
+            Ok(_) => (entry.value.confirmed, entry.value.failure) = (now(), None),
+            Err(SignInError::Unavailable(cause)) => {
+                tracing::warn!(user, cause, "the provider could not be asked about a user");
+                entry.value.failure = Some(cause);
+            }
+            Err(SignInError::Refused(cause)) => {
+                tracing::info!(user, cause, "a sign-in has ended");
+                let keys = vec![entry.key.clone()];
+                self.vault.store.remove(Space::SignIns, keys).await?;
+                self.revocations.revoke(&entry.key);
+                return Err(SignInError::Refused(cause));
+            }
+        }
         // The provider may have rotated its token, which exists nowhere else.
-        let write = || {
-            self.vault
-                .put(Space::SignIns, &entry.key, &entry.value, LIFETIME)
-        };
-        match self.vault.store.retry_during_outage(write).await {
+        let (vault, record) = (&self.vault, &entry.value);
+        let write = || vault.put(Space::SignIns, &entry.key, record, LIFETIME);
+        match vault.store.retry_during_outage(write).await {
             Ok(()) => Ok(()),
-            Err(_) => Ok(self.vault.rescue(entry, &entry.value).await?),
+            Err(_) => Ok(vault.rescue(entry, record).await?),
         }
     }
 
@@ -263,10 +230,11 @@ impl Provider {
             Some(token) => {
                 let form = [("grant_type", "refresh_token"), ("refresh_token", token)];
                 let tokens = self.client.tokens(&self.http, &metadata, &form).await?;
-                let claims = self
-                    .fetch_claims(&metadata, &tokens, Some(&sign_in.person))
-                    .await;
-                sign_in.update_tokens(tokens);
+                let previous = Some(&sign_in.person);
+                let claims = self.fetch_claims(&metadata, &tokens, previous).await;
+                sign_in.access_token = tokens.access_token;
+                sign_in.access_expires = tokens.expires;
+                sign_in.refresh_token = tokens.refresh_token.or(sign_in.refresh_token.take());
                 claims?
             }
             None if self.has_userinfo(&metadata)
@@ -278,48 +246,35 @@ impl Provider {
                 self.check_confirmed(&sign_in.person, &person)?;
                 person
             }
-            None => {
-                return Err(SignInError::Refused(
-                    "the provider gave no refresh token".into(),
-                ));
-            }
+            None => return Err(SignInError::refused("the provider gave no refresh token")),
         };
         Ok(())
     }
 
     /// The identity of a sign-in. It has ended if a change of claims or configuration would make it
     /// another user's.
-    fn identity_of(
-        &self,
-        sign_in: &VaultEntry<SignInRecord>,
-        expires: u64,
-    ) -> Result<Identity, SignInError> {
+    fn identity_of(&self, sign_in: &SignIn, expires: u64) -> Result<Identity, SignInError> {
         let identity = self.identity(&sign_in.person, expires)?;
-        (owner(&identity.user) == sign_in.key)
-            .then_some(identity)
-            .ok_or_else(ended)
+        let is_same_user = owner(&identity.user) == sign_in.key;
+        is_same_user.then_some(identity).ok_or_else(ended)
     }
 
-    async fn load_by_id(&self, id: &SignInId) -> Result<VaultEntry<SignInRecord>, SignInError> {
+    async fn load_by_id(&self, id: &SignInId) -> Result<SignIn, SignInError> {
         let sign_in = self.load(&id.owner).await?;
-        (sign_in.serial == id.serial)
-            .then_some(sign_in)
-            .ok_or_else(ended)
+        let is_same = sign_in.serial == id.serial;
+        is_same.then_some(sign_in).ok_or_else(ended)
     }
 
     /// Reads a user's sign-in. One from an earlier `issuer` counts as ended, or its tokens would be
     /// sent to this one.
-    async fn load(&self, owner: &str) -> Result<VaultEntry<SignInRecord>, SignInError> {
-        self.vault
-            .get::<SignInRecord>(Space::SignIns, owner)
-            .await?
-            .filter(|entry| entry.person.is_from(&self.config.provider.issuer))
-            .ok_or_else(ended)
-    }
-
-    /// When access would expire for a user whom the provider confirms now.
-    fn access_expiry_from_now(&self) -> u64 {
-        self.access_expiry(now())
+    async fn load(&self, owner: &str) -> Result<SignIn, SignInError> {
+        let stored: Option<SignIn> = self.vault.get(Space::SignIns, owner).await?;
+        let is_current = |sign_in: &SignIn| {
+            sign_in
+                .person
+                .has_claim("iss", &self.config.provider.issuer)
+        };
+        stored.filter(is_current).ok_or_else(ended)
     }
 
     /// When access expires, rounded up to a second. It counts from the provider's last confirmation

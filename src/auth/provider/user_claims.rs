@@ -8,7 +8,6 @@ use serde_json::Value;
 use super::{Provider, SignInError, access_token};
 use crate::auth::claims::{self, EMAIL, EMAIL_VERIFIED, JwtClaims, find};
 use crate::auth::{AuthError, jwt};
-use crate::config::IssuerConfig;
 use crate::identity::Identity;
 use crate::oauth::{IssuerMetadata, TokenResponse};
 
@@ -30,16 +29,9 @@ pub struct UserClaims {
 }
 
 impl UserClaims {
-    pub fn has_nonce(&self, nonce: &str) -> bool {
-        self.id_claims
-            .get("nonce")
-            .is_some_and(|value| value == nonce)
-    }
-
-    pub fn is_from(&self, issuer: &str) -> bool {
-        self.id_claims
-            .get("iss")
-            .is_some_and(|value| value == issuer)
+    /// Whether the ID token has this value for a claim.
+    pub fn has_claim(&self, name: &str, value: &str) -> bool {
+        self.id_claims.get(name).is_some_and(|claim| claim == value)
     }
 
     pub fn subject(&self) -> Option<&Value> {
@@ -47,21 +39,16 @@ impl UserClaims {
     }
 
     pub fn id_token_expires(&self) -> u64 {
-        self.id_claims
-            .get("exp")
-            .and_then(Value::as_f64)
-            .unwrap_or_default() as u64
+        let expires = self.id_claims.get("exp").and_then(Value::as_f64);
+        expires.unwrap_or_default() as u64
     }
 
     /// The claims of all sources, merged.
     fn claims(&self) -> JwtClaims {
         let mut claims = self.id_claims.clone();
         // That one address is verified says nothing of another.
-        if self
-            .userinfo
-            .get(EMAIL)
-            .is_some_and(|email| claims.get(EMAIL) != Some(email))
-        {
+        let email = self.userinfo.get(EMAIL);
+        if email.is_some() && email != claims.get(EMAIL) {
             claims.remove(EMAIL_VERIFIED);
         }
         claims.extend(self.access_claims.clone());
@@ -74,11 +61,10 @@ impl UserClaims {
     /// claims too, or that older value would come back.
     fn replace_userinfo(&mut self, userinfo: JwtClaims) {
         let last = std::mem::replace(&mut self.userinfo, userinfo);
-        let withdrawn = last
-            .keys()
-            .filter(|name| !self.userinfo.contains_key(*name));
-        for name in withdrawn.filter(|name| !TOKEN_CLAIMS.contains(&name.as_str())) {
-            self.id_claims.remove(name);
+        for name in last.keys() {
+            if !self.userinfo.contains_key(name) && !TOKEN_CLAIMS.contains(&name.as_str()) {
+                self.id_claims.remove(name);
+            }
         }
     }
 }
@@ -99,28 +85,19 @@ impl Provider {
                 userinfo: JwtClaims::new(),
                 access_claims: JwtClaims::new(),
             },
-            (None, Some(previous)) => UserClaims {
-                access_claims: JwtClaims::new(),
-                ..previous.clone()
-            },
-            (None, None) => {
-                return Err(SignInError::Refused("the provider gave no ID token".into()));
-            }
+            (None, Some(previous)) => previous.clone(),
+            (None, None) => return Err(SignInError::refused("the provider gave no ID token")),
         };
+        user.access_claims.clear();
         if previous.is_some_and(|previous| previous.subject() != user.subject()) {
-            return Err(SignInError::Refused(
-                "the ID token is of another person".into(),
-            ));
+            return Err(SignInError::refused("the ID token is of another person"));
         }
         let is_complete = tokens.id_token.is_some() && self.has_all_needed(&user.id_claims);
         if !is_complete && self.has_userinfo(metadata) {
             // The token is new, so a refusal is the provider's error. Going on would treat unknown
             // groups as none.
-            let refused = || {
-                SignInError::Unavailable(
-                    "the provider's userinfo refuses its own access token; see `userinfo`".into(),
-                )
-            };
+            let cause = "the provider's userinfo refuses its own access token; see `userinfo`";
+            let refused = || SignInError::Unavailable(cause.into());
             let result = self.with_userinfo(metadata, user, &tokens.access_token);
             user = result.await?.ok_or_else(refused)?;
         }
@@ -138,15 +115,13 @@ impl Provider {
 
     /// The claims that decide who a person is and what they may do.
     fn needed_claims(&self) -> impl Iterator<Item = &str> {
-        let IssuerConfig {
-            user_claim,
-            groups_claim,
-            ..
-        } = &self.config.provider;
-        let required = self.config.required_claims.iter().map(|(claim, _)| claim);
-        required
-            .chain([user_claim, groups_claim])
-            .map(|claim| &**claim)
+        let provider = &self.config.provider;
+        let required = self
+            .config
+            .required_claims
+            .iter()
+            .map(|(claim, _)| &**claim);
+        required.chain([&*provider.user_claim, &provider.groups_claim])
     }
 
     fn has_all_needed(&self, claims: &JwtClaims) -> bool {
@@ -167,10 +142,8 @@ impl Provider {
             let previous_value = find(&previous.id_claims, claim);
             let is_list = *claim == self.config.provider.groups_claim
                 || previous_value.is_some_and(Value::is_array);
-            let is_repeated = [&user.userinfo, &user.access_claims]
-                .iter()
-                .any(|fresh| find(fresh, claim).is_some());
-            is_list && !claims::items(previous_value).is_empty() && !is_repeated
+            let repeated = find(&user.userinfo, claim).or(find(&user.access_claims, claim));
+            is_list && !claims::items(previous_value).is_empty() && repeated.is_none()
         };
         match self.needed_claims().find(is_unconfirmed) {
             Some(claim) => Err(SignInError::Refused(format!(
@@ -207,9 +180,7 @@ impl Provider {
             status => return Err(unavailable(&format!("answered {status}"))),
         };
         if userinfo.get("sub") != user.subject() {
-            return Err(SignInError::Refused(
-                "the userinfo is of another person".into(),
-            ));
+            return Err(SignInError::refused("the userinfo is of another person"));
         }
         user.replace_userinfo(userinfo);
         Ok(Some(user))
@@ -220,22 +191,15 @@ impl Provider {
         let unusable = |reason: AuthError| {
             SignInError::Unavailable(format!("the provider's ID token is of no use: {reason}"))
         };
-        let header = jwt::header(id_token.as_bytes()).map_err(unusable)?;
         let audiences = Some(&*self.config.provider.audiences);
-        let signed =
-            jwt::verify_signature(&self.keys, audiences, &header, id_token.as_bytes()).await;
+        let signed = jwt::verify_signature(&self.keys, audiences, id_token.as_bytes()).await;
         let (_, claims) = signed.map_err(unusable)?;
-        if claims
-            .get("azp")
-            .is_some_and(|party| *party != self.client.id)
-        {
-            return Err(unusable(AuthError::Invalid(
-                "the token is for another application",
-            )));
-        } else if !claims.get("sub").is_some_and(Value::is_string) {
-            return Err(unusable(AuthError::Invalid("the token has no `sub`")));
-        }
-        Ok(claims)
+        let reason = match (claims.get("azp"), claims.get("sub")) {
+            (Some(party), _) if *party != self.client.id => "the token is for another application",
+            (_, Some(Value::String(_))) => return Ok(claims),
+            _ => "the token has no `sub`",
+        };
+        Err(unusable(AuthError::Invalid(reason)))
     }
 
     /// The identity for these claims, valid until `expires`, if the configuration admits the user.
@@ -244,29 +208,26 @@ impl Provider {
         user: &UserClaims,
         expires: u64,
     ) -> Result<Identity, SignInError> {
-        let refused = |reason: AuthError| SignInError::Refused(reason.to_string());
         let mut claims = user.claims();
         for (name, allowed) in &self.config.required_claims {
-            let is_allowed = |value: &Value| {
-                allowed.contains(
-                    &value
-                        .as_str()
-                        .map_or_else(|| value.to_string(), str::to_owned),
-                )
+            let is_allowed = |value: &Value| match value {
+                Value::String(text) => allowed.contains(text),
+                other => allowed.contains(&other.to_string()),
             };
             if !claims::items(find(&claims, name)).iter().any(is_allowed) {
                 return Err(SignInError::Refused(format!(
                     "this account's `{name}` is not one that the gateway admits"
                 )));
             } else if name == EMAIL {
-                claims::check_email(&self.config.provider, &claims).map_err(refused)?;
+                claims::check_email(&self.config.provider, &claims)
+                    .map_err(SignInError::refused)?;
             }
         }
         claims.insert("exp".into(), expires.into());
-        let identity = claims::identity(&self.config.provider, claims, |name| {
-            self.naming.is_unambiguous(name)
-        });
-        Ok(self.groups_claims.observe(identity.map_err(refused)?))
+        let is_unambiguous = |name: &str| self.naming.is_unambiguous(name);
+        let identity = claims::identity(&self.config.provider, claims, is_unambiguous);
+        let identity = identity.map_err(SignInError::refused)?;
+        Ok(self.groups_claims.observe(identity))
     }
 }
 

@@ -11,7 +11,9 @@ use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-#[derive(Clone, PartialEq)]
+/// Where Redis is, and how to sign in. It is shown without the user and password.
+#[derive(Clone, PartialEq, derive_more::Debug)]
+#[debug("{self}")]
 pub struct RedisAddress {
     pub host: ServerName<'static>,
     pub port: u16,
@@ -40,10 +42,8 @@ impl RedisConnector {
         if let Some(password) = &address.password {
             connection_info = connection_info.set_password(password);
         }
-        let tls = address
-            .tls
-            .as_ref()
-            .map(|extra| crate::net::tls_config(true, extra));
+        let roots = address.tls.as_ref();
+        let tls = roots.map(|extra| crate::net::tls_config(true, extra));
         let tls = tls.transpose().map_err(io::Error::other)?;
         Ok(RedisConnector {
             address: address.clone(),
@@ -66,22 +66,12 @@ impl RedisConnector {
 /// A URL without the user and password.
 impl fmt::Display for RedisAddress {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let scheme = if self.tls.is_some() {
-            "rediss"
-        } else {
-            "redis"
-        };
+        let scheme = self.tls.as_ref().map_or("redis", |_| "rediss");
         let (host, port, database) = (self.host.to_str(), self.port, self.database);
         if host.contains(':') {
             write!(f, "{scheme}://[{host}]:{port}/{database}")
         } else {
             write!(f, "{scheme}://{host}:{port}/{database}")
         }
-    }
-}
-
-impl fmt::Debug for RedisAddress {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }

@@ -3,7 +3,7 @@
 use redis::aio::MultiplexedConnection;
 use redis::{ErrorKind, InfoDict, RedisError, cmd};
 
-use crate::state::StoreError;
+use crate::state::{StoreError, StoreResult};
 
 const FORMAT: i64 = 1;
 const FORMAT_KEY: &str = "trunkline:format";
@@ -21,7 +21,7 @@ const RISK_EVICTS_COUNTS: &str =
 /// accepted.
 pub async fn check_settings(
     connection: &mut MultiplexedConnection,
-) -> Result<Vec<&'static str>, StoreError> {
+) -> StoreResult<Vec<&'static str>> {
     let info: InfoDict = match cmd("INFO").query_async(connection).await {
         Ok(info) => info,
         Err(error) if matches!(error.code(), Some("NOPERM" | "ERR")) => {
@@ -48,10 +48,8 @@ pub async fn check_settings(
         (value("aof_enabled") == "0", RISK_NO_APPENDONLY),
         (policy.starts_with("volatile"), RISK_EVICTS_COUNTS),
     ];
-    Ok(risks
-        .into_iter()
-        .filter_map(|(applies, risk)| applies.then_some(risk))
-        .collect())
+    let applying = risks.into_iter().filter(|(applies, _)| *applies);
+    Ok(applying.map(|(_, risk)| risk).collect())
 }
 
 /// Checks the store's format, and marks an empty Redis with it. Returns whether it was empty. The
@@ -59,7 +57,7 @@ pub async fn check_settings(
 pub async fn check_format(
     connection: &mut MultiplexedConnection,
     channel: &str,
-) -> Result<bool, StoreError> {
+) -> StoreResult<bool> {
     let format: Option<i64> = cmd("GET").arg(FORMAT_KEY).query_async(connection).await?;
     match format {
         Some(newer) if newer > FORMAT => Err(StoreError::Newer(newer)),

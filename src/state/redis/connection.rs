@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::address::{RedisAddress, RedisConnector};
 use super::checks::{EMPTIED, check_format, check_settings};
 use crate::state::pub_sub::{PubSub, PubSubEvent};
-use crate::state::{StoreError, random};
+use crate::state::{StoreError, StoreResult, random};
 
 /// Redis counts as unavailable when it does not respond for this long.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -59,22 +59,16 @@ fn unavailable(cause: impl ToString) -> StoreError {
     StoreError::Unavailable(cause.to_string())
 }
 
-async fn with_timeout<T>(
-    work: impl Future<Output = Result<T, StoreError>>,
-) -> Result<T, StoreError> {
+async fn with_timeout<T>(work: impl Future<Output = StoreResult<T>>) -> StoreResult<T> {
     let outcome = timeout(RESPONSE_TIMEOUT, work).await;
-    outcome.unwrap_or_else(|_| {
-        Err(unavailable(format!(
-            "it has not answered for {RESPONSE_TIMEOUT:?}"
-        )))
-    })
+    outcome.map_err(|_| unavailable(format!("it has not answered for {RESPONSE_TIMEOUT:?}")))?
 }
 
 impl RedisConnection {
     /// Starts the task that keeps the connection open, and returns after its first attempt.
     pub async fn start(
         address: &RedisAddress,
-    ) -> Result<(Arc<RedisConnection>, AbortOnDropHandle<()>), StoreError> {
+    ) -> StoreResult<(Arc<RedisConnection>, AbortOnDropHandle<()>)> {
         let connection = Arc::new(RedisConnection {
             state: watch::Sender::new(Err(String::new())),
             pub_sub: PubSub::default(),
@@ -83,11 +77,8 @@ impl RedisConnection {
             unsent: Mutex::default(),
         });
         let (report, first) = oneshot::channel();
-        let reconnecting = connection.clone().reconnect_loop(
-            RedisConnector::new(address)?,
-            address.to_string(),
-            report,
-        );
+        let (connector, redis) = (RedisConnector::new(address)?, address.to_string());
+        let reconnecting = connection.clone().reconnect_loop(connector, redis, report);
         let reconnect_task = AbortOnDropHandle::new(tokio::spawn(reconnecting));
         first.await.map_or(Ok((connection, reconnect_task)), Err)
     }
@@ -129,33 +120,25 @@ impl RedisConnection {
     fn mark_unavailable(&self, redis: &str, cause: String) {
         let before = self.state.send_replace(Err(cause.clone()));
         if before.err().as_ref() != Some(&cause) {
-            tracing::error!(redis, cause, "Redis is away");
+            tracing::error!(redis, cause, "Redis is unavailable");
         }
     }
 
-    async fn open(&self, connector: &RedisConnector) -> Result<OpenConnection, StoreError> {
-        let connect = || async {
-            connector
-                .connect()
-                .await
-                .map_err(|error| match error.kind() {
-                    io::ErrorKind::InvalidData => {
-                        StoreError::Misconfigured(format!("TLS failed: {error}"))
-                    }
-                    _ => unavailable(error),
-                })
+    async fn open(&self, connector: &RedisConnector) -> StoreResult<OpenConnection> {
+        let connect = async || match connector.connect().await {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(StoreError::Misconfigured(format!("TLS failed: {error}")))
+            }
+            connected => connected.map_err(unavailable),
         };
+        let info = &connector.connection_info;
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (mut commands, driver) = MultiplexedConnection::new_with_config(
-            &connector.connection_info,
-            connect().await?,
-            config,
-        )
-        .await?;
+        let (mut commands, driver) =
+            MultiplexedConnection::new_with_config(info, connect().await?, config).await?;
         let driver = AbortOnDropHandle::new(tokio::spawn(driver));
         let risks = check_settings(&mut commands).await?.into();
         check_format(&mut commands, &self.channel).await?;
-        let mut messages = aio::PubSub::new(&connector.connection_info, connect().await?).await?;
+        let mut messages = aio::PubSub::new(info, connect().await?).await?;
         messages.subscribe(&self.channel).await?;
         // A Redis that cannot write its disk refuses this, though it answers all of the above.
         messages.ping::<()>().await?;
@@ -172,12 +155,8 @@ impl RedisConnection {
     }
 
     /// Receives messages and sends heartbeats until the connection fails.
-    async fn serve(&self, opened: OpenConnection) -> Result<Infallible, StoreError> {
-        let CommandChannel {
-            mut commands,
-            broken,
-            ..
-        } = opened.connected;
+    async fn serve(&self, opened: OpenConnection) -> StoreResult<Infallible> {
+        let (mut commands, broken) = (opened.connected.commands, opened.connected.broken);
         let (mut pings, messages) = opened.messages.split();
         let heartbeat = async {
             loop {
@@ -212,10 +191,8 @@ impl RedisConnection {
             && origin != self.origin.as_bytes()
         {
             let text = parts.next().map(Bytes::copy_from_slice);
-            self.pub_sub.deliver(
-                topic,
-                text.map_or(PubSubEvent::Missed, PubSubEvent::Message),
-            );
+            let event = text.map_or(PubSubEvent::Missed, PubSubEvent::Message);
+            self.pub_sub.deliver(topic, event);
         }
     }
 
@@ -223,10 +200,9 @@ impl RedisConnection {
         format!("{}\n{topic}\n", self.origin)
     }
 
-    pub async fn publish(&self, topic: &str, text: &[u8]) -> Result<(), StoreError> {
-        let sent = self
-            .send(&[self.message_prefix(topic).as_bytes(), text].concat())
-            .await;
+    pub async fn publish(&self, topic: &str, text: &[u8]) -> StoreResult<()> {
+        let message = [self.message_prefix(topic).as_bytes(), text].concat();
+        let sent = self.send(&message).await;
         if sent.is_err() {
             self.unsent.lock().insert(topic.to_owned());
         }
@@ -234,7 +210,7 @@ impl RedisConnection {
     }
 
     /// Tells the other replicas on which topics they have missed messages.
-    async fn announce_unsent(&self) -> Result<(), StoreError> {
+    async fn announce_unsent(&self) -> StoreResult<()> {
         let topics = self.unsent.lock().clone();
         for topic in topics {
             self.send(format!("{}\n{topic}", self.origin).as_bytes())
@@ -244,20 +220,17 @@ impl RedisConnection {
         Ok(())
     }
 
-    async fn send(&self, message: &[u8]) -> Result<(), StoreError> {
+    async fn send(&self, message: &[u8]) -> StoreResult<()> {
         self.query(redis::cmd("PUBLISH").arg(&self.channel).arg(message))
             .await
     }
 
-    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, StoreError> {
+    pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> StoreResult<T> {
         self.execute(|mut commands| async move { command.query_async(&mut commands).await })
             .await
     }
 
-    pub async fn invoke<T: FromRedisValue>(
-        &self,
-        script: &ScriptInvocation<'_>,
-    ) -> Result<T, StoreError> {
+    pub async fn invoke<T: FromRedisValue>(&self, script: &ScriptInvocation<'_>) -> StoreResult<T> {
         self.execute(|mut commands| async move { script.invoke_async(&mut commands).await })
             .await
     }
@@ -265,18 +238,16 @@ impl RedisConnection {
     async fn execute<T, Fut: Future<Output = RedisResult<T>>>(
         &self,
         command: impl FnOnce(MultiplexedConnection) -> Fut,
-    ) -> Result<T, StoreError> {
-        let CommandChannel {
-            commands, broken, ..
-        } = self.state.borrow().clone().map_err(unavailable)?;
-        let response = with_timeout(async { Ok(command(commands).await?) }).await;
+    ) -> StoreResult<T> {
+        let connected = self.state.borrow().clone().map_err(unavailable)?;
+        let response = with_timeout(async { Ok(command(connected.commands).await?) }).await;
         if response.as_ref().is_err_and(StoreError::is_unavailable) {
-            broken.cancel();
+            connected.broken.cancel();
         }
         response
     }
 
-    pub fn check_available(&self) -> Result<(), StoreError> {
+    pub fn check_available(&self) -> StoreResult<()> {
         self.state.borrow().as_ref().map(drop).map_err(unavailable)
     }
 
@@ -287,9 +258,6 @@ impl RedisConnection {
 
     pub fn risks(&self) -> Vec<&'static str> {
         let state = self.state.borrow();
-        state
-            .iter()
-            .flat_map(|connected| connected.risks.iter().copied())
-            .collect()
+        state.iter().flat_map(|open| open.risks.to_vec()).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::Vault;
-use crate::state::{Space, Store, StoreError, random};
+use crate::state::{Space, Store, StoreResult, random};
 
 /// When a lock expires. It is longer than any request that is made under one.
 const LIFETIME: Duration = Duration::from_secs(45);
@@ -22,7 +22,7 @@ pub struct StoreLock {
 impl Vault {
     /// Waits for the lock on `key`. It fails unless there is disk space for the token that the
     /// holder will obtain, and the tokens of earlier holders have all been stored.
-    pub async fn lock(&self, key: &str) -> Result<StoreLock, StoreError> {
+    pub async fn lock(&self, key: &str) -> StoreResult<StoreLock> {
         if let Some(reserve) = self.store.reserve() {
             reserve.hold().await?;
         }
@@ -49,7 +49,7 @@ impl Drop for StoreLock {
         // A lock that is not released expires.
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
-                let release = || store.replace(Space::Locks, key.clone(), holder.clone(), None);
+                let release = || store.take(Space::Locks, &key, holder.clone());
                 let expiry = Instant::now() + LIFETIME;
                 while store.retry_during_outage(release).await.is_err() && Instant::now() < expiry {
                     sleep(RELEASE_RETRY_INTERVAL).await;

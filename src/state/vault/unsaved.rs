@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::Mutex;
 
-use crate::state::{Space, Store, StoreError};
+use crate::state::backend::ValueSwap;
+use crate::state::{Space, Store, StoreResult};
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-
-/// A key, its current value, and the value that it should have.
-pub type ValueSwap = (String, Vec<u8>, Vec<u8>);
 
 /// The writes that are waiting. A credential has at most one, since none is renewed while any
 /// waits.
@@ -34,7 +32,7 @@ impl UnsavedWrites {
         });
     }
 
-    pub async fn save(&self, store: &Store) -> Result<(), StoreError> {
+    pub async fn save(&self, store: &Store) -> StoreResult<()> {
         let mut waiting = self.0.lock().await;
         while let Some((space, swap)) = waiting.last() {
             store.swap_values(*space, vec![swap.clone()]).await?;

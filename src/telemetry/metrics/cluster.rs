@@ -1,8 +1,8 @@
 //! The metrics that only a replica has.
 
-use prometheus::{IntCounter, IntCounterVec, IntGauge, Opts};
+use prometheus::{IntCounter, IntCounterVec, IntGauge};
 
-use super::{Metrics, register};
+use super::{Metrics, opts, register};
 
 pub struct ClusterMetrics {
     pub replicas: IntGauge,
@@ -17,7 +17,6 @@ pub struct ClusterMetrics {
 impl Metrics {
     /// Registers the metrics of a replica.
     pub fn register_cluster(&self) -> prometheus::Result<ClusterMetrics> {
-        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("trunkline");
         let gauge = |name, help| register(&self.registry, IntGauge::with_opts(opts(name, help)));
         let forwarded = opts("forwarded_total", "Requests sent on to another replica.");
         let forwarded = register(&self.registry, IntCounterVec::new(forwarded, &["outcome"]))?;

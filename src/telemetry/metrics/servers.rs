@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use prometheus::core::{Collector, MetricVec, MetricVecBuilder};
+use strum::VariantNames;
 
 use super::{CallOutcome, Metrics};
 use crate::protocol::Method;
@@ -12,7 +13,7 @@ impl Metrics {
     /// `causes` are those that a reconnect can have.
     pub fn init_server_series(&self, server: &str, causes: &[&str]) {
         let method = Method::CallTool.as_str();
-        for outcome in CallOutcome::LABELS {
+        for outcome in CallOutcome::VARIANTS {
             self.requests
                 .with_label_values(&[server, method, "", outcome]);
         }
@@ -50,10 +51,8 @@ fn retain<T: MetricVecBuilder>(metric: &MetricVec<T>, exists: impl Fn(&str) -> b
     for series in families.iter().flat_map(|family| family.get_metric()) {
         let labels = series.get_label().iter();
         let labels: HashMap<_, _> = labels.map(|label| (label.name(), label.value())).collect();
-        if labels
-            .get("server")
-            .is_some_and(|server| !server.is_empty() && !exists(server))
-        {
+        let server = labels.get("server").copied().unwrap_or_default();
+        if !server.is_empty() && !exists(server) {
             let _ = metric.remove(&labels);
         }
     }

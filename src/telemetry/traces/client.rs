@@ -56,6 +56,9 @@ impl CollectorEndpoint {
 }
 
 /// The SDK's way to the collector. It logs why an attempt failed, which the SDK does not pass on.
+/// Its `Debug` shows no field, since the URL and the headers may hold keys.
+#[derive(derive_more::Debug)]
+#[debug("OtlpClient")]
 pub struct OtlpClient {
     to: CollectorEndpoint,
     /// The SDK's thread has no runtime, so requests are spawned on this one.
@@ -98,13 +101,6 @@ impl opentelemetry_http::HttpClient for OtlpClient {
             }
         }
         Ok(response)
-    }
-}
-
-/// Shows no field, since the URL and the headers may hold keys.
-impl std::fmt::Debug for OtlpClient {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("OtlpClient")
     }
 }
 
@@ -195,7 +191,7 @@ impl OtlpClient {
             Protocol::Protobuf => body,
         };
         let response = ExportTraceServiceResponse::decode(message).ok()?;
-        let rejected = response.partial_success.map_or(0, |it| it.rejected_spans);
-        rejected.try_into().ok()
+        let partial = response.partial_success.unwrap_or_default();
+        partial.rejected_spans.try_into().ok()
     }
 }

@@ -76,7 +76,7 @@ impl From<SpanContext> for Context {
 fn bound_state(state: &str) -> Option<String> {
     let members = state.split(',').map(str::trim_ascii);
     let mut kept = String::new();
-    for member in members.filter(|it| !it.is_empty()) {
+    for member in members.filter(|member| !member.is_empty()) {
         let (key, value) = member.split_once('=')?;
         if key.is_empty() || !is_made_of(value, |c| matches!(c, ' '..='~') && c != '=') {
             return None;

@@ -22,13 +22,9 @@ const FLUSH_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A handle for sending the last spans at shutdown.
 #[derive(Clone)]
-pub struct Exporter(SdkTracerProvider);
+pub struct Exporter(pub(super) SdkTracerProvider);
 
 impl Exporter {
-    pub(super) fn new(provider: SdkTracerProvider) -> Exporter {
-        Exporter(provider)
-    }
-
     /// Sends what is still queued, unless that takes too long. The time runs from the first call.
     ///
     /// The provider is flushed and not shut down, so that a late call still gets a valid context.

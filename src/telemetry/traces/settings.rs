@@ -131,14 +131,13 @@ fn destination(variables: &mut OtelVariables) -> Option<CollectorEndpoint> {
     }
     let compression =
         variables.read_otlp("COMPRESSION", choice(&[("gzip", true), ("none", false)]));
+    let roots = variables.read_otlp("CERTIFICATE", roots);
     let timeout = variables.read_otlp("TIMEOUT", time_limit);
     Some(CollectorEndpoint {
         url,
         protocol,
         headers: variables.read_otlp("HEADERS", headers).unwrap_or_default(),
-        roots: variables
-            .read_otlp("CERTIFICATE", roots)
-            .unwrap_or_default(),
+        roots: roots.unwrap_or_default(),
         compresses: compression.unwrap_or(false),
         timeout: timeout.unwrap_or(Duration::from_secs(10)),
     })
@@ -181,9 +180,8 @@ fn resource(variables: &mut OtelVariables) -> Resource {
     resource.extend(given.unwrap_or_default());
     let name = |text: &str| Ok(("service.name".into(), text.into()));
     resource.extend(variables.read("OTEL_SERVICE_NAME", name));
-    let attributes = resource
-        .into_iter()
-        .map(|(key, value): (String, String)| KeyValue::new(key, value));
+    let attribute = |(key, value): (String, String)| KeyValue::new(key, value);
+    let attributes = resource.into_iter().map(attribute);
     Resource::builder_empty()
         .with_attributes(attributes)
         .build()
@@ -201,7 +199,11 @@ fn sampler(variables: &mut OtelVariables) -> Sampler {
     let chosen = variables.read("OTEL_TRACES_SAMPLER", choice(&samplers));
     let (follows_parent, fixed) = chosen.unwrap_or(samplers[0].1);
     let given = variables.read("OTEL_TRACES_SAMPLER_ARG", |text| {
-        match text.parse().ok().filter(|it| (0.0..=1.0).contains(it)) {
+        match text
+            .parse()
+            .ok()
+            .filter(|ratio| (0.0..=1.0).contains(ratio))
+        {
             None => Err("a number from 0 to 1".into()),
             // Whoever set only this expects fewer traces, and would get all.
             Some(ratio) if chosen.is_none() && ratio < 1.0 => {
@@ -240,9 +242,10 @@ fn batching(variables: &mut OtelVariables) -> Batching {
 fn carries_baggage(variables: &mut OtelVariables) -> bool {
     let mut has_baggage = true;
     variables.read("OTEL_PROPAGATORS", |text| {
-        let mut names: Vec<_> = text.split(',').map(|it| it.trim().to_lowercase()).collect();
-        has_baggage = names.iter().any(|name| name == "baggage");
-        names.retain(|name| name != "baggage");
+        let text = text.to_lowercase();
+        let mut names: Vec<_> = text.split(',').map(str::trim).collect();
+        has_baggage = names.contains(&"baggage");
+        names.retain(|name| *name != "baggage");
         if names == ["tracecontext"] {
             return Ok(());
         }

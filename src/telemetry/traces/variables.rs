@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::time::Duration;
 
+use itertools::Itertools;
 use percent_encoding::percent_decode_str;
 
 const MAX_MILLISECONDS: u64 = 86_400_000;
@@ -74,11 +75,14 @@ impl OtelVariables {
 
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
-        let chosen = choices.iter().find(|it| it.0.eq_ignore_ascii_case(text));
-        chosen.map(|it| it.1).ok_or_else(|| {
-            let names: Vec<_> = choices.iter().map(|it| it.0).collect();
-            format!("one of: {}", names.join(", "))
-        })
+        let mut names = choices.iter().map(|(name, _)| name);
+        match names
+            .clone()
+            .position(|name| name.eq_ignore_ascii_case(text))
+        {
+            Some(index) => Ok(choices[index].1),
+            None => Err(format!("one of: {}", names.join(", "))),
+        }
     }
 }
 
@@ -88,16 +92,21 @@ pub fn flag(text: &str) -> Result<bool, String> {
 
 pub fn number(max: usize) -> impl Fn(&str) -> Result<usize, String> {
     move |text| {
-        let number = text.parse().ok().filter(|it| (1..=max).contains(it));
+        let number = text
+            .parse()
+            .ok()
+            .filter(|number| (1..=max).contains(number));
         number.ok_or_else(|| format!("a whole number from 1 to {max}"))
     }
 }
 
 pub fn milliseconds(text: &str) -> Result<Duration, String> {
-    let number = text.parse().ok().filter(|it| *it <= MAX_MILLISECONDS);
-    number
-        .map(Duration::from_millis)
-        .ok_or_else(|| format!("a number of milliseconds, up to {MAX_MILLISECONDS}"))
+    match text.parse() {
+        Ok(number @ ..=MAX_MILLISECONDS) => Ok(Duration::from_millis(number)),
+        _ => Err(format!(
+            "a number of milliseconds, up to {MAX_MILLISECONDS}"
+        )),
+    }
 }
 
 /// Parses a timeout in milliseconds, where 0 means no limit.

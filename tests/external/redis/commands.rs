@@ -65,7 +65,7 @@ async fn commands_work_with_no_gateway_running_and_say_when_redis_is_away() {
         assert_eq!(refused.status, 1);
         assert_contains(
             &refused.raw,
-            &format!("cannot use {}/0: Redis is away", redis.url()),
+            &format!("cannot use {}/0: Redis is unavailable", redis.url()),
         );
     }
 }

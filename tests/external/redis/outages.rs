@@ -1,4 +1,4 @@
-//! While Redis is away, calls that do not need it go on and the others are refused.
+//! While Redis is unavailable, calls that do not need it go on and the others are refused.
 
 use super::*;
 
@@ -41,7 +41,7 @@ async fn assert_does_without(gateway: &Gateway, mock: &Mock) {
     gateway.store_is_up(false).await;
     let ready = gateway.admin("/readyz").await;
     assert_eq!((ready.status, string(&ready["store"])), (200, "away"));
-    gateway.cause("Redis is away", &[]).await;
+    gateway.cause("Redis is unavailable", &[]).await;
     assert_contains(&gateway.setup.prints(&["status"]).await, "Redis is away");
     let begun = gateway
         .api("POST", "session", &key_of("admin"))

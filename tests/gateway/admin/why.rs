@@ -190,7 +190,7 @@ async fn it_names_the_gate_that_stops_a_tool() {
             "mock__secret",
             "",
             Some("rule"),
-            "hidden by hide mock__secret",
+            "hidden by the rule `hide mock__secret`",
         ),
         (
             "mock__wipe",

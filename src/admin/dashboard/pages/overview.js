@@ -61,7 +61,7 @@ export async function overview({ signal }) {
       reload.error && [
         h("strong", {}, `The configuration was not reloaded at ${clock(reload.time)}.`),
         " The one before it is still serving.",
-        listing("The configuration's mistakes", reload.error),
+        listing("Errors in the configuration", reload.error),
       ];
     fill(
       warning,
