@@ -5,6 +5,7 @@ mod approvals;
 mod authorization;
 mod clients;
 mod connections;
+mod consent;
 mod context;
 mod key_sign_in;
 mod page;
@@ -28,7 +29,7 @@ use crate::auth::{Authenticator, Grants};
 use crate::credentials::Credentials;
 use crate::gateway::Gateway;
 use crate::protocol::canonical::visible;
-use authorization::{ClientDocuments, ConsentOutcome, consent, endpoints};
+use authorization::{ClientDocuments, endpoints};
 use context::PageContext;
 use page::{PageResponse, PageResult, not_found, page, redirect};
 use provider_sign_in::AfterSignIn;
@@ -52,14 +53,12 @@ impl Account {
         site: Site,
     ) -> Account {
         let services = &gateway.services;
-        let grants = authenticator.as_ref().and_then(|auth| auth.grants.as_ref());
+        let grants = authenticator.as_ref().and_then(|auth| auth.grants.clone());
+        let documents = grants
+            .as_ref()
+            .map(|grants| ClientDocuments::new(&grants.provider.config));
         Account {
-            login: grants.map(|grants| {
-                (
-                    grants.clone(),
-                    ClientDocuments::new(&grants.provider.config),
-                )
-            }),
+            login: grants.zip(documents),
             credentials: services.credentials.clone(),
             dashboard: None,
             context: PageContext {
@@ -146,12 +145,7 @@ impl Account {
             }
             ("GET", ["oauth", "authorize"]) => consent::show(context, documents, request).await,
             ("POST", ["oauth", "authorize"]) => {
-                match consent::submit(context, grants, documents, request).await? {
-                    ConsentOutcome::Answered(response) => Ok(response),
-                    ConsentOutcome::NeedsSignIn(approved) => {
-                        sign_in(AfterSignIn::Client(approved)).await
-                    }
-                }
+                consent::submit(context, grants, documents, request).await
             }
             (_, ["oauth", endpoint @ ("register" | "token" | "revoke")]) => {
                 Ok(endpoints::serve(context, grants, endpoint, request).await)

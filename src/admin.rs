@@ -45,7 +45,7 @@ use crate::protocol::Rope;
 use crate::protocol::headers::JSON;
 use crate::state::{Store, Vault, generated_secret};
 use crate::telemetry::Metrics;
-use sessions::{CODE_LIFETIME, SESSION_LIFETIME, TokenStore};
+use sessions::{CODE_LIFETIME, SESSION_LIFETIME, TokenStore, token_lease};
 use traffic::Traffic;
 
 const METRICS_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -120,6 +120,17 @@ impl Admin {
         });
         tokio::spawn(admin.clone().sample_traffic());
         Ok(admin)
+    }
+
+    /// Makes the sessions of this replica's admin token valid on the other replicas, until
+    /// shutdown.
+    pub fn lease_token(&self) {
+        let services = &self.gateway.load().services;
+        if self.vault.store.is_shared() {
+            let (vault, stop) = (self.vault.clone(), services.stop.clone());
+            let lease = token_lease::hold(vault, self.token_digest(), stop);
+            services.cleanup.spawn(lease);
+        }
     }
 
     /// Switches to a new configuration's gateway.

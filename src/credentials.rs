@@ -11,9 +11,9 @@ mod challenge;
 mod connect;
 mod discovery;
 mod exchange;
-mod keyring;
 mod registration;
 mod resource;
+mod server_credentials;
 mod source;
 mod store;
 #[cfg(test)]
@@ -21,7 +21,7 @@ mod tests;
 
 pub use bearer::{AccessToken, Bearer};
 pub use challenge::Challenge;
-pub use keyring::Keyring;
+pub use server_credentials::Keyring;
 
 use std::sync::Arc;
 

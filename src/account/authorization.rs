@@ -1,6 +1,5 @@
 //! The gateway's OAuth 2.1 authorization server for its clients, and its metadata (RFC 8414).
 
-pub mod consent;
 mod documents;
 pub mod endpoints;
 mod redirects;
@@ -8,10 +7,9 @@ mod registration;
 mod request;
 mod response;
 
-pub use consent::ConsentOutcome;
 pub use documents::ClientDocuments;
 pub use redirects::destination;
-pub use request::AuthorizationRequest;
+pub use request::{AuthorizationRequest, validate};
 
 use serde_json::{Value, json};
 

@@ -10,7 +10,7 @@ use http::StatusCode;
 use maud::html;
 use serde::{Deserialize, Serialize};
 
-use super::authorization::{AuthorizationRequest, consent};
+use super::authorization::AuthorizationRequest;
 use super::context::PageContext;
 use super::page::{ErrorPage, PageResponse, PageResult, error_page, page, redirect, unavailable};
 use super::request::PageRequest;
@@ -107,7 +107,8 @@ pub async fn callback(
                 redirect(&link.ok_or_else(refused)?.await)
             }
             AfterSignIn::Client(approved) => {
-                consent::issue_code(context, grants, *approved, sign_in.clone(), &identity).await?
+                let issued = approved.issue_code(context, grants, sign_in.clone(), &identity);
+                issued.await?
             }
         };
         let (sessions, user) = (&context.sessions, &identity.user);

@@ -28,6 +28,7 @@ pub struct Site {
     /// Whether the host is loopback. Clients then listen on its other ports, and browsers send our
     /// cookies to them too.
     is_on_loopback: bool,
+    is_secure: bool,
 }
 
 impl Site {
@@ -36,6 +37,7 @@ impl Site {
         Site {
             origin_length: path.map_or(base.len(), |(at, _)| at),
             is_on_loopback: Url::parse(&base).is_ok_and(|url| is_loopback(&url)),
+            is_secure: base.starts_with("https:"),
             base,
         }
     }
@@ -59,7 +61,7 @@ impl Site {
     /// host. `__Host-` stops a sibling domain from planting one, but forbids `Path`, which loopback
     /// needs.
     pub fn cookie_name(&self, kind: &str) -> String {
-        let is_host_only = self.is_secure() && !self.is_on_loopback;
+        let is_host_only = self.is_secure && !self.is_on_loopback;
         let guard = if is_host_only { "__Host-" } else { "" };
         let gateway = hex::encode(&digest([&self.base])[..4]);
         format!("{guard}trunkline-{gateway}-{kind}")
@@ -102,16 +104,12 @@ impl Site {
         let cookie = Cookie::build((self.cookie_name(kind), value))
             .path(path)
             .http_only(true)
-            .secure(self.is_secure())
+            .secure(self.is_secure)
             .same_site(SameSite::Lax)
             .max_age(lifetime.try_into().unwrap_or_default());
         if let Ok(cookie) = HeaderValue::try_from(cookie.to_string()) {
             page.headers_mut().append(SET_COOKIE, cookie);
         }
-    }
-
-    fn is_secure(&self) -> bool {
-        self.base.starts_with("https:")
     }
 }
 

@@ -84,17 +84,6 @@ impl Admin {
         }
     }
 
-    /// Makes the sessions of this replica's admin token valid on the other replicas, until
-    /// shutdown.
-    pub fn lease_token(&self) {
-        let services = &self.gateway.load().services;
-        if self.vault.store.is_shared() {
-            let (vault, stop) = (self.vault.clone(), services.stop.clone());
-            let lease = token_lease::hold(vault, self.token_digest(), stop);
-            services.cleanup.spawn(lease);
-        }
-    }
-
     /// Refuses a session or a link that was begun with an admin token which no replica has now.
     async fn check_admin_token(&self, digest: &[u8; 32]) -> Result<(), JsonResponse> {
         let is_leased = token_lease::is_held(&self.vault, digest);
@@ -155,7 +144,7 @@ impl Admin {
         error(StatusCode::UNAUTHORIZED, why)
     }
 
-    fn token_digest(&self) -> [u8; 32] {
+    pub(super) fn token_digest(&self) -> [u8; 32] {
         digest([self.token.expose_secret()])
     }
 

@@ -97,7 +97,7 @@ impl Grants {
                 return Err(self.revoke_for_reuse(&grant).await?);
             }
             grant.check_resource(resource)?;
-            let expires = self.provider.revalidate_if_stale(&grant.sign_in).await?;
+            let expires = self.revalidate_if_stale(&grant).await?;
             if let Some(issued) = self.rotate(&grant, resource, expires).await? {
                 return Ok(issued);
             }
@@ -117,16 +117,23 @@ impl Grants {
             grant.consent.client.verify(client)?;
             grant.check_resource(resource)?;
             if grant.is_in_grace(generation, self.provider.config.refresh_grace) {
-                let expires = self.provider.revalidate_if_stale(&grant.sign_in).await?;
+                let expires = self.revalidate_if_stale(&grant).await?;
                 return self.issue(&grant.key, &grant, expires).await;
             } else if generation != grant.generation {
                 return Err(self.revoke_for_reuse(&grant).await?);
             }
-            let expires = self.provider.revalidate(&grant.sign_in).await?;
+            let expires = self.provider.revalidate(&grant.sign_in, 0).await?;
             if let Some(issued) = self.rotate(&grant, resource, expires).await? {
                 return Ok(issued);
             }
         }
+    }
+
+    /// Returns when the user's access expires. The provider's last answer is reused for half of the
+    /// token lifetime.
+    async fn revalidate_if_stale(&self, grant: &Grant) -> Result<u64, SignInError> {
+        let max_age = self.provider.config.token_lifetime.as_secs() / 2 + 1;
+        self.provider.revalidate(&grant.sign_in, max_age).await
     }
 
     /// Issues the grant's next tokens. `None` if another request changed the grant meanwhile.

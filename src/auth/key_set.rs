@@ -63,12 +63,11 @@ impl VerifyingKey {
         let stated = jwk.common.key_algorithm;
         let mut algorithms = of_type.to_vec();
         algorithms.retain(|&algorithm| stated.is_none_or(|stated| stated == algorithm.into()));
-        let operations = jwk.common.key_operations.as_ref();
-        let verifies = matches!(
-            jwk.common.public_key_use,
-            None | Some(PublicKeyUse::Signature)
-        ) && operations
-            .is_none_or(|operations| operations.contains(&KeyOperations::Verify));
+        let (purpose, operations) = (&jwk.common.public_key_use, &jwk.common.key_operations);
+        let verifies = matches!(purpose, None | Some(PublicKeyUse::Signature))
+            && operations
+                .as_ref()
+                .is_none_or(|operations| operations.contains(&KeyOperations::Verify));
         let public = DecodingKey::from_jwk(&jwk).ok()?;
         (verifies && !algorithms.is_empty()).then_some(VerifyingKey {
             public,

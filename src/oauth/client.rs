@@ -8,7 +8,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use url::{Url, form_urlencoded};
+use url::Url;
 
 use super::{IssuerMetadata, OauthHttp};
 use crate::state::{digest, now, random};
@@ -104,6 +104,7 @@ impl OauthClient {
         }
     }
 
+    /// Posts `form`, with the client's authentication.
     async fn post(
         &self,
         http: &OauthHttp,
@@ -113,41 +114,33 @@ impl OauthClient {
     ) -> Result<Response<Bytes>, String> {
         let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
-        let body = self.authenticated_body(metadata, form, &mut headers)?;
-        let sent = http.post(url, headers, body).await;
-        sent.map_err(|cause| format!("the issuer cannot be reached ({cause})"))
-    }
-
-    /// Encodes `form`, and adds the client's authentication to it or to `headers`.
-    fn authenticated_body(
-        &self,
-        metadata: &IssuerMetadata,
-        form: &[(&str, &str)],
-        headers: &mut HeaderMap,
-    ) -> Result<String, String> {
-        let mut body = form_urlencoded::Serializer::new(String::new());
-        body.extend_pairs(form.iter().filter(|(_, value)| !value.is_empty()));
+        let mut form = Vec::from_iter(form.iter().copied().filter(|(_, value)| !value.is_empty()));
         let uses_basic_auth = metadata.supports_auth_method("client_secret_basic")
             || !metadata.supports_auth_method("client_secret_post");
+        let assertion;
         match &self.proof {
             ClientAuth::Secret(secret) if uses_basic_auth => {
                 let [id, secret] = [&*self.id, secret.expose_secret()]
                     .map(|part| utf8_percent_encode(part, RESERVED));
                 let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}")));
                 headers.extend(basic.parse().ok().map(|value| (AUTHORIZATION, value)));
-                return Ok(body.finish());
             }
             ClientAuth::Secret(secret) | ClientAuth::SecretInBody(secret) => {
-                body.append_pair("client_secret", secret.expose_secret());
+                form.push(("client_secret", secret.expose_secret()))
             }
             ClientAuth::Key(key) => {
-                let assertion = key.client_assertion(&self.id, &metadata.issuer)?;
-                body.append_pair("client_assertion_type", ASSERTION_TYPE);
-                body.append_pair("client_assertion", &assertion);
+                assertion = key.client_assertion(&self.id, &metadata.issuer)?;
+                form.push(("client_assertion_type", ASSERTION_TYPE));
+                form.push(("client_assertion", &assertion));
             }
             ClientAuth::None => {}
         }
-        Ok(body.append_pair("client_id", &self.id).finish())
+        if !headers.contains_key(AUTHORIZATION) {
+            form.push(("client_id", &self.id));
+        }
+        let body = serde_urlencoded::to_string(form).unwrap_or_default();
+        let sent = http.post(url, headers, body).await;
+        sent.map_err(|cause| format!("the issuer cannot be reached ({cause})"))
     }
 }
 

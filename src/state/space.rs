@@ -57,3 +57,23 @@ impl Space {
         self.into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Space::{self, *};
+
+    #[test]
+    fn the_stored_names_stay() {
+        let others = [Locks, Replicas, Homes, Instances, Passes, Allowances];
+        let names: Vec<_> = Space::LASTING
+            .iter()
+            .chain(&others)
+            .map(|space| space.name())
+            .collect();
+        assert_eq!(
+            names.join(" "),
+            "pins approvals credentials sign-ins grants browsers sessions listings groups-claims \
+             locks replicas homes instances passes allowances"
+        );
+    }
+}

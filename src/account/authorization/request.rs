@@ -9,10 +9,13 @@ use super::documents::{self, ClientDocuments};
 use super::redirects;
 use super::registration::{self, RegisteredClient};
 use crate::account::context::PageContext;
-use crate::account::page::{ErrorPage, PageResponse, error_page, page, redirect, refresh_redirect};
+use crate::account::page::{
+    ErrorPage, PageResponse, PageResult, error_page, page, redirect, refresh_redirect,
+};
 use crate::account::request::PageRequest;
 use crate::account::site::Site;
-use crate::auth::{ClientFingerprint, Consent};
+use crate::auth::{ClientFingerprint, Consent, Grants, SignInId};
+use crate::identity::Identity;
 use crate::net::is_loopback;
 
 const MAX_STATE: usize = 1024;
@@ -38,6 +41,21 @@ struct AuthorizationQuery {
 pub struct AuthorizationRequest {
     pub consent: Consent,
     pub reply: ClientRedirect,
+}
+
+impl AuthorizationRequest {
+    /// Records the user's consent as a grant, and redirects the browser to the client with its code.
+    pub async fn issue_code(
+        self,
+        context: &PageContext,
+        grants: &Grants,
+        sign_in: SignInId,
+        identity: &Identity,
+    ) -> PageResult {
+        context.audit_client("consent", identity, &self.consent);
+        let code = grants.grant(sign_in, self.consent).await?;
+        Ok(self.reply.with(&context.site, &[("code", &code)]))
+    }
 }
 
 /// The redirect URI and `state` with which the browser returns to the client.

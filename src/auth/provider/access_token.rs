@@ -1,6 +1,8 @@
 //! Reading groups from the provider's access token, which is the only place where Keycloak puts
 //! roles by default.
 
+use std::iter::chain;
+
 use jsonwebtoken::dangerous::insecure_decode_claims;
 use serde_json::Value;
 
@@ -18,10 +20,7 @@ pub async fn groups_claim(
 ) -> Result<JwtClaims, SignInError> {
     let config = &provider.config.provider;
     let is_relevant = |claimed: JwtClaims| {
-        let mut parties = claimed
-            .get("azp")
-            .into_iter()
-            .chain(claimed.get("client_id"));
+        let mut parties = chain(claimed.get("azp"), claimed.get("client_id"));
         let (issuer, claimed_subject) = (claimed.get("iss"), claimed.get("sub"));
         find(&claimed, &config.groups_claim).is_some()
             && issuer.is_some_and(|issuer| *issuer == config.issuer)

@@ -89,15 +89,13 @@ impl Provider {
         self.stored_identity(id, self.access_expiry(now())).await
     }
 
-    /// Asks the provider whether the user is still admitted. Returns when their access expires.
-    pub async fn revalidate(self: &Arc<Self>, id: &SignInId) -> Result<u64, SignInError> {
-        let sign_in = self.load_confirmed(id, 0).await?;
-        Ok(self.access_expiry(sign_in.confirmed))
-    }
-
-    /// Like `revalidate`, but reuses the provider's last answer for half of the token lifetime.
-    pub async fn revalidate_if_stale(self: &Arc<Self>, id: &SignInId) -> Result<u64, SignInError> {
-        let max_age = self.config.token_lifetime.as_secs() / 2 + 1;
+    /// Asks the provider whether the user is still admitted, unless it said so less than `max_age`
+    /// seconds ago. Returns when their access expires.
+    pub async fn revalidate(
+        self: &Arc<Self>,
+        id: &SignInId,
+        max_age: u64,
+    ) -> Result<u64, SignInError> {
         let sign_in = self.load_confirmed(id, max_age).await?;
         Ok(self.access_expiry(sign_in.confirmed))
     }
@@ -269,12 +267,9 @@ impl Provider {
     /// sent to this one.
     async fn load(&self, owner: &str) -> Result<SignIn, SignInError> {
         let stored: Option<SignIn> = self.vault.get(Space::SignIns, owner).await?;
-        let is_current = |sign_in: &SignIn| {
-            sign_in
-                .person
-                .has_claim("iss", &self.config.provider.issuer)
-        };
-        stored.filter(is_current).ok_or_else(ended)
+        let issuer = &self.config.provider.issuer;
+        let current = stored.filter(|sign_in| sign_in.person.has_claim("iss", issuer));
+        current.ok_or_else(ended)
     }
 
     /// When access expires, rounded up to a second. It counts from the provider's last confirmation

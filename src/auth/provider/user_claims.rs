@@ -115,12 +115,8 @@ impl Provider {
 
     /// The claims that decide who a person is and what they may do.
     fn needed_claims(&self) -> impl Iterator<Item = &str> {
-        let provider = &self.config.provider;
-        let required = self
-            .config
-            .required_claims
-            .iter()
-            .map(|(claim, _)| &**claim);
+        let (config, provider) = (&self.config, &self.config.provider);
+        let required = config.required_claims.iter().map(|(claim, _)| &**claim);
         required.chain([&*provider.user_claim, &provider.groups_claim])
     }
 

@@ -198,19 +198,13 @@ fn sampler(variables: &mut OtelVariables) -> Sampler {
     ];
     let chosen = variables.read("OTEL_TRACES_SAMPLER", choice(&samplers));
     let (follows_parent, fixed) = chosen.unwrap_or(samplers[0].1);
-    let given = variables.read("OTEL_TRACES_SAMPLER_ARG", |text| {
-        match text
-            .parse()
-            .ok()
-            .filter(|ratio| (0.0..=1.0).contains(ratio))
-        {
-            None => Err("a number from 0 to 1".into()),
-            // Whoever set only this expects fewer traces, and would get all.
-            Some(ratio) if chosen.is_none() && ratio < 1.0 => {
-                Err("set together with OTEL_TRACES_SAMPLER=parentbased_traceidratio".into())
-            }
-            Some(ratio) => Ok(ratio),
+    let given = variables.read("OTEL_TRACES_SAMPLER_ARG", |text| match text.parse() {
+        // Whoever set only this expects fewer traces, and would get all.
+        Ok(0.0..1.0) if chosen.is_none() => {
+            Err("set together with OTEL_TRACES_SAMPLER=parentbased_traceidratio".into())
         }
+        Ok(ratio @ 0.0..=1.0) => Ok(ratio),
+        _ => Err("a number from 0 to 1".into()),
     });
     // A ratio of 1 is `always_on`, and one of 0 `always_off`.
     let root = Sampler::TraceIdRatioBased(fixed.or(given).unwrap_or(1.0));

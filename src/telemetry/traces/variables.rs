@@ -75,14 +75,11 @@ impl OtelVariables {
 
 pub fn choice<T: Copy>(choices: &[(&str, T)]) -> impl Fn(&str) -> Result<T, String> {
     move |text| {
-        let mut names = choices.iter().map(|(name, _)| name);
-        match names
-            .clone()
-            .position(|name| name.eq_ignore_ascii_case(text))
-        {
-            Some(index) => Ok(choices[index].1),
-            None => Err(format!("one of: {}", names.join(", "))),
-        }
+        let chosen = choices
+            .iter()
+            .find(|(name, _)| name.eq_ignore_ascii_case(text));
+        let names = choices.iter().map(|(name, _)| name).format(", ");
+        Ok(chosen.ok_or_else(|| format!("one of: {names}"))?.1)
     }
 }
 
@@ -91,12 +88,9 @@ pub fn flag(text: &str) -> Result<bool, String> {
 }
 
 pub fn number(max: usize) -> impl Fn(&str) -> Result<usize, String> {
-    move |text| {
-        let number = text
-            .parse()
-            .ok()
-            .filter(|number| (1..=max).contains(number));
-        number.ok_or_else(|| format!("a whole number from 1 to {max}"))
+    move |text| match text.parse() {
+        Ok(number) if (1..=max).contains(&number) => Ok(number),
+        _ => Err(format!("a whole number from 1 to {max}")),
     }
 }
 

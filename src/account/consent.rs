@@ -9,28 +9,18 @@ use maud::html;
 use serde::Deserialize;
 use url::Url;
 
-use super::documents::ClientDocuments;
-use super::redirects;
-use super::request::{AuthorizationRequest, validate};
-use crate::account::context::PageContext;
-use crate::account::page::{ErrorPage, PageResponse, PageResult, allow_external_form_action, page};
-use crate::account::request::PageRequest;
-use crate::auth::{Grants, SignInId};
-use crate::identity::Identity;
+use super::authorization::{AuthorizationRequest, ClientDocuments, destination, validate};
+use super::context::PageContext;
+use super::page::{PageResult, allow_external_form_action, page};
+use super::provider_sign_in::{self, AfterSignIn};
+use super::request::PageRequest;
+use crate::auth::Grants;
 
 #[derive(Deserialize)]
 #[serde(tag = "answer", rename_all = "lowercase")]
 enum ConsentForm {
     Allow,
     Deny,
-}
-
-/// What follows from a person's answer on the consent page.
-pub enum ConsentOutcome {
-    /// The browser goes back to the client, with a code or with `access_denied`.
-    Answered(PageResponse),
-    /// The person allowed the request, but must sign in before a code can be issued.
-    NeedsSignIn(Box<AuthorizationRequest>),
 }
 
 /// Shows the consent page for an authorization request.
@@ -47,7 +37,7 @@ pub async fn show(
         p { strong { (consent.client_name) } " asks to use your tools and servers on this gateway, with your rights." }
         dl {
             dt { "Access goes to" }
-            dd { strong { (redirects::destination(&consent.redirect_uri)) } }
+            dd { strong { (destination(&consent.redirect_uri)) } }
             dt { "Its name is" }
             dd { @match &publisher {
                 Some(host) => { "published by " strong { (host) } },
@@ -79,32 +69,18 @@ pub async fn submit(
     grants: &Grants,
     documents: &ClientDocuments,
     request: &PageRequest,
-) -> Result<ConsentOutcome, ErrorPage> {
+) -> PageResult {
     let choice = request.form()?;
-    let (approved, _) = validate(context, documents, request).await?;
+    let (asked, _) = validate(context, documents, request).await?;
     if let ConsentForm::Deny = choice {
         let denied = [("error", "access_denied")];
-        return Ok(ConsentOutcome::Answered(
-            approved.reply.with(&context.site, &denied),
-        ));
+        return Ok(asked.reply.with(&context.site, &denied));
     }
-    let Some((sign_in, identity)) = context.sessions.provider_user(request).await? else {
-        return Ok(ConsentOutcome::NeedsSignIn(Box::new(approved)));
-    };
-    let issued = issue_code(context, grants, approved, sign_in, &identity).await;
-    issued.map(ConsentOutcome::Answered)
-}
-
-/// Records the grant, and redirects the browser to the client with its authorization code.
-pub async fn issue_code(
-    context: &PageContext,
-    grants: &Grants,
-    approved: AuthorizationRequest,
-    sign_in: SignInId,
-    identity: &Identity,
-) -> PageResult {
-    let AuthorizationRequest { consent, reply } = approved;
-    context.audit_client("consent", identity, &consent);
-    let code = grants.grant(sign_in, consent).await?;
-    Ok(reply.with(&context.site, &[("code", &code)]))
+    match context.sessions.provider_user(request).await? {
+        Some((sign_in, identity)) => asked.issue_code(context, grants, sign_in, &identity).await,
+        None => {
+            let next = AfterSignIn::Client(Box::new(asked));
+            provider_sign_in::start(context, &grants.provider, request, next).await
+        }
+    }
 }
