@@ -26,7 +26,7 @@ impl KeySet {
         struct JwksDocument {
             keys: Vec<Value>,
         }
-        // The parser's own message could quote a file that was named by mistake.
+        // The parser's own message could quote a file that was named by accident.
         let JwksDocument { keys } = serde_json::from_slice(document)
             .map_err(|_| "the key set is not a JSON object with a list of `keys`")?;
         let usable = keys.into_iter().filter_map(|key| {
