@@ -14,11 +14,12 @@ use super::page::{MAX_IN_MEMORY, check_offset, tool_result};
 use super::store::StoredObject;
 use crate::protocol::Object;
 
+/// Without a repetition, a pattern of this size matches less than [`OVERLAP`].
 const MAX_PATTERN: usize = 1000;
 const MAX_COMPILED: usize = 2 << 20;
 /// How long a search runs before it stops and reports the offset that it reached.
 const MAX_TIME: Duration = Duration::from_secs(5);
-/// A longer line is searched in pieces of this size.
+/// A longer line is searched in pieces of this size, so that no step runs far past [`MAX_TIME`].
 const PIECE: usize = 16 << 10;
 /// How much consecutive pieces overlap, so that no shorter match falls between two.
 const OVERLAP: usize = 4 << 10;
@@ -26,56 +27,69 @@ const OVERLAP: usize = 4 << 10;
 const SHOWN: usize = 160;
 /// What an excerpt can need on either side of a piece.
 const MARGIN: usize = 4 * SHOWN;
+const LONG_MATCH_WARNING: &str = " A line over 16 KiB was searched in pieces, so a match over 4 KiB \
+    may have been missed, or may be false. Search for its start and its end separately.";
 
-/// The matches that start at `offset` or later, as many as fit in `budget` bytes.
+/// The matches that start at `offset` or later, as many as fit in `budget` bytes. The result says
+/// if a match could have been longer than the overlap of a line's pieces.
 pub fn lines(stored: &StoredObject, pattern: &str, offset: u64, budget: u64) -> io::Result<Object> {
     check_offset(stored, offset)?;
     let regex = compile(pattern)?;
+    let may_match_long = pattern.contains(['*', '+', '{']);
     let (started, size) = (Instant::now(), stored.size());
-    let (mut window, mut at) = (Window::default(), offset);
-    let (mut shown, mut shown_until, mut budget) = (String::new(), 0, budget as usize);
+    let (mut window, mut at, mut warning) = (Window::default(), offset, "");
+    let (mut shown, mut shown_until) = (String::new(), 0);
+    let mut budget = (budget as usize).saturating_sub(LONG_MATCH_WARNING.len());
     while at < size && (at == offset || started.elapsed() < MAX_TIME) {
         let from = window.move_to(stored, at)?;
-        let (found, next_start) = window.find(&regex, from, size);
-        let is_new = |found: &Range<usize>| {
-            window.start + found.end.max(found.start + 1) as u64 > shown_until
+        let max = window.bytes.len().min(from + PIECE);
+        let (end, mut next_start) = match memchr(b'\n', &window.bytes[from..max]) {
+            Some(length) => (from + length, from + length + 1),
+            None if window.start + max as u64 == size => (max, max + 1),
+            None => (max, max - OVERLAP),
         };
-        if let Some(found) = found.filter(is_new) {
-            let (excerpt, until) = window.excerpt(&regex, &found, shown_until);
-            if !shown.is_empty() && escape::size(&excerpt) > budget {
-                at = window.start + found.start as u64;
-                break;
+        if may_match_long && next_start < end {
+            warning = LONG_MATCH_WARNING;
+        }
+        // A match that starts in the overlap is left to the next piece.
+        let found = regex.find_at(&window.bytes[..end], from);
+        if let Some(found) = found.filter(|found| found.start() < next_start) {
+            next_start = found.end().max(found.start() + 1);
+            if window.start + next_start as u64 > shown_until {
+                let (excerpt, until) = window.excerpt(&regex, found.range(), shown_until);
+                if !shown.is_empty() && escape::size(&excerpt) > budget {
+                    at = window.start + found.start() as u64;
+                    break;
+                }
+                shown += escape::head(&excerpt, budget);
+                budget = budget.saturating_sub(escape::size(&excerpt));
+                shown_until = until;
             }
-            shown += escape::head(&excerpt, budget);
-            budget = budget.saturating_sub(escape::size(&excerpt));
-            shown_until = until;
         }
         at = window.start + next_start as u64;
     }
     let next = (at < size).then_some(at);
     let ending = match next {
-        Some(next) => {
-            format!("Searched to byte {next} of {size}. To go on, call again with offset {next}.")
-        }
-        None => format!("Searched to the end, at byte {size}."),
+        Some(_) => format!("byte {at} of {size}. To go on, call again with offset {at}."),
+        None => format!("the end, at byte {size}."),
     };
-    Ok(match &*shown {
-        "" => tool_result(&[&format!("No match. {ending}")], next),
-        shown => tool_result(
-            &[
-                shown,
-                &format!("[Each line starts with its byte offset. {ending}]"),
-            ],
-            next,
-        ),
-    })
+    let ending = format!("Searched to {ending}{warning}");
+    if shown.is_empty() {
+        let bound = if warning.is_empty() {
+            ""
+        } else {
+            " of up to 4 KiB"
+        };
+        return Ok(tool_result(&[&format!("No match{bound}. {ending}")], next));
+    }
+    let legend = format!("[Each line starts with its byte offset. {ending}]");
+    Ok(tool_result(&[&shown, &legend], next))
 }
 
 fn compile(pattern: &str) -> io::Result<Regex> {
     if pattern.len() > MAX_PATTERN {
-        return Err(io::Error::other(format!(
-            "pattern is longer than {MAX_PATTERN} bytes."
-        )));
+        let cause = format!("pattern is longer than {MAX_PATTERN} bytes.");
+        return Err(io::Error::other(cause));
     }
     let mut builder = RegexBuilder::new(pattern);
     builder.multi_line(true).crlf(true).size_limit(MAX_COMPILED);
@@ -97,38 +111,19 @@ struct Window {
 }
 
 impl Window {
-    fn end(&self) -> u64 {
-        self.start + self.bytes.len() as u64
-    }
-
     /// Loads the piece at `offset` with its margins, and returns that offset's index in the window.
     fn move_to(&mut self, stored: &StoredObject, offset: u64) -> io::Result<usize> {
-        if self.end() < stored.size().min(offset + (PIECE + MARGIN) as u64) {
+        let end = self.start + self.bytes.len() as u64;
+        if end < stored.size().min(offset + (PIECE + MARGIN) as u64) {
             self.start = offset.saturating_sub(MARGIN as u64);
             self.bytes = stored.read(self.start..self.start + MAX_IN_MEMORY)?;
         }
         Ok((offset - self.start) as usize)
     }
 
-    /// Searches to the end of the line or piece. Returns the match, and where to search next.
-    fn find(&self, regex: &Regex, from: usize, size: u64) -> (Option<Range<usize>>, usize) {
-        let max = self.bytes.len().min(from + PIECE);
-        let (end, next_start) = match memchr(b'\n', &self.bytes[from..max]) {
-            Some(length) => (from + length, from + length + 1),
-            None if self.start + max as u64 == size => (max, max),
-            None => (max, max - OVERLAP),
-        };
-        match regex.find_at(&self.bytes[..end], from) {
-            Some(found) if found.start() < next_start || next_start == end => {
-                (Some(found.range()), found.end().max(found.start() + 1))
-            }
-            _ => (None, next_start),
-        }
-    }
-
     /// The match's line between its neighbours, as `grep -b -C1` shows them, and the offset up to
     /// which matches have then been shown.
-    fn excerpt(&self, regex: &Regex, found: &Range<usize>, shown_until: u64) -> (String, u64) {
+    fn excerpt(&self, regex: &Regex, found: Range<usize>, shown_until: u64) -> (String, u64) {
         let start = self.excerpt_start(found.start);
         let end = self.excerpt_end(found.end.min(found.start + SHOWN));
         let mut excerpt = String::new();
@@ -154,12 +149,9 @@ impl Window {
     }
 
     fn line(&self, range: Range<usize>, mark: char) -> String {
-        let before = if self.starts_line(range.start) {
-            ""
-        } else {
-            "…"
-        };
-        let after = if self.ends_line(range.end) { "" } else { "…" };
+        let ellipsis = |is_whole| if is_whole { "" } else { "…" };
+        let before = ellipsis(self.starts_line(range.start));
+        let after = ellipsis(self.ends_line(range.end));
         let offset = self.start + range.start as u64;
         let text = String::from_utf8_lossy(&self.bytes[range]);
         format!("{offset}{mark}{before}{text}{after}\n")

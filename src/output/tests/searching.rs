@@ -76,6 +76,30 @@ async fn a_long_line_is_searched_across_its_pieces_and_shown_in_excerpts() {
 }
 
 #[tokio::test]
+async fn a_search_says_when_it_may_have_missed_a_long_match() {
+    let harness = harness_with(|config| config.max_bytes = 2048);
+    let line = |length: usize| format!("BEGIN{}END\n", "x".repeat(length));
+    let long = harness.spill(&line(40_000)).await;
+    let short = harness.spill(&line(16_000).repeat(3)).await;
+    for (uri, pattern, opening, warns) in [
+        (&long, "BEGIN.*END", "No match of up to 4 KiB.", true),
+        (&long, "Nx{9,}E", "No match of up to 4 KiB.", true),
+        (&long, "Nx+$", "0:BEGIN", true),
+        (&long, "x{2}", "0:BEGIN", true),
+        (&long, "BEGIN.?END", "No match. ", false),
+        (&short, "BEGIN.*END", "0:BEGIN", false),
+        (&short, "END.*BEGIN", "No match. ", false),
+    ] {
+        let arguments = json!({ "uri": uri, "pattern": pattern });
+        let result = harness.search(arguments).await;
+        assert!(block_text(&result, 0).starts_with(opening), "{result}");
+        let text = result.to_string();
+        assert!(text.len() as u64 <= 2048 - HEADROOM, "{text}");
+        assert_eq!(text.contains("may have been missed"), warns, "{text}");
+    }
+}
+
+#[tokio::test]
 async fn patterns_that_match_nothing_at_all_or_would_backtrack_come_to_an_end() {
     let harness = harness_with(|config| config.max_bytes = 2048);
     let uri = harness.spill(&("a".repeat(5000) + "\n\n\u{1}é\r\n")).await;
