@@ -30,7 +30,7 @@ pub use schema::widen_output_schema;
 pub use tools::tools;
 
 use crate::config::OutputConfig;
-use crate::protocol::{Object, Raw};
+use crate::protocol::{Object, Raw, content};
 use crate::spool::unblock;
 use block::ResultKind;
 use notice::Notice;
@@ -66,9 +66,8 @@ pub struct Capped {
 
 impl Output {
     pub fn open(config: &OutputConfig, data_dir: &Path) -> io::Result<Output> {
-        Ok(Output {
-            store: Arc::new(SpillStore::open(data_dir.join("output"), config)?),
-        })
+        let store = Arc::new(SpillStore::open(data_dir.join("output"), config)?);
+        Ok(Output { store })
     }
 
     /// Shares the quota accounting with the other replicas that use `state`.
@@ -89,27 +88,24 @@ impl Output {
 
     async fn fit(&self, user: &str, result: Object, kind: ResultKind, cap: Cap) -> Capped {
         let notice = Notice::about(&result, kind, cap);
-        let unreadable = notice.clone();
         let capped = self.with_store(user, move |store, user| {
             let Some(plan) = Plan::of(&result, kind, notice.spare_budget(), cap)? else {
-                return Ok(Capped {
-                    result,
-                    spilled_bytes: 0,
-                });
+                return Ok((result, 0));
             };
             let spill = Spill::write(&plan, store.batch(user))?;
-            Ok(Capped {
-                spilled_bytes: spill.stored_bytes(),
-                result: notice.result(&spill, &plan.kept, store)?,
-            })
+            Ok((
+                notice.result(&spill, &plan.kept, store)?,
+                spill.stored_bytes(),
+            ))
         });
-        capped.await.unwrap_or_else(|error| {
+        let (result, spilled_bytes) = capped.await.unwrap_or_else(|error| {
             tracing::error!(%error, "a large result could not be read back from the spool");
-            Capped {
-                result: unreadable.unreadable_result(),
-                spilled_bytes: 0,
-            }
-        })
+            (notice.unreadable_result(), 0)
+        });
+        Capped {
+            result,
+            spilled_bytes,
+        }
     }
 
     /// Runs one of [`tools()`], whose result stays within `max_bytes`.
@@ -127,10 +123,7 @@ impl Output {
         });
         result.await.unwrap_or_else(|error| {
             let cause = format!("Not read: {error}");
-            let content = Raw::array([text_block(escape::head(&cause, 300))]);
-            Object::new()
-                .with("content", content)
-                .with("isError", Raw::of(&true))
+            content::tool_error(escape::head(&cause, 300))
         })
     }
 
@@ -171,8 +164,4 @@ impl Output {
 /// The size of `bytes` bytes once they are encoded as base64.
 fn base64_size(bytes: u64) -> u64 {
     bytes.div_ceil(3).saturating_mul(4)
-}
-
-fn text_block(text: &str) -> Raw {
-    Raw::of(&serde_json::json!({ "type": "text", "text": text }))
 }

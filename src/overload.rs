@@ -13,6 +13,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use prometheus::{IntCounterVec, Opts, PullingGauge, Registry};
+use strum::{AsRefStr, EnumMessage, VariantArray};
 
 pub const DEFAULT_MEMORY_BUDGET: u64 = 512 << 20;
 /// The budget for the bytes that calls hold, with their requests and results.
@@ -32,56 +33,41 @@ pub const PER_TRANSFER: u64 = 512 << 10;
 const REPORT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Why a request was shed: the `cause` label of `trunkline_shed_total`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, AsRefStr, EnumMessage, VariantArray)]
+#[strum(serialize_all = "lowercase")]
 pub enum OverloadCause {
+    #[strum(message = "the gateway is overloaded, and has no memory left for this user")]
     Memory,
+    #[strum(message = "the gateway is overloaded, and has fallen behind with its work")]
     Cpu,
+    #[strum(message = "the gateway is overloaded, and has too many connections open")]
     Connections,
+    #[strum(message = "the gateway is overloaded, and this user has too many streams open")]
     Streams,
+    #[strum(message = "it is overloaded, and too many requests are already waiting for it")]
     Server,
 }
 
 static SHED: LazyLock<IntCounterVec> = LazyLock::new(|| {
     let opts = Opts::new("trunkline_shed_total", "Requests refused for overload.");
     let shed = IntCounterVec::new(opts, &["cause"]).expect("the names are valid");
-    for label in OverloadCause::LABELS {
-        shed.with_label_values(&[label]);
+    for cause in OverloadCause::VARIANTS {
+        shed.with_label_values(&[cause.as_ref()]);
     }
     shed
 });
 
 impl OverloadCause {
-    const LABELS: [&str; 5] = ["memory", "cpu", "connections", "streams", "server"];
-
     /// Counts one refusal, and gives the clause that explains it.
     pub fn shed(self) -> &'static str {
-        SHED.with_label_values(&[OverloadCause::LABELS[self as usize]])
-            .inc();
-        match self {
-            OverloadCause::Memory => {
-                "the gateway is overloaded, and has no memory left for this user"
-            }
-            OverloadCause::Cpu => "the gateway is overloaded, and has fallen behind with its work",
-            OverloadCause::Connections => {
-                "the gateway is overloaded, and has too many connections open"
-            }
-            OverloadCause::Streams => {
-                "the gateway is overloaded, and this user has too many streams open"
-            }
-            OverloadCause::Server => {
-                "it is overloaded, and too many requests are already waiting for it"
-            }
-        }
+        SHED.with_label_values(&[self.as_ref()]).inc();
+        self.get_message().unwrap_or_default()
     }
 
     /// How many requests have been shed for this cause.
     pub fn count(self) -> u64 {
-        count(OverloadCause::LABELS[self as usize])
+        SHED.with_label_values(&[self.as_ref()]).get()
     }
-}
-
-fn count(label: &str) -> u64 {
-    SHED.with_label_values(&[label]).get()
 }
 
 /// Admits a call and reserves its memory, or says why it is refused.
@@ -117,28 +103,22 @@ pub fn register_metrics(registry: &Registry) -> prometheus::Result<()> {
         let gauge = PullingGauge::new(name, help, Box::new(move || read() as f64))?;
         registry.register(Box::new(gauge))
     };
-    gauge(
-        "trunkline_memory_held_bytes",
-        "What calls hold of the memory budget.",
-        || MEMORY.held(),
-    )?;
-    gauge(
-        "trunkline_memory_budget_bytes",
-        "The `memoryBudget` in force.",
-        || MEMORY.limit(),
-    )
+    let help = "What calls hold of the memory budget.";
+    gauge("trunkline_memory_held_bytes", help, || MEMORY.held())?;
+    let help = "The `memoryBudget` in force.";
+    gauge("trunkline_memory_budget_bytes", help, || MEMORY.limit())
 }
 
 /// Periodically logs how many requests were shed, since a line for each would add to the load.
 pub async fn report() {
-    let mut seen = [0; OverloadCause::LABELS.len()];
+    let mut seen = [0; OverloadCause::VARIANTS.len()];
     loop {
         tokio::time::sleep(REPORT_INTERVAL).await;
-        for (cause, seen) in OverloadCause::LABELS.into_iter().zip(&mut seen) {
-            let requests = count(cause) - *seen;
+        for (cause, seen) in OverloadCause::VARIANTS.iter().zip(&mut seen) {
+            let requests = cause.count() - *seen;
             *seen += requests;
             if requests > 0 {
-                tracing::warn!(cause, requests, "requests were shed");
+                tracing::warn!(cause = cause.as_ref(), requests, "requests were shed");
             }
         }
     }

@@ -11,8 +11,7 @@ pub use json::{FileSpan, Key, Object, Piece, Raw, Rope, canonical, skip};
 pub use jsonrpc::{
     Envelope, InvalidMessageError, Message, Method, Outcome, Request, RpcError, code, write,
 };
-pub use mcp::input_request;
 pub use mcp::{
     ClientCapabilities, ClientName, Era, Level, ResultType, Revision, ServerCapabilities, content,
-    headers, meta, mirror, strict,
+    headers, input_request, meta, mirror, strict,
 };

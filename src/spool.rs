@@ -7,20 +7,19 @@ pub(crate) mod tests;
 mod unescape;
 mod validate;
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::Stream;
+use futures_util::{Stream, StreamExt, stream};
 
 pub use collector::{CollectError, Collected, Collector};
-pub(crate) use cursor::{Children, Cursor, read};
+pub(crate) use cursor::{Children, Cursor, pieces, read};
 pub(crate) use unescape::unescape;
 pub(crate) use validate::validate;
 
-use crate::protocol::{FileSpan, Object, Raw};
+use crate::protocol::{FileSpan, Key, Object, Raw};
 
 /// A message longer than this goes to disk.
 pub const SPOOL_PAST: u64 = size(4 << 20, 200);
@@ -55,10 +54,6 @@ impl Spool {
 
     pub fn collector(&self) -> Collector {
         Collector::new(self.clone())
-    }
-
-    fn file(&self) -> io::Result<File> {
-        tempfile::tempfile_in(&self.dir)
     }
 }
 
@@ -101,10 +96,8 @@ pub(crate) fn open_blocking(value: &Raw) -> io::Result<Option<Object>> {
             )));
         }
         let value = members.next(if held < SPOOL_PAST { SMALL } else { TINY })?;
-        // `Object` decides how a name is spelled, so it gets to parse a member of that name.
-        let named = name.json().map(|name| format!("{{{name}:0}}"));
-        let named = named.and_then(|json| Object::parse(&json.into()));
-        let key = named.and_then(|named| Some(named.iter().next()?.0.clone()));
+        let quoted = name.bytes().zip(name.json()).filter(|_| name.is_string());
+        let key = quoted.map(|(source, quoted)| Key::from_quoted(source, quoted));
         let (key, value) = key.zip(value).ok_or_else(|| invalid("a broken member"))?;
         held += value.bytes().map_or(0, |bytes| bytes.len() as u64);
         object.push(key, value);
@@ -129,15 +122,9 @@ pub async fn load(value: &Raw, limit: u64) -> io::Result<Raw> {
 /// The bytes of a spooled value, a piece at a time.
 pub fn chunks(span: Arc<FileSpan>) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
     let value = Raw::Spooled(span);
-    futures_util::stream::try_unfold(0, move |offset| {
+    stream::iter((0..value.size()).step_by(CHUNK as usize)).then(move |offset| {
         let value = value.clone();
-        async move {
-            if offset >= value.size() {
-                return Ok(None);
-            }
-            let chunk = unblock(move || read(&value, offset, CHUNK)).await?;
-            Ok(Some((chunk, offset + CHUNK)))
-        }
+        unblock(move || read(&value, offset, CHUNK))
     })
 }
 

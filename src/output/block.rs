@@ -63,24 +63,20 @@ impl ContentBlock {
         }
         let (content, is_plain) = match &*block.string("type").unwrap_or_default() {
             "text" => (ContentBlock::text(&block)?, block.len() == 2),
-            "image" | "audio" => (
-                ContentBlock::binary(&block, "data")?,
-                block.len() == 3 && mime_type(&block).is_some(),
-            ),
+            "image" | "audio" => {
+                let is_plain = block.len() == 3 && mime_type(&block).is_some();
+                (ContentBlock::binary(&block, "data")?, is_plain)
+            }
             "resource" => {
                 let resource = block.get("resource").map(members_of).unwrap_or_default();
                 (ContentBlock::of_resource(&resource)?.0, false)
             }
             _ => (ContentBlock::Other, false),
         };
-        Ok((
-            content,
-            if is_plain {
-                Remainder::Nothing
-            } else {
-                Remainder::More
-            },
-        ))
+        if is_plain {
+            return Ok((content, Remainder::Nothing));
+        }
+        Ok((content, Remainder::More))
     }
 
     /// Classifies a resource item, and names the member that holds its content.
@@ -98,12 +94,11 @@ impl ContentBlock {
     }
 
     fn binary(holder: &Object, member: &str) -> io::Result<ContentBlock> {
-        Ok(
-            string_member(holder, member)?.map_or(ContentBlock::Other, |base64| {
-                let mime_type = mime_type(holder).unwrap_or("application/octet-stream".into());
-                ContentBlock::Binary(Binary { base64, mime_type })
-            }),
-        )
+        let Some(base64) = string_member(holder, member)? else {
+            return Ok(ContentBlock::Other);
+        };
+        let mime_type = mime_type(holder).unwrap_or("application/octet-stream".into());
+        Ok(ContentBlock::Binary(Binary { base64, mime_type }))
     }
 }
 
@@ -114,10 +109,8 @@ fn mime_type(holder: &Object) -> Option<String> {
 
 /// The members of an object. A value that cannot be parsed has none, and so is stored as it is.
 fn members_of(value: &Raw) -> Object {
-    spool::open_blocking(value)
-        .ok()
-        .flatten()
-        .unwrap_or_default()
+    let opened = spool::open_blocking(value);
+    opened.unwrap_or_default().unwrap_or_default()
 }
 
 fn string_member(object: &Object, name: &str) -> io::Result<Option<Raw>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 use bytes::Bytes;
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 
 use super::Output;
 use super::id::SpillId;
@@ -71,15 +71,9 @@ impl Download {
         self,
         range: Range<u64>,
     ) -> impl Stream<Item = io::Result<Bytes>> + Send + 'static {
-        stream::try_unfold(range.start, move |start| {
+        stream::iter(range.clone().step_by(CHUNK as usize)).then(move |start| {
             let (stored, end) = (self.stored.clone(), range.end.min(start + CHUNK));
-            async move {
-                if start >= end {
-                    return Ok(None);
-                }
-                let chunk = unblock(move || decoded(&stored, start..end)).await?;
-                Ok(Some((chunk, end)))
-            }
+            unblock(move || decoded(&stored, start..end))
         })
     }
 }
@@ -91,10 +85,8 @@ fn decoded_size(stored: &StoredObject) -> io::Result<Option<u64>> {
     let whole_groups = stored.size().saturating_sub(1) / 4;
     let head = BASE64.decode(stored.read(0..SAMPLE)?);
     let last = BASE64.decode(stored.read(whole_groups * 4..stored.size())?);
-    Ok(head
-        .and(last)
-        .ok()
-        .map(|last| whole_groups * 3 + last.len() as u64))
+    let last = head.and(last).ok();
+    Ok(last.map(|last| whole_groups * 3 + last.len() as u64))
 }
 
 fn decoded(stored: &StoredObject, Range { start, end }: Range<u64>) -> io::Result<Bytes> {

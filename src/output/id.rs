@@ -1,7 +1,5 @@
 //! The id of a spill, and the URI that contains it.
 
-use std::fmt;
-
 use std::time::Duration;
 
 use crate::state::{random, since_epoch};
@@ -13,7 +11,8 @@ pub fn is_spill_uri(uri: &str) -> bool {
 }
 
 /// A spill's creation time followed by 128 random bits. Ids sort oldest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, derive_more::Display)]
+#[display("{micros:014x}{random:032x}")]
 pub struct SpillId {
     micros: u64,
     random: u128,
@@ -46,11 +45,5 @@ impl SpillId {
 
     pub fn age(self) -> Duration {
         since_epoch().saturating_sub(Duration::from_micros(self.micros))
-    }
-}
-
-impl fmt::Display for SpillId {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:014x}{:032x}", self.micros, self.random)
     }
 }

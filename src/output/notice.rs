@@ -11,9 +11,9 @@ use super::plan::Retained;
 use super::preview::MAX_PREVIEW;
 use super::spill::{Spill, SpillPart};
 use super::store::SpillStore;
-use super::{Cap, HEADROOM, text_block};
+use super::{Cap, HEADROOM};
 use crate::config::RESERVED_NAME;
-use crate::protocol::{Object, Raw};
+use crate::protocol::{Object, Raw, content};
 
 /// The schema of the `structuredContent` that is built here.
 pub const SCHEMA: Raw = Raw::literal(
@@ -22,7 +22,7 @@ pub const SCHEMA: Raw = Raw::literal(
 /// The largest size of one copy of a notice that has one link and no preview.
 const NOTICE_SIZE: u64 = 720;
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub struct Notice {
     kind: ResultKind,
     is_error: bool,
@@ -59,34 +59,21 @@ impl Notice {
 
     pub fn result(&self, spill: &Spill, kept: &Retained, store: &SpillStore) -> io::Result<Object> {
         let text = self.text(&spill.parts);
-        let build = |preview: &str, links: usize| {
-            let links = spill
-                .parts
-                .iter()
-                .filter(|part| part.id.is_some())
-                .take(links);
-            self.build(&text, preview, links.collect(), kept)
-        };
+        let mut links = Vec::from_iter(spill.parts.iter().filter(|part| part.id.is_some()));
+        let size = |links: &[_]| self.build(&text, " ", links, kept).0.size() + kept.blocks_size;
         // The notice names every part, so under a tight cap one link is enough.
-        let size = |links| build(" ", links).0.size() + kept.blocks_size;
-        let links = if size(usize::MAX) <= self.budget {
-            usize::MAX
-        } else {
-            1
-        };
-        let budget = self.budget.saturating_sub(size(links)) / self.copies();
-        let preview = spill
-            .preview
-            .render(budget.min(MAX_PREVIEW as u64) as usize);
-        let (result, blocks) = build(&preview, links);
+        if size(&links) > self.budget {
+            links.truncate(1);
+        }
+        let budget = self.budget.saturating_sub(size(&links)) / self.copies();
+        let preview = spill.preview.render(MAX_PREVIEW.min(budget as usize));
+        let (result, blocks) = self.build(&text, &preview, &links, kept);
         Ok(result.with(self.kind.list(), kept.content_after(&blocks, store)?))
     }
 
     /// The replacement for a result that could not even be read from the spool.
     pub fn unreadable_result(&self) -> Object {
-        let result = self
-            .build(&self.text(&[]), "", Vec::new(), &Retained::default())
-            .0;
+        let (result, _) = self.build(&self.text(&[]), "", &[], &Retained::default());
         match self.kind {
             ResultKind::Tool => result.with("isError", Raw::of(&self.is_error)),
             ResultKind::Resource => result,
@@ -123,14 +110,14 @@ impl Notice {
         &self,
         text: &str,
         preview: &str,
-        links: Vec<&SpillPart>,
+        links: &[&SpillPart],
         kept: &Retained,
     ) -> (Object, Vec<Raw>) {
         let first = links.first().and_then(|part| part.id);
         let blocks = match self.kind {
             ResultKind::Tool => {
-                let mut blocks = vec![text_block(text)];
-                blocks.extend((!preview.is_empty()).then(|| text_block(preview)));
+                let mut blocks = vec![content::text(text)];
+                blocks.extend((!preview.is_empty()).then(|| content::text(preview)));
                 blocks.extend(links.iter().filter_map(|part| link(part)));
                 blocks
             }

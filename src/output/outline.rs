@@ -23,10 +23,8 @@ fn outline(value: &Raw, budget: usize, levels: usize) -> io::Result<String> {
             return Ok(format!("[{}]", children(items, false, budget, levels - 1)?));
         }
         if let Some(members) = Children::of_object(value)? {
-            return Ok(format!(
-                "{{{}}}",
-                children(members, true, budget, levels - 1)?
-            ));
+            let members = children(members, true, budget, levels - 1)?;
+            return Ok(format!("{{{members}}}"));
         }
     }
     let start = spool::read(value, 0, LITERAL)?;
@@ -38,30 +36,23 @@ fn outline(value: &Raw, budget: usize, levels: usize) -> io::Result<String> {
 }
 
 fn children(mut all: Children, named: bool, budget: usize, levels: usize) -> io::Result<String> {
-    let (max, noun) = if named {
-        (MEMBERS, "members")
-    } else {
-        (ITEMS, "items")
-    };
+    let max = if named { MEMBERS } else { ITEMS };
     let (mut shown, mut count, mut left) = (Vec::new(), 0, budget);
     while let Some(first) = all.next(SMALL)? {
         let value = if named { all.next(SMALL)? } else { None };
         count += 1;
         if count <= max && left > 0 {
             // Each child gets half the rest, so that a large one leaves space for those after it.
-            let child = match value {
-                Some(value) => format!(
-                    "{}: {}",
-                    outline(&first, 0, 0)?,
-                    outline(&value, left / 2, levels)?
-                ),
-                None => outline(&first, left / 2, levels)?,
-            };
+            let mut child = outline(value.as_ref().unwrap_or(&first), left / 2, levels)?;
+            if value.is_some() {
+                child = format!("{}: {child}", outline(&first, 0, 0)?);
+            }
             left = left.saturating_sub(child.len());
             shown.push(child);
         }
     }
     if count > shown.len() {
+        let noun = if named { "members" } else { "items" };
         shown.push(format!("… {count} {noun} in all"));
     }
     Ok(shown.join(", "))

@@ -1,14 +1,13 @@
 //! Reads a spill back one page at a time. Does blocking I/O.
 
 use std::io::{self, BufWriter, Write};
-use std::sync::Arc;
 
 use serde_json::json;
 
+use super::escape;
 use super::id::SpillId;
 use super::store::{SpillStore, StoredObject};
-use super::{escape, text_block};
-use crate::protocol::{FileSpan, Object, Raw};
+use crate::protocol::{Object, Raw, content};
 
 pub const READ_OUTPUT: &str = "read_output";
 pub const SEARCH_OUTPUT: &str = "search_output";
@@ -67,7 +66,7 @@ pub fn read_output(
 
 /// The result of a built-in tool.
 pub fn tool_result(texts: &[&str], next_offset: Option<u64>) -> Object {
-    let content = Raw::array(texts.iter().map(|text| text_block(text)));
+    let content = Raw::array(texts.iter().map(|text| content::text(text)));
     let result = Object::new().with("content", content);
     match next_offset {
         Some(next) => result.with("_meta", Raw::of(&json!({ "trunkline/nextOffset": next }))),
@@ -76,12 +75,12 @@ pub fn tool_result(texts: &[&str], next_offset: Option<u64>) -> Object {
 }
 
 pub fn check_offset(stored: &StoredObject, offset: u64) -> io::Result<()> {
-    match stored.size() {
-        size if offset > size => Err(io::Error::other(format!(
-            "offset {offset} is past the end: this output has {size} bytes."
-        ))),
-        _ => Ok(()),
+    let size = stored.size();
+    if offset > size {
+        let cause = format!("offset {offset} is past the end: this output has {size} bytes.");
+        return Err(io::Error::other(cause));
     }
+    Ok(())
 }
 
 /// Where the character at `offset` starts, and the characters from there that end within `length`
@@ -114,16 +113,14 @@ pub fn write_json(
     }
     let mut out = BufWriter::new(store.scratch()?);
     write(&mut out)?;
-    let file = Arc::new(out.into_inner()?);
-    let range = 0..file.metadata()?.len();
-    Ok(Raw::Spooled(Arc::new(FileSpan { file, range })))
+    let file = out.into_inner()?;
+    let size = file.metadata()?.len();
+    Ok(Raw::spooled(file, 0..size))
 }
 
 /// Opens the user's spill at `uri`.
 pub fn find(store: &SpillStore, user: &str, uri: &str) -> io::Result<StoredObject> {
     let cause = "unknown output: give the whole trunkline://output/ URI from the result's notice.";
-    store.get(
-        user,
-        SpillId::in_uri(uri).ok_or_else(|| io::Error::other(cause))?,
-    )
+    let id = SpillId::in_uri(uri).ok_or_else(|| io::Error::other(cause))?;
+    store.get(user, id)
 }

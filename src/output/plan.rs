@@ -7,7 +7,7 @@ use super::page::write_json;
 use super::store::SpillStore;
 use super::{Cap, base64_size};
 use crate::protocol::{Object, Raw};
-use crate::spool::{Children, Cursor, SMALL, SPOOL_PAST};
+use crate::spool::{self, Children, SMALL, SPOOL_PAST};
 
 /// The most bytes that retained members, retained blocks and links to binary data take together.
 const MAX_KEPT: u64 = 12 << 10;
@@ -31,6 +31,10 @@ pub struct Plan {
     pub content_has_more: bool,
     /// The members that are neither kept nor named above.
     pub other_members: Object,
+    /// The size of the binary data, which does not count toward `max_bytes`.
+    base64: u64,
+    /// The size of the blocks for the host, which do not count either.
+    for_host: u64,
 }
 
 /// The parts that stay in the result unchanged.
@@ -68,28 +72,27 @@ impl Plan {
         };
         plan.partition_members(result, &mut budget);
         let max_base64 = base64_size(cap.max_binary_bytes);
-        let Uncounted { base64, for_host } = plan.partition_blocks(&mut budget, max_base64)?;
-        let fits = base64 <= max_base64 && result.size() - base64 - for_host <= cap.max_bytes;
+        plan.partition_blocks(&mut budget, max_base64)?;
+        let counted = result.size() - plan.base64 - plan.for_host;
+        let fits = plan.base64 <= max_base64 && counted <= cap.max_bytes;
         Ok((!fits).then_some(plan))
     }
 
     fn partition_members(&mut self, result: &Object, budget: &mut CapBudget) {
-        let planned = [
-            result.get(self.kind.list()),
-            result.get("structuredContent"),
-        ];
+        let planned = [self.kind.list(), "structuredContent"];
         for (key, value) in result.iter() {
-            if planned
-                .iter()
-                .flatten()
-                .any(|member| std::ptr::eq(*member, value))
-            {
-                continue;
-            }
             let name = key.name();
             let stays = match &*name {
-                // The last of repeated keys wins, so this is an earlier duplicate.
-                name if name == self.kind.list() || name == "structuredContent" => false,
+                // The last of repeated keys wins, and is planned for. Earlier ones are stored.
+                name if planned.contains(&name) => {
+                    if result
+                        .get(name)
+                        .is_some_and(|last| std::ptr::eq(last, value))
+                    {
+                        continue;
+                    }
+                    false
+                }
                 // Without these, a client caches the notice for no time and shares it with nobody.
                 "ttlMs" | "cacheScope" if self.kind == ResultKind::Resource => continue,
                 // These say what kind of result it is, so the notice leaves room for them.
@@ -100,27 +103,21 @@ impl Plan {
                 }
                 _ => budget.take(key.as_bytes().len() as u64 + 4 + value.size()),
             };
-            let members = if stays {
-                &mut self.kept.members
+            if stays {
+                self.kept.members.push(key.clone(), value.clone());
             } else {
-                &mut self.other_members
-            };
-            members.push(key.clone(), value.clone());
+                self.other_members.push(key.clone(), value.clone());
+            }
         }
     }
 
-    fn partition_blocks(
-        &mut self,
-        budget: &mut CapBudget,
-        mut base64_left: u64,
-    ) -> io::Result<Uncounted> {
-        let mut uncounted = Uncounted::default();
+    fn partition_blocks(&mut self, budget: &mut CapBudget, mut base64_left: u64) -> io::Result<()> {
         let Some(content) = &self.content else {
-            return Ok(uncounted);
+            return Ok(());
         };
         let Some(mut blocks) = Children::of_array(content)? else {
             self.content_has_more = true;
-            return Ok(uncounted);
+            return Ok(());
         };
         while let Some(raw) = blocks.next(self.kept.max_in_memory())? {
             let (block, rest) = ContentBlock::of(&raw, self.kind)?;
@@ -132,7 +129,7 @@ impl Plan {
                 }
                 ContentBlock::Binary(binary) => {
                     let base64 = binary.base64.size() - 2;
-                    uncounted.base64 += base64;
+                    self.base64 += base64;
                     let overhead = raw.size() - base64 + 1;
                     if base64 <= base64_left && budget.take_for_binary(overhead) {
                         base64_left -= base64;
@@ -146,7 +143,7 @@ impl Plan {
                     }
                 }
                 ContentBlock::ForHost => {
-                    uncounted.for_host += raw.size();
+                    self.for_host += raw.size();
                     self.kept.add_block(raw, 1);
                     true
                 }
@@ -161,7 +158,7 @@ impl Plan {
             };
             self.content_has_more |= !is_covered;
         }
-        Ok(uncounted)
+        Ok(())
     }
 }
 
@@ -195,18 +192,11 @@ impl Retained {
         write_json(store, self.held > 2 * SPOOL_PAST, |json| {
             for (index, block) in first.iter().chain(&self.blocks).enumerate() {
                 json.write_all(if index == 0 { b"[" } else { b"," })?;
-                io::copy(&mut Cursor::new(block), json)?;
+                spool::pieces(block).try_for_each(|piece| json.write_all(&piece?))?;
             }
             json.write_all(b"]")
         })
     }
-}
-
-/// The bytes of a result that do not count toward `max_bytes`.
-#[derive(Default)]
-struct Uncounted {
-    base64: u64,
-    for_host: u64,
 }
 
 /// The bytes still available for what stays in the result.

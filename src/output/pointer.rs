@@ -4,7 +4,6 @@ use std::io;
 
 use super::page::{READ_OUTPUT, tool_result};
 use super::store::StoredObject;
-
 use super::{escape, outline};
 use crate::config::RESERVED_NAME;
 use crate::protocol::{Object, Raw};
@@ -15,23 +14,21 @@ const MAX_STEPS: usize = 64;
 
 /// The value if it takes at most `budget` bytes, and otherwise its shape.
 pub fn value(stored: &StoredObject, pointer: &str, budget: u64) -> io::Result<Object> {
-    let steps = steps(pointer)?;
+    let steps = steps(pointer).map_err(io::Error::other)?;
     let (mut value, mut offset) = (stored.whole()?, 0);
     // What the gateway itself stored as JSON was checked when it arrived.
     if stored.header.mime_type != "application/json" {
         spool::validate(&value).map_err(|error| {
-            io::Error::other(format!(
-                "this output is not JSON, so search it by pattern ({error})."
-            ))
+            let cause = format!("this output is not JSON, so search it by pattern ({error}).");
+            io::Error::other(cause)
         })?;
     }
     for (index, step) in steps.iter().enumerate() {
         let Some((child, end)) = child(&value, step)? else {
             let (number, shape) = (index + 1, outline::of(&value, 120)?);
-            return Err(io::Error::other(format!(
-                "step {number} of the pointer, {:?}, is not in {shape}",
-                escape::head(step, 60)
-            )));
+            let step = escape::head(step, 60);
+            let cause = format!("step {number} of the pointer, {step:?}, is not in {shape}");
+            return Err(io::Error::other(cause));
         };
         offset += end - child.size();
         value = child;
@@ -42,10 +39,8 @@ pub fn value(stored: &StoredObject, pointer: &str, budget: u64) -> io::Result<Ob
         let json = spool::read(&value, 0, length)?;
         let json = String::from_utf8_lossy(&json);
         if escape::size(&json) <= budget {
-            return Ok(tool_result(
-                &[&json, &format!("[The whole value: {position}.]")],
-                None,
-            ));
+            let hint = format!("[The whole value: {position}.]");
+            return Ok(tool_result(&[&json, &hint], None));
         }
     }
     let hint = format!(
@@ -56,21 +51,16 @@ pub fn value(stored: &StoredObject, pointer: &str, budget: u64) -> io::Result<Ob
     Ok(tool_result(&[&hint, escape::head(&shape, budget)], None))
 }
 
-fn steps(pointer: &str) -> io::Result<Vec<String>> {
+fn steps(pointer: &str) -> Result<Vec<String>, String> {
     if !pointer.is_empty() && !pointer.starts_with('/') {
-        return Err(io::Error::other(
-            "pointer must be empty or start with /, as in /items/0/name.",
-        ));
+        return Err("pointer must be empty or start with /, as in /items/0/name.".into());
     }
     let steps = pointer.split('/').skip(1);
     if steps.clone().count() > MAX_STEPS {
-        return Err(io::Error::other(format!(
-            "pointer has more than {MAX_STEPS} steps."
-        )));
+        return Err(format!("pointer has more than {MAX_STEPS} steps."));
     }
-    Ok(steps
-        .map(|step| step.replace("~1", "/").replace("~0", "~"))
-        .collect())
+    let unescape = |step: &str| step.replace("~1", "/").replace("~0", "~");
+    Ok(steps.map(unescape).collect())
 }
 
 /// The child that `step` names, and the offset in `value` where it ends. The last of repeated keys

@@ -45,14 +45,13 @@ impl Preview {
     /// of them, plus whatever the outlines leave.
     pub fn render(&self, budget: usize) -> String {
         let for_outlines = budget - escape::size(&self.head).min(budget / 3 * 2);
-        let mut outlines = String::new();
-        for outline in &self.outlines {
-            let shown = shorten(
+        let show = |outline| {
+            shorten(
                 &format!("\n\n{outline}"),
                 for_outlines / self.outlines.len(),
-            );
-            outlines += &shown;
-        }
+            )
+        };
+        let outlines: String = self.outlines.iter().map(show).collect();
         match self.text(budget - escape::size(&outlines)) {
             text if text.is_empty() => outlines.trim_start().to_owned(),
             text => text + &outlines,
@@ -68,11 +67,8 @@ impl Preview {
         };
         let head = escape::head(&self.head, budget / 3 * 2);
         let tail = escape::tail(&self.tail, budget / 3);
-        let left_out = self.text_size - head.len() - tail.len();
-        format!(
-            "{head}\n[… {left_out} bytes left out, from offset {} …]\n{tail}",
-            head.len()
-        )
+        let (offset, left_out) = (head.len(), self.text_size - head.len() - tail.len());
+        format!("{head}\n[… {left_out} bytes left out, from offset {offset} …]\n{tail}")
     }
 }
 

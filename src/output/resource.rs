@@ -43,10 +43,8 @@ pub fn read(
     let (page, mime_type) = match stored.header.encoding {
         Encoding::Text => {
             let budget = budget.saturating_sub(PAGE_OVERHEAD);
-            (
-                OutputPage::read(&stored, offset, budget, budget)?,
-                "text/plain",
-            )
+            let page = OutputPage::read(&stored, offset, budget, budget)?;
+            (page, "text/plain")
         }
         // Pages are multiples of four characters, so each decodes by itself. A page does not have
         // the MIME type of the whole.

@@ -14,10 +14,8 @@ const MAX_DEPTH: usize = 64;
 pub fn widen_output_schema(schema: &Raw) -> Option<Raw> {
     let schema = schema.object()?;
     let has_any_of = |uri: &str| uri.contains("//json-schema.org/") && !uri.contains("draft-03");
-    if schema
-        .string("$schema")
-        .is_some_and(|uri| !has_any_of(&uri))
-    {
+    let dialect = schema.string("$schema");
+    if dialect.is_some_and(|uri| !has_any_of(&uri)) {
         return None;
     }
     let rewriter = RefRewriter {
@@ -33,23 +31,16 @@ pub fn widen_output_schema(schema: &Raw) -> Option<Raw> {
         let destination = if stays { &mut root } else { &mut branch };
         destination.push(key.clone(), value.clone());
     }
-    Some(
-        root.with("anyOf", Raw::array([branch.to_raw(), notice::SCHEMA]))
-            .to_raw(),
-    )
+    root.set("anyOf", Raw::array([branch.to_raw(), notice::SCHEMA]));
+    Some(root.to_raw())
 }
 
 /// Whether a keyword stays at the root. These constrain nothing, and readers look for them there.
 fn stays_at_root(keyword: &str) -> bool {
-    let known = [
-        "$schema",
-        "$vocabulary",
-        "$defs",
-        "definitions",
-        "title",
-        "description",
-    ];
-    known.contains(&keyword) || keyword.starts_with("x-")
+    matches!(
+        keyword,
+        "$schema" | "$vocabulary" | "$defs" | "definitions" | "title" | "description"
+    ) || keyword.starts_with("x-")
 }
 
 /// Whether the schema's `$id` sets a base URI. In older drafts, one that is only a fragment is an

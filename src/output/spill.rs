@@ -7,8 +7,8 @@ use super::id::SpillId;
 use super::plan::Plan;
 use super::preview::Preview;
 use super::store::{Batch, Encoding, Header, StoredObject, Upload};
-use crate::protocol::{Object, Piece, Raw, Rope};
-use crate::spool::{self, Children, Cursor, SMALL};
+use crate::protocol::{Object, Raw, Rope};
+use crate::spool::{self, Children, SMALL};
 
 const JSON: &str = "application/json";
 /// Text up to this size counts as a caption, if the next part is many times as large.
@@ -41,7 +41,7 @@ impl Spill {
         }
         if let Some(structured) = &plan.structured {
             let mut writer = PartWriter::start(&batch, JSON, Encoding::Text);
-            io::copy(&mut Cursor::new(structured), &mut writer)?;
+            writer.push_raw(structured)?;
             spill.commit("structuredContent", writer, &mut batch);
             spill.preview.add_outline("structuredContent", structured)?;
         }
@@ -112,12 +112,7 @@ impl Spill {
         let mut json = Rope::default();
         rest.write(&mut json);
         for piece in json.into_pieces() {
-            match piece {
-                Piece::Memory(bytes) => writer.push(&bytes),
-                Piece::Spooled(span) => {
-                    io::copy(&mut Cursor::new(&Raw::Spooled(span)), &mut writer)?;
-                }
-            }
+            writer.push_raw(&piece)?;
         }
         self.commit("original JSON", writer, batch);
         match rest.get("content").or(rest.get("contents")) {
@@ -133,10 +128,9 @@ impl Spill {
         batch: &mut Batch,
     ) -> Option<StoredObject> {
         let stored = writer.upload.and_then(|upload| batch.commit(upload));
-        if let Err(error) = &stored {
-            tracing::warn!(%error, part = name, "output could not be stored");
-        }
-        let stored = stored.ok();
+        let warn =
+            |error: &io::Error| tracing::warn!(%error, part = name, "output could not be stored");
+        let stored = stored.inspect_err(warn).ok();
         self.parts.push(SpillPart {
             name,
             mime_type: writer.mime_type,
@@ -157,9 +151,8 @@ struct PartWriter {
 
 impl PartWriter {
     fn start(batch: &Batch, mime_type: &str, encoding: Encoding) -> PartWriter {
-        let mime_type = mime_type.to_owned();
         let header = Header {
-            mime_type,
+            mime_type: mime_type.to_owned(),
             encoding,
         };
         PartWriter {
@@ -169,6 +162,13 @@ impl PartWriter {
         }
     }
 
+    fn push_raw(&mut self, json: &Raw) -> io::Result<()> {
+        for piece in spool::pieces(json) {
+            self.push(&piece?);
+        }
+        Ok(())
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
         if let Ok(upload) = &mut self.upload
@@ -176,16 +176,5 @@ impl PartWriter {
         {
             self.upload = Err(error);
         }
-    }
-}
-
-impl Write for PartWriter {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.push(bytes);
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -41,9 +41,10 @@ pub struct SpillStore {
 impl SpillStore {
     /// Opens the store without contacting a bucket. `root` is its default folder.
     pub fn open(root: PathBuf, config: &OutputConfig) -> io::Result<SpillStore> {
+        let backend = Arc::new(ObjectBackend::open(root, config.store.as_ref())?);
         Ok(SpillStore {
-            backend: Arc::new(ObjectBackend::open(root, config.store.as_ref())?),
-            quotas: Quotas::new(config),
+            quotas: Quotas::new(backend.clone(), config),
+            backend,
             keep_for: config.keep_for,
         })
     }
@@ -78,7 +79,7 @@ impl SpillStore {
     /// the first.
     pub fn sweep(&self) -> io::Result<()> {
         let leftovers = self.backend.remove_abandoned();
-        leftovers.and(self.quotas.sweep(&self.backend))
+        leftovers.and(self.quotas.sweep())
     }
 }
 

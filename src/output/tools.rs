@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::page::{self, DEFAULT_PAGE, READ_OUTPUT, SEARCH_OUTPUT, find};
-use super::store::{Encoding, SpillStore};
+use super::store::{Encoding, SpillStore, StoredObject};
 use super::{pointer, search};
 use crate::protocol::{Object, Raw};
 
@@ -96,8 +96,9 @@ pub fn call(
         }
         SEARCH_OUTPUT => {
             let usage = "pattern or pointer (strings), and optionally offset (a whole number)";
-            let search = parse(arguments, usage)?;
-            search_output(store, user, search, budget.min(DEFAULT_PAGE))
+            let search: SearchArguments = parse(arguments, usage)?;
+            let stored = find(store, user, &search.uri)?;
+            search_output(&stored, search, budget.min(DEFAULT_PAGE))
         }
         _ => Err(io::Error::other(format!(
             "there is no built-in tool {name:?}."
@@ -106,41 +107,28 @@ pub fn call(
 }
 
 fn search_output(
-    store: &SpillStore,
-    user: &str,
-    arguments: SearchArguments,
+    stored: &StoredObject,
+    search: SearchArguments,
     budget: u64,
 ) -> io::Result<Object> {
-    let stored = find(store, user, &arguments.uri)?;
+    let refuse = |cause| Err(io::Error::other(cause));
     if matches!(stored.header.encoding, Encoding::Base64) {
-        return Err(io::Error::other(
-            "this output is binary data, which cannot be searched.",
-        ));
+        return refuse("this output is binary data, which cannot be searched.");
     }
     // Some models send every argument, with empty values for those that they do not mean to use.
-    let pattern = arguments.pattern.filter(|pattern| !pattern.is_empty());
-    match (
-        pattern,
-        arguments.pointer.as_deref(),
-        arguments.offset.unwrap_or(0),
-    ) {
-        (Some(pattern), None | Some(""), offset) => {
-            search::lines(&stored, &pattern, offset, budget)
-        }
-        (None, Some(pointer), 0) => pointer::value(&stored, pointer, budget),
-        _ => Err(io::Error::other(
-            "give either pattern, with an offset if need be, or pointer.",
-        )),
+    let pattern = search.pattern.filter(|pattern| !pattern.is_empty());
+    let offset = search.offset.unwrap_or(0);
+    match (pattern, search.pointer.as_deref()) {
+        (Some(pattern), None | Some("")) => search::lines(stored, &pattern, offset, budget),
+        (None, Some(pointer)) if offset == 0 => pointer::value(stored, pointer, budget),
+        _ => refuse("give either pattern, with an offset if need be, or pointer."),
     }
 }
 
 fn parse<T: DeserializeOwned>(arguments: Option<&Raw>, usage: &str) -> io::Result<T> {
-    let json = arguments
-        .filter(|value| value.is_object())
-        .and_then(Raw::json);
-    serde_json::from_str(json.unwrap_or("{}")).map_err(|error| {
-        io::Error::other(format!(
-            "the arguments are uri (a string), and {usage}: {error}"
-        ))
+    let object = arguments.filter(|value| value.is_object());
+    serde_json::from_str(object.and_then(Raw::json).unwrap_or("{}")).map_err(|error| {
+        let cause = format!("the arguments are uri (a string), and {usage}: {error}");
+        io::Error::other(cause)
     })
 }

@@ -98,19 +98,9 @@ impl Reservation {
 
     /// Attaches the reservation to `bytes`, so that it lasts until their last slice is dropped.
     pub fn attach_to_bytes(self, bytes: Bytes) -> Bytes {
-        struct ReservedBytes {
-            bytes: Bytes,
-            _reservation: Reservation,
-        }
-        impl AsRef<[u8]> for ReservedBytes {
-            fn as_ref(&self) -> &[u8] {
-                &self.bytes
-            }
-        }
-        Bytes::from_owner(ReservedBytes {
-            bytes,
-            _reservation: self,
-        })
+        #[derive(derive_more::AsRef)]
+        struct ReservedBytes(#[as_ref([u8])] Bytes, #[expect(dead_code)] Reservation);
+        Bytes::from_owner(ReservedBytes(bytes, self))
     }
 
     /// Attaches the reservation to `stream`, so that it lasts until the stream is dropped.

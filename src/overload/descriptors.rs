@@ -35,9 +35,10 @@ pub fn check_for_server() -> Result<(), DescriptorsExhaustedError> {
         Ok(next) => number(&next) < limit() - 2 * reserve(),
         Err(error) => error != rustix::io::Errno::MFILE,
     };
-    has_room
-        .then_some(())
-        .ok_or_else(|| DescriptorsExhaustedError(OverloadCause::Connections.shed()))
+    if has_room {
+        return Ok(());
+    }
+    Err(DescriptorsExhaustedError(OverloadCause::Connections.shed()))
 }
 
 fn for_clients() -> u64 {

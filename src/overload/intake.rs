@@ -29,11 +29,8 @@ impl ReceiveReservation {
     #[inline]
     pub fn outgrows(&mut self, bytes: usize) -> bool {
         self.size = MAX_IN_MEMORY.min(self.size + bytes as u64);
-        self.size
-            > self
-                .reservation
-                .as_ref()
-                .map_or(PER_CALL / 2, |held| held.0.amount())
+        let reserved = self.reservation.as_ref().map(|held| held.0.amount());
+        self.size > reserved.unwrap_or(PER_CALL / 2)
     }
 
     /// Waits until the budget has room for a message that has arrived whole.

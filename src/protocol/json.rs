@@ -3,6 +3,7 @@
 pub mod canonical;
 mod error;
 mod object;
+mod open;
 mod raw;
 mod rope;
 mod scanner;

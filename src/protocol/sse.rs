@@ -56,9 +56,8 @@ enum DecoderState {
 impl Decoder {
     /// A decoder for a body that is plain JSON.
     pub fn bare() -> Decoder {
-        let state = DecoderState::Bare;
         Decoder {
-            state,
+            state: DecoderState::Bare,
             ..Decoder::default()
         }
     }
@@ -152,19 +151,15 @@ impl Decoder {
 
     fn apply_field(&mut self) {
         let mut parts = self.field.splitn(2, |byte| *byte == b':');
-        let (name, value) = (parts.next(), parts.next().unwrap_or_default());
-        match (
-            name.unwrap_or_default(),
-            value.strip_prefix(b" ").unwrap_or(value),
-        ) {
+        let name = parts.next().unwrap_or_default();
+        let value = parts.next().unwrap_or_default();
+        match (name, value.strip_prefix(b" ").unwrap_or(value)) {
             (b"event", b"message" | b"") => self.kind = Kind::Message,
             (b"event", b"endpoint") => self.kind = Kind::Endpoint,
             (b"event", _) => self.kind = Kind::Other,
             (b"id", id) if !id.contains(&0) => self.id = Some(Bytes::copy_from_slice(id)),
             (b"retry", millis) if millis.iter().all(u8::is_ascii_digit) => {
-                let millis = str::from_utf8(millis)
-                    .ok()
-                    .and_then(|text| text.parse().ok());
+                let millis = String::from_utf8_lossy(millis).parse().ok();
                 self.retry = millis.map(Duration::from_millis).or(self.retry);
             }
             _ => {}

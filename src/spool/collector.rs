@@ -3,13 +3,12 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::mem;
-use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use tokio::task::JoinHandle;
 
 use super::{MAX_MESSAGE, SPOOL_PAST, Spool, size, unblock, validate};
-use crate::protocol::{FileSpan, Raw};
+use crate::protocol::Raw;
 
 /// How much is gathered for each write, once a message is going to disk.
 const BATCH: u64 = size(512 << 10, 300);
@@ -89,12 +88,11 @@ impl Collector {
 
     /// Ends the message and makes ready for the next.
     pub async fn finish(&mut self) -> Result<Collected, CollectError> {
-        match self.overflow.take() {
-            None => Ok(Collected::Memory(mem::take(&mut self.pending).join())),
-            Some(overflow) => {
-                Box::pin(overflow.finish(mem::take(&mut self.pending), &self.spool)).await
-            }
-        }
+        let Some(overflow) = self.overflow.take() else {
+            return Ok(Collected::Memory(mem::take(&mut self.pending).join()));
+        };
+        let spooled = Box::pin(overflow.finish(mem::take(&mut self.pending), &self.spool));
+        spooled.await.map(Collected::Spooled)
     }
 }
 
@@ -172,12 +170,12 @@ impl Overflow {
         let spool = spool.clone();
         self.disk = match file {
             Err(cause) => FileState::Failed(cause),
-            Ok(_) if self.size > MAX_MESSAGE => FileState::Failed(format!(
-                "it is larger than the limit of {} MiB",
-                MAX_MESSAGE >> 20
-            )),
+            Ok(_) if self.size > MAX_MESSAGE => {
+                let mebibytes = MAX_MESSAGE >> 20;
+                FileState::Failed(format!("it is larger than the limit of {mebibytes} MiB"))
+            }
             Ok(file) => FileState::Writing(tokio::task::spawn_blocking(move || {
-                let mut file = file.map_or_else(|| spool.file(), Ok)?;
+                let mut file = file.map_or_else(|| tempfile::tempfile_in(&spool.dir), Ok)?;
                 chunks.iter().try_for_each(|chunk| file.write_all(chunk))?;
                 Ok(file)
             })),
@@ -202,26 +200,17 @@ impl Overflow {
         self.tail.drain(..self.tail.len().saturating_sub(EDGE));
     }
 
-    async fn finish(
-        mut self,
-        mut rest: PendingChunks,
-        spool: &Spool,
-    ) -> Result<Collected, CollectError> {
+    async fn finish(mut self, mut rest: PendingChunks, spool: &Spool) -> Result<Raw, CollectError> {
         self.write(&mut rest, spool).await;
-        let range = 0..self.size;
-        let value = match self.written().await {
-            Ok(file) => {
-                let check = move || {
-                    let file = Arc::new(file.ok_or(io::ErrorKind::NotFound)?);
-                    validate(&Raw::Spooled(Arc::new(FileSpan { file, range })))
-                };
-                unblock(check).await.map_err(|error| error.to_string())
-            }
-            Err(cause) => Err(cause),
-        };
-        value.map(Collected::Spooled).map_err(|cause| CollectError {
+        let written = self.written().await;
+        let error = |cause| CollectError {
             cause,
-            edges: [self.head, self.tail].concat(),
-        })
+            edges: [&self.head[..], &self.tail].concat(),
+        };
+        let (file, range) = (written.map_err(error)?, 0..self.size);
+        let check = move || validate(&Raw::spooled(file.ok_or(io::ErrorKind::NotFound)?, range));
+        unblock(check)
+            .await
+            .map_err(|cause| error(cause.to_string()))
     }
 }

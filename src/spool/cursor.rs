@@ -1,16 +1,15 @@
 //! Steps through a value, in memory or spooled, to find where its children lie. It does blocking
 //! I/O, so call it from `spawn_blocking`.
 
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{invalid, size};
+use super::{CHUNK, invalid, size};
+use crate::protocol::Raw;
 use crate::protocol::skip::{self, BLOCK, Source};
-use crate::protocol::{FileSpan, Raw};
 
 const WINDOW: u64 = size(64 << 10, BLOCK as u64 + 9);
 
@@ -27,6 +26,12 @@ pub fn read(value: &Raw, offset: u64, length: u64) -> io::Result<Bytes> {
             Ok(bytes.into())
         }
     }
+}
+
+/// All of a value's JSON text, a piece at a time.
+pub fn pieces(value: &Raw) -> impl Iterator<Item = io::Result<Bytes>> {
+    let offsets = (0..value.size()).step_by(CHUNK as usize);
+    offsets.map(|offset| read(value, offset, CHUNK))
 }
 
 /// Reads the JSON text of a value through a sliding window.
@@ -66,9 +71,8 @@ impl Cursor {
         self.peek()?;
         let (start, skipped) = (self.at, skip::value(self, self.at));
         self.check()?;
-        self.at = skipped
-            .map_err(|error| invalid(format!("it is not JSON: {error}")))?
-            .end;
+        let skipped = skipped.map_err(|error| invalid(format!("it is not JSON: {error}")))?;
+        self.at = skipped.end;
         Ok(start..self.at)
     }
 
@@ -80,10 +84,7 @@ impl Cursor {
         let bytes = match (&self.value, in_window) {
             (Raw::Spooled(span), _) if length > small => {
                 let start = span.range.start + start;
-                return Ok(Raw::Spooled(Arc::new(FileSpan {
-                    file: span.file.clone(),
-                    range: start..start + length,
-                })));
+                return Ok(Raw::spooled(span.file.clone(), start..start + length));
             }
             // A slice would keep the whole window alive.
             (Raw::Spooled(_), Some(bytes)) => Bytes::copy_from_slice(bytes),
@@ -120,14 +121,6 @@ impl Source for Cursor {
             self.slide(at);
         }
         &self.window[at - self.window_start..]
-    }
-}
-
-impl Read for Cursor {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        let length = self.bytes_from(self.at).read(into)?;
-        self.at += length;
-        self.check().map(|()| length)
     }
 }
 

@@ -19,11 +19,10 @@ pub fn unescape(string: &Raw, mut each: impl FnMut(&str)) -> io::Result<bool> {
     while offset < end {
         let chunk = read(string, offset, SMALL.min(end - offset))?;
         let is_last = offset + chunk.len() as u64 == end;
-        let mut length = if is_last {
-            chunk.len()
-        } else {
-            whole_characters(&chunk)
-        };
+        let mut length = chunk.len();
+        if !is_last {
+            length = whole_characters(&chunk);
+        }
         let quoted = [b"\"", &chunk[..length], b"\""].concat();
         let mut text = serde_json::Deserializer::from_slice(&quoted).deserialize_bytes(Wtf8)?;
         if !is_last && matches!(text[..], [.., 0xed, 0xa0..=0xaf, _]) {

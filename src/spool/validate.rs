@@ -11,12 +11,10 @@ pub fn validate(text: &Raw) -> io::Result<Raw> {
     check_utf8(text)?;
     let mut cursor = Cursor::new(text);
     let range = cursor.skip_value()?;
+    let end = range.end;
     match cursor.peek()? {
         None => cursor.part(range, 0),
-        Some(_) => Err(invalid(format!(
-            "it is not JSON: more follows byte {}",
-            range.end
-        ))),
+        Some(_) => Err(invalid(format!("it is not JSON: more follows byte {end}"))),
     }
 }
 

@@ -2,7 +2,7 @@
 //! Replicas share one allowance, so together they overrun a quota no more than one would.
 
 use std::collections::HashMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -17,21 +17,30 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// One user's objects, or with `None` everyone's.
 pub type QuotaScope = Option<OwnerHash>;
 
-#[derive(Default)]
 pub struct Allowances {
+    /// The backend, whose runtime waits for the state store.
+    backend: Arc<ObjectBackend>,
     /// The local allowances, used when the state store is not shared or is unavailable.
     own: Mutex<HashMap<QuotaScope, u64>>,
     pub shared: OnceLock<Store>,
 }
 
 impl Allowances {
-    /// Subtracts `bytes` from the allowance, and returns whether it covered them.
-    pub fn spend(&self, backend: &ObjectBackend, scope: QuotaScope, bytes: u64) -> bool {
-        self.change(backend, scope, |left| left.saturating_sub(bytes)) >= bytes
+    pub fn new(backend: Arc<ObjectBackend>) -> Allowances {
+        Allowances {
+            backend,
+            own: Mutex::default(),
+            shared: OnceLock::new(),
+        }
     }
 
-    pub fn grant(&self, backend: &ObjectBackend, scope: QuotaScope, bytes: u64) {
-        self.change(backend, scope, |_| bytes);
+    /// Subtracts `bytes` from the allowance, and returns whether it covered them.
+    pub fn spend(&self, scope: QuotaScope, bytes: u64) -> bool {
+        self.change(scope, |left| left.saturating_sub(bytes)) >= bytes
+    }
+
+    pub fn grant(&self, scope: QuotaScope, bytes: u64) {
+        self.change(scope, |_| bytes);
     }
 
     pub fn forget_users(&self) {
@@ -39,24 +48,16 @@ impl Allowances {
     }
 
     /// Updates the allowance, and returns its previous value.
-    fn change(
-        &self,
-        backend: &ObjectBackend,
-        scope: QuotaScope,
-        change: impl Fn(u64) -> u64,
-    ) -> u64 {
+    fn change(&self, scope: QuotaScope, change: impl Fn(u64) -> u64) -> u64 {
         let in_store = self.shared.get().and_then(|store| {
             let key = scope.map_or("total".into(), hex::encode);
             let update = store.update(Space::Allowances, &key, LIFETIME, |stored| {
-                let left = stored
-                    .and_then(|stored| stored.try_into().ok())
-                    .map_or(0, u64::from_be_bytes);
-                Ok((
-                    (change(left) != left).then(|| change(left).to_be_bytes().into()),
-                    left,
-                ))
+                let bytes = stored.and_then(|stored| stored.try_into().ok());
+                let left = bytes.map_or(0, u64::from_be_bytes);
+                let new = change(left);
+                Ok(((new != left).then(|| new.to_be_bytes().into()), left))
             });
-            backend.run(async { Ok(update.await.ok()) }).ok().flatten()
+            self.backend.run(async { Ok(update.await.ok()) }).ok()?
         });
         in_store.unwrap_or_else(|| {
             let mut own = self.own.lock();

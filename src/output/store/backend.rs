@@ -55,11 +55,8 @@ impl ObjectBackend {
                 let named = |error| io::Error::other(format!("{}: {error}", root.display()));
                 private_folder(&root.join(OBJECTS)).map_err(named)?;
                 let folder = LocalFileSystem::new_with_prefix(&root)?.with_fsync(true);
-                (
-                    Arc::new(folder),
-                    StoreLocation::Folder(root),
-                    Mask::new(&[]),
-                )
+                let location = StoreLocation::Folder(root);
+                (Arc::new(folder), location, Mask::new(&[]))
             }
         };
         let runtime = Builder::new_multi_thread()

@@ -44,18 +44,15 @@ impl Batch<'_> {
 
     /// Stores the object. The returned handle reads the local copy.
     pub fn commit(&mut self, upload: Upload) -> io::Result<StoredObject> {
-        let SpillStore {
-            backend, quotas, ..
-        } = self.store;
         let (owner, id, file) = (self.owner, SpillId::new(), upload.file.into_inner()?);
         let stored = StoredObject::in_file(id, file.reopen()?)?;
-        if let Err(error) = backend.publish(ObjectKey { owner, id }, file) {
+        if let Err(error) = self.store.backend.publish(ObjectKey { owner, id }, file) {
             self.has_failed = true;
             return Err(error);
         }
         self.ids.push(id);
         self.size += upload.size;
-        if let Err(error) = quotas.charge(backend, owner, upload.size, &self.ids) {
+        if let Err(error) = self.store.quotas.charge(owner, upload.size, &self.ids) {
             tracing::warn!(%error, "old spilled output could not be removed");
         }
         Ok(stored)

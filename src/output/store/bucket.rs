@@ -1,7 +1,6 @@
 //! The S3 backend: the client's settings, and multipart uploads.
 
 use std::fs::File;
-use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -129,30 +128,20 @@ impl Bucket {
         size: u64,
     ) -> Result<()> {
         // The library cannot list open uploads, so a marker tells the sweep of this one.
-        self.objects
-            .put(&key.under(UNFINISHED), upload.clone().into())
-            .await?;
+        let (objects, marker) = (&self.objects, key.under(UNFINISHED));
+        objects.put(&marker, upload.clone().into()).await?;
         let (path, mut parts) = (key.under(OBJECTS), Vec::new());
-        for range in divide(0..size, PART) {
+        for (index, range) in divide(0..size, PART).enumerate() {
             let (payload, _permit) = self.load(file, range).await?;
-            parts.push(
-                self.objects
-                    .put_part(&path, upload, parts.len(), payload)
-                    .await?,
-            );
+            parts.push(objects.put_part(&path, upload, index, payload).await?);
         }
-        self.objects
-            .complete_multipart(&path, upload, parts)
-            .await
-            .map(drop)
+        objects.complete_multipart(&path, upload, parts).await?;
+        Ok(())
     }
 
     async fn abort(&self, key: ObjectKey, upload: &MultipartId) -> Result<()> {
-        ignore_not_found(
-            self.objects
-                .abort_multipart(&key.under(OBJECTS), upload)
-                .await,
-        )?;
+        let path = key.under(OBJECTS);
+        ignore_not_found(self.objects.abort_multipart(&path, upload).await)?;
         self.objects.delete(&key.under(UNFINISHED)).await
     }
 
@@ -162,28 +151,23 @@ impl Bucket {
         file: &File,
         range: Range<u64>,
     ) -> Result<(PutPayload, SemaphorePermit<'_>)> {
-        let permit = self
-            .memory
-            .acquire_many((range.end - range.start) as u32)
-            .await;
-        let held = permit.map_err(|closed| local(io::Error::other(closed)))?;
+        let permit = self.memory.acquire_many((range.end - range.start) as u32);
+        let permit = permit.await.map_err(local)?;
         let pieces = divide(range, PIECE).map(|piece| {
             let mut bytes = vec![0; (piece.end - piece.start) as usize];
             file.read_exact_at(&mut bytes, piece.start).map_err(local)?;
             Ok(Bytes::from(bytes))
         });
-        Ok((pieces.collect::<Result<_>>()?, held))
+        Ok((pieces.collect::<Result<_>>()?, permit))
     }
 }
 
 fn divide(range: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
-    let end = range.end;
-    range
-        .step_by(step as usize)
-        .map(move |start| start..end.min(start + step))
+    let starts = range.clone().step_by(step as usize);
+    starts.map(move |start| start..range.end.min(start + step))
 }
 
-fn local(error: io::Error) -> Error {
+fn local(error: impl std::error::Error + Send + Sync + 'static) -> Error {
     Error::Generic {
         store: "staging",
         source: error.into(),

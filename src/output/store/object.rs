@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::backend::ObjectBackend;
 use super::{OBJECTS, ObjectKey};
 use crate::output::id::SpillId;
-use crate::protocol::{FileSpan, Raw};
+use crate::protocol::Raw;
 use crate::spool;
 
 const MAX_HEADER: u64 = 4096;
@@ -58,21 +58,15 @@ impl StoredObject {
         let size = start.meta.size;
         let (header, length) = header_of(&*backend.run(start.bytes()).map_err(user_facing)?)?;
         let (backend, span) = (backend.clone(), length..size);
-        Ok(StoredObject {
-            id: key.id,
-            header,
-            body: ObjectBody::Remote { backend, key, span },
-        })
+        let (id, body) = (key.id, ObjectBody::Remote { backend, key, span });
+        Ok(StoredObject { id, header, body })
     }
 
     pub(super) fn in_file(id: SpillId, file: File) -> io::Result<StoredObject> {
         let (header, length) = header_of(&file)?;
         let range = length..file.metadata()?.len();
-        Ok(StoredObject {
-            id,
-            header,
-            body: ObjectBody::Local(spooled(file, range)),
-        })
+        let body = ObjectBody::Local(Raw::spooled(file, range));
+        Ok(StoredObject { id, header, body })
     }
 
     pub fn size(&self) -> u64 {
@@ -109,16 +103,15 @@ impl StoredObject {
             }
         }
         let range = 0..file.metadata()?.len();
-        Ok(spooled(file, range))
+        Ok(Raw::spooled(file, range))
     }
 }
 
 fn get(backend: &ObjectBackend, key: ObjectKey, range: Range<u64>) -> io::Result<GetResult> {
     let path = key.under(OBJECTS);
     let options = GetOptions::new().with_range(Some(range));
-    backend
-        .run(backend.objects.get_opts(&path, options))
-        .map_err(user_facing)
+    let response = backend.run(backend.objects.get_opts(&path, options));
+    response.map_err(user_facing)
 }
 
 /// The header, and the length of its line.
@@ -126,11 +119,6 @@ fn header_of(object: impl Read) -> io::Result<(Header, u64)> {
     let mut line = Vec::new();
     BufReader::new(object.take(MAX_HEADER)).read_until(b'\n', &mut line)?;
     Ok((serde_json::from_slice(&line)?, line.len() as u64))
-}
-
-fn spooled(file: File, range: Range<u64>) -> Raw {
-    let file = Arc::new(file);
-    Raw::Spooled(Arc::new(FileSpan { file, range }))
 }
 
 /// Replaces a store error with one for the model. Paths and endpoints only go to the log.

@@ -2,6 +2,7 @@
 
 use std::collections::BinaryHeap;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::allowances::{Allowances, QuotaScope};
@@ -14,6 +15,7 @@ use crate::output::id::SpillId;
 const STEPS: u64 = 16;
 
 pub struct Quotas {
+    backend: Arc<ObjectBackend>,
     per_user: u64,
     total: u64,
     keep_for: Duration,
@@ -21,12 +23,13 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(config: &OutputConfig) -> Quotas {
+    pub fn new(backend: Arc<ObjectBackend>, config: &OutputConfig) -> Quotas {
         Quotas {
             per_user: config.quota_per_user,
             total: config.quota_total,
             keep_for: config.keep_for,
-            allowances: Allowances::default(),
+            allowances: Allowances::new(backend.clone()),
+            backend,
         }
     }
 
@@ -37,40 +40,29 @@ impl Quotas {
 
     /// Accounts for `added` bytes that were just stored, and if necessary evicts objects that are
     /// not `protected`.
-    pub fn charge(
-        &self,
-        backend: &ObjectBackend,
-        owner: OwnerHash,
-        added: u64,
-        protected: &[SpillId],
-    ) -> io::Result<()> {
+    pub fn charge(&self, owner: OwnerHash, added: u64, protected: &[SpillId]) -> io::Result<()> {
         for scope in [Some(owner), None] {
-            if !self.allowances.spend(backend, scope, added) {
-                self.trim(backend, scope, protected)?;
+            if !self.allowances.spend(scope, added) {
+                self.trim(scope, protected)?;
             }
         }
         Ok(())
     }
 
-    pub fn sweep(&self, backend: &ObjectBackend) -> io::Result<()> {
+    pub fn sweep(&self) -> io::Result<()> {
         self.allowances.forget_users();
-        self.trim(backend, None, &[])
+        self.trim(None, &[])
     }
 
-    fn trim(
-        &self,
-        backend: &ObjectBackend,
-        scope: QuotaScope,
-        protected: &[SpillId],
-    ) -> io::Result<()> {
+    fn trim(&self, scope: QuotaScope, protected: &[SpillId]) -> io::Result<()> {
         let quota = scope.map_or(self.total, |_| self.per_user);
         // Granted ahead, so that spills which arrive meanwhile do not each list the store too.
         let step = quota / STEPS;
-        self.allowances.grant(backend, scope, step);
-        let (evicted, kept) = self.select_evictions(backend.list(scope)?, protected);
+        self.allowances.grant(scope, step);
+        let (evicted, kept) = self.select_evictions(self.backend.list(scope)?, protected);
         self.allowances
-            .spend(backend, scope, (kept + step).saturating_sub(quota));
-        backend.remove(evicted)
+            .spend(scope, (kept + step).saturating_sub(quota));
+        self.backend.remove(evicted)
     }
 
     /// The objects to remove, and the size of the rest.
@@ -80,13 +72,10 @@ impl Quotas {
         protected: &[SpillId],
     ) -> (Vec<ObjectKey>, u64) {
         let (mut evicted, mut usages) = (Vec::new(), BinaryHeap::new());
+        let is_expired = |(id, _): &(SpillId, u64)| id.age() > self.keep_for;
         for (owner, objects) in listing {
             let mut usage = UserUsage::new(owner, objects, protected);
-            while usage
-                .removable
-                .last()
-                .is_some_and(|(id, _)| id.age() > self.keep_for)
-            {
+            while usage.removable.last().is_some_and(is_expired) {
                 usage.evict_oldest(&mut evicted);
             }
             let target_size = target_size(usage.size, self.per_user);
@@ -142,10 +131,8 @@ impl UserUsage {
     fn evict_oldest(&mut self, evicted: &mut Vec<ObjectKey>) -> Option<u64> {
         let (id, size) = self.removable.pop()?;
         self.size -= size;
-        evicted.push(ObjectKey {
-            owner: self.owner,
-            id,
-        });
+        let owner = self.owner;
+        evicted.push(ObjectKey { owner, id });
         Some(size)
     }
 }

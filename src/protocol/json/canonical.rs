@@ -3,6 +3,8 @@
 
 use std::fmt::Write;
 
+use itertools::Itertools;
+
 use super::Raw;
 
 /// The largest value that is made canonical. Opening a value costs its size at each level, so a
@@ -12,42 +14,28 @@ const MAX_INDENT: usize = 8;
 
 /// The canonical, indented text of a value. It must be in memory, with its nesting already bounded.
 pub fn text(value: &Raw) -> String {
-    let mut out = String::new();
-    if value.size() <= MAX_OPENED {
-        write(value, 0, &mut out);
-    } else {
-        out.push_str(value.json().unwrap_or_default());
+    if value.size() > MAX_OPENED {
+        return value.json().unwrap_or_default().to_owned();
     }
+    let mut out = String::new();
+    write(value, 0, &mut out);
     out
 }
 
 fn write(value: &Raw, depth: usize, out: &mut String) {
-    let (brackets, children): (_, Vec<_>) =
-        if let Some(object) = value.is_object().then(|| value.object()).flatten() {
-            let mut members: Vec<_> = object.iter().cloned().collect();
-            members.sort_by(|(one, _), (other, _)| one.as_bytes().cmp(other.as_bytes()));
-            (
-                ['{', '}'],
-                members
-                    .into_iter()
-                    .map(|(key, value)| (Some(key), value))
-                    .collect(),
-            )
-        } else if let Some(items) = value.is_array().then(|| value.items()).flatten() {
-            (
-                ['[', ']'],
-                items.into_iter().map(|item| (None, item)).collect(),
-            )
-        } else {
-            let respelled = value.string().map(|text| Raw::of(&text));
-            return out.push_str(&visible(
-                respelled
-                    .as_ref()
-                    .unwrap_or(value)
-                    .json()
-                    .unwrap_or_default(),
-            ));
-        };
+    let (brackets, children);
+    if let Some(object) = value.is_object().then(|| value.object()).flatten() {
+        let members = object.iter().sorted_by_key(|(key, _)| key.as_bytes());
+        children = Vec::from_iter(members.cloned().map(|(key, value)| (Some(key), value)));
+        brackets = ['{', '}'];
+    } else if let Some(items) = value.is_array().then(|| value.items()).flatten() {
+        children = Vec::from_iter(items.into_iter().map(|item| (None, item)));
+        brackets = ['[', ']'];
+    } else {
+        let respelled = value.string().map(|text| Raw::of(&text));
+        let json = respelled.as_ref().unwrap_or(value).json();
+        return out.push_str(&visible(json.unwrap_or_default()));
+    }
     let new_line =
         |depth: usize, out: &mut String| _ = write!(out, "\n{:1$}", "", 2 * depth.min(MAX_INDENT));
     out.push(brackets[0]);
@@ -57,11 +45,8 @@ fn write(value: &Raw, depth: usize, out: &mut String) {
         }
         new_line(depth + 1, out);
         if let Some(key) = key {
-            let _ = write!(
-                out,
-                "\"{}\": ",
-                visible(&String::from_utf8_lossy(key.as_bytes()))
-            );
+            let name = visible(&String::from_utf8_lossy(key.as_bytes()));
+            let _ = write!(out, "\"{name}\": ");
         }
         write(child, depth + 1, out);
     }

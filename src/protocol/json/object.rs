@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 
-use super::scanner::Scanner;
 use super::{Raw, Rope};
 
 /// The member names that most messages have. As constants, they need no counted reference to the
@@ -28,9 +27,7 @@ const COMMON_KEYS: [&str; 14] = [
 
 /// A JSON object whose members keep their order, their repetitions and the spelling of their values.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Object {
-    members: Vec<(Key, Raw)>,
-}
+pub struct Object(Vec<(Key, Raw)>);
 
 /// A member's name as it stands between the quotes, with needless escapes removed so that
 /// every spelling of a name compares equal.
@@ -40,13 +37,12 @@ pub struct Key(Bytes);
 impl Key {
     /// Makes a key from any text, escaping it as JSON requires.
     pub fn new(name: &str) -> Key {
-        let quoted = serde_json::to_vec(name).unwrap_or_else(|_| b"\"\"".to_vec());
-        let end = quoted.len() - 1;
-        Key(Bytes::from(quoted).slice(1..end))
+        let quoted = Bytes::from(serde_json::Value::from(name).to_string());
+        Key(quoted.slice(1..quoted.len() - 1))
     }
 
     /// Makes a key from `quoted`, a JSON string that lies within `source`.
-    pub(super) fn from_quoted(source: &Bytes, quoted: &str) -> Key {
+    pub fn from_quoted(source: &Bytes, quoted: &str) -> Key {
         let inner = quoted
             .get(1..quoted.len().saturating_sub(1))
             .unwrap_or_default();
@@ -86,28 +82,16 @@ impl From<&'static str> for Key {
 
 impl Object {
     pub const fn new() -> Object {
-        Object {
-            members: Vec::new(),
-        }
+        Object(Vec::new())
     }
 
     pub(super) fn with_capacity(members: usize) -> Object {
-        Object {
-            members: Vec::with_capacity(members),
-        }
-    }
-
-    /// Opens an object. Gives `None` for any other text, and for an object with too many members.
-    pub fn parse(source: &Bytes) -> Option<Object> {
-        if source == "{}" {
-            return Some(Object::new());
-        }
-        Scanner::whole(source, Scanner::object).ok()
+        Object(Vec::with_capacity(members))
     }
 
     /// The value of a member. Of repeated names the last counts, as in the common JSON parsers.
     pub fn get(&self, name: &str) -> Option<&Raw> {
-        let mut members = self.members.iter().rev();
+        let mut members = self.0.iter().rev();
         members.find_map(|(key, value)| (key.0 == name.as_bytes()).then_some(value))
     }
 
@@ -120,10 +104,6 @@ impl Object {
         self.get(name)?.string()
     }
 
-    pub fn object(&self, name: &str) -> Option<Object> {
-        self.get(name)?.object()
-    }
-
     pub fn is_true(&self, name: &str) -> bool {
         self.get(name).is_some_and(|value| value.is("true"))
     }
@@ -132,12 +112,12 @@ impl Object {
     pub fn set(&mut self, key: impl Into<Key>, value: Raw) {
         let key = key.into();
         let mut found = false;
-        for (_, old) in self.members.iter_mut().filter(|(name, _)| *name == key) {
+        for (_, old) in self.0.iter_mut().filter(|(name, _)| *name == key) {
             *old = value.clone();
             found = true;
         }
         if !found {
-            self.members.push((key, value));
+            self.0.push((key, value));
         }
     }
 
@@ -148,39 +128,17 @@ impl Object {
 
     /// Appends a member without looking for an earlier one of its name.
     pub fn push(&mut self, key: Key, value: Raw) {
-        self.members.push((key, value));
+        self.0.push((key, value));
     }
 
-    pub fn remove(&mut self, name: &str) -> Option<Raw> {
-        self.remove_escaped(name.as_bytes())
-    }
-
-    pub fn remove_key(&mut self, key: &Key) -> Option<Raw> {
-        self.remove_escaped(&key.0)
-    }
-
-    fn remove_escaped(&mut self, name: &[u8]) -> Option<Raw> {
-        let named = |(key, _): &mut (Key, Raw)| key.0 == name;
-        self.members
-            .extract_if(.., named)
-            .last()
-            .map(|(_, raw)| raw)
-    }
-
-    /// Changes the member `name` if it is an object, or adds one if it is missing or null.
-    pub fn edit(&mut self, name: &'static str, change: impl FnOnce(&mut Object)) {
-        let inner = self
-            .get_non_null(name)
-            .map_or(Some(Object::new()), Raw::object);
-        if let Some(mut inner) = inner {
-            change(&mut inner);
-            self.set(name, inner.to_raw());
-        }
+    pub fn remove(&mut self, name: impl AsRef<[u8]>) -> Option<Raw> {
+        let named = |(key, _): &mut (Key, Raw)| key.0 == name.as_ref();
+        Some(self.0.extract_if(.., named).last()?.1)
     }
 
     /// Replaces the values for which `replace` gives another, and drops those that become `null`.
     pub fn replace_values(&mut self, mut replace: impl FnMut(&Raw) -> Option<Raw>) {
-        self.members.retain_mut(|(_, value)| match replace(value) {
+        self.0.retain_mut(|(_, value)| match replace(value) {
             Some(new) => {
                 *value = new;
                 !value.is("null")
@@ -190,29 +148,29 @@ impl Object {
     }
 
     pub fn retain(&mut self, keeps: impl Fn(&Key) -> bool) {
-        self.members.retain(|(key, _)| keeps(key));
+        self.0.retain(|(key, _)| keeps(key));
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Key, Raw)> {
-        self.members.iter()
+        self.0.iter()
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Raw> {
-        self.members.iter_mut().map(|(_, value)| value)
+        self.0.iter_mut().map(|(_, value)| value)
     }
 
     pub fn len(&self) -> usize {
-        self.members.len()
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
+        self.0.is_empty()
     }
 
     /// The length of the serialised object in bytes.
     pub fn size(&self) -> u64 {
         let member = |(key, value): &(Key, Raw)| key.0.len() as u64 + 4 + value.size();
-        (self.members.iter().map(member).sum::<u64>() + 1).max(2)
+        (self.0.iter().map(member).sum::<u64>() + 1).max(2)
     }
 
     pub fn write(&self, out: &mut Rope) {
@@ -223,7 +181,7 @@ impl Object {
 
     /// Writes the members without the braces, for a caller that adds its own.
     pub fn write_members(&self, out: &mut Rope) {
-        for (index, (key, value)) in self.members.iter().enumerate() {
+        for (index, (key, value)) in self.0.iter().enumerate() {
             out.text(if index == 0 { "\"" } else { ",\"" });
             out.copy(&key.0);
             out.text("\":");

@@ -8,9 +8,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::Object;
-use super::scanner::Scanner;
-
 /// One valid JSON value, unparsed. The readers below give `None` for a value of another type,
 /// and for a spooled one, which only the `spool` module can read.
 #[derive(Clone, Debug)]
@@ -52,6 +49,12 @@ impl Raw {
         }
         json.push(b']');
         Raw::Memory(json.into())
+    }
+
+    /// The value that lies at `range` in `file`.
+    pub fn spooled(file: impl Into<Arc<File>>, range: Range<u64>) -> Raw {
+        let file = file.into();
+        Raw::Spooled(Arc::new(FileSpan { file, range }))
     }
 
     /// The length of the JSON text in bytes.
@@ -111,15 +114,6 @@ impl Raw {
         } else {
             Some(Cow::Borrowed(inner))
         }
-    }
-
-    pub fn object(&self) -> Option<Object> {
-        Object::parse(self.bytes()?)
-    }
-
-    /// The items of an array, each still raw.
-    pub fn items(&self) -> Option<Vec<Raw>> {
-        Scanner::whole(self.bytes()?, |scanner| scanner.items(usize::MAX)).ok()
     }
 }
 

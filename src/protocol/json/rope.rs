@@ -1,10 +1,8 @@
 //! An outgoing message under construction: small pieces are copied, large ones referenced.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
-use super::{FileSpan, Raw};
+use super::Raw;
 
 /// Below this, copying a value is cheaper than giving it a buffer of its own in a vectored write.
 const COPY_BELOW: usize = 8 * 1024;
@@ -16,12 +14,8 @@ pub struct Rope {
     tail: Vec<u8>,
 }
 
-/// One piece of a [`Rope`].
-#[derive(Clone, Debug)]
-pub enum Piece {
-    Memory(Bytes),
-    Spooled(Arc<FileSpan>),
-}
+/// One piece of a [`Rope`], in memory or in a file. It need not be a whole JSON value.
+pub type Piece = Raw;
 
 impl Rope {
     pub fn with_capacity(bytes: usize) -> Rope {
@@ -48,8 +42,7 @@ impl Rope {
     pub fn raw(&mut self, value: &Raw) {
         match value {
             Raw::Memory(bytes) if bytes.len() < COPY_BELOW => self.copy(bytes),
-            Raw::Memory(bytes) => self.push_piece(Piece::Memory(bytes.clone())),
-            Raw::Spooled(span) => self.push_piece(Piece::Spooled(span.clone())),
+            _ => self.push_piece(value.clone()),
         }
     }
 
@@ -69,11 +62,7 @@ impl Rope {
     }
 
     pub fn size(&self) -> u64 {
-        let size = |piece: &Piece| match piece {
-            Piece::Memory(bytes) => bytes.len() as u64,
-            Piece::Spooled(span) => span.range.end - span.range.start,
-        };
-        self.pieces.iter().map(size).sum::<u64>() + self.tail.len() as u64
+        self.pieces.iter().map(Piece::size).sum::<u64>() + self.tail.len() as u64
     }
 
     pub fn is_one_piece(&self) -> bool {
@@ -92,10 +81,7 @@ impl Rope {
         }
         let mut joined = Vec::new();
         for piece in self.into_pieces() {
-            match piece {
-                Piece::Memory(bytes) => joined.extend_from_slice(&bytes),
-                Piece::Spooled(_) => return None,
-            }
+            joined.extend_from_slice(piece.bytes()?);
         }
         Some(joined.into())
     }

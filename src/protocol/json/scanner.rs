@@ -102,10 +102,8 @@ impl<'a> Scanner<'a> {
         }
         let start = self.at;
         self.at = skip::string(&mut self.text.as_bytes(), start)?;
-        Ok(Key::from_quoted(
-            self.source,
-            self.text.get(start..self.at).unwrap_or_default(),
-        ))
+        let quoted = self.text.get(start..self.at).unwrap_or_default();
+        Ok(Key::from_quoted(self.source, quoted))
     }
 
     fn enter(&mut self, bracket: u8, name: &'static str) -> Result<(), ScanError> {

@@ -49,16 +49,17 @@ impl Object {
     }
 
     fn check_members(&self, may_be_task: bool) -> Result<(), TooManyMembersError> {
-        let mut large = self
-            .iter()
-            .filter(|(_, value)| value.size() > MIN_WIDE_BYTES as u64);
-        large.try_for_each(|(key, value)| match &*key.name() {
-            name if UNOPENED.contains(&name) => Ok(()),
-            "result" if may_be_task => value
-                .open()?
-                .map_or(Ok(()), |result| result.check_members(false)),
-            _ => value.check_member_count(),
-        })
+        let is_large = |value: &Raw| value.size() > MIN_WIDE_BYTES as u64;
+        for (key, value) in self.iter().filter(|(_, value)| is_large(value)) {
+            match &*key.name() {
+                name if UNOPENED.contains(&name) => {}
+                "result" if may_be_task => {
+                    value.open()?.unwrap_or_default().check_members(false)?
+                }
+                _ => value.check_member_count()?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -68,8 +69,12 @@ fn has_wide_object(json: &[u8]) -> bool {
         return false;
     }
     let (mut members, mut outer) = (0u32, Vec::new());
-    for byte in outside_strings(json) {
+    let (mut bytes, mut in_string) = (json.iter(), false);
+    while let Some(byte) = bytes.next() {
         match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => drop(bytes.next()),
+            _ if in_string => {}
             b'{' => outer.push(std::mem::take(&mut members)),
             b'}' => members = outer.pop().unwrap_or(0),
             b':' if members as usize == MAX_MEMBERS => return true,
@@ -78,20 +83,6 @@ fn has_wide_object(json: &[u8]) -> bool {
         }
     }
     false
-}
-
-fn outside_strings(json: &[u8]) -> impl Iterator<Item = u8> {
-    let (mut bytes, mut in_string) = (json.iter(), false);
-    std::iter::from_fn(move || {
-        loop {
-            match *bytes.next()? {
-                b'"' => in_string = !in_string,
-                b'\\' => drop(bytes.next()),
-                _ if in_string => {}
-                byte => return Some(byte),
-            }
-        }
-    })
 }
 
 #[cfg(test)]

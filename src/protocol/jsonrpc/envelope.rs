@@ -6,7 +6,7 @@ use super::InvalidMessageError;
 use crate::protocol::json::{Object, Raw, Scanner};
 
 /// A message's members, before it is known to be a request, a notification or a response.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Envelope {
     /// Every top-level member. A `params` or `result` that was opened stands here as `{}`.
     pub members: Object,
@@ -21,32 +21,23 @@ impl Envelope {
 
     /// Like `parse`, and also gives the number of levels that the message nests.
     pub fn with_depth(source: &Bytes) -> Result<(Envelope, usize), InvalidMessageError> {
-        let (mut params, mut result) = Default::default();
-        let members = Scanner::whole(source, |scanner| {
+        let mut envelope = Envelope::default();
+        let depth = Scanner::whole(source, |scanner| {
             if scanner.peek() != Some(b'{') {
                 return scanner.value().map(|_| None);
             }
-            let members = scanner.object_with(|scanner, key| {
-                let opened: &mut Object = match (key.as_bytes(), scanner.peek()) {
-                    (b"params", Some(b'{')) => &mut params,
-                    (b"result", Some(b'{')) => &mut result,
+            envelope.members = scanner.object_with(|scanner, key| {
+                match (key.as_bytes(), scanner.peek()) {
+                    (b"params", Some(b'{')) => envelope.params = scanner.object()?,
+                    (b"result", Some(b'{')) => envelope.result = scanner.object()?,
                     _ => return scanner.value(),
-                };
-                *opened = scanner.object()?;
+                }
                 Ok(Raw::EMPTY_OBJECT)
-            });
-            Ok(Some((members?, scanner.max_depth)))
-        });
-        let (members, depth) = members?
-            .ok_or_else(|| InvalidMessageError::new(None, "a message must be an object"))?;
-        Ok((
-            Envelope {
-                members,
-                params,
-                result,
-            },
-            depth,
-        ))
+            })?;
+            Ok(Some(scanner.max_depth))
+        })?;
+        let not_an_object = || InvalidMessageError::new(None, "a message must be an object");
+        Ok((envelope, depth.ok_or_else(not_an_object)?))
     }
 
     /// The messages of a batch, or `None` if `source` is no array.

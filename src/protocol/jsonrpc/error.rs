@@ -22,7 +22,8 @@ pub mod code {
 }
 
 /// A JSON-RPC error object, the gateway's own or a peer's.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("error {code}: {}", self.message())]
 pub struct RpcError {
     code: i64,
     /// All members as they were sent, `code` included.
@@ -55,10 +56,8 @@ impl RpcError {
     }
 
     pub fn method_not_found(name: &str) -> RpcError {
-        RpcError::new(
-            code::METHOD_NOT_FOUND,
-            format!("Method not found: {name:.200}"),
-        )
+        let message = format!("Method not found: {name:.200}");
+        RpcError::new(code::METHOD_NOT_FOUND, message)
     }
 
     /// Reads a peer's error. One of the wrong shape becomes the data of a well-formed one, which
@@ -71,11 +70,8 @@ impl RpcError {
             has_message.then_some(RpcError { code, members })
         };
         well_formed().unwrap_or_else(|| {
-            let message = format!(
-                "Malformed error: {:.200}",
-                raw.json().unwrap_or("too large")
-            );
-            RpcError::internal(message).with_data(raw.clone())
+            let json = raw.json().unwrap_or("too large");
+            RpcError::internal(format!("Malformed error: {json:.200}")).with_data(raw.clone())
         })
     }
 
@@ -122,12 +118,6 @@ impl RpcError {
 
     pub fn members(&self) -> &Object {
         &self.members
-    }
-}
-
-impl fmt::Display for RpcError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "error {}: {}", self.code, self.message())
     }
 }
 

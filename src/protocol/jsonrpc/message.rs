@@ -32,37 +32,24 @@ pub struct Request {
 
 impl Message {
     pub fn read(envelope: Envelope) -> Result<Message, InvalidMessageError> {
-        let Envelope {
-            members,
-            params,
-            result,
-        } = envelope;
+        let (members, params) = (envelope.members, envelope.params);
         let id = members.get("id");
+        let invalid = |reason: &str| Err(InvalidMessageError::new(id, reason));
         let Some(method_name) = members.get_non_null("method") else {
             let outcome = match (members.get_non_null("error"), members.get("result")) {
                 (Some(error), _) => Err(RpcError::read(error)),
-                (None, Some(kind)) if kind.is_object() => Ok(result),
-                (None, Some(_)) => {
-                    return Err(InvalidMessageError::new(id, "`result` must be an object"));
-                }
-                (None, None) => {
-                    return Err(InvalidMessageError::new(
-                        id,
-                        "there is no method, result or error",
-                    ));
-                }
+                (None, Some(kind)) if kind.is_object() => Ok(envelope.result),
+                (None, Some(_)) => return invalid("`result` must be an object"),
+                (None, None) => return invalid("there is no method, result or error"),
             };
             let id = id.cloned().unwrap_or(Raw::NULL);
             return Ok(Message::Response { id, outcome });
         };
         let Some(method) = method_name.string().map(|name| Method::parse(&name)) else {
-            return Err(InvalidMessageError::new(id, "`method` must be a string"));
+            return invalid("`method` must be a string");
         };
-        if members
-            .get_non_null("params")
-            .is_some_and(|kind| !kind.is_object())
-        {
-            return Err(InvalidMessageError::new(id, "`params` must be an object"));
+        if !members.get_non_null("params").is_none_or(Raw::is_object) {
+            return invalid("`params` must be an object");
         }
         match id {
             None => Ok(Message::Notification { method, params }),
@@ -72,10 +59,7 @@ impl Message {
                 method_name: method_name.clone(),
                 params,
             })),
-            Some(_) => Err(InvalidMessageError::new(
-                None,
-                "`id` must be a string or a number",
-            )),
+            Some(_) => invalid("`id` must be a string or a number"),
         }
     }
 }

@@ -59,27 +59,18 @@ fn write_response(id: &Raw, member: &str, body: &Object) -> Rope {
 }
 
 fn with_meta(out: &mut Rope, params: &Object, meta: &Object, hop: &[Hop]) {
-    let mut hop = hop
-        .iter()
-        .filter_map(|(key, value)| Some((key, value.as_ref()?)))
-        .peekable();
-    if meta.is_empty() && hop.peek().is_none() {
+    if meta.is_empty() && hop.iter().all(|(_, value)| value.is_none()) {
         return params.write(out);
     }
     out.text("{");
     params.write_members(out);
-    out.text(if params.is_empty() {
-        "\"_meta\":{"
-    } else {
-        ",\"_meta\":{"
-    });
+    out.text(if params.is_empty() { "" } else { "," });
+    out.text("\"_meta\":{");
     meta.write_members(out);
-    for (index, (key, value)) in hop.enumerate() {
-        out.text(if index == 0 && meta.is_empty() {
-            "\""
-        } else {
-            ",\""
-        });
+    let mut opening = if meta.is_empty() { "\"" } else { ",\"" };
+    for (key, value) in hop {
+        let Some(value) = value else { continue };
+        out.text(std::mem::replace(&mut opening, ",\""));
         out.text(key);
         out.text("\":");
         out.raw(value);
@@ -93,9 +84,6 @@ pub fn on_one_line(json: bytes::Bytes) -> bytes::Bytes {
     if memchr::memchr2(b'\n', b'\r', &json).is_none() {
         return json;
     }
-    let flat = json
-        .iter()
-        .copied()
-        .filter(|byte| !matches!(byte, b'\n' | b'\r'));
-    flat.collect()
+    let is_kept = |byte: &u8| !matches!(byte, b'\n' | b'\r');
+    json.iter().copied().filter(is_kept).collect()
 }

@@ -4,6 +4,7 @@ use std::ops::{BitAnd, BitOr};
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::Era;
 use crate::protocol::json::{Object, Raw};
@@ -11,7 +12,7 @@ use crate::protocol::jsonrpc::Method;
 
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 pub const APPS_EXTENSION: &str = "io.modelcontextprotocol/ui";
-const APPS_SETTINGS: Raw = Raw::literal(r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#);
+const APPS_SETTINGS: &str = r#"{"mimeTypes":["text/html;profile=mcp-app"]}"#;
 
 /// A client's capabilities as a set of flags, small enough to travel in a sealed session id. Since
 /// sessions store them, the flags' values must never change.
@@ -58,57 +59,38 @@ impl ClientCapabilities {
     pub fn to_raw(self, era: Era) -> Raw {
         // Every modern request declares one of these, so each is made once and never freed.
         static MODERN: [OnceLock<&str>; 256] = [const { OnceLock::new() }; 256];
-        match MODERN
-            .get(usize::from(self.0))
-            .filter(|_| era == Era::Modern)
-        {
-            Some(known) => Raw::literal(
-                known.get_or_init(|| self.declare(era).json().unwrap_or("{}").to_owned().leak()),
-            ),
-            None => self.declare(era),
-        }
+        let (Era::Modern, Some(known)) = (era, MODERN.get(usize::from(self.0))) else {
+            return self.declare(era);
+        };
+        let leak = || &*self.declare(era).json().unwrap_or("{}").to_owned().leak();
+        Raw::literal(known.get_or_init(leak))
     }
 
     fn declare(self, era: Era) -> Raw {
         let mut declared = Object::new();
-        let mut declare = |flag, group, member: Option<(&'static str, Raw)>| {
+        let mut declare = |flag, path: &[&'static str], json| {
             if self.has(flag) {
-                declared.edit(group, |group| {
-                    if let Some((name, value)) = member {
-                        group.set(name, value);
-                    }
-                });
+                set_at(&mut declared, path, Raw::literal(json));
             }
         };
-        let empty = |name| Some((name, Raw::EMPTY_OBJECT));
-        declare(Self::FORM, "elicitation", empty("form"));
-        declare(Self::URL, "elicitation", empty("url"));
-        declare(Self::SAMPLING, "sampling", None);
-        declare(Self::SAMPLING_TOOLS, "sampling", empty("tools"));
-        declare(Self::SAMPLING_CONTEXT, "sampling", empty("context"));
-        let list_changed = (era == Era::Legacy).then_some(("listChanged", Raw::literal("true")));
-        declare(Self::ROOTS, "roots", list_changed);
-        declare(Self::TASKS, "extensions", empty(TASKS_EXTENSION));
-        declare(
-            Self::APPS,
-            "extensions",
-            Some((APPS_EXTENSION, APPS_SETTINGS)),
-        );
-        let task_requests = [
-            (Self::FORM, "elicitation", r#"{"create":{}}"#),
-            (Self::SAMPLING, "sampling", r#"{"createMessage":{}}"#),
-        ];
-        // Only the gateway's own handshake is legacy, and it holds such tasks itself.
-        for (_, kind, methods) in task_requests
-            .into_iter()
-            .filter(|(flag, ..)| era == Era::Legacy && self.has(*flag))
-        {
-            declared.edit("tasks", |tasks| {
-                tasks.set("cancel", Raw::EMPTY_OBJECT);
-                tasks.edit("requests", |requests| {
-                    requests.set(kind, Raw::literal(methods))
-                });
-            });
+        declare(Self::FORM, &["elicitation", "form"], "{}");
+        declare(Self::URL, &["elicitation", "url"], "{}");
+        declare(Self::SAMPLING, &["sampling"], "{}");
+        declare(Self::SAMPLING_TOOLS, &["sampling", "tools"], "{}");
+        declare(Self::SAMPLING_CONTEXT, &["sampling", "context"], "{}");
+        declare(Self::ROOTS, &["roots"], "{}");
+        declare(Self::TASKS, &["extensions", TASKS_EXTENSION], "{}");
+        declare(Self::APPS, &["extensions", APPS_EXTENSION], APPS_SETTINGS);
+        if era == Era::Legacy {
+            declare(Self::ROOTS, &["roots", "listChanged"], "true");
+            // Only the gateway's own handshake is legacy, and it holds such tasks itself.
+            for (flag, kind, method) in [
+                (Self::FORM, "elicitation", "create"),
+                (Self::SAMPLING, "sampling", "createMessage"),
+            ] {
+                declare(flag, &["tasks", "cancel"], "{}");
+                declare(flag, &["tasks", "requests", kind, method], "{}");
+            }
         }
         declared.to_raw()
     }
@@ -149,6 +131,15 @@ impl ClientCapabilities {
             Self::TASKS => TASKS_EXTENSION,
             _ => "sampling with tools",
         }
+    }
+}
+
+/// Sets the member at `path`, and adds the objects on the way to it.
+fn set_at(object: &mut Object, path: &[&'static str], value: Raw) {
+    match path {
+        [] => {}
+        [name] => object.set(*name, value),
+        [name, rest @ ..] => object.edit(name, |inner| set_at(inner, rest, value)),
     }
 }
 
@@ -213,26 +204,22 @@ impl ServerCapabilities {
 
     /// What the gateway declares. Servers come and go, so the core is declared whatever they have.
     pub fn of_gateway(era: Era, has_tasks: bool) -> Raw {
-        let changing = Raw::literal(r#"{"listChanged":true}"#);
-        let mut extensions = Object::new().with(APPS_EXTENSION, Raw::EMPTY_OBJECT);
-        let mut declared = Object::new()
-            .with("tools", changing.clone())
-            .with("prompts", changing)
-            .with(
-                "resources",
-                Raw::literal(r#"{"subscribe":true,"listChanged":true}"#),
-            )
-            .with("completions", Raw::EMPTY_OBJECT)
-            .with("logging", Raw::EMPTY_OBJECT);
-        match era {
-            _ if !has_tasks => {}
-            Era::Modern => extensions.set(TASKS_EXTENSION, Raw::EMPTY_OBJECT),
-            Era::Legacy => {
-                let tasks = r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#;
-                declared.set("tasks", Raw::literal(tasks));
-            }
+        let mut declared = json!({
+            "tools": {"listChanged": true},
+            "prompts": {"listChanged": true},
+            "resources": {"subscribe": true, "listChanged": true},
+            "completions": {},
+            "logging": {},
+        });
+        if has_tasks && era == Era::Legacy {
+            declared["tasks"] =
+                json!({"list": {}, "cancel": {}, "requests": {"tools": {"call": {}}}});
         }
-        declared.with("extensions", extensions.to_raw()).to_raw()
+        declared["extensions"][APPS_EXTENSION] = json!({});
+        if has_tasks && era == Era::Modern {
+            declared["extensions"][TASKS_EXTENSION] = json!({});
+        }
+        Raw::of(&declared)
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a client calls itself, cut short enough to travel in a session's id.
 
+use itertools::Itertools;
+
 use crate::protocol::json::Object;
 
 const MAX_LENGTH: usize = 64;
@@ -24,7 +26,7 @@ impl ClientName {
     /// Reads a `clientInfo` as `name/version`.
     pub fn read(info: &Object) -> ClientName {
         let parts = ["name", "version"].map(|part| info.string(part));
-        ClientName::new(&parts.into_iter().flatten().collect::<Vec<_>>().join("/"))
+        ClientName::new(&parts.into_iter().flatten().join("/"))
     }
 
     pub fn as_str(&self) -> &str {

@@ -6,8 +6,12 @@ use crate::protocol::jsonrpc::{Method, RpcError};
 
 /// A text block.
 pub fn text(text: &str) -> Raw {
+    text_block(Raw::of(text))
+}
+
+fn text_block(quoted: Raw) -> Raw {
     let block = Object::new().with("type", Raw::literal("\"text\""));
-    block.with("text", Raw::of(text)).to_raw()
+    block.with("text", quoted).to_raw()
 }
 
 /// A tool result with `isError` and one text block.
@@ -19,34 +23,22 @@ pub fn tool_error(message: &str) -> Object {
 /// Turns a JSON-RPC error into a tool error that keeps its message, code and data. These may be
 /// large, so they are copied sparingly.
 pub fn error_as_result(error: &RpcError) -> Object {
-    let message = Object::new().with("type", Raw::literal("\"text\"")).with(
-        "text",
-        error.members().get("message").cloned().unwrap_or(Raw::NULL),
-    );
-    let data = error
-        .data()
-        .and_then(Raw::json)
-        .map(|data| format!(", with the data {data}"))
-        .unwrap_or_default();
-    let blocks = [
-        message.to_raw(),
-        text(&format!("That was error {}{data}", error.code())),
-    ];
-    Object::new()
-        .with("content", Raw::array(blocks))
-        .with("isError", Raw::literal("true"))
+    let message = error.members().get("message").cloned().unwrap_or(Raw::NULL);
+    let mut detail = format!("That was error {}", error.code());
+    if let Some(data) = error.data().and_then(Raw::json) {
+        detail.extend([", with the data ", data]);
+    }
+    let blocks = Raw::array([text_block(message), text(&detail)]);
+    let result = Object::new().with("content", blocks);
+    result.with("isError", Raw::literal("true"))
 }
 
 /// Adds a text block to the end of a result's `content`.
 pub fn append_text(result: &mut Object, message: &str) {
-    let blocks = result
-        .get_non_null("content")
-        .map_or(Some(Vec::new()), Raw::items);
-    if let Some(blocks) = blocks {
-        result.set(
-            "content",
-            Raw::array(blocks.into_iter().chain([text(message)])),
-        );
+    let content = result.get_non_null("content");
+    if let Some(mut blocks) = content.map_or(Some(Vec::new()), Raw::items) {
+        blocks.push(text(message));
+        result.set("content", Raw::array(blocks));
     }
 }
 
@@ -101,12 +93,10 @@ pub fn downgrade(method: Method, result: &mut Object, revision: Revision) {
         return;
     }
     if revision < Revision::V2025_06_18 {
-        replace_blocks(result, "\"resource_link\"", |link| {
-            Some(link_as_text(&link))
-        });
+        replace_blocks(result, "\"resource_link\"", link_as_text);
     }
     if revision < Revision::V2025_03_26 {
-        replace_blocks(result, "\"audio\"", |audio| audio_as_resource(&audio));
+        replace_blocks(result, "\"audio\"", audio_as_resource);
     }
 }
 
@@ -134,17 +124,17 @@ fn downgrade_structured(result: &mut Object, revision: Revision) {
     }
 }
 
-fn link_as_text(link: &Object) -> Raw {
+fn link_as_text(link: Object) -> Option<Raw> {
     let mut line = format!("Resource: {}", link.string("uri").unwrap_or_default());
     for label in ["name", "mimeType", "description"] {
         if let Some(value) = link.string(label) {
             line += &format!("\n{label}: {value}");
         }
     }
-    text(&line)
+    Some(text(&line))
 }
 
-fn audio_as_resource(audio: &Object) -> Option<Raw> {
+fn audio_as_resource(audio: Object) -> Option<Raw> {
     let resource = Object::new()
         .with("uri", Raw::literal("\"trunkline://audio\""))
         .with("mimeType", audio.get("mimeType")?.clone())

@@ -18,9 +18,7 @@ pub const EVENT_STREAM: &str = "text/event-stream";
 
 /// Whether the media type is `wanted`, whatever its parameters.
 pub fn has_content_type(headers: &HeaderMap, wanted: &str) -> bool {
-    let value = headers
-        .get(CONTENT_TYPE)
-        .map_or(&[][..], HeaderValue::as_bytes);
+    let value: &[u8] = headers.get(CONTENT_TYPE).map_or(&[], HeaderValue::as_bytes);
     let essence = value.split(|byte| *byte == b';').next().unwrap_or_default();
     essence.trim_ascii().eq_ignore_ascii_case(wanted.as_bytes())
 }
@@ -49,9 +47,8 @@ pub fn decode(value: &HeaderValue) -> Option<Cow<'_, str>> {
     let Some(encoded) = encoded_part(text) else {
         return Some(Cow::Borrowed(text));
     };
-    String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?)
-        .ok()
-        .map(Cow::Owned)
+    let bytes = BASE64_STANDARD.decode(encoded).ok()?;
+    String::from_utf8(bytes).ok().map(Cow::Owned)
 }
 
 #[cfg(test)]

@@ -24,11 +24,9 @@ pub fn downgrade(
     let mut split_fields = Vec::new();
     match method {
         Method::Elicit if params.string("mode").as_deref() == Some("url") => {
-            let known = params.get_non_null("elicitationId").cloned();
-            params.set(
-                "elicitationId",
-                known.unwrap_or_else(|| Raw::of(&id.to_string())),
-            );
+            if params.get_non_null("elicitationId").is_none() {
+                params.set("elicitationId", Raw::of(&id.to_string()));
+            }
         }
         _ if revision >= Revision::V2025_11_25 => {}
         Method::Elicit => {
@@ -50,12 +48,11 @@ pub fn restore(split_fields: &[SplitField], response: &mut Object) {
     }
     response.edit("content", |content| {
         for SplitField { field, choices } in split_fields {
-            let chosen = choices.iter().filter(|(key, _)| {
-                content
-                    .remove_key(key)
-                    .is_some_and(|value| value.is("true"))
-            });
-            let chosen = Raw::array(chosen.map(|(_, choice)| choice.clone()).collect::<Vec<_>>());
+            let checked = Some(Raw::literal("true"));
+            let chosen = choices
+                .iter()
+                .filter(|(key, _)| content.remove(key.as_bytes()) == checked);
+            let chosen = Raw::array(chosen.map(|(_, choice)| choice.clone()));
             content.set(field.clone(), chosen);
         }
     });
@@ -65,33 +62,24 @@ fn downgrade_form(schema: &mut Object) -> Vec<SplitField> {
     let (mut fields, mut split_fields) = (Object::new(), Vec::new());
     for (name, raw) in schema.object("properties").unwrap_or_default().iter() {
         let mut field = raw.object().unwrap_or_default();
-        if let Some(choices) = field
-            .object("items")
-            .and_then(|items| choices(&items, "anyOf"))
-        {
+        if let Some(choices) = choices(&field.object("items").unwrap_or_default(), "anyOf") {
             split_fields.push(split_multi_select(name, &field, choices, &mut fields));
         } else if let Some(choices) = field.get("oneOf").and_then(|_| choices(&field, "oneOf")) {
             // Choices with titles were `enum` and `enumNames`.
             let (values, titles): (Vec<_>, Vec<_>) = choices.into_iter().unzip();
             field.remove("oneOf");
-            fields.push(
-                name.clone(),
-                field
-                    .with("enum", Raw::array(values))
-                    .with("enumNames", Raw::array(titles))
-                    .to_raw(),
-            );
+            field.set("enum", Raw::array(values));
+            field.set("enumNames", Raw::array(titles));
+            fields.push(name.clone(), field.to_raw());
         } else {
             fields.push(name.clone(), raw.clone());
         }
     }
     schema.set("properties", fields.to_raw());
     if let Some(mut required) = schema.get("required").and_then(Raw::items) {
-        required.retain(|name| {
-            split_fields
-                .iter()
-                .all(|split| name.string() != Some(split.field.name()))
-        });
+        for split in &split_fields {
+            required.retain(|name| name.string() != Some(split.field.name()));
+        }
         schema.set("required", Raw::array(required));
     }
     split_fields
@@ -100,12 +88,7 @@ fn downgrade_form(schema: &mut Object) -> Vec<SplitField> {
 /// The value and title of each choice, from `enum` or else from the keyword `titled`.
 fn choices(schema: &Object, titled: &str) -> Option<Vec<(Raw, Raw)>> {
     if let Some(values) = schema.get("enum").and_then(Raw::items) {
-        return Some(
-            values
-                .into_iter()
-                .map(|value| (value.clone(), value))
-                .collect(),
-        );
+        return Some(values.iter().cloned().zip(values.clone()).collect());
     }
     let read = |choice: &Raw| {
         let mut choice = choice.object()?;
@@ -120,26 +103,18 @@ fn split_multi_select(
     choices: Vec<(Raw, Raw)>,
     fields: &mut Object,
 ) -> SplitField {
-    let (label, defaults) = (
-        field.string("title").unwrap_or_else(|| name.name()),
-        field.get("default").and_then(Raw::items),
-    );
+    let label = field.string("title").unwrap_or_else(|| name.name());
+    let defaults = field
+        .get("default")
+        .and_then(Raw::items)
+        .unwrap_or_default();
     let add_boolean = |(index, (value, title)): (usize, (Raw, Raw))| {
         let key = Key::new(&format!("{}[{index}]", name.name()));
+        let title = format!("{label}: {}", title.string().unwrap_or_default());
         let mut boolean = Object::new()
             .with("type", Raw::literal("\"boolean\""))
-            .with(
-                "title",
-                Raw::of(&format!("{label}: {}", title.string().unwrap_or_default())),
-            )
-            .with(
-                "default",
-                Raw::of(
-                    &defaults
-                        .as_ref()
-                        .is_some_and(|defaults| defaults.contains(&value)),
-                ),
-            );
+            .with("title", Raw::of(&title))
+            .with("default", Raw::of(&defaults.contains(&value)));
         if let Some(description) = field.get("description").filter(|_| index == 0) {
             boolean.set("description", description.clone());
         }
@@ -156,11 +131,9 @@ fn split_multi_select(
 fn split_sampling_messages(params: &mut Object) {
     let split = |raw: Raw| {
         let message = raw.object().unwrap_or_default();
+        let with_block = |block| message.clone().with("content", block).to_raw();
         match message.get("content").and_then(Raw::items) {
-            Some(blocks) => blocks
-                .into_iter()
-                .map(|block| message.clone().with("content", block).to_raw())
-                .collect(),
+            Some(blocks) => blocks.into_iter().map(with_block).collect(),
             None => vec![raw],
         }
     };

@@ -53,19 +53,14 @@ pub fn set_server_info(result: &mut Object) {
         trunkline!(),
         "}"
     ));
-    let Some(mut meta) = result
-        .get_non_null("_meta")
-        .map_or(Some(Object::new()), Raw::object)
-    else {
+    let meta = result.get_non_null("_meta");
+    let Some(mut meta) = meta.map_or(Some(Object::new()), Raw::object) else {
         return;
     };
     meta.remove(SERVER_INFO);
-    result.set(
-        "_meta",
-        if meta.is_empty() {
-            ONLY_SERVER_INFO
-        } else {
-            meta.with(SERVER_INFO, TRUNKLINE).to_raw()
-        },
-    );
+    if meta.is_empty() {
+        result.set("_meta", ONLY_SERVER_INFO);
+    } else {
+        result.set("_meta", meta.with(SERVER_INFO, TRUNKLINE).to_raw());
+    }
 }

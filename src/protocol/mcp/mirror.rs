@@ -97,8 +97,8 @@ impl Mirror {
         let argument = self.argument(arguments).ok()??;
         let text = argument
             .string()
-            .or_else(|| argument.json().map(Into::into))?;
-        Some(headers::encode(&text))
+            .or_else(|| argument.json().map(Into::into));
+        Some(headers::encode(&text?))
     }
 
     /// Whether the values that a client sent for this header match its arguments.
@@ -111,7 +111,7 @@ impl Mirror {
             (Ok(None), None, _) => true,
             (Ok(Some(argument)), Some(header), None) => {
                 // Both are read by one parser, since serde_json's rounds some long numbers differently.
-                let number = |text: &str| text.parse().ok().filter(|it: &f64| it.is_finite());
+                let number = |text: &str| text.parse().ok().filter(|value: &f64| value.is_finite());
                 headers::decode(header).is_some_and(|text| {
                     match (argument.string(), argument.json().and_then(number)) {
                         (Some(string), _) => string == text,

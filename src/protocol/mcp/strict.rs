@@ -33,9 +33,8 @@ pub fn read(source: &Bytes) -> Result<(Message, Object), InvalidMessageError> {
     let id = envelope.members.get("id").cloned();
     let refuse = |reason: String| InvalidMessageError::new(id.as_ref(), reason);
     if depth > MAX_NESTING {
-        return Err(refuse(format!(
-            "the message nests deeper than {MAX_NESTING} levels"
-        )));
+        let reason = format!("the message nests deeper than {MAX_NESTING} levels");
+        return Err(refuse(reason));
     }
     if envelope.members.string("jsonrpc").as_deref() != Some("2.0") {
         return Err(refuse("`jsonrpc` must be \"2.0\"".into()));
@@ -43,9 +42,8 @@ pub fn read(source: &Bytes) -> Result<(Message, Object), InvalidMessageError> {
     unambiguous(&envelope.members, &ENVELOPE).map_err(refuse)?;
     unambiguous(&envelope.params, &PARAMS).map_err(refuse)?;
     for opened in [&envelope.params, &envelope.result] {
-        opened
-            .check_member_count()
-            .map_err(|wide| refuse(wide.to_string()))?;
+        let checked = opened.check_member_count();
+        checked.map_err(|wide| refuse(wide.to_string()))?;
     }
 
     let mut message = Message::read(envelope)?;
@@ -53,9 +51,8 @@ pub fn read(source: &Bytes) -> Result<(Message, Object), InvalidMessageError> {
     if let Message::Request(request) = &mut message
         && let Some(raw) = request.params.remove("_meta").filter(|raw| !raw.is("null"))
     {
-        meta = raw
-            .object()
-            .ok_or_else(|| refuse("`_meta` must be an object".into()))?;
+        let not_an_object = || refuse("`_meta` must be an object".into());
+        meta = raw.object().ok_or_else(not_an_object)?;
         unambiguous(&meta, &meta::PER_HOP).map_err(refuse)?;
     }
     Ok((message, meta))
