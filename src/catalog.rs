@@ -27,9 +27,7 @@ pub use list::ListKind;
 pub use list_format::ListFormat;
 pub use listing::{Listing, RawListing, ServerDescription};
 pub use names::Naming;
-
 pub use pins::{PinHold, ToolChange, recorded_tools};
-
 pub use uris::RouteError;
 pub use view::{AccessLevel, Route, ToolAccess, View};
 
@@ -37,6 +35,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use itertools::Itertools;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 
@@ -72,15 +71,17 @@ fn next_id() -> usize {
 
 impl Catalog {
     pub fn new(layout: Layout) -> Catalog {
-        Catalog {
+        let catalog = Catalog {
             id: next_id(),
-            pins: Arc::new(Pins::new(layout.server_count())),
+            pins: Arc::default(),
             classes: Mutex::default(),
             changed: watch::Sender::new(()),
-            store: Arc::new(RwLock::new(ListingStore::new(layout.server_count()))),
+            store: Arc::default(),
             layout: Arc::new(layout),
             list_budget: Arc::new(Semaphore::new(LIST_CACHE_BYTES)),
-        }
+        };
+        catalog.reserve_servers(catalog.layout.server_count());
+        catalog
     }
 
     /// The catalog of a reloaded configuration: a new layout over the same listings and pins. This
@@ -103,25 +104,21 @@ impl Catalog {
     }
 
     /// The view of `endpoint` for this user, which is built on first use and then cached.
-    pub fn view(&self, endpoint: EndpointId, who: &Principal, user: &Arc<Identity>) -> Arc<View> {
+    pub fn view(
+        &self,
+        endpoint: EndpointId,
+        principal: &Principal,
+        user: &Arc<Identity>,
+    ) -> Arc<View> {
         let key = (endpoint, self.class_of(user));
         let store = self.store.read();
-        let cache = store.cache_for(who);
+        let cache = store.cache_for(principal);
         if let Some(view) = cache.get(key) {
             return view;
         }
         let cache = cache.clone();
         drop(store);
-        let build = || {
-            View::new(
-                &self.layout,
-                &self.pins,
-                self.list_budget.clone(),
-                endpoint,
-                user.clone(),
-                cache.listings.clone(),
-            )
-        };
+        let build = || View::new(self, endpoint, user.clone(), cache.listings.clone());
         cache.get_or_build(key, self.layout.server_count(), build)
     }
 
@@ -165,29 +162,21 @@ impl Catalog {
     /// Every distinct listing of a server that some user is shown.
     pub fn listings_of(&self, server: ServerId) -> Vec<Arc<Listing>> {
         let store = self.store.read();
-        let mut listings: Vec<_> = store
-            .caches()
-            .filter_map(|cache| cache.listings.get(server).cloned())
-            .filter(|listing| !listing.is_sign_in)
-            .collect();
-        listings.sort_by_key(Arc::as_ptr);
-        listings.dedup_by_key(|listing| Arc::as_ptr(listing));
-        listings
+        let sets = store.caches().map(|cache| &cache.listings);
+        let listings = sets.filter_map(|set| set.get(server).cloned());
+        let shown = listings.filter(|listing| !listing.is_sign_in);
+        shown.unique_by(Arc::as_ptr).collect()
     }
 
     /// The server's listing from an instance that no user has touched.
     pub fn baseline(&self, server: ServerId) -> Option<Arc<Listing>> {
-        self.store.read().baseline().listings.get(server).cloned()
+        self.store.read().baseline.listings.get(server).cloned()
     }
 
-    /// The listing of `server` that `who` is shown.
-    pub fn listing(&self, server: ServerId, who: &Principal) -> Option<Arc<Listing>> {
-        self.store
-            .read()
-            .cache_for(who)
-            .listings
-            .get(server)
-            .cloned()
+    /// The listing of `server` that `principal` is shown.
+    pub fn listing(&self, server: ServerId, principal: &Principal) -> Option<Arc<Listing>> {
+        let store = self.store.read();
+        store.cache_for(principal).listings.get(server).cloned()
     }
 
     pub fn set_baseline(&self, server: ServerId, listing: Arc<Listing>) {
@@ -247,7 +236,7 @@ mod tests {
                     &Principal::of_user(user.user.clone()),
                     &user,
                 );
-                let views = catalog.store.read().baseline().len();
+                let views = catalog.store.read().baseline.len();
                 assert_eq!(views, count % 1000 + 1);
             }
         }

@@ -93,10 +93,8 @@ impl Output {
                 return Ok((result, 0));
             };
             let spill = Spill::write(&plan, store.batch(user))?;
-            Ok((
-                notice.result(&spill, &plan.kept, store)?,
-                spill.stored_bytes(),
-            ))
+            let result = notice.result(&spill, &plan.kept, store)?;
+            Ok((result, spill.stored_bytes()))
         });
         let (result, spilled_bytes) = capped.await.unwrap_or_else(|error| {
             tracing::error!(%error, "a large result could not be read back from the spool");

@@ -14,6 +14,7 @@ mod limits;
 mod path;
 mod pattern;
 mod rule;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod uri;
@@ -25,10 +26,11 @@ pub use index::{RuleId, RuleIndex, ServerRules};
 pub use limits::{LimitConfig, LimitError, Limits, Per, Permit, Rate};
 pub use path::resolve_dots;
 pub use pattern::{Pattern, PatternTarget};
-pub use rule::{Effect, Rule, Subject};
+pub use rule::{Effect, Rule};
+pub use subject::Subject;
 
-use self::condition::Bindings;
 use crate::identity::Identity;
+use rule::MatchedRule;
 
 /// The configured rules, and the effect for whatever none of them matches.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +54,10 @@ impl Policy {
         user: &Identity,
         subject: Subject,
     ) -> PartialDecision {
-        let matched = rules.map(|rule| (rule, rule.applicability(user, subject, None)));
+        let matched = rules.map(|rule| MatchedRule {
+            rule,
+            applicability: rule.applicability(user, subject, None),
+        });
         let sees_server = || self.may_see(Some(user), subject.server);
         PartialDecision::new(self.default, matched.collect(), subject, sees_server)
     }
@@ -82,21 +87,12 @@ impl Policy {
     /// Like [`Policy::may_see`], for a user of whom not everything is known. `guess` says whether a
     /// rule with this effect applies when its condition cannot be evaluated.
     pub fn might_see(&self, user: &Identity, server: &str, guess: impl Fn(Effect) -> bool) -> bool {
-        let bindings = Bindings {
-            user: Some(user),
-            server: Some(server),
-            ..Bindings::default()
-        };
         let applying = |effect| {
             let guess = guess(effect);
-            self.rules.iter().filter(move |rule| {
-                rule.effect == effect
-                    && rule.is_for(user)
-                    && rule
-                        .when
-                        .as_ref()
-                        .is_none_or(|when| when.evaluate(bindings).unwrap_or(guess))
-            })
+            let holds =
+                move |rule: &&Rule| rule.holds_for_server(Some(user), server).unwrap_or(guess);
+            let is_relevant = move |rule: &&Rule| rule.effect == effect && rule.is_for(user);
+            self.rules.iter().filter(is_relevant).filter(holds)
         };
         !applying(Effect::Hide).any(|rule| rule.pattern.matches(PatternTarget::server(server)))
             && (self.default > Effect::Deny
@@ -106,27 +102,18 @@ impl Policy {
     /// Whether a rule could treat two tools of `server` differently. If so, a name that the server
     /// does not list must not be forwarded: it might be another spelling of a refused tool.
     pub fn singles_out_tools_of(&self, server: &str) -> bool {
-        self.reads_tools_of(server)
-            || self
-                .rules
-                .iter()
-                .any(|rule| rule.pattern.singles_out_tools_of(server))
+        let singles_out = |rule: &Rule| rule.pattern.singles_out_tools_of(server);
+        self.reads_tools_of(server) || self.rules.iter().any(singles_out)
     }
 
     /// Whether a rule about `server` has a condition that reads the variable `tool`.
     pub fn reads_tools_of(&self, server: &str) -> bool {
-        self.rules
-            .iter()
-            .any(|rule| rule.reads().tool && rule.pattern.reaches(server))
+        let reads_tools = |rule: &Rule| rule.reads().tool && rule.pattern.reaches(server);
+        self.rules.iter().any(reads_tools)
     }
 
     fn matching(&self, subject: Subject) -> impl Iterator<Item = &Rule> {
-        let target = PatternTarget {
-            server: subject.server,
-            tool: subject.tool,
-        };
-        self.rules
-            .iter()
-            .filter(move |rule| rule.pattern.matches(target))
+        let matches = move |rule: &&Rule| rule.pattern.matches(subject.target());
+        self.rules.iter().filter(matches)
     }
 }

@@ -51,10 +51,6 @@ impl Spool {
     pub fn new(dir: PathBuf) -> Spool {
         Spool { dir: dir.into() }
     }
-
-    pub fn collector(&self) -> Collector {
-        Collector::new(self.clone())
-    }
 }
 
 /// Opens a value one level, or gives `None` if it is no object. Large members stay spooled.

@@ -85,15 +85,6 @@ mod product {
         pub mod arguments;
         pub mod path;
         pub mod uri;
-
-        pub use path::resolve_dots;
-
-        pub mod condition {
-            pub enum ConditionError {
-                Ambiguous(String),
-                TooLarge,
-            }
-        }
     }
 
     pub(crate) mod state {

@@ -76,9 +76,7 @@ impl ListItem {
             .map_err(|wide| format!("in it, {wide}"))?;
         let mut definition = raw.object().ok_or("it is not an object")?;
         let key = definition.string(list.key()).filter(|key| !key.is_empty());
-        let key = key
-            .ok_or_else(|| format!("it has no `{}`", list.key()))?
-            .into_owned();
+        let key = String::from(key.ok_or_else(|| format!("it has no `{}`", list.key()))?);
         let tree: Tree = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
@@ -132,19 +130,14 @@ impl Tool {
     pub(super) fn read(definition: &Object) -> Result<Tool, String> {
         let task_support = || definition.object("execution")?.remove("taskSupport");
         let meta = definition.object("_meta").unwrap_or_default();
-        let visibility = meta
-            .object("ui")
-            .and_then(|app| app.get("visibility")?.parse::<Vec<String>>());
+        let visibility = || meta.object("ui")?.get("visibility")?.parse::<Vec<String>>();
+        let max_result_size = || meta.get("anthropic/maxResultSizeChars")?.parse::<f64>();
         Ok(Tool {
             has_app: meta.get("ui").or(meta.get("ui/resourceUri")).is_some(),
-            is_for_app_only: visibility
-                .is_some_and(|seen_by| !seen_by.iter().any(|who| who == "model")),
+            is_for_app_only: visibility().is_some_and(|roles| !roles.contains(&"model".into())),
             mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
-            max_result_size: meta
-                .get("anthropic/maxResultSizeChars")
-                .and_then(Raw::parse::<f64>)
-                .map(|size| size as u64),
+            max_result_size: max_result_size().map(|size| size as u64),
             definition: definition.clone(),
             fingerprint: OnceLock::new(),
             has_output_schema: definition.get("outputSchema").is_some(),

@@ -1,5 +1,7 @@
 //! Merging servers' instructions so that none crowds out the others.
 
+use itertools::Itertools;
+
 /// The size of the merged text in bytes. Claude Code truncates at 4,096 UTF-16 units, and a text
 /// never has more of those than bytes.
 const LIMIT: usize = 4096;
@@ -16,15 +18,12 @@ pub struct ServerInstructions<'a> {
 }
 
 pub fn merge(parts: &[ServerInstructions]) -> Option<String> {
-    let names: Vec<_> = parts.iter().map(|part| part.server).collect();
-    let summary = format!("A gateway to these MCP servers: {}.", names.join(", "));
+    let names = parts.iter().map(|part| part.server).join(", ");
+    let summary = format!("A gateway to these MCP servers: {names}.");
     let mut merged = shorten(&summary, FIRST_LINE);
 
     let section = |part: &ServerInstructions| {
-        let text = part
-            .instructions
-            .map(str::trim)
-            .filter(|text| !text.is_empty())?;
+        let text = Some(part.instructions?.trim()).filter(|text| !text.is_empty())?;
         let naming = match part.prefix {
             "" => String::new(),
             prefix => format!(" (tools: {prefix}__*)"),
@@ -32,11 +31,8 @@ pub fn merge(parts: &[ServerInstructions]) -> Option<String> {
         Some(format!("\n\n# {}{naming}\n{text}", part.server))
     };
     let budget = LIMIT - merged.len();
-    let sections: Vec<_> = parts
-        .iter()
-        .filter_map(section)
-        .take(budget / SHORTEST_SHARE)
-        .collect();
+    let sections = parts.iter().filter_map(section);
+    let sections = Vec::from_iter(sections.take(budget / SHORTEST_SHARE));
     let share = fair_share(sections.iter().map(String::len).collect(), budget);
     merged.extend(sections.iter().map(|section| shorten(section, share)));
     (!parts.is_empty()).then_some(merged)
@@ -60,10 +56,8 @@ fn shorten(text: &str, bytes: usize) -> String {
     if text.len() <= bytes {
         return text.to_owned();
     }
-    format!(
-        "{}{ELLIPSIS}",
-        &text[..text.floor_char_boundary(bytes.saturating_sub(ELLIPSIS.len()))]
-    )
+    let end = text.floor_char_boundary(bytes.saturating_sub(ELLIPSIS.len()));
+    format!("{}{ELLIPSIS}", &text[..end])
 }
 
 #[cfg(test)]

@@ -3,12 +3,9 @@
 use std::collections::HashMap;
 
 use super::names::{CALL_TOOL, LIST_RESOURCES, Naming, READ_RESOURCE, SEARCH_TOOLS};
-use crate::config::{Config, HookPoint, Profile, RESERVED_NAME};
+use crate::config::{Config, HookPoint, Profile, RESERVED_NAME, ServerConfig};
 use crate::identity::Identity;
-use crate::policy::{
-    Limits, PartialDecision, Pattern, PatternTarget, Policy, RuleId, RuleIndex, ServerRules,
-    Subject,
-};
+use crate::policy::{PartialDecision, Pattern, Policy, RuleId, RuleIndex, ServerRules, Subject};
 
 /// Identifies a server across reloads. At start-up it is the server's index in the configuration,
 /// and the gateway's own tools come last.
@@ -19,51 +16,64 @@ pub type EndpointId = usize;
 /// The servers, endpoints and policy of one configuration.
 pub struct Layout {
     /// Indexed by server id. An unused id has an empty name.
-    servers: Vec<Naming>,
+    servers: Vec<ServerLayout>,
     ids: Vec<ServerId>,
     built_in: ServerId,
     endpoints: Vec<Endpoint>,
     by_name: HashMap<String, EndpointId>,
     policy: Policy,
-    /// Indexed by server id.
-    flags: Vec<ServerFlags>,
-    /// Indexed by server id.
-    rules: Vec<ServerRules>,
     rule_index: RuleIndex,
     /// Whether large results are spilled. A bridge leaves that to the gateway behind it.
     pub spills: bool,
 }
 
-/// How pins, rules, limits and hooks affect a server, worked out once for each configuration.
-#[derive(Clone, Copy, Default)]
-struct ServerFlags {
+/// How a server is named, and how pins, rules, limits and hooks affect it.
+#[derive(Default)]
+struct ServerLayout {
+    naming: Naming,
+    rules: ServerRules,
     is_pinned: bool,
     distinguishes_tools: bool,
-    judges_definitions: bool,
-    keeps_tasks: bool,
+    decides_by_definition: bool,
+    runs_tasks_in_gateway: bool,
+}
+
+impl ServerLayout {
+    fn new(config: &Config, server: &ServerConfig) -> ServerLayout {
+        let (name, policy) = (&server.name, &config.policy);
+        let reaches = |patterns: &[Pattern]| patterns.iter().any(|one| one.reaches(name));
+        let mut hooked = config.hooks.iter().flat_map(|hook| &hook.patterns);
+        let (mut hooks, mut limits) = (config.hooks.iter(), config.limits.iter());
+        ServerLayout {
+            naming: Naming::new(name, &server.prefix, &server.rename, config.max_name_length),
+            rules: policy.rules_about(name),
+            is_pinned: server.pin,
+            distinguishes_tools: server.pin
+                || policy.singles_out_tools_of(name)
+                || limits.clone().any(|limit| limit.singles_out_tools_of(name))
+                || hooked.any(|one| one.singles_out_tools_of(name)),
+            decides_by_definition: server.pin || policy.reads_tools_of(name),
+            runs_tasks_in_gateway: hooks
+                .any(|hook| hook.on != HookPoint::Call && reaches(&hook.patterns))
+                || limits.any(|limit| limit.concurrent.is_some() && reaches(&limit.patterns)),
+        }
+    }
 }
 
 /// One MCP endpoint: `/mcp`, a profile or a single server.
+#[derive(Default)]
 pub struct Endpoint {
     /// What follows `/mcp/`.
     pub name: String,
-    scope: EndpointScope,
+    profile: Option<Profile>,
+    only_server: Option<ServerId>,
     /// The configured servers that may be visible here.
     pub servers: Vec<ServerId>,
 }
 
-enum EndpointScope {
-    All,
-    Profile(Profile),
-    Server(ServerId),
-}
-
 impl Endpoint {
     pub fn profile(&self) -> Option<&Profile> {
-        match &self.scope {
-            EndpointScope::Profile(profile) => Some(profile),
-            _ => None,
-        }
+        self.profile.as_ref()
     }
 
     /// Whether servers' tools are found through `search_tools` instead of being listed.
@@ -83,10 +93,7 @@ impl Endpoint {
 
     /// The server, if this endpoint serves a single one under its original names.
     pub fn only_server(&self) -> Option<ServerId> {
-        match self.scope {
-            EndpointScope::Server(server) => Some(server),
-            _ => None,
-        }
+        self.only_server
     }
 }
 
@@ -109,86 +116,44 @@ impl Layout {
         built_in: ServerId,
     ) -> Layout {
         let policy = &config.policy;
-        let is_seen = |name: &str| policy.may_see(None, name);
-        let named = || {
-            let names = config.servers.iter().map(|server| server.name.as_str());
-            ids.iter()
-                .copied()
-                .zip(names)
-                .filter(|(_, name)| is_seen(name))
-        };
-        let servers = named().map(|(id, _)| id).collect();
+        let configured = || ids.iter().copied().zip(&config.servers);
+        let named = configured().map(|(id, server)| (id, &server.name));
+        let visible = Vec::from_iter(named.filter(|(_, name)| policy.may_see(None, name)));
         let mut endpoints = vec![Endpoint {
-            name: String::new(),
-            scope: EndpointScope::All,
-            servers,
+            servers: visible.iter().map(|(id, _)| *id).collect(),
+            ..Endpoint::default()
         }];
-        for (id, name) in named() {
-            endpoints.push(Endpoint {
-                name: name.to_owned(),
-                scope: EndpointScope::Server(id),
-                servers: vec![id],
-            });
-        }
+        endpoints.extend(visible.iter().map(|&(id, name)| Endpoint {
+            name: name.clone(),
+            profile: None,
+            only_server: Some(id),
+            servers: vec![id],
+        }));
         for profile in &config.profiles {
-            let included = |name| profile.include.iter().any(|pattern| pattern.reaches(name));
-            let servers = named()
-                .filter(|(_, name)| included(name))
-                .map(|(id, _)| id)
-                .collect();
+            let includes = |name| profile.include.iter().any(|pattern| pattern.reaches(name));
+            let included = visible.iter().filter(|(_, name)| includes(name));
             endpoints.push(Endpoint {
                 name: profile.name.clone(),
-                scope: EndpointScope::Profile(profile.clone()),
-                servers,
+                profile: Some(profile.clone()),
+                only_server: None,
+                servers: included.map(|(id, _)| *id).collect(),
             });
         }
-        let by_name = endpoints
-            .iter()
-            .enumerate()
-            .map(|(id, endpoint)| (endpoint.name.clone(), id))
-            .collect();
+        let names = endpoints.iter().map(|endpoint| endpoint.name.clone());
 
-        let max_length = config.max_name_length;
-        let count = ids.iter().fold(built_in, |highest, id| highest.max(*id)) + 1;
-        let mut servers: Vec<_> = (0..count)
-            .map(|_| Naming::new("", "", &[], max_length))
-            .collect();
-        servers[built_in] = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
-        let mut flags = vec![ServerFlags::default(); count];
-        let mut rules: Vec<_> = (0..count).map(|_| ServerRules::default()).collect();
-        let limits = Limits::new(&config.limits, false);
-        for (&id, server) in ids.iter().zip(&config.servers) {
-            let name = &server.name;
-            servers[id] = Naming::new(name, &server.prefix, &server.rename, max_length);
-            rules[id] = policy.rules_about(name);
-            let reaches = |patterns: &[Pattern]| patterns.iter().any(|one| one.reaches(name));
-            let mut hooked = config.hooks.iter().flat_map(|hook| &hook.patterns);
-            flags[id] = ServerFlags {
-                is_pinned: server.pin,
-                distinguishes_tools: server.pin
-                    || policy.singles_out_tools_of(name)
-                    || limits.singles_out_tools_of(name)
-                    || hooked.any(|one| one.singles_out_tools_of(name)),
-                judges_definitions: server.pin || policy.reads_tools_of(name),
-                keeps_tasks: config
-                    .hooks
-                    .iter()
-                    .any(|hook| hook.on != HookPoint::Call && reaches(&hook.patterns))
-                    || config
-                        .limits
-                        .iter()
-                        .any(|limit| limit.concurrent.is_some() && reaches(&limit.patterns)),
-            };
+        let highest = ids.iter().fold(built_in, |highest, id| highest.max(*id));
+        let mut servers = Vec::from_iter((0..=highest).map(|_| ServerLayout::default()));
+        servers[built_in].naming = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
+        for (id, server) in configured() {
+            servers[id] = ServerLayout::new(config, server);
         }
         Layout {
-            flags,
-            rule_index: policy.index(&rules),
-            rules,
+            rule_index: policy.index(servers.iter().map(|server| &server.rules)),
+            by_name: names.zip(0..).collect(),
             servers,
             ids,
             built_in,
             endpoints,
-            by_name,
             policy: policy.clone(),
             spills,
         }
@@ -210,15 +175,15 @@ impl Layout {
     }
 
     pub fn server_name(&self, server: ServerId) -> &str {
-        &self.servers[server].server
+        &self.naming(server).server
     }
 
     pub fn prefix(&self, server: ServerId) -> &str {
-        self.servers[server].prefix()
+        &self.naming(server).prefix
     }
 
     pub(super) fn naming(&self, server: ServerId) -> &Naming {
-        &self.servers[server]
+        &self.servers[server].naming
     }
 
     pub fn endpoints(&self) -> &[Endpoint] {
@@ -246,11 +211,7 @@ impl Layout {
     }
 
     pub(super) fn rules_about(&self, server: ServerId) -> &ServerRules {
-        static NONE: ServerRules = ServerRules {
-            whole: Vec::new(),
-            partial: Vec::new(),
-        };
-        self.rules.get(server).unwrap_or(&NONE)
+        &self.servers[server].rules
     }
 
     pub(super) fn rules_for_tool(&self, server: ServerId, tool: &str) -> Vec<RuleId> {
@@ -269,20 +230,14 @@ impl Layout {
         server: ServerId,
         subject: Subject,
     ) -> PartialDecision {
-        let target = PatternTarget {
-            server: subject.server,
-            tool: subject.tool,
-        };
-        match &self.endpoints[endpoint].scope {
-            _ if server == self.built_in()
-                && self.endpoints[endpoint].offers_built_in(subject.tool) =>
-            {
+        let endpoint = &self.endpoints[endpoint];
+        let includes = |one: &Pattern| one.matches(subject.target());
+        match endpoint.profile() {
+            _ if server == self.built_in && endpoint.offers_built_in(subject.tool) => {
                 PartialDecision::allow()
             }
-            _ if server == self.built_in() => PartialDecision::hide("the profile's settings"),
-            EndpointScope::Profile(profile)
-                if !profile.include.iter().any(|one| one.matches(target)) =>
-            {
+            _ if server == self.built_in => PartialDecision::hide("the profile's settings"),
+            Some(profile) if !profile.include.iter().any(includes) => {
                 PartialDecision::hide("the profile's include")
             }
             _ => self.policy.evaluate_matching(matching, user, subject),
@@ -290,29 +245,28 @@ impl Layout {
     }
 
     pub(super) fn is_pinned(&self, server: ServerId) -> bool {
-        self.flags(server).is_pinned
+        self.servers[server].is_pinned
     }
 
     /// Whether a decision on one of the server's tools depends on its definition, and so must be
     /// made again if that changes.
     pub fn decides_by_definition(&self, server: ServerId) -> bool {
-        self.flags(server).judges_definitions
+        let server = self.servers.get(server);
+        server.is_some_and(|server| server.decides_by_definition)
     }
 
     /// Whether the gateway runs the server's tasks itself instead of relaying them. A relayed task
     /// would outlive its call, and so escape the call's hooks and concurrency limits.
     pub fn runs_tasks_in_gateway(&self, server: ServerId) -> bool {
-        self.flags(server).keeps_tasks
-    }
-
-    fn flags(&self, server: ServerId) -> ServerFlags {
-        self.flags.get(server).copied().unwrap_or_default()
+        let server = self.servers.get(server);
+        server.is_some_and(|server| server.runs_tasks_in_gateway)
     }
 
     /// Whether a tool name that `server` does not list may be sent to it. Not if policy
     /// distinguishes its tools, because the name might be another spelling of a refused one.
     pub fn forwards_unlisted_tools(&self, server: ServerId) -> bool {
-        !self.flags(server).distinguishes_tools
+        let server = self.servers.get(server);
+        server.is_none_or(|server| !server.distinguishes_tools)
     }
 
     /// The original name behind `exposed`, if `server` could be the one to list it. This only
@@ -323,9 +277,9 @@ impl Layout {
         server: ServerId,
         exposed: &'a str,
     ) -> Option<&'a str> {
-        match self.endpoints[endpoint].scope {
-            EndpointScope::Server(_) => Some(exposed),
-            _ => self.servers[server].guess_original(exposed),
+        match self.endpoints[endpoint].only_server {
+            Some(_) => Some(exposed),
+            None => self.naming(server).guess_original(exposed),
         }
     }
 }

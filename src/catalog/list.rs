@@ -3,11 +3,13 @@
 use crate::protocol::{Method, ServerCapabilities};
 
 /// Which of a server's lists is meant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum ListKind {
     Tools,
     Prompts,
     Resources,
+    #[strum(serialize = "resourceTemplates")]
     Templates,
 }
 
@@ -39,12 +41,7 @@ impl ListKind {
 
     /// The member of the result that holds the items.
     pub fn member(self) -> &'static str {
-        match self {
-            ListKind::Tools => "tools",
-            ListKind::Prompts => "prompts",
-            ListKind::Resources => "resources",
-            ListKind::Templates => "resourceTemplates",
-        }
+        self.into()
     }
 
     /// The member that identifies an item.

@@ -25,9 +25,10 @@ impl ListFormat {
     /// accept the notice that replaces a spilled result.
     pub(super) fn adapt_schemas(self, tool: &mut Object, spills: bool) {
         if let Some(schema) = tool.get("outputSchema") {
-            let is_object = schema
-                .object()
-                .is_some_and(|schema| schema.get("type").is_some_and(|kind| kind.is("\"object\"")));
+            let members = schema.object().unwrap_or_default();
+            let is_object = members
+                .get("type")
+                .is_some_and(|kind| kind.is("\"object\""));
             let adapted = match self {
                 ListFormat::ObjectSchemas if !is_object => None,
                 _ if spills => widen_output_schema(schema),
@@ -52,15 +53,11 @@ fn expand_boolean_schemas(tool: &mut Object, schema: &'static str) {
         "false" => Some(Raw::literal(r#"{"not":{}}"#)),
         _ => None,
     };
-    let properties = tool
-        .object(schema)
-        .and_then(|schema| schema.object("properties"));
-    if let Some(mut properties) =
-        properties.filter(|all| all.iter().any(|(_, one)| !one.is_object()))
-    {
+    let mut members = tool.object(schema).unwrap_or_default();
+    let mut properties = members.object("properties").unwrap_or_default();
+    if properties.iter().any(|(_, one)| !one.is_object()) {
         properties.replace_values(expanded);
-        tool.edit(schema, |schema| {
-            schema.set("properties", properties.to_raw())
-        });
+        members.set("properties", properties.to_raw());
+        tool.set(schema, members.to_raw());
     }
 }

@@ -21,7 +21,7 @@ pub struct ServerDescription {
 }
 
 /// A server's responses to the list requests, before validation. The arrays are indexed by
-/// [`List`].
+/// [`ListKind`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RawListing {
     pub description: ServerDescription,
@@ -79,9 +79,8 @@ impl Listing {
             };
             for (index, raw) in source.items[list as usize].iter().enumerate() {
                 if let Err(cause) = admit(raw) {
-                    let name = raw
-                        .object()
-                        .and_then(|item| Some(item.string(list.key())?.into_owned()));
+                    let item = raw.object().unwrap_or_default();
+                    let name = item.string(list.key()).map(String::from);
                     let name = name.unwrap_or_else(|| format!("item {}", index + 1));
                     withheld.push(Withheld { list, name, cause });
                 }
@@ -180,23 +179,17 @@ impl Listing {
             .with("format", Raw::literal(STORED_FORMAT))
             .with("description", Raw::of(&self.source.description));
         for list in ListKind::ALL {
-            stored.set(
-                list.member(),
-                Raw::array(self.source.items[list as usize].iter().cloned()),
-            );
+            let items = self.source.items[list as usize].iter().cloned();
+            stored.set(list.member(), Raw::array(items));
         }
-        stored
-            .to_raw()
-            .bytes()
-            .map(|bytes| bytes.to_vec())
-            .unwrap_or_default()
+        stored.to_raw().json().unwrap_or_default().into()
     }
 
     pub fn from_stored(stored: Vec<u8>) -> Option<Listing> {
         let stored = Object::parse(&stored.into())?;
-        stored
-            .get("format")
-            .filter(|format| format.is(STORED_FORMAT))?;
+        if !stored.get("format")?.is(STORED_FORMAT) {
+            return None;
+        }
         let description = stored.get("description")?.parse()?;
         let mut source = RawListing {
             description,

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::{Layout, ListFormat, ListKind, ServerId};
+use super::{Layout, ListKind, ServerId};
 use crate::policy::RuleId;
 use crate::protocol::Raw;
 
@@ -17,7 +17,8 @@ pub struct ListingCache {
     is_bare: bool,
     names: [OnceLock<ExposedNames>; 2],
     rules: Vec<OnceLock<Vec<RuleId>>>,
-    rendered: [[OnceLock<Vec<Raw>>; 2]; 2],
+    /// The definitions as all views show them, by list and then by format.
+    pub rendered: [[OnceLock<Vec<Raw>>; 2]; 2],
 }
 
 /// The caches of one listing: one for each live layout and way of naming.
@@ -69,15 +70,6 @@ impl ListingCache {
     /// The rules that match the tool at `index` by name, and not through its server.
     pub fn rules(&self, layout: &Layout, server: ServerId, index: usize, tool: &str) -> &[RuleId] {
         self.rules[index].get_or_init(|| layout.rules_for_tool(server, tool))
-    }
-
-    pub fn rendered(
-        &self,
-        list: ListKind,
-        format: ListFormat,
-        all: impl FnOnce() -> Vec<Raw>,
-    ) -> &[Raw] {
-        self.rendered[list as usize][format as usize].get_or_init(all)
     }
 }
 

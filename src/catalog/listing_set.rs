@@ -8,30 +8,27 @@ use super::{ListKind, Listing, ServerId};
 /// Listings by server id. A server that has not been listed yet has `None`.
 pub type Listings = Vec<Option<Arc<Listing>>>;
 
+#[derive(Default)]
 pub struct ListingSet {
-    listings: Listings,
+    pub all: Listings,
     claims: OnceLock<UriOwners>,
 }
 
 impl ListingSet {
-    pub fn new(listings: Listings) -> Arc<ListingSet> {
+    pub fn new(all: Listings) -> Arc<ListingSet> {
         let claims = OnceLock::new();
-        Arc::new(ListingSet { listings, claims })
-    }
-
-    pub fn all(&self) -> &Listings {
-        &self.listings
+        Arc::new(ListingSet { all, claims })
     }
 
     pub fn get(&self, server: ServerId) -> Option<&Arc<Listing>> {
-        self.listings[server].as_ref()
+        self.all[server].as_ref()
     }
 
     /// Which servers list which URIs and templates. It is built on first use.
     pub fn claims(&self) -> &UriOwners {
         self.claims.get_or_init(|| {
             let mut claims = UriOwners::default();
-            for (server, listing) in self.listings.iter().enumerate() {
+            for (server, listing) in self.all.iter().enumerate() {
                 let Some(listing) = listing else { continue };
                 for item in listing.items(ListKind::Resources) {
                     claims.add_uri(server, &item.key);

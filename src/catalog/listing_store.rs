@@ -13,9 +13,10 @@ use crate::identity::{Principal, User};
 const MAX_CACHED_SERVER_VIEWS: usize = 400_000;
 
 /// The baseline listings and those of users' own instances. It outlives reloads.
+#[derive(Default)]
 pub struct ListingStore {
     /// The listings from instances that no user has touched.
-    baseline: Arc<ViewCache>,
+    pub baseline: Arc<ViewCache>,
     /// The listings of users' own instances.
     own: HashMap<User, HashMap<Principal, HashMap<ServerId, Arc<Listing>>>>,
     /// A cache for each principal whose listings differ from the baseline. Most users have none,
@@ -27,32 +28,17 @@ pub struct ListingStore {
 }
 
 impl ListingStore {
-    pub fn new(servers: usize) -> ListingStore {
-        ListingStore {
-            baseline: ViewCache::new(vec![None; servers]),
-            own: HashMap::new(),
-            personal: HashMap::new(),
-            by_contents: HashMap::new(),
-        }
-    }
-
-    pub fn baseline(&self) -> &ViewCache {
-        &self.baseline
-    }
-
     pub fn caches(&self) -> impl Iterator<Item = &Arc<ViewCache>> {
         self.personal.values().chain([&self.baseline])
     }
 
     /// The cache of the session if it has one, else that of its user, else the baseline.
-    pub fn cache_for(&self, who: &Principal) -> &Arc<ViewCache> {
+    pub fn cache_for(&self, principal: &Principal) -> &Arc<ViewCache> {
         if self.personal.is_empty() {
             return &self.baseline;
         }
-        let own = self
-            .personal
-            .get(who)
-            .or_else(|| self.personal.get(&who.user_wide()));
+        let own = self.personal.get(principal);
+        let own = own.or_else(|| self.personal.get(&principal.user_wide()));
         own.unwrap_or(&self.baseline)
     }
 
@@ -65,7 +51,7 @@ impl ListingStore {
     }
 
     pub fn change_baseline(&mut self, change: impl FnOnce(&mut Listings)) {
-        let mut listings = self.baseline.listings.all().clone();
+        let mut listings = self.baseline.listings.all.clone();
         change(&mut listings);
         self.baseline = ViewCache::new(listings);
         for user in self.own.keys().cloned().collect::<Vec<_>>() {
@@ -101,17 +87,14 @@ impl ListingStore {
         for (owner, own) in in_order {
             let _old = self.personal.remove(owner);
             let base = self.cache_for(owner);
-            let mut listings = base.listings.all().clone();
+            let mut listings = base.listings.all.clone();
             for (server, listing) in own {
                 listings[*server] = Some(listing.clone());
             }
             let key = addresses(&listings);
-            if key != addresses(base.listings.all()) {
-                let cache = self
-                    .by_contents
-                    .get(&key)
-                    .and_then(Weak::upgrade)
-                    .unwrap_or_else(|| ViewCache::new(listings));
+            if key != addresses(&base.listings.all) {
+                let shared = self.by_contents.get(&key).and_then(Weak::upgrade);
+                let cache = shared.unwrap_or_else(|| ViewCache::new(listings));
                 if self.by_contents.len() > 2 * self.personal.len() {
                     self.by_contents.retain(|_, cache| cache.strong_count() > 0);
                 }
@@ -134,6 +117,7 @@ fn addresses(listings: &Listings) -> Vec<usize> {
 type ViewKey = (EndpointId, usize);
 
 /// One set of listings, and the views of it that have been requested.
+#[derive(Default)]
 pub struct ViewCache {
     pub listings: Arc<ListingSet>,
     views: RwLock<HashMap<ViewKey, Arc<OnceLock<Arc<View>>>>>,

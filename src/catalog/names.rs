@@ -16,9 +16,10 @@ const HASH_LENGTH: usize = 9;
 const SHORTEST_PREFIX: usize = 4;
 
 /// Maps one server's original names to exposed ones.
+#[derive(Default)]
 pub struct Naming {
     pub server: String,
-    prefix: String,
+    pub prefix: String,
     rename: Vec<(String, String)>,
     max_length: usize,
 }
@@ -30,17 +31,12 @@ impl Naming {
         rename: &[(String, String)],
         max_length: usize,
     ) -> Naming {
-        let (server, prefix, rename) = (server.to_owned(), prefix.to_owned(), rename.to_vec());
         Naming {
-            server,
-            prefix,
-            rename,
+            server: server.to_owned(),
+            prefix: prefix.to_owned(),
+            rename: rename.to_vec(),
             max_length,
         }
-    }
-
-    pub fn prefix(&self) -> &str {
-        &self.prefix
     }
 
     /// The name that clients see. It does not depend on other tools, so it is stable.
@@ -94,9 +90,7 @@ fn is_allowed(c: char) -> bool {
 }
 
 fn sanitize(name: &str) -> String {
-    name.chars()
-        .map(|c| if is_allowed(c) { c } else { '_' })
-        .collect()
+    name.replace(|c| !is_allowed(c), "_")
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use similar::TextDiff;
 
-use super::{ListKind, Listing, ServerId};
+use super::{Listing, ServerId};
 use crate::protocol::{Object, Raw, canonical};
 use crate::state::{Space, Store, StoreError, digest};
 use persistence::{LazyRecord, PinEdit, ServerPins};
@@ -22,6 +22,7 @@ const INSTRUCTIONS: &str = "";
 const DIFF_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// The pins of all servers.
+#[derive(Default)]
 pub struct Pins {
     /// Indexed by server id.
     slots: RwLock<Vec<ServerPins>>,
@@ -61,10 +62,9 @@ pub struct ToolChange {
 impl ToolChange {
     /// The name to show to people.
     pub fn label(&self) -> &str {
-        if self.tool == INSTRUCTIONS {
-            "(instructions)"
-        } else {
-            &self.tool
+        match &*self.tool {
+            INSTRUCTIONS => "(instructions)",
+            tool => tool,
         }
     }
 
@@ -98,28 +98,22 @@ impl Pin {
     }
 }
 
-fn has(pins: &[Pin], fingerprint: [u8; 32]) -> bool {
+/// The pins of a tool, unless one of them is for the definition with this fingerprint.
+fn other_pins<'a>(record: &'a PinRecord, tool: &str, fingerprint: [u8; 32]) -> Option<&'a [Pin]> {
+    let pins = record.get(tool).map_or(&[][..], Vec::as_slice);
     let sha256 = hex::encode(fingerprint);
-    pins.iter().any(|pin| pin.sha256 == sha256)
+    pins.iter().all(|pin| pin.sha256 != sha256).then_some(pins)
 }
 
 /// The names of the tools recorded for a server, whatever its configuration was at the time.
 pub async fn recorded_tools(store: &Store, server: &str) -> Result<Vec<String>, StoreError> {
     let stored = store.get(Space::Pins, server.to_owned()).await?;
-    let names = persistence::read(stored.as_deref())?
-        .unwrap_or_default()
-        .into_keys();
+    let record = persistence::read(stored.as_deref())?.unwrap_or_default();
+    let names = record.into_keys();
     Ok(names.filter(|name| name != INSTRUCTIONS).collect())
 }
 
 impl Pins {
-    pub fn new(servers: usize) -> Pins {
-        Pins {
-            slots: RwLock::new(vec![ServerPins::default(); servers]),
-            saving: Default::default(),
-        }
-    }
-
     pub(super) fn make_room(&self, servers: usize) {
         let mut slots = self.slots.write();
         let count = servers.max(slots.len());
@@ -139,11 +133,11 @@ impl Pins {
                 .collect()
         });
         let edit = if is_pinned {
-            PinEdit::Begin
+            PinEdit::Begin(record)
         } else {
-            PinEdit::Replace
+            PinEdit::Replace(record)
         };
-        self.slots.write()[server].edit(edit(record));
+        self.slots.write()[server].edit(edit);
     }
 
     pub fn approve(&self, server: ServerId, change: &ToolChange) {
@@ -153,10 +147,10 @@ impl Pins {
     /// The tools of `listing` that differ from the record.
     pub fn changes(&self, server: ServerId, listing: &Listing) -> Vec<ToolChange> {
         let slot = &self.slots.read()[server];
-        let record = slot.record.as_ref().filter(|_| !slot.is_unread);
-        record
-            .map(|record| unrecorded(record, listing))
-            .unwrap_or_default()
+        match &slot.record {
+            Some(record) if !slot.is_unread => unrecorded(record, listing),
+            _ => Vec::new(),
+        }
     }
 
     /// `None` if the listing's instructions are approved. Otherwise the approved instructions to
@@ -183,54 +177,44 @@ impl Pins {
         if slot.is_in_doubt() {
             return Some(PinHold::Unread);
         }
-        let pins = slot
-            .record
-            .as_ref()
-            .and_then(|record| record.get(name))
-            .map_or(&[][..], Vec::as_slice);
-        let approved = || pins.last()?.definition().object();
-        (!has(pins, fingerprint)).then(|| approved().map_or(PinHold::New, PinHold::Changed))
+        let Some(record) = &slot.record else {
+            return Some(PinHold::New);
+        };
+        let newest = other_pins(record, name, fingerprint)?.last();
+        let approved = newest.and_then(|pin| pin.definition().object());
+        Some(approved.map_or(PinHold::New, PinHold::Changed))
     }
 }
 
+/// The definition under which a listing's instructions are pinned, and its fingerprint.
 fn instructions(listing: &Listing) -> Option<(Object, [u8; 32])> {
     let text = listing.source.description.instructions.as_ref()?;
-    Some((
-        Object::new().with("instructions", Raw::of(text)),
-        digest([text]),
-    ))
+    let definition = Object::new().with("instructions", Raw::of(text));
+    Some((definition, digest([text])))
 }
 
 fn unrecorded(record: &PinRecord, listing: &Listing) -> Vec<ToolChange> {
-    let instructions = instructions(listing);
-    let tools = listing.items(ListKind::Tools).iter().filter_map(|item| {
-        Some((
-            &*item.key,
-            &item.definition,
-            listing.tool(&item.key)?.fingerprint(),
-        ))
-    });
-    let all = tools.chain(
-        instructions
-            .iter()
-            .map(|(text, fingerprint)| (INSTRUCTIONS, text, *fingerprint)),
-    );
-    let changes = all.filter_map(|(name, definition, fingerprint)| {
-        let pins = record.get(name).map_or(&[][..], Vec::as_slice);
-        (!has(pins, fingerprint)).then(|| ToolChange {
-            tool: name.to_owned(),
+    let change = |tool: &str, definition: &Object, fingerprint| {
+        let pins = other_pins(record, tool, fingerprint)?;
+        Some(ToolChange {
+            tool: tool.to_owned(),
             fingerprint,
             now: definition.to_raw(),
             before: pins.last().map(Pin::definition),
         })
-    });
-    changes.collect()
+    };
+    let tools = listing.tool_definitions();
+    let tools =
+        tools.filter_map(|(name, now)| change(name, now, listing.tool(name)?.fingerprint()));
+    let instructions = instructions(listing)
+        .and_then(|(now, fingerprint)| change(INSTRUCTIONS, &now, fingerprint));
+    tools.chain(instructions).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::catalog::RawListing;
+    use crate::catalog::{ListKind, RawListing};
 
     fn listing(tool: &'static str) -> Listing {
         let mut discovered = RawListing::default();
@@ -241,7 +225,8 @@ mod tests {
     #[test]
     fn a_stored_pin_holds_for_any_spelling_and_for_no_change() {
         let stored = r#"{"a":[{"sha256":"f597a7f3a1a3d8b1df7c3922c82e748727f33c27669183bbc3328360d2a987bc","definition":"{\"name\":\"a\",\"inputSchema\":{\"type\":\"object\"}}"}]}"#;
-        let pins = Pins::new(1);
+        let pins = Pins::default();
+        pins.make_room(1);
         pins.slots.write()[0].record = persistence::read(Some(stored.as_bytes()))
             .unwrap()
             .map(LazyRecord::of);

@@ -6,6 +6,7 @@ use std::array::from_fn;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use crate::protocol::{Object, Raw};
@@ -79,19 +80,16 @@ impl Corpus {
 
     /// The best matches first, each as the index of its part and its index within that part.
     pub fn search(&self, query: &str, limit: usize) -> Vec<(usize, usize)> {
-        let mut terms = words::split(query);
-        terms.truncate(MAX_QUERY_WORDS);
-        terms.sort();
-        terms.dedup();
+        let terms = words::split(query).into_iter().take(MAX_QUERY_WORDS);
         let count = self.starts[self.parts.len()];
         let (mut scores, mut best, mut matches) =
             (vec![0.0; count], vec![0.0f32; count], Vec::new());
-        for word in &terms {
+        for word in terms.sorted().dedup() {
             // A word counts once for a tool, by the best score of itself and its related words. A
             // related word's IDF is capped at that of the word itself.
-            let relatives = words::related(word).map(|other| (other, RELATED));
+            let relatives = words::related(&word).map(|other| (other, RELATED));
             let mut own_idf = None;
-            for (term, weight) in [(&**word, 1.0)].into_iter().chain(relatives) {
+            for (term, weight) in [(&*word, 1.0)].into_iter().chain(relatives) {
                 self.collect_matches(term, &mut matches);
                 let idf = self.idf(matches.len());
                 let weight = weight * idf.min(*own_idf.get_or_insert(idf));
@@ -103,20 +101,15 @@ impl Corpus {
                 *score += std::mem::take(best);
             }
         }
-        let mut found: Vec<_> = (0..count).filter(|tool| scores[*tool] > 0.0).collect();
+        let found = (0..count).filter(|tool| scores[*tool] > 0.0);
         let by_score = |one: &usize, other: &usize| {
             scores[*other].total_cmp(&scores[*one]).then(one.cmp(other))
         };
-        if found.len() > limit {
-            found.select_nth_unstable_by(limit, by_score);
-            found.truncate(limit);
-        }
-        found.sort_unstable_by(by_score);
         let locate = |tool: usize| {
             let part = self.starts.partition_point(|start| *start <= tool) - 1;
             (part, tool - self.starts[part])
         };
-        found.into_iter().map(locate).collect()
+        found.k_smallest_by(limit, by_score).map(locate).collect()
     }
 
     /// Adds each tool that contains `word`, with its saturated term frequency from 0 to 1.
@@ -147,23 +140,13 @@ impl Corpus {
 
 fn fields(server: &str, definition: &Object) -> [Vec<String>; 4] {
     let text = |name| definition.string(name).unwrap_or_default();
-    let title = definition
-        .get("title")
-        .cloned()
-        .or_else(|| definition.object("annotations")?.remove("title"));
-    let names = format!(
-        "{} {}",
-        text("name"),
-        title.as_ref().and_then(Raw::string).unwrap_or_default()
-    );
+    let title = definition.get("title").cloned();
+    let title = title.or_else(|| definition.object("annotations")?.remove("title"));
+    let title = title.as_ref().and_then(Raw::string).unwrap_or_default();
+    let names = format!("{} {title}", text("name"));
+    let schema = definition.get("inputSchema").and_then(Raw::parse);
     let mut parameters = String::new();
-    describe_parameters(
-        &definition
-            .get("inputSchema")
-            .and_then(Raw::parse)
-            .unwrap_or_default(),
-        &mut parameters,
-    );
+    describe_parameters(&schema.unwrap_or_default(), &mut parameters);
     [server, &names, &text("description"), &parameters].map(words::split)
 }
 
@@ -171,17 +154,16 @@ fn fields(server: &str, definition: &Object) -> [Vec<String>; 4] {
 fn describe_parameters(schema: &Value, text: &mut String) {
     let listed = |keyword| schema[keyword].as_array().into_iter().flatten();
     let properties = || schema["properties"].as_object().into_iter().flatten();
-    let said = listed("enum")
-        .chain([&schema["description"]])
-        .filter_map(Value::as_str);
-    said.chain(properties().map(|(name, _)| &**name))
-        .for_each(|words| text.extend([words, " "]));
-    let parts = properties()
-        .map(|(_, part)| part)
-        .chain(listed("anyOf"))
-        .chain(listed("oneOf"))
-        .chain(schema.get("items"));
-    parts.for_each(|part| describe_parameters(part, text));
+    let values = listed("enum").chain([&schema["description"]]);
+    let names = properties().map(|(name, _)| name.as_str());
+    for words in values.filter_map(Value::as_str).chain(names) {
+        text.extend([words, " "]);
+    }
+    let alternatives = listed("anyOf").chain(listed("oneOf"));
+    let subschemas = properties().map(|(_, subschema)| subschema);
+    for subschema in subschemas.chain(alternatives).chain(schema.get("items")) {
+        describe_parameters(subschema, text);
+    }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::{Catalog, ListKind, Listing, ServerId};
+use super::{Catalog, Listing, ServerId};
 use crate::policy::Rule;
 
 /// How many names are compared for one hint. This and `MAX_HINTS` bound the time spent on hints.
@@ -50,15 +50,11 @@ impl Catalog {
     }
 
     fn hint(&self, rule: &Rule, listings: &ListingsByServer) -> Option<String> {
-        let named = listings
-            .iter()
-            .map(|(id, all)| (self.layout.server_name(*id), all));
-        let reached = named.filter(|(server, _)| rule.pattern.reaches(server));
-        let names = reached.flat_map(|(server, listings)| {
-            let tools = listings
-                .iter()
-                .flat_map(|listing| listing.items(ListKind::Tools));
-            tools.map(move |tool| format!("{server}__{:.200}", tool.key))
+        let names = listings.iter().flat_map(|(id, listings)| {
+            let server = self.layout.server_name(*id);
+            let reached = listings.iter().filter(|_| rule.pattern.reaches(server));
+            let tools = reached.flat_map(|listing| listing.tool_names());
+            tools.map(move |tool| format!("{server}__{tool:.200}"))
         });
         let pattern = rule.pattern.to_string();
         let nearest = names

@@ -58,22 +58,11 @@ impl UriOwners {
         uri: &str,
         counts: impl Fn(&ServerId) -> bool,
     ) -> Result<ServerId, RouteError> {
-        let mut owners: Vec<_> = self
-            .listed
-            .get(uri)
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(&counts)
-            .collect();
+        let listed = self.listed.get(uri).into_iter().flatten();
+        let mut owners = Vec::from_iter(listed.copied().filter(&counts));
         if owners.is_empty() && uri.len() <= MAX_TEMPLATED {
-            owners.extend(
-                self.templates
-                    .iter()
-                    .filter(|(_, glob)| glob.matches(uri))
-                    .map(|(server, _)| *server)
-                    .filter(&counts),
-            );
+            let matching = self.templates.iter().filter(|(_, glob)| glob.matches(uri));
+            owners.extend(matching.map(|(server, _)| *server).filter(&counts));
         }
         owners.dedup();
         match owners[..] {
@@ -101,10 +90,8 @@ pub fn unqualify(uri: &str) -> Option<(Cow<'_, str>, String)> {
         None => ("", uri.strip_prefix(QUALIFIED)?),
     };
     let (server, original) = rest.split_once('/')?;
-    Some((
-        percent_decode_str(server).decode_utf8().ok()?,
-        format!("{scheme}{original}"),
-    ))
+    let server = percent_decode_str(server).decode_utf8().ok()?;
+    Some((server, format!("{scheme}{original}")))
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! A view: one endpoint over one set of listings, for one class of users.
 
 mod access;
-mod list_cache;
 mod render;
 mod routes;
 mod tool_search;
@@ -20,14 +19,14 @@ use super::listing_cache::ListingCache;
 use super::listing_set::ListingSet;
 use super::names::AUTHENTICATE;
 use super::pins::Pins;
+use super::search::Corpus;
 use super::uris::{self, RouteError};
-use super::{Endpoint, EndpointId, Layout, ListFormat, ListKind, Listing, ServerId};
+use super::{Catalog, Endpoint, EndpointId, Layout, ListFormat, ListKind, Listing, ServerId};
 use crate::identity::Identity;
 use crate::policy::{PartialDecision, RuleId, Subject};
 use crate::protocol::{Era, Raw};
-use list_cache::ListCache;
+use render::ListCache;
 use routes::RouteResult;
-use tool_search::ToolSearch;
 
 /// What a class of users sees on an endpoint. There may be thousands of views, so each holds only
 /// what it cannot share, and computes that on first use. Arrays of two are indexed by list: tools,
@@ -47,8 +46,11 @@ pub struct View {
     duplicate_names: [OnceLock<HashSet<String>>; 2],
     /// The approved instructions of pinned servers whose current ones are not approved.
     held_instructions: HashMap<ServerId, Option<String>>,
-    lists: ListCache,
-    search: OnceLock<ToolSearch>,
+    /// Indexed by list, then by format.
+    lists: [[ListCache; 2]; 4],
+    /// One permit for each byte of lists that all views together may cache.
+    list_budget: Arc<Semaphore>,
+    search: OnceLock<Corpus>,
 }
 
 /// One server within a view.
@@ -64,19 +66,15 @@ struct ServerView {
 
 impl View {
     pub(super) fn new(
-        layout: &Arc<Layout>,
-        pins: &Arc<Pins>,
-        list_budget: Arc<Semaphore>,
+        catalog: &Catalog,
         endpoint: EndpointId,
         user: Arc<Identity>,
         listings: Arc<ListingSet>,
     ) -> View {
+        let (layout, pins) = (&catalog.layout, &catalog.pins);
         let mut servers = layout.endpoints()[endpoint].servers.clone();
-        servers.retain(|server| {
-            layout
-                .policy()
-                .may_see(Some(&user), layout.server_name(*server))
-        });
+        let policy = layout.policy();
+        servers.retain(|server| policy.may_see(Some(&user), layout.server_name(*server)));
         let bare = layout.endpoints()[endpoint].only_server();
         let part = |server: ServerId| {
             let listing = listings.get(server)?.clone();
@@ -107,7 +105,8 @@ impl View {
             parts,
             routes: Default::default(),
             duplicate_names: Default::default(),
-            lists: ListCache::new(list_budget),
+            lists: Default::default(),
+            list_budget: catalog.list_budget.clone(),
             search: OnceLock::new(),
         }
     }
@@ -133,22 +132,15 @@ impl View {
         if let Some(server) = self.endpoint().only_server() {
             return Ok((server, uri.to_owned()));
         }
-        match uris::unqualify(uri) {
-            Some((name, original)) => {
-                let server = self.layout.server_named(self.endpoint, &name);
-                server
-                    .map(|server| (server, original))
-                    .ok_or(RouteError::Unclaimed)
-            }
-            None => self
-                .listings
-                .claims()
-                .owner(uri, |server| {
-                    self.part(*server).is_some()
-                        && self.evaluate(ListKind::Resources, *server, uri).is_listed()
-                })
-                .map(|server| (server, uri.to_owned())),
+        if let Some((name, original)) = uris::unqualify(uri) {
+            let server = self.layout.server_named(self.endpoint, &name);
+            return Ok((server.ok_or(RouteError::Unclaimed)?, original));
         }
+        let is_listed = |&server: &ServerId| {
+            self.part(server).is_some() && self.is_listed(ListKind::Resources, server, uri)
+        };
+        let server = self.listings.claims().owner(uri, is_listed)?;
+        Ok((server, uri.to_owned()))
     }
 
     /// The qualified form of a server's URI, if the URI itself would not be routed to that server.
@@ -165,28 +157,17 @@ impl View {
 
     /// The `instructions` of the endpoint: one server's own, or those of several merged.
     pub fn instructions(&self) -> Option<String> {
-        let of = |server: ServerId| match self.held_instructions.get(&server) {
-            Some(approved) => approved.as_deref(),
-            None => self
-                .listing(server)?
-                .source
-                .description
-                .instructions
-                .as_deref(),
-        };
-
         let part = |&server: &ServerId| {
             let listing = self.listing(server)?;
-            let mut tools = listing.items(ListKind::Tools).iter();
-            let is_seen = self.evaluate(ListKind::Prompts, server, "").is_listed()
-                || tools.any(|tool| {
-                    self.evaluate(ListKind::Tools, server, &tool.key)
-                        .is_listed()
-                });
+            let mut tools = listing.tool_names();
+            let is_seen = self.is_listed(ListKind::Prompts, server, "")
+                || tools.any(|tool| self.is_listed(ListKind::Tools, server, tool));
+            let approved = self.held_instructions.get(&server);
+            let current = &listing.source.description.instructions;
             is_seen.then(|| ServerInstructions {
                 server: self.layout.server_name(server),
-                prefix: self.layout.naming(server).prefix(),
-                instructions: of(server),
+                prefix: self.layout.prefix(server),
+                instructions: approved.unwrap_or(current).as_deref(),
             })
         };
         let parts: Vec<_> = self.servers.iter().filter_map(part).collect();
@@ -198,17 +179,17 @@ impl View {
 
     /// The definitions of the listed tools that best match `query`.
     pub fn search(&self, query: &str, limit: usize, format: impl Into<ListFormat>) -> Vec<Raw> {
-        let search = self.search.get_or_init(|| ToolSearch::new(self));
-        search.find(self, query, limit, format.into())
+        let corpus = self.search.get_or_init(|| tool_search::corpus(self));
+        let (found, format) = (corpus.search(query, limit), format.into());
+        let render = |tool| tool_search::render(self, tool, format);
+        found.into_iter().filter_map(render).collect()
     }
 
     /// Whether any server's tasks can be relayed to a client of this era.
     pub fn has_tasks(&self, era: Era) -> bool {
-        let mut listings = self
-            .servers
-            .iter()
-            .filter(|server| !self.layout.runs_tasks_in_gateway(**server))
-            .filter_map(|server| self.listing(*server));
+        let servers = self.servers.iter().copied();
+        let relayed = servers.filter(|server| !self.layout.runs_tasks_in_gateway(*server));
+        let mut listings = relayed.filter_map(|server| self.listing(server));
         listings.any(|listing| match era {
             Era::Legacy => listing.capabilities().legacy_tasks,
             Era::Modern => listing.capabilities().modern_tasks,
@@ -217,15 +198,10 @@ impl View {
 
     /// How long clients may cache a list: the shortest TTL among its servers.
     pub fn ttl_ms(&self, list: ListKind) -> u64 {
-        let of = |server: &ServerId| {
-            let listing = self.listing(*server);
-            let adds_nothing =
-                listing.is_some_and(|listing| !list.is_offered(listing.capabilities()));
-            (!adds_nothing).then(|| {
-                listing
-                    .and_then(|l| l.source.ttl_ms[list as usize])
-                    .unwrap_or(0)
-            })
+        let of = |server: &ServerId| match self.listing(*server) {
+            Some(listing) if !list.is_offered(listing.capabilities()) => None,
+            Some(listing) => Some(listing.source.ttl_ms[list as usize].unwrap_or(0)),
+            None => Some(0),
         };
         self.servers.iter().filter_map(of).min().unwrap_or(0)
     }
@@ -249,6 +225,10 @@ impl View {
         self.listing(server)
             .is_some_and(|listing| listing.is_sign_in)
             && self.servers.contains(&server)
+    }
+
+    fn is_listed(&self, list: ListKind, server: ServerId, name: &str) -> bool {
+        self.evaluate(list, server, name).is_listed()
     }
 
     fn evaluate(&self, list: ListKind, server: ServerId, name: &str) -> PartialDecision {

@@ -1,6 +1,6 @@
 //! Decides which parts of a large result stay in it and which are stored. Does blocking I/O.
 
-use std::io;
+use std::{io, ptr};
 
 use super::block::{Binary, ContentBlock, Remainder, ResultKind};
 use super::page::write_json;
@@ -82,17 +82,11 @@ impl Plan {
         let planned = [self.kind.list(), "structuredContent"];
         for (key, value) in result.iter() {
             let name = key.name();
+            let is_last = || result.get(&name).is_some_and(|last| ptr::eq(last, value));
             let stays = match &*name {
-                // The last of repeated keys wins, and is planned for. Earlier ones are stored.
-                name if planned.contains(&name) => {
-                    if result
-                        .get(name)
-                        .is_some_and(|last| std::ptr::eq(last, value))
-                    {
-                        continue;
-                    }
-                    false
-                }
+                name if planned.contains(&name) && is_last() => continue,
+                // The last of repeated keys wins, so this is an earlier duplicate.
+                name if planned.contains(&name) => false,
                 // Without these, a client caches the notice for no time and shares it with nobody.
                 "ttlMs" | "cacheScope" if self.kind == ResultKind::Resource => continue,
                 // These say what kind of result it is, so the notice leaves room for them.

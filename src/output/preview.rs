@@ -45,12 +45,8 @@ impl Preview {
     /// of them, plus whatever the outlines leave.
     pub fn render(&self, budget: usize) -> String {
         let for_outlines = budget - escape::size(&self.head).min(budget / 3 * 2);
-        let show = |outline| {
-            shorten(
-                &format!("\n\n{outline}"),
-                for_outlines / self.outlines.len(),
-            )
-        };
+        let each = for_outlines / self.outlines.len().max(1);
+        let show = |outline| shorten(&format!("\n\n{outline}"), each);
         let outlines: String = self.outlines.iter().map(show).collect();
         match self.text(budget - escape::size(&outlines)) {
             text if text.is_empty() => outlines.trim_start().to_owned(),

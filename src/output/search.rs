@@ -97,9 +97,8 @@ fn compile(pattern: &str) -> io::Result<Regex> {
         // The lines before the last repeat the pattern.
         let error = error.to_string();
         let cause = error.lines().last().unwrap_or_default();
-        io::Error::other(format!(
-            "pattern is not a usable regular expression ({cause})."
-        ))
+        let cause = format!("pattern is not a usable regular expression ({cause}).");
+        io::Error::other(cause)
     })
 }
 

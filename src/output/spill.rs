@@ -1,12 +1,12 @@
 //! Writes the parts of a large result to the store, and builds their preview. Does blocking I/O.
 
-use std::io::{self, Write};
+use std::io;
 
 use super::block::ContentBlock;
 use super::id::SpillId;
 use super::plan::Plan;
 use super::preview::Preview;
-use super::store::{Batch, Encoding, Header, StoredObject, Upload};
+use super::store::{Batch, Encoding, StoredObject, Upload};
 use crate::protocol::{Object, Raw, Rope};
 use crate::spool::{self, Children, SMALL};
 
@@ -35,20 +35,17 @@ impl Spill {
     /// stored is still previewed.
     pub fn write(plan: &Plan, mut batch: Batch) -> io::Result<Spill> {
         let mut spill = Spill::default();
-        let mut has_more = plan.content_has_more;
-        if let Some((content, last)) = plan.content.as_ref().zip(plan.last_text.as_ref()) {
-            has_more |= !spill.write_text(plan, content, last, &mut batch)?;
-        }
+        let mut has_more = !spill.write_text(plan, &mut batch)? || plan.content_has_more;
         if let Some(structured) = &plan.structured {
-            let mut writer = PartWriter::start(&batch, JSON, Encoding::Text);
-            writer.push_raw(structured)?;
-            spill.commit("structuredContent", writer, &mut batch);
+            let mut upload = batch.start(JSON, Encoding::Text);
+            upload.push_json(structured)?;
+            spill.commit("structuredContent", upload, &mut batch);
             spill.preview.add_outline("structuredContent", structured)?;
         }
         for binary in &plan.binaries {
-            let mut writer = PartWriter::start(&batch, &binary.mime_type, Encoding::Base64);
-            has_more |= !spool::unescape(&binary.base64, |text| writer.push(text.as_bytes()))?;
-            spill.commit("binary data", writer, &mut batch);
+            let mut upload = batch.start(&binary.mime_type, Encoding::Base64);
+            has_more |= !spool::unescape(&binary.base64, |text| upload.push(text.as_bytes()))?;
+            spill.commit("binary data", upload, &mut batch);
         }
         let mut rest = plan.other_members.clone();
         if let Some(content) = plan.content.as_ref().filter(|_| has_more) {
@@ -73,16 +70,13 @@ impl Spill {
 
     /// Stores the text of all blocks, joined by line breaks. Returns whether it was decoded
     /// losslessly.
-    fn write_text(
-        &mut self,
-        plan: &Plan,
-        content: &Raw,
-        last: &Raw,
-        batch: &mut Batch,
-    ) -> io::Result<bool> {
-        let mut writer = PartWriter::start(batch, "text/plain", Encoding::Text);
+    fn write_text(&mut self, plan: &Plan, batch: &mut Batch) -> io::Result<bool> {
+        let (Some(content), Some(last)) = (&plan.content, &plan.last_text) else {
+            return Ok(true);
+        };
+        let mut upload = batch.start("text/plain", Encoding::Text);
         let mut push = |text: &str| {
-            writer.push(text.as_bytes());
+            upload.push(text.as_bytes());
             self.preview.add_text(text);
         };
         let (mut texts_left, mut exact) = (plan.texts, true);
@@ -98,7 +92,7 @@ impl Spill {
             }
         }
         exact &= spool::unescape(last, &mut push)?;
-        if let Some(stored) = self.commit("text", writer, batch)
+        if let Some(stored) = self.commit("text", upload, batch)
             && self.preview.may_be_long_json()
             && let Ok(json) = spool::validate(&stored.whole()?)
         {
@@ -108,13 +102,13 @@ impl Spill {
     }
 
     fn write_rest(&mut self, rest: &Object, has_text: bool, batch: &mut Batch) -> io::Result<()> {
-        let mut writer = PartWriter::start(batch, JSON, Encoding::Text);
+        let mut upload = batch.start(JSON, Encoding::Text);
         let mut json = Rope::default();
         rest.write(&mut json);
         for piece in json.into_pieces() {
-            writer.push_raw(&piece)?;
+            upload.push_json(&piece)?;
         }
-        self.commit("original JSON", writer, batch);
+        self.commit("original JSON", upload, batch);
         match rest.get("content").or(rest.get("contents")) {
             Some(content) if !has_text => self.preview.add_outline("content", content),
             _ => Ok(()),
@@ -124,57 +118,19 @@ impl Spill {
     fn commit(
         &mut self,
         name: &'static str,
-        writer: PartWriter,
+        upload: Upload,
         batch: &mut Batch,
     ) -> Option<StoredObject> {
-        let stored = writer.upload.and_then(|upload| batch.commit(upload));
+        let (mime_type, size) = (upload.header.mime_type.clone(), upload.size);
         let warn =
             |error: &io::Error| tracing::warn!(%error, part = name, "output could not be stored");
-        let stored = stored.inspect_err(warn).ok();
+        let stored = batch.commit(upload).inspect_err(warn).ok();
         self.parts.push(SpillPart {
             name,
-            mime_type: writer.mime_type,
-            size: writer.size,
+            mime_type,
+            size,
             id: stored.as_ref().map(|stored| stored.id),
         });
         stored
-    }
-}
-
-/// Writes one part. It keeps accepting bytes after the store has failed, so that the part's size
-/// and preview are still right.
-struct PartWriter {
-    upload: io::Result<Upload>,
-    mime_type: String,
-    size: u64,
-}
-
-impl PartWriter {
-    fn start(batch: &Batch, mime_type: &str, encoding: Encoding) -> PartWriter {
-        let header = Header {
-            mime_type: mime_type.to_owned(),
-            encoding,
-        };
-        PartWriter {
-            upload: batch.start(&header),
-            mime_type: header.mime_type,
-            size: 0,
-        }
-    }
-
-    fn push_raw(&mut self, json: &Raw) -> io::Result<()> {
-        for piece in spool::pieces(json) {
-            self.push(&piece?);
-        }
-        Ok(())
-    }
-
-    fn push(&mut self, bytes: &[u8]) {
-        self.size += bytes.len() as u64;
-        if let Ok(upload) = &mut self.upload
-            && let Err(error) = upload.write_all(bytes)
-        {
-            self.upload = Err(error);
-        }
     }
 }

@@ -7,7 +7,6 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use super::condition::ConditionError;
 use crate::protocol::Raw;
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -16,6 +15,16 @@ const MAX_DEPTH: usize = 64;
 
 /// An object in which no two keys differ only in case, at any depth.
 pub struct Arguments(pub Value);
+
+/// Why no condition may read a call's arguments.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ArgumentsError {
+    /// Servers could interpret them in different ways.
+    #[error("{0}")]
+    Ambiguous(String),
+    #[error("the arguments are too large to check")]
+    TooLarge,
+}
 
 /// A key that a condition looks up.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,14 +39,12 @@ impl Arguments {
         Arguments(Map::new().into())
     }
 
-    pub fn read(raw: Option<&Raw>) -> Result<Arguments, ConditionError> {
+    pub fn read(raw: Option<&Raw>) -> Result<Arguments, ArgumentsError> {
         let Some(raw) = raw.filter(|raw| !raw.is("null")) else {
             return Ok(Arguments::none());
         };
-        let json = raw
-            .json()
-            .filter(|_| raw.size() <= MAX_BYTES)
-            .ok_or(ConditionError::TooLarge)?;
+        let json = raw.json().filter(|_| raw.size() <= MAX_BYTES);
+        let json = json.ok_or(ArgumentsError::TooLarge)?;
         let (values, failure) = Default::default();
         let reader = StrictReader {
             depth: 0,
@@ -49,24 +56,20 @@ impl Arguments {
             Ok(_) => "the arguments are not an object",
             Err(_) => "the arguments have a number out of range or text that is not Unicode",
         };
-        Err(failure
-            .take()
-            .unwrap_or_else(|| ConditionError::Ambiguous(why.into())))
+        let ambiguous = ArgumentsError::Ambiguous(why.into());
+        Err(failure.take().unwrap_or(ambiguous))
     }
 
     /// Rejects a key that a condition would miss, but that a case-insensitive server would accept.
-    pub fn check_spelling(&self, reads: &[KeyRead]) -> Result<(), ConditionError> {
+    pub fn check_spelling(&self, reads: &[KeyRead]) -> Result<(), ArgumentsError> {
         for KeyRead { within, name } in reads {
-            let start = within
-                .iter()
-                .flatten()
-                .try_fold(&self.0, |value, key| value.get(key));
+            let mut path = within.iter().flatten();
+            let start = path.try_fold(&self.0, |value, key| value.get(key));
             let folded = fold(name);
             let is_variant = |key: &str| key != name && fold(key) == folded;
             if start.is_some_and(|start| has_key(start, within.is_none(), &is_variant)) {
-                return Err(ConditionError::Ambiguous(format!(
-                    "the key `{name}` is spelled in another case"
-                )));
+                let why = format!("the key `{name}` is spelled in another case");
+                return Err(ArgumentsError::Ambiguous(why));
             }
         }
         Ok(())
@@ -76,9 +79,9 @@ impl Arguments {
 fn has_key(value: &Value, at_any_depth: bool, predicate: &impl Fn(&str) -> bool) -> bool {
     let below = |value| at_any_depth && has_key(value, true, predicate);
     match value {
-        Value::Object(members) => members
-            .iter()
-            .any(|(key, value)| predicate(key) || below(value)),
+        Value::Object(members) => {
+            members.keys().any(|key| predicate(key)) || members.values().any(below)
+        }
         Value::Array(items) => items.iter().any(below),
         _ => false,
     }
@@ -95,11 +98,11 @@ fn fold(key: &str) -> String {
 struct StrictReader<'a> {
     depth: usize,
     values: &'a Cell<usize>,
-    failure: &'a Cell<Option<ConditionError>>,
+    failure: &'a Cell<Option<ArgumentsError>>,
 }
 
 impl StrictReader<'_> {
-    fn fail<T, E: Error>(self, failure: ConditionError) -> Result<T, E> {
+    fn fail<T, E: Error>(self, failure: ArgumentsError) -> Result<T, E> {
         self.failure.set(Some(failure));
         Err(E::custom("refused"))
     }
@@ -111,12 +114,10 @@ impl<'de> DeserializeSeed<'de> for StrictReader<'_> {
     fn deserialize<D: Deserializer<'de>>(self, json: D) -> Result<Value, D::Error> {
         self.values.set(self.values.get() + 1);
         if self.depth > MAX_DEPTH || self.values.get() > MAX_VALUES {
-            return self.fail(ConditionError::TooLarge);
+            return self.fail(ArgumentsError::TooLarge);
         }
-        json.deserialize_any(StrictReader {
-            depth: self.depth + 1,
-            ..self
-        })
+        let depth = self.depth + 1;
+        json.deserialize_any(StrictReader { depth, ..self })
     }
 }
 
@@ -159,11 +160,9 @@ impl<'de> Visitor<'de> for StrictReader<'_> {
         let (mut members, mut seen) = (Map::new(), HashSet::new());
         while let Some(key) = object.next_key::<String>()? {
             if !seen.insert(fold(&key)) {
-                let why = format!(
-                    "the key `{:.60}` is repeated, in the same or another case",
-                    key.escape_debug().to_string()
-                );
-                return self.fail(ConditionError::Ambiguous(why));
+                let key = key.escape_debug().to_string();
+                let why = format!("the key `{key:.60}` is repeated, in the same or another case");
+                return self.fail(ArgumentsError::Ambiguous(why));
             }
             members.insert(key, object.next_value_seed(self)?);
         }

@@ -27,15 +27,11 @@ impl Policy {
                 // Such a condition can only distinguish resources, which have no arguments, from
                 // the rest.
                 let subject = |uri| Subject {
-                    server: "",
-                    tool: None,
-                    annotations: None,
                     uri,
+                    ..Subject::default()
                 };
-                format!(
-                    "{:?}",
-                    [None, Some("")].map(|uri| rule.applicability(user, subject(uri), None))
-                )
+                let outcome = |uri| rule.applicability(user, subject(uri), None);
+                format!("{:?}", [None, Some("")].map(outcome))
             };
             digest.update(&seen.len().to_le_bytes());
             digest.update(seen.as_bytes());

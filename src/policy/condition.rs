@@ -5,20 +5,20 @@ mod calls;
 mod library;
 mod tool;
 
-use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cel::{Context, Deadline, ExecutionError, IdedExpr, Value};
+use itertools::Itertools;
 use serde_json::json;
 
 pub use self::analysis::VariablesRead;
 use self::analysis::{Analysis, USER_WITH_GROUPS};
 use self::library::{ENVIRONMENT, PATH_WITHIN, timestamp, to_cel};
 use super::Subject;
-use super::arguments::Arguments;
+use super::arguments::{Arguments, ArgumentsError};
 use crate::identity::Identity;
 
 const MAX_BYTES: usize = 4096;
@@ -29,6 +29,9 @@ const PARSER_STACK: usize = 64 << 20;
 const MAX_TIME: Duration = Duration::from_secs(1);
 
 /// A compiled CEL expression.
+#[derive(derive_more::Debug, derive_more::Display)]
+#[debug("{written}")]
+#[display("{written}")]
 pub struct Condition {
     /// The source before `${...}` variables were expanded, since their values may be secret.
     written: String,
@@ -51,35 +54,30 @@ pub(super) struct Bindings<'a> {
 }
 
 /// Why a condition could not be evaluated. It never contains a value that the condition saw.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub(super) enum ConditionError {
     /// A variable is not known yet.
+    #[error("something that it reads is missing")]
     Unbound,
     /// A key is missing. It is named only if the condition itself contains it.
+    #[error("{}", missing(.0.as_deref()))]
     Missing(Option<String>),
-    /// The user's groups are unknown, since their issuer has never sent this claim.
+    #[error(
+        "this user's groups are unknown, because their issuer has never sent the `groupsClaim` `{0}`"
+    )]
     UnknownGroups(Arc<str>),
+    #[error("{0}")]
     Path(String),
-    Ambiguous(String),
-    /// Different spellings of the URI give different results.
+    #[error(transparent)]
+    Arguments(#[from] ArgumentsError),
+    #[error("it depends on how the URI is spelled")]
     Spelling,
-    TooLarge,
+    #[error("it takes too many steps")]
     TooCostly,
+    #[error("its value is neither true nor false")]
     NotBoolean,
+    #[error("a value has the wrong type or is out of range")]
     WrongType,
-}
-
-impl<'a> Bindings<'a> {
-    pub fn of(user: &'a Identity, subject: Subject<'a>) -> Bindings<'a> {
-        Bindings {
-            user: Some(user),
-            server: Some(subject.server),
-            tool: Some(subject),
-            uri: Some(subject.uri.unwrap_or_default()),
-            args: None,
-            now: None,
-        }
-    }
 }
 
 impl Condition {
@@ -91,15 +89,14 @@ impl Condition {
         }
         let compiled = parse(source)
             .and_then(|mut expression| Ok((Analysis::of(&mut expression)?, expression)));
-        let (analysis, expression) = compiled.map_err(|message| {
-            if source == written {
-                message
-            } else {
-                "is not a valid condition once its variables are expanded".to_owned()
+        let (analysis, expression) = match compiled {
+            Err(_) if source != written => {
+                return Err("is not a valid condition once its variables are expanded".into());
             }
-        })?;
+            compiled => compiled?,
+        };
         let condition = Condition {
-            written: written.split_whitespace().collect::<Vec<_>>().join(" "),
+            written: written.split_whitespace().join(" "),
             has_escapes: source.contains('%'),
             expression,
             analysis,
@@ -123,10 +120,7 @@ impl Condition {
     }
 
     pub fn reads_destructive_hint(&self) -> bool {
-        self.analysis
-            .annotations
-            .iter()
-            .any(|name| name == tool::DESTRUCTIVE_HINT)
+        self.analysis.reads_destructive_hint
     }
 
     /// The names that it compares `user.name` with.
@@ -244,21 +238,16 @@ impl Condition {
 /// Parses on a separate thread, since the parser needs a large stack and may panic.
 fn parse(source: &str) -> Result<IdedExpr, String> {
     let work = || {
-        let parsed = ENVIRONMENT
-            .parser()
-            .max_recursion_depth(MAX_DEPTH)
-            .parse(source);
-        parsed.map_err(|errors| {
-            errors
-                .errors
-                .first()
-                .map(|error| format!(" at its column {}: {:.200}", error.pos.1, error.msg))
+        let parser = ENVIRONMENT.parser().max_recursion_depth(MAX_DEPTH);
+        parser.parse(source).map_err(|errors| {
+            let error = errors.errors.first()?;
+            let (column, message) = (error.pos.1, &error.msg);
+            Some(format!(" at its column {column}: {message:.200}"))
         })
     };
     thread::scope(|scope| {
-        let parser = thread::Builder::new()
-            .stack_size(PARSER_STACK)
-            .spawn_scoped(scope, work);
+        let builder = thread::Builder::new().stack_size(PARSER_STACK);
+        let parser = builder.spawn_scoped(scope, work);
         let parser = parser.map_err(|error| format!("cannot be compiled: {error}"))?;
         let parsed = parser.join().unwrap_or(Err(None));
         parsed.map_err(|detail| format!("is not valid CEL{}", detail.unwrap_or_default()))
@@ -273,18 +262,6 @@ fn user_value(user: &Identity) -> serde_json::Value {
     value
 }
 
-impl fmt::Display for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.written)
-    }
-}
-
-impl fmt::Debug for Condition {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.written.fmt(f)
-    }
-}
-
 impl ConditionError {
     pub fn sentence(&self) -> String {
         match self {
@@ -294,34 +271,14 @@ impl ConditionError {
     }
 }
 
-impl fmt::Display for ConditionError {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(match self {
-            ConditionError::Missing(Some(key)) => {
-                write!(f, "`{key}` is missing")?;
-                return tool::replacement(key).map_or(Ok(()), |member| {
-                    write!(
-                        f,
-                        "; write `{member}`, which has the specification's defaults"
-                    )
-                });
-            }
-            ConditionError::UnknownGroups(claim) => {
-                return write!(
-                    f,
-                    "this user's groups are unknown, because their issuer has never sent the \
-                     `groupsClaim` `{claim}`"
-                );
-            }
-            ConditionError::Missing(None) | ConditionError::Unbound => {
-                "something that it reads is missing"
-            }
-            ConditionError::Path(why) | ConditionError::Ambiguous(why) => why,
-            ConditionError::Spelling => "it depends on how the URI is spelled",
-            ConditionError::TooLarge => "the arguments are too large to check",
-            ConditionError::TooCostly => "it takes too many steps",
-            ConditionError::NotBoolean => "its value is neither true nor false",
-            ConditionError::WrongType => "a value has the wrong type or is out of range",
-        })
+fn missing(key: Option<&str>) -> String {
+    let Some(key) = key else {
+        return ConditionError::Unbound.to_string();
+    };
+    match tool::replacement(key) {
+        Some(member) => {
+            format!("`{key}` is missing; write `{member}`, which has the specification's defaults")
+        }
+        None => format!("`{key}` is missing"),
     }
 }

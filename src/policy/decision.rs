@@ -3,9 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::arguments::Arguments;
+use itertools::Itertools;
+
+use super::Subject;
+use super::arguments::{Arguments, ArgumentsError};
 use super::condition::ConditionError;
-use super::rule::{Applicability, CallInputs, Effect, Rule, Subject};
+use super::rule::{Applicability, CallInputs, Effect, MatchedRule, Rule};
 use crate::identity::Identity;
 use crate::protocol::Raw;
 
@@ -23,17 +26,14 @@ pub struct Decision {
 
 /// Everything that can be decided about a subject before a call's arguments and time are known.
 #[derive(Clone, Debug)]
-pub struct PartialDecision(DecisionState);
-
-#[derive(Clone, Debug)]
-enum DecisionState {
+pub enum PartialDecision {
     Final(Decision),
     Pending(Arc<PendingDecision>),
 }
 
 /// The rules that still have to be evaluated for each call, and their subject.
 #[derive(Debug)]
-struct PendingDecision {
+pub struct PendingDecision {
     default: Effect,
     matched: Vec<(Rule, Applicability)>,
     server: String,
@@ -43,19 +43,26 @@ struct PendingDecision {
     reads_arguments: bool,
 }
 
-type MatchedRule<'a> = (&'a Rule, Applicability);
+impl Decision {
+    /// A decision that no rule made.
+    fn by_default(effect: Effect) -> Decision {
+        Decision {
+            effect,
+            ..Decision::default()
+        }
+    }
+}
 
 impl PartialDecision {
     pub fn allow() -> PartialDecision {
-        PartialDecision(DecisionState::Final(Decision::default()))
+        PartialDecision::Final(Decision::default())
     }
 
     pub fn hide(label: &str) -> PartialDecision {
-        PartialDecision(DecisionState::Final(Decision {
-            effect: Effect::Hide,
+        PartialDecision::Final(Decision {
             rule: Some(label.into()),
-            ..Decision::default()
-        }))
+            ..Decision::by_default(Effect::Hide)
+        })
     }
 
     /// Combines the matched rules. `sees_server` is only called if needed, since it scans all
@@ -67,13 +74,9 @@ impl PartialDecision {
         sees_server: impl FnOnce() -> bool,
     ) -> PartialDecision {
         let is_listed = is_listed(default, &matched, sees_server);
-        let holding = matched
-            .iter()
-            .filter(|(_, applicability)| *applicability == Applicability::Applies);
-        let certain = holding.map(|(rule, _)| rule.effect).min();
-        let is_granted = matched
-            .iter()
-            .any(|(rule, applicability)| grants(rule, applicability));
+        let applying = matched.iter().filter(|one| one.applies());
+        let certain = applying.map(|one| one.rule.effect).min();
+        let is_granted = matched.iter().any(MatchedRule::grants);
         // Drop the rules that cannot change the outcome, so that calls do not evaluate them.
         let matters = |effect: Effect| match (effect, certain) {
             (Effect::Allow, None) => default != Effect::Allow,
@@ -81,39 +84,32 @@ impl PartialDecision {
             (Effect::Ask, Some(certain)) => effect <= certain,
             (_, certain) => certain.is_none_or(|certain| effect < certain),
         };
-        matched.retain(|(rule, applicability)| match applicability {
-            Applicability::NeedsCall => is_listed && matters(rule.effect),
-            applicability => may_apply(applicability),
+        matched.retain(|one| {
+            one.may_apply() || one.needs_call() && is_listed && matters(one.rule.effect)
         });
-        let mut awaiting = matched
-            .iter()
-            .filter(|(_, applicability)| *applicability == Applicability::NeedsCall)
-            .peekable();
-        if awaiting.peek().is_none() {
-            return PartialDecision(DecisionState::Final(combine(default, &matched, is_listed)));
+        if !matched.iter().any(MatchedRule::needs_call) {
+            return PartialDecision::Final(combine(default, &matched, is_listed));
         }
-        let reads_arguments = subject.uri.is_none() && awaiting.any(|(rule, _)| rule.reads().args);
-        PartialDecision(DecisionState::Pending(Arc::new(PendingDecision {
+        let reads_args = |one: &MatchedRule| one.needs_call() && one.rule.reads().args;
+        let owned = |one: MatchedRule| (one.rule.clone(), one.applicability);
+        PartialDecision::Pending(Arc::new(PendingDecision {
             default,
-            matched: matched
-                .into_iter()
-                .map(|(rule, applicability)| (rule.clone(), applicability))
-                .collect(),
+            reads_arguments: subject.uri.is_none() && matched.iter().any(reads_args),
+            matched: matched.into_iter().map(owned).collect(),
             server: subject.server.to_owned(),
             tool: subject.tool.map(str::to_owned),
             annotations: subject.annotations.cloned(),
             uri: subject.uri.map(str::to_owned),
-            reads_arguments,
-        })))
+        }))
     }
 
     /// Whether the arguments can make a difference.
     pub fn reads_arguments(&self) -> bool {
-        matches!(&self.0, DecisionState::Pending(pending) if pending.reads_arguments)
+        matches!(self, PartialDecision::Pending(pending) if pending.reads_arguments)
     }
 
     pub fn is_listed(&self) -> bool {
-        !matches!(&self.0, DecisionState::Final(decision) if decision.effect == Effect::Hide)
+        !matches!(self, PartialDecision::Final(decision) if decision.effect == Effect::Hide)
     }
 
     /// Finishes the decision for a call. `user` must be of the class that it was evaluated for.
@@ -127,9 +123,9 @@ impl PartialDecision {
         args: Option<&Raw>,
         now: impl FnOnce() -> SystemTime,
     ) -> Decision {
-        match &self.0 {
-            DecisionState::Final(decision) => decision.clone(),
-            DecisionState::Pending(pending) => pending.decide(user, args, now()),
+        match self {
+            PartialDecision::Final(decision) => decision.clone(),
+            PartialDecision::Pending(pending) => pending.decide(user, args, now()),
         }
     }
 }
@@ -147,131 +143,90 @@ impl PendingDecision {
             args: args.as_ref(),
             now,
         };
-        let matched = self
-            .matched
-            .iter()
-            .map(|(rule, applicability)| match applicability {
-                Applicability::NeedsCall => (rule, rule.applicability(user, subject, Some(&call))),
-                settled => (rule, settled.clone()),
-            });
+        let matched = self.matched.iter().map(|(rule, applicability)| {
+            let applicability = match applicability {
+                Applicability::NeedsCall => rule.applicability(user, subject, Some(&call)),
+                settled => settled.clone(),
+            };
+            MatchedRule {
+                rule,
+                applicability,
+            }
+        });
         combine(self.default, &matched.collect::<Vec<_>>(), true)
     }
 }
 
-fn may_apply(applicability: &Applicability) -> bool {
-    matches!(
-        applicability,
-        Applicability::Applies | Applicability::Unknown(_)
-    )
-}
-
-fn grants(rule: &Rule, applicability: &Applicability) -> bool {
-    rule.effect == Effect::Allow && *applicability == Applicability::Applies
-}
-
-pub(super) fn may_grant(rule: &Rule, applicability: &Applicability) -> bool {
-    rule.effect == Effect::Allow
-        && matches!(
-            applicability,
-            Applicability::Applies | Applicability::NeedsCall
-        )
-}
-
 fn is_listed(default: Effect, matched: &[MatchedRule], sees_server: impl FnOnce() -> bool) -> bool {
-    let hides = |(rule, applicability): &MatchedRule| {
-        rule.effect == Effect::Hide && may_apply(applicability)
-    };
+    let hides = |one: &MatchedRule| one.rule.effect == Effect::Hide && one.may_apply();
     // A denied tool is listed so that a call gets the reason. But a rule that denies only some
     // calls does not list a tool for a user who may make none.
-    let denies = |(rule, applicability): &MatchedRule| {
-        rule.effect == Effect::Deny
-            && *applicability == Applicability::Applies
-            && !rule.reads().of_call()
+    let denies = |one: &MatchedRule| {
+        one.rule.effect == Effect::Deny && one.applies() && !one.rule.reads().of_call()
     };
     !matched.iter().any(hides)
         && (default > Effect::Deny
-            || matched
-                .iter()
-                .any(|(rule, applicability)| may_grant(rule, applicability))
+            || matched.iter().any(MatchedRule::may_grant)
             || matched.iter().any(denies) && sees_server())
 }
 
 /// Applies the precedence of effects. A condition that cannot be evaluated counts as whichever of
 /// true and false is stricter.
 fn combine(default: Effect, matched: &[MatchedRule], is_listed: bool) -> Decision {
-    let applying = |effect| {
-        deciding_rule(matched, |rule, applicability| {
-            rule.effect == effect && may_apply(applicability)
-        })
-    };
+    let applying =
+        |effect| deciding_rule(matched, |one| one.rule.effect == effect && one.may_apply());
     if let Some(hide) = applying(Effect::Hide) {
         return decided_by(hide, Effect::Hide);
     }
     if !is_listed {
-        return Decision {
-            effect: Effect::Hide,
-            ..Decision::default()
-        };
+        return Decision::by_default(Effect::Hide);
     }
     // Arguments that the server may interpret differently are denied, even if a rule would ask.
-    let ambiguous = || {
-        deciding_rule(matched, |_, applicability| {
-            matches!(
-                applicability,
-                Applicability::Unknown(ConditionError::Ambiguous(_))
-            )
-        })
+    let is_ambiguous = |one: &MatchedRule| match &one.applicability {
+        Applicability::Unknown(ConditionError::Arguments(error)) => {
+            matches!(error, ArgumentsError::Ambiguous(_))
+        }
+        _ => false,
     };
-    if let Some(denial) = applying(Effect::Deny).or_else(ambiguous) {
+    if let Some(denial) = applying(Effect::Deny).or_else(|| deciding_rule(matched, is_ambiguous)) {
         return decided_by(denial, Effect::Deny);
     }
-    let granting = deciding_rule(matched, grants);
+    let granting = deciding_rule(matched, MatchedRule::grants);
     if granting.is_none() && default <= Effect::Deny {
-        return default_denial(matched);
+        return Decision {
+            reason: default_denial_reason(matched),
+            ..Decision::by_default(Effect::Deny)
+        };
     }
     if let Some(ask) = applying(Effect::Ask) {
-        let applying = matched
-            .iter()
-            .filter(|(_, applicability)| may_apply(applicability));
-        let mut approvers: Vec<_> = applying
-            .filter_map(|(rule, _)| rule.approvers.clone())
-            .collect();
-        approvers.sort();
+        let applying = matched.iter().filter(|one| one.may_apply());
+        let approvers = applying.filter_map(|one| one.rule.approvers.clone());
         return Decision {
-            approvers,
+            approvers: approvers.sorted().collect(),
             ..decided_by(ask, Effect::Ask)
         };
     }
     match granting {
         Some(allow) => decided_by(allow, Effect::Allow),
-        None => Decision {
-            effect: default,
-            ..Decision::default()
-        },
+        None => Decision::by_default(default),
     }
 }
 
 /// Picks the rule to report among those that fit, independently of their order. It prefers one that
 /// certainly applies, and then one with a reason.
 fn deciding_rule<'a>(
-    matched: &'a [MatchedRule],
-    fits: impl Fn(&Rule, &Applicability) -> bool,
+    matched: &'a [MatchedRule<'a>],
+    fits: impl Fn(&MatchedRule<'a>) -> bool,
 ) -> Option<&'a MatchedRule<'a>> {
-    let fitting = matched
-        .iter()
-        .filter(|(rule, applicability)| fits(rule, applicability));
-    fitting.min_by_key(|(rule, applicability)| {
-        (
-            *applicability != Applicability::Applies,
-            rule.reason.is_none(),
-            &rule.reason,
-            &rule.label,
-        )
+    matched.iter().filter(|one| fits(one)).min_by_key(|one| {
+        let Rule { reason, label, .. } = one.rule;
+        (!one.applies(), reason.is_none(), reason, label)
     })
 }
 
-fn decided_by((rule, applicability): &MatchedRule, effect: Effect) -> Decision {
-    let reason = match (applicability, &rule.reason) {
+fn decided_by(matched: &MatchedRule, effect: Effect) -> Decision {
+    let rule = matched.rule;
+    let reason = match (&matched.applicability, &rule.reason) {
         (Applicability::Unknown(failure), own) => Some(append_reason(failure.sentence(), own)),
         (_, own) => own.clone(),
     };
@@ -283,38 +238,29 @@ fn decided_by((rule, applicability): &MatchedRule, effect: Effect) -> Decision {
     }
 }
 
-/// The denial by default of a call to a tool that other arguments, or another time, would allow.
-fn default_denial(matched: &[MatchedRule]) -> Decision {
-    let is_about_call = |rule: &Rule| rule.effect == Effect::Allow && rule.reads().of_call();
-    let nearest = deciding_rule(matched, |rule, _| is_about_call(rule));
-    let reason = nearest.map(|(rule, applicability)| {
-        let conditions = matched.iter().filter(|(rule, _)| is_about_call(rule));
-        let conditions = conditions.filter_map(|(rule, _)| rule.when.as_ref());
-        let mut text = if conditions.clone().any(|when| when.reads_time()) {
-            "No rule allows this call at this time".to_owned()
-        } else {
-            "No rule allows these arguments".to_owned()
-        };
-        let mut names: Vec<_> = conditions
-            .flat_map(|when| when.argument_names())
-            .map(|name| format!("`{name}`"))
-            .collect();
-        names.sort();
-        names.dedup();
-        if !names.is_empty() {
-            text += &format!("; the rules look at {}", names.join(", "));
-        }
-        text.push('.');
-        if let Applicability::Unknown(failure) = applicability {
-            text += &format!(" {}", failure.sentence());
-        }
-        append_reason(text, &rule.reason)
-    });
-    Decision {
-        effect: Effect::Deny,
-        reason,
-        ..Decision::default()
+/// Why the default denies a call to a tool that other arguments, or another time, would allow.
+fn default_denial_reason(matched: &[MatchedRule]) -> Option<Arc<str>> {
+    let is_about_call =
+        |one: &MatchedRule| one.rule.effect == Effect::Allow && one.rule.reads().of_call();
+    let nearest = deciding_rule(matched, is_about_call)?;
+    let conditions = matched.iter().filter(|one| is_about_call(one));
+    let conditions = conditions.filter_map(|one| one.rule.when.as_ref());
+    let mut text = if conditions.clone().any(|when| when.reads_time()) {
+        "No rule allows this call at this time".to_owned()
+    } else {
+        "No rule allows these arguments".to_owned()
+    };
+    let names = conditions.flat_map(|when| when.argument_names());
+    let mut names = names.map(|name| format!("`{name}`")).sorted().dedup();
+    let names = names.join(", ");
+    if !names.is_empty() {
+        text += &format!("; the rules look at {names}");
     }
+    text.push('.');
+    if let Applicability::Unknown(failure) = &nearest.applicability {
+        text += &format!(" {}", failure.sentence());
+    }
+    Some(append_reason(text, &nearest.rule.reason))
 }
 
 fn append_reason(text: String, reason: &Option<Arc<str>>) -> Arc<str> {

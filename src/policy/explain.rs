@@ -2,10 +2,11 @@
 
 use std::time::SystemTime;
 
+use itertools::Itertools;
+
 use super::arguments::Arguments;
 use super::condition::ConditionError;
-use super::decision::may_grant;
-use super::rule::{Applicability, CallInputs};
+use super::rule::{Applicability, CallInputs, MatchedRule};
 use super::{Effect, Policy, Rule, Subject};
 use crate::identity::Identity;
 use crate::protocol::Raw;
@@ -23,22 +24,17 @@ impl Policy {
             Applicability::NeedsCall => rule.applicability(user, subject, Some(&call)),
             applicability => applicability,
         };
-        let mut matched: Vec<_> = self
-            .matching(subject)
-            .map(|rule| (rule, applicability(rule)))
-            .collect();
-        matched.sort_by_key(|(rule, _)| rule.effect);
-        let is_granted = self.default > Effect::Deny
-            || matched
-                .iter()
-                .any(|(rule, applicability)| may_grant(rule, applicability));
-        let line = |(rule, applicability): (&Rule, Applicability)| {
-            let applies = matches!(
-                applicability,
-                Applicability::Applies | Applicability::Unknown(_) | Applicability::NeedsCall
-            );
-            let mut line = format!("{}: {}", rule.label, describe(rule, applicability));
-            if rule.effect == Effect::Ask && applies && !is_granted {
+        let rules = self.matching(subject).sorted_by_key(|rule| rule.effect);
+        let matched = Vec::from_iter(rules.map(|rule| MatchedRule {
+            rule,
+            applicability: applicability(rule),
+        }));
+        let is_granted = self.default > Effect::Deny || matched.iter().any(MatchedRule::may_grant);
+        let line = |one: MatchedRule| {
+            let asks = one.rule.effect == Effect::Ask && (one.may_apply() || one.needs_call());
+            let outcome = describe(one.rule, one.applicability);
+            let mut line = format!("{}: {outcome}", one.rule.label);
+            if asks && !is_granted {
                 line += "; but an `ask` grants nothing, and no `allow` applies";
             }
             line
@@ -48,11 +44,8 @@ impl Policy {
 }
 
 fn describe(rule: &Rule, applicability: Applicability) -> String {
-    let when = rule
-        .when
-        .as_ref()
-        .map(|when| format!("`{when}`"))
-        .unwrap_or_default();
+    let when = rule.when.as_ref().map(|when| format!("`{when}`"));
+    let when = when.unwrap_or_default();
     match applicability {
         Applicability::Applies if when.is_empty() => "applies".to_owned(),
         Applicability::Applies => format!("applies, since {when} is true"),
@@ -60,8 +53,8 @@ fn describe(rule: &Rule, applicability: Applicability) -> String {
         Applicability::OtherUsers => {
             let users = rule.users.iter().map(|name| format!("the user {name}"));
             let groups = rule.groups.iter().map(|name| format!("the group {name}"));
-            let audience: Vec<_> = users.chain(groups).collect();
-            format!("does not apply, since it is for {}", audience.join(", "))
+            let audience = users.chain(groups).join(", ");
+            format!("does not apply, since it is for {audience}")
         }
         Applicability::OtherKind if rule.reads().tool => {
             format!("does not apply, since {when} is about tools")

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 
-use super::{PartialDecision, PatternTarget, Policy, Subject};
+use super::{PartialDecision, PatternTarget, Policy, Rule, Subject};
 use crate::identity::Identity;
 
 /// A rule's index in its policy.
@@ -32,18 +32,16 @@ pub struct RuleIndex {
 
 impl Policy {
     /// Indexes the rules that are `partial` for any of these servers.
-    pub fn index(&self, servers: &[ServerRules]) -> RuleIndex {
+    pub fn index<'a>(&self, servers: impl Iterator<Item = &'a ServerRules>) -> RuleIndex {
         let mut is_partial = vec![false; self.rules.len()];
-        for id in servers.iter().flat_map(|rules| &rules.partial) {
+        for id in servers.flat_map(|rules| &rules.partial) {
             is_partial[*id] = true;
         }
         let mut by_text: BTreeMap<&[u8], Vec<RuleId>> = BTreeMap::new();
         for id in (0..self.rules.len()).filter(|id| is_partial[*id]) {
             for text in self.rules[id].pattern.literals().map(String::as_bytes) {
-                by_text
-                    .entry(&text[..text.len().min(MAX_LITERAL)])
-                    .or_default()
-                    .push(id);
+                let text = &text[..text.len().min(MAX_LITERAL)];
+                by_text.entry(text).or_default().push(id);
             }
         }
         RuleIndex {
@@ -80,12 +78,8 @@ impl Policy {
         ids.extend(found.into_iter().flat_map(|text| &index.rules[text]));
         ids.sort_unstable();
         ids.dedup();
-        ids.retain(|id| {
-            rules.partial.binary_search(id).is_ok()
-                && self.rules[*id]
-                    .pattern
-                    .matches_tool(server, tool, &full_name)
-        });
+        let matches = |rule: &Rule| rule.pattern.matches_tool(server, tool, &full_name);
+        ids.retain(|id| rules.partial.binary_search(id).is_ok() && matches(&self.rules[*id]));
         ids
     }
 

@@ -7,6 +7,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use humantime::format_duration;
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::{Pattern, PatternTarget};
@@ -55,6 +57,7 @@ pub struct LimitError {
 }
 
 /// The configured limits and their counters.
+#[derive(Default)]
 pub struct Limits {
     /// Each limit with a hash of its settings, by which it keeps its counters across reloads.
     limits: Vec<(u64, LimitConfig)>,
@@ -71,12 +74,7 @@ pub struct Permit(Option<(Counters, Vec<u64>)>);
 
 impl Limits {
     pub fn new(configured: &[LimitConfig], has_users: bool) -> Limits {
-        let none = Limits {
-            limits: Vec::new(),
-            hasher: RandomState::new(),
-            counters: Counters::default(),
-        };
-        none.renewed(configured, has_users)
+        Limits::default().renewed(configured, has_users)
     }
 
     /// The limits of a reloaded configuration. Unchanged limits keep their counts.
@@ -138,14 +136,10 @@ impl Limits {
         counts: bool,
     ) -> Result<Option<Permit>, LimitError> {
         let covering = self.limits.iter().filter(|(_, limit)| limit.covers(target));
-        let keyed = covering.map(|(number, limit)| {
-            (
-                self.hasher
-                    .hash_one((number, limit.per.scope(user, target))),
-                limit,
-            )
-        });
-        let keyed: Vec<_> = keyed.collect();
+        let keyed = Vec::from_iter(covering.map(|(number, limit)| {
+            let scope = limit.per.scope(user, target);
+            (self.hasher.hash_one((number, scope)), limit)
+        }));
         if keyed.is_empty() {
             return Ok(None);
         }
@@ -184,20 +178,18 @@ impl Limits {
         });
         counters.shrink_to_fit();
     }
-
-    /// Whether a limit treats two tools of `server` differently, so that a name which the server
-    /// does not list might evade it.
-    pub fn singles_out_tools_of(&self, server: &str) -> bool {
-        self.limits.iter().any(|(_, limit)| {
-            let mut patterns = limit.patterns.iter();
-            patterns.any(|p| p.singles_out_tools_of(server) || limit.per.tool && p.reaches(server))
-        })
-    }
 }
 
 impl LimitConfig {
     pub fn covers(&self, target: PatternTarget) -> bool {
         self.patterns.iter().any(|pattern| pattern.matches(target))
+    }
+
+    /// Whether it treats two tools of `server` differently, so that a name which the server does
+    /// not list might evade it.
+    pub fn singles_out_tools_of(&self, server: &str) -> bool {
+        let mut patterns = self.patterns.iter();
+        patterns.any(|one| one.singles_out_tools_of(server) || self.per.tool && one.reaches(server))
     }
 
     /// The parts of the key of a call's shared counter. They are the same in every process and
@@ -206,15 +198,10 @@ impl LimitConfig {
         let (calls, every) = self
             .rate
             .map_or((0, 0), |rate| (rate.calls, rate.every.as_millis()));
-        let terms = format!(
-            "{} {calls} {every} {}",
-            self.per,
-            self.concurrent.unwrap_or(0)
-        );
-        let scope = self
-            .per
-            .scope(user, target)
-            .map(|part| part.map_or(String::new(), |name| format!("={name}")));
+        let (per, concurrent) = (self.per, self.concurrent.unwrap_or(0));
+        let terms = format!("{per} {calls} {every} {concurrent}");
+        let scope = per.scope(user, target);
+        let scope = scope.map(|part| part.map_or(String::new(), |name| format!("={name}")));
         let patterns = self.patterns.iter().map(Pattern::to_string);
         [terms].into_iter().chain(scope).chain(patterns).collect()
     }
@@ -223,10 +210,7 @@ impl LimitConfig {
     /// `concurrent`.
     pub fn exceeded(&self, retry_after: Option<Duration>) -> LimitError {
         let (max, span) = match self.rate.filter(|_| retry_after.is_some()) {
-            Some(Rate { calls, every }) => (
-                calls,
-                format!("every {}", humantime::format_duration(every)),
-            ),
+            Some(rate) => (rate.calls, format!("every {}", format_duration(rate.every))),
             None => (self.concurrent.unwrap_or(0), "at a time".into()),
         };
         let calls = if max == 1 { "call" } else { "calls" };
@@ -252,14 +236,11 @@ impl Per {
 impl fmt::Display for Per {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let parts = [
-            (self.user, "user"),
-            (self.server, "server"),
-            (self.tool, "tool"),
+            self.user.then_some("user"),
+            self.server.then_some("server"),
+            self.tool.then_some("tool"),
         ];
-        let named = parts
-            .into_iter()
-            .filter_map(|(is_set, word)| is_set.then_some(word));
-        f.write_str(&named.collect::<Vec<_>>().join(" and "))
+        f.write_str(&parts.into_iter().flatten().join(" and "))
     }
 }
 

@@ -48,10 +48,8 @@ fn is_within(path: &str, root: &str) -> Result<bool, &'static str> {
     let exact = is_below(&resolved, root);
     // Folding can make dots and slashes, so it matters whether it comes first.
     let folded = [fold(&resolved), resolve_dots(&fold(path))];
-    if folded
-        .iter()
-        .any(|path| is_below(path, &folded_root) != exact)
-    {
+    let differs = |path: &String| is_below(path, &folded_root) != exact;
+    if folded.iter().any(differs) {
         return Err("it depends on the case or the Unicode normalisation of a path");
     }
     Ok(exact)
@@ -109,10 +107,8 @@ fn absolute(text: &str) -> Result<Option<String>, &'static str> {
 }
 
 fn is_scheme(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.'))
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '+' | '-' | '.');
+    text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(is_allowed)
 }
 
 fn of_file_uri(rest: &str) -> Result<String, &'static str> {
@@ -123,9 +119,8 @@ fn of_file_uri(rest: &str) -> Result<String, &'static str> {
     if !encoded.starts_with('/') {
         return Err("a `file:` URI has a host or a relative path");
     }
-    let path = percent_decode_str(encoded)
-        .decode_utf8()
-        .map_err(|_| AMBIGUOUS_PATH)?;
+    let decoded = percent_decode_str(encoded).decode_utf8();
+    let path = decoded.map_err(|_| AMBIGUOUS_PATH)?;
     let lower = path.to_ascii_lowercase();
     let is_encoded_twice = ["%2e", "%2f", "%5c"]
         .iter()

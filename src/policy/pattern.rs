@@ -1,7 +1,5 @@
 //! The patterns by which rules and profiles name servers and tools.
 
-use std::fmt;
-
 use wildmatch::WildMatch;
 
 /// The server or tool that a pattern is matched against, by its original names.
@@ -24,7 +22,8 @@ impl<'a> PatternTarget<'a> {
 }
 
 /// `server`, `server__tool`, or a glob of either.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, derive_more::Display)]
+#[display("{text}")]
 pub struct Pattern {
     text: String,
     /// The pattern as written, and without Claude Code's `mcp__` prefix. Both are kept because a
@@ -53,15 +52,14 @@ struct PatternForm {
 
 impl Pattern {
     pub fn new(text: &str) -> Pattern {
-        let form = |glob: &str| PatternForm {
-            server: WildMatch::new(glob.strip_suffix("__*").unwrap_or(glob)),
-            glob: glob.to_owned(),
-            tool: WildMatch::new(glob),
-            literal: glob
-                .split(['*', '?'])
-                .max_by_key(|run| run.len())
-                .unwrap_or_default()
-                .to_owned(),
+        let form = |glob: &str| {
+            let longest_run = glob.split(['*', '?']).max_by_key(|run| run.len());
+            PatternForm {
+                server: WildMatch::new(glob.strip_suffix("__*").unwrap_or(glob)),
+                glob: glob.to_owned(),
+                tool: WildMatch::new(glob),
+                literal: longest_run.unwrap_or_default().to_owned(),
+            }
         };
         let unprefixed = text.strip_prefix("mcp__").filter(|rest| *rest != "*");
         Pattern {
@@ -148,10 +146,7 @@ impl Pattern {
         };
         self.forms.iter().any(may_start_with_server)
             || self.covers(server)
-            || self
-                .tool_set
-                .as_ref()
-                .is_some_and(|tool_set| tool_set.server == server)
+            || self.tool_set.iter().any(|tools| tools.server == server)
     }
 }
 
@@ -166,12 +161,6 @@ impl PatternForm {
             }
             _ => self.tool.matches(&other.glob) || other.tool.matches(&self.glob),
         }
-    }
-}
-
-impl fmt::Display for Pattern {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use super::arguments::Arguments;
+use super::arguments::{Arguments, ArgumentsError};
 use super::condition::{Bindings, Condition, ConditionError, VariablesRead};
-use super::{Pattern, uri};
+use super::{Pattern, Subject, uri};
 use crate::identity::Identity;
-use crate::protocol::Raw;
 
 /// A rule with a single pattern. A configured rule with several patterns becomes one for each.
 #[derive(Clone, Debug)]
@@ -35,25 +34,15 @@ pub enum Effect {
     Allow,
 }
 
-/// The tool, prompt or resource that is listed or called, by its original names.
-#[derive(Clone, Copy, Debug)]
-pub struct Subject<'a> {
-    pub server: &'a str,
-    /// `None` for prompts and resources.
-    pub tool: Option<&'a str>,
-    pub annotations: Option<&'a Raw>,
-    pub uri: Option<&'a str>,
-}
-
 /// The inputs of a condition that are only known when a call is made.
 pub(super) struct CallInputs<'a> {
     /// `None` if no condition reads the arguments.
-    pub args: Option<&'a Result<Arguments, ConditionError>>,
+    pub args: Option<&'a Result<Arguments, ArgumentsError>>,
     pub now: SystemTime,
 }
 
 /// Whether a rule whose pattern matches applies.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Applicability {
     Applies,
     ConditionFalse,
@@ -77,6 +66,36 @@ impl From<Result<bool, ConditionError>> for Applicability {
     }
 }
 
+/// A rule whose pattern matches a subject, and whether it applies.
+pub(super) struct MatchedRule<'a> {
+    pub rule: &'a Rule,
+    pub applicability: Applicability,
+}
+
+impl MatchedRule<'_> {
+    /// Whether it certainly applies.
+    pub fn applies(&self) -> bool {
+        self.applicability == Applicability::Applies
+    }
+
+    /// Whether it applies, or its condition could not be evaluated.
+    pub fn may_apply(&self) -> bool {
+        self.applies() || matches!(self.applicability, Applicability::Unknown(_))
+    }
+
+    pub fn needs_call(&self) -> bool {
+        self.applicability == Applicability::NeedsCall
+    }
+
+    pub fn grants(&self) -> bool {
+        self.rule.effect == Effect::Allow && self.applies()
+    }
+
+    pub fn may_grant(&self) -> bool {
+        self.rule.effect == Effect::Allow && (self.applies() || self.needs_call())
+    }
+}
+
 impl Rule {
     /// A rule for every user and every call.
     pub fn new(effect: Effect, pattern: Pattern, label: &str) -> Rule {
@@ -93,10 +112,8 @@ impl Rule {
     }
 
     pub(super) fn reads(&self) -> VariablesRead {
-        self.when
-            .as_ref()
-            .map(|when| when.reads())
-            .unwrap_or_default()
+        let when = self.when.as_deref();
+        when.map(Condition::reads).unwrap_or_default()
     }
 
     fn is_for_all(&self) -> bool {
@@ -158,8 +175,12 @@ impl Rule {
     ) -> Applicability {
         let reads = when.reads();
         let bindings = Bindings {
+            user: Some(user),
+            server: Some(subject.server),
+            tool: Some(subject),
+            uri: Some(subject.uri.unwrap_or_default()),
+            args: None,
             now: call.map(|call| call.now),
-            ..Bindings::of(user, subject)
         };
         let is_of_kind = match (reads.tool, reads.uri) {
             (true, false) => subject.tool.is_some(),
@@ -173,7 +194,7 @@ impl Rule {
             return self.evaluate_for_resource(when, bindings);
         }
         let args = match call.and_then(|call| call.args).filter(|_| reads.args) {
-            Some(Err(failure)) => return Applicability::Unknown(failure.clone()),
+            Some(Err(failure)) => return Applicability::Unknown(failure.clone().into()),
             Some(Ok(args)) => Some(args),
             None => None,
         };
@@ -189,11 +210,9 @@ impl Rule {
     /// applies if the condition is true whatever the tool or the resource.
     fn evaluate_for_other_kind(&self, when: &Condition, bindings: Bindings) -> Applicability {
         let awaits_time = when.reads().now && bindings.now.is_none();
-        match when.evaluate(Bindings {
-            tool: None,
-            uri: None,
-            ..bindings
-        }) {
+        let mut unbound = bindings;
+        (unbound.tool, unbound.uri) = (None, None);
+        match when.evaluate(unbound) {
             // It is false for a tool or resource without a name, so it does not hold for all.
             Err(_) if when.evaluate(bindings) == Ok(false) => Applicability::OtherKind,
             // An `allow` is not deferred, or it would list something that it may never grant.
@@ -208,11 +227,12 @@ impl Rule {
     fn evaluate_for_resource(&self, when: &Condition, bindings: Bindings) -> Applicability {
         let (reads, uri) = (when.reads(), bindings.uri.unwrap_or_default());
         let none = Arguments::none();
-        let bindings = Bindings {
-            args: Some(&none),
-            ..bindings
+        let evaluate = |uri: &str| {
+            let mut bindings = bindings;
+            (bindings.uri, bindings.args) = (Some(uri), Some(&none));
+            Applicability::from(when.evaluate(bindings))
         };
-        let applicability = when.evaluate(bindings).into();
+        let applicability = evaluate(uri);
         if reads.now && bindings.now.is_none() {
             // Another spelling can bring a restriction into force, but not a grant.
             return match applicability {
@@ -220,28 +240,35 @@ impl Rule {
                 _ => Applicability::NeedsCall,
             };
         }
-        let spellings = reads
-            .uri
-            .then(|| uri::other_spellings(uri, when.has_escapes()));
-        for spelling in spellings.iter().flatten() {
-            let uri = Some(spelling.as_str());
-            if applicability != when.evaluate(Bindings { uri, ..bindings }).into() {
-                return Applicability::Unknown(ConditionError::Spelling);
-            }
+        if !reads.uri {
+            return applicability;
         }
+        let spellings = uri::other_spellings(uri, when.has_escapes());
+        let differs = spellings.iter().any(|uri| evaluate(uri) != applicability);
         // To most servers these readings name another resource. So they only count against a URI
         // that evades a restriction, as `/.env?` evades `endsWith('.env')`.
-        let applies_to = |spelling: String| {
-            let uri = Some(spelling.as_str());
-            when.evaluate(Bindings { uri, ..bindings }) == Ok(true)
-        };
-        let evades = reads.uri
-            && self.effect != Effect::Allow
-            && matches!(when.evaluate(bindings), Ok(false));
-        if evades && uri::careless_readings(uri).into_iter().any(applies_to) {
+        let applies = |uri: &String| evaluate(uri) == Applicability::Applies;
+        let evades = self.effect != Effect::Allow && applicability == Applicability::ConditionFalse;
+        if differs || evades && uri::careless_readings(uri).iter().any(applies) {
             return Applicability::Unknown(ConditionError::Spelling);
         }
         applicability
+    }
+
+    /// Evaluates the condition with only the user and the server known.
+    pub(super) fn holds_for_server(
+        &self,
+        user: Option<&Identity>,
+        server: &str,
+    ) -> Result<bool, ConditionError> {
+        let Some(when) = &self.when else {
+            return Ok(true);
+        };
+        when.evaluate(Bindings {
+            user,
+            server: Some(server),
+            ..Bindings::default()
+        })
     }
 
     /// Whether the rule applies, if that is the same for all of `server` that its pattern matches.
@@ -253,16 +280,7 @@ impl Rule {
         if user.is_some_and(|user| !self.is_for(user)) {
             return Some(false);
         }
-        let bindings = Bindings {
-            user,
-            server: Some(server),
-            ..Bindings::default()
-        };
-        let holds = match self
-            .when
-            .as_ref()
-            .map_or(Ok(true), |when| when.evaluate(bindings))
-        {
+        let holds = match self.holds_for_server(user, server) {
             Ok(holds) => holds,
             Err(_) if user.is_none() || self.reads().beyond_user_and_server() => return None,
             Err(_) => self.effect == Effect::Hide,

@@ -3,7 +3,7 @@
 use icu_normalizer::ComposingNormalizerBorrowed;
 use url::{Position, Url};
 
-use super::resolve_dots;
+use super::path::resolve_dots;
 
 /// The URI's normal form, and the form that a server sees if it decodes the URI and treats it as a
 /// path. With `keep_escapes`, for a condition that contains percent-escapes itself, only unreserved
@@ -17,11 +17,8 @@ pub fn other_spellings(uri: &str, keep_escapes: bool) -> Vec<String> {
         is_unreserved(byte) || !keep_escapes && is_plain(byte)
     });
     let decoded = decode(&normal, is_plain);
-    let loose = if keep_escapes && !decoded.contains("..") {
-        &normal
-    } else {
-        &decoded
-    };
+    let stays_encoded = keep_escapes && !decoded.contains("..");
+    let loose = if stays_encoded { &normal } else { &decoded };
     let mut spellings = vec![as_path(loose), normal];
     spellings.dedup();
     spellings.retain(|spelling| spelling != uri);
@@ -34,20 +31,16 @@ pub fn careless_readings(uri: &str) -> Vec<String> {
     let normal = normalise(uri);
     let without_query = normal.split('?').next().unwrap_or_default();
     let path = as_path(&decode(&decode(without_query, |_| true), |_| true));
-    let local = path
+    let after_host = path
         .strip_prefix("file://")
-        .and_then(|rest| Some(format!("file://{}", &rest[rest.find('/')?..])));
+        .and_then(|rest| rest.split_once('/'));
+    let local = after_host.map(|(_, rest)| format!("file:///{rest}"));
     let nfc = ComposingNormalizerBorrowed::new_nfc();
-    let path = nfc.normalize(&local.unwrap_or(path)).into_owned();
-    let trimmed = path
-        .strip_suffix('/')
-        .filter(|trimmed| !trimmed.ends_with('/'))
-        .map(str::to_owned);
-    trimmed
-        .into_iter()
-        .chain([path])
-        .filter(|reading| reading != uri)
-        .collect()
+    let path = nfc.normalize(local.as_ref().unwrap_or(&path));
+    let trimmed = path.strip_suffix('/').filter(|rest| !rest.ends_with('/'));
+    let readings = trimmed.into_iter().chain([&*path]);
+    let others = readings.filter(|reading| *reading != uri);
+    others.map(str::to_owned).collect()
 }
 
 /// Lower-case scheme and host, with no dot segments, default port, user or fragment.
@@ -55,19 +48,12 @@ fn normalise(uri: &str) -> String {
     let Ok(url) = Url::parse(uri) else {
         return uri.to_owned();
     };
-    if !url.has_host() {
+    let Some(host) = url.host_str() else {
         return url[..Position::AfterQuery].to_owned();
-    }
-    let host = url
-        .host_str()
-        .unwrap_or_default()
-        .trim_end_matches('.')
-        .to_lowercase();
-    format!(
-        "{}://{host}{}",
-        url.scheme(),
-        &url[Position::AfterHost..Position::AfterQuery]
-    )
+    };
+    let host = host.trim_end_matches('.').to_lowercase();
+    let rest = &url[Position::AfterHost..Position::AfterQuery];
+    format!("{}://{host}{rest}", url.scheme())
 }
 
 fn as_path(uri: &str) -> String {
@@ -79,11 +65,8 @@ fn as_path(uri: &str) -> String {
     };
     let (origin, path) = before.split_at(authority + slash);
     let resolved = resolve_dots(path);
-    let end = if path.ends_with('/') && resolved != "/" {
-        "/"
-    } else {
-        ""
-    };
+    let keeps_slash = path.ends_with('/') && resolved != "/";
+    let end = if keeps_slash { "/" } else { "" };
     format!("{origin}{resolved}{end}{query}")
 }
 

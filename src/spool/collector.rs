@@ -43,15 +43,17 @@ pub struct Collector {
     overflow: Option<Box<Overflow>>,
 }
 
-impl Collector {
-    pub(super) fn new(spool: Spool) -> Collector {
+impl Spool {
+    pub fn collector(&self) -> Collector {
         Collector {
-            spool,
+            spool: self.clone(),
             pending: PendingChunks::default(),
             overflow: None,
         }
     }
+}
 
+impl Collector {
     /// Adds a chunk. After a failure the rest is discarded, and `finish` tells the cause.
     /// Once polled, the chunk is kept even if the future is dropped.
     pub async fn push(&mut self, chunk: Bytes) {

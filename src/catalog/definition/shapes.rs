@@ -57,9 +57,8 @@ fn is_icon(icon: &Tree) -> bool {
 
 fn is_argument(argument: &Tree) -> bool {
     is_string(&argument["name"])
-        && ["title", "description"]
-            .iter()
-            .all(|text| if_present(&argument[*text], is_string))
+        && if_present(&argument["title"], is_string)
+        && if_present(&argument["description"], is_string)
         && if_present(&argument["required"], is_boolean)
 }
 

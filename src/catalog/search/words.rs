@@ -1,8 +1,9 @@
 //! Splits text into the stemmed words that search compares.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::LazyLock;
 
+use itertools::Itertools;
 use regex::Regex;
 use rust_stemmers::{Algorithm, Stemmer};
 
@@ -17,50 +18,32 @@ static WORD: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[\p{Han}\p{Hiragana}\p{Katakana}]|[\p{Alphabetic}\p{N}--\p{Han}--\p{Hiragana}--\p{Katakana}]+").expect("the expression is valid")
 });
 static RELATIVES: LazyLock<HashMap<String, Vec<String>>> = LazyLock::new(|| {
-    let mut relatives: HashMap<_, Vec<_>> = HashMap::new();
-    for group in include_str!("related.txt")
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .map(split)
-    {
-        for word in &group {
-            relatives
-                .entry(word.clone())
-                .or_default()
-                .extend(group.iter().filter(|other| *other != word).cloned());
-        }
-    }
-    relatives
+    let lines = include_str!("related.txt").lines();
+    let groups = lines.filter(|line| !line.starts_with('#')).map(split);
+    let pairs = groups.flat_map(|group| group.clone().into_iter().cartesian_product(group));
+    pairs.filter(|(word, other)| word != other).into_group_map()
 });
 
 /// Stems, split at punctuation and at changes of case. `GitHub` is both its parts and itself.
 pub fn split(text: &str) -> Vec<String> {
-    let words = WORD
-        .find_iter(&text[..text.floor_char_boundary(MAX_TEXT)])
-        .flat_map(|word| {
-            let parts = at_case_changes(word.as_str());
-            let whole = (parts.len() > 1).then_some(word.as_str());
-            parts.into_iter().chain(whole)
-        });
-    let significant = words
-        .map(str::to_lowercase)
-        .filter(|word| !is_stop_word(word));
-    significant
-        .map(|word| STEMMER.stem(&word).into_owned())
-        .collect()
+    let mut stems = Vec::new();
+    for word in WORD.find_iter(&text[..text.floor_char_boundary(MAX_TEXT)]) {
+        let parts = at_case_changes(word.as_str());
+        let whole = (parts.len() > 1).then_some(word.as_str());
+        let words = parts.into_iter().chain(whole).map(str::to_lowercase);
+        let significant = words.filter(|word| !is_stop_word(word));
+        stems.extend(significant.map(|word| STEMMER.stem(&word).into_owned()));
+    }
+    stems
 }
 
 pub fn related(stem: &str) -> impl Iterator<Item = &str> {
-    RELATIVES
-        .get(stem)
-        .into_iter()
-        .flatten()
-        .map(String::as_str)
+    let relatives = RELATIVES.get(stem).into_iter().flatten();
+    relatives.map(String::as_str)
 }
 
 fn is_stop_word(word: &str) -> bool {
-    static SET: LazyLock<std::collections::HashSet<&str>> =
-        LazyLock::new(|| STOP_WORDS.split_whitespace().collect());
+    static SET: LazyLock<HashSet<&str>> = LazyLock::new(|| STOP_WORDS.split_whitespace().collect());
     SET.contains(word)
 }
 

@@ -99,46 +99,34 @@ impl View {
         route_result: Option<RouteResult>,
         user: &Identity,
     ) -> ToolAccess<'a> {
-        let name = self.expose(server, &item.key);
-        let own = route_result
-            .as_ref()
-            .and_then(|route_result| route_result.as_ref().ok());
+        let own = route_result.clone().and_then(Result::ok);
         let own = own.filter(|route| route.server == server && route.original_name == item.key);
-        let route = own.map_or_else(
-            || self.new_route(ListKind::Tools, server, &item.key),
-            Clone::clone,
-        );
+        let has_name = own.is_some();
+        let route = own.unwrap_or_else(|| self.new_route(ListKind::Tools, server, &item.key));
         let decision = route.decision.decide(user, None);
         let rule = decision.rule.as_deref().unwrap_or("the default");
-        let by_rule = |access| (access, Some(rule.into()));
         let (access, cause) = match (&route_result, &route.held, decision.effect) {
-            _ if !route.decision.is_listed() => by_rule(AccessLevel::Hidden),
-            (Some(Err(cause)), ..) => (AccessLevel::Withheld, Some(cause.to_string())),
-            _ if own.is_none() => (
-                AccessLevel::Withheld,
-                Some("another tool has this name".into()),
-            ),
-            (_, Some(PinHold::New), _) => (AccessLevel::Held, Some("it is new".into())),
-            (_, Some(PinHold::Unread), _) => {
-                (AccessLevel::Held, Some("its pin cannot be read".into()))
+            _ if !route.decision.is_listed() => (AccessLevel::Hidden, rule),
+            (Some(Err(cause)), ..) => (AccessLevel::Withheld, &**cause),
+            _ if !has_name => (AccessLevel::Withheld, "another tool has this name"),
+            (_, Some(PinHold::New), _) => (AccessLevel::Held, "it is new"),
+            (_, Some(PinHold::Unread), _) => (AccessLevel::Held, "its pin cannot be read"),
+            (_, Some(PinHold::Changed(_)), _) => (AccessLevel::Held, "it has changed"),
+            _ if route.decision.reads_arguments() => {
+                (AccessLevel::Conditional, "its arguments decide")
             }
-            (_, Some(PinHold::Changed(_)), _) => (AccessLevel::Held, Some("it has changed".into())),
-            _ if route.decision.reads_arguments() => (
-                AccessLevel::Conditional,
-                Some("its arguments decide".into()),
-            ),
-            (.., Effect::Hide | Effect::Deny) => by_rule(AccessLevel::Denied),
-            (.., Effect::Ask) => by_rule(AccessLevel::Ask),
-            (.., Effect::Allow) => (AccessLevel::Allowed, None),
+            (.., Effect::Hide | Effect::Deny) => (AccessLevel::Denied, rule),
+            (.., Effect::Ask) => (AccessLevel::Ask, rule),
+            (.., Effect::Allow) => (AccessLevel::Allowed, rule),
         };
         let is_new = matches!(route.held, Some(PinHold::New | PinHold::Unread));
         ToolAccess {
-            name,
+            name: self.expose(server, &item.key),
             server,
             original: &item.key,
             is_listed: !is_new && !matches!(access, AccessLevel::Hidden | AccessLevel::Withheld),
             access,
-            cause,
+            cause: (access != AccessLevel::Allowed).then(|| cause.to_owned()),
             held: route.held.clone(),
             offered: Some(&item.definition),
         }

@@ -1,21 +1,41 @@
 //! Renders a view's lists for clients.
 
+use std::sync::OnceLock;
+
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::{ServerView, View};
 use crate::catalog::{ListFormat, ListKind, PinHold, ServerId};
 use crate::protocol::{Method, Object, Raw};
 use crate::state::digest;
 
+/// What a view keeps of one of its lists, in one format.
+#[derive(Default)]
+pub struct ListCache {
+    json: OnceLock<(Raw, OwnedSemaphorePermit)>,
+    digest: OnceLock<[u8; 32]>,
+}
+
 impl View {
-    /// The whole list as one JSON array.
+    /// The whole list as one JSON array, which is cached if the budget allows.
     pub fn list(&self, list: ListKind, format: impl Into<ListFormat>) -> Raw {
         let format = format.into();
-        self.lists
-            .list(list, format, || Raw::array(self.items(list, format)))
+        let cached = &self.lists[list as usize][format as usize].json;
+        if let Some((json, _)) = cached.get() {
+            return json.clone();
+        }
+        let json = Raw::array(self.items(list, format));
+        let size = u32::try_from(json.size()).unwrap_or(u32::MAX);
+        if let Ok(permit) = self.list_budget.clone().try_acquire_many_owned(size) {
+            cached.get_or_init(|| (json.clone(), permit));
+        }
+        json
     }
 
     /// Whether the list is cached, so that all callers share one copy of it.
     pub fn is_cached(&self, list: ListKind, format: impl Into<ListFormat>) -> bool {
-        self.lists.contains(list, format.into())
+        let cache = &self.lists[list as usize][format.into() as usize];
+        cache.json.get().is_some()
     }
 
     /// The `list_changed` notifications for the lists that differ from those of `earlier`.
@@ -27,19 +47,15 @@ impl View {
         let format = format.into();
         let differs =
             move |list: &ListKind| self.digest(*list, format) != earlier.digest(*list, format);
-        ListKind::ALL
-            .into_iter()
-            .filter(differs)
-            .map(ListKind::changed)
+        let changed = ListKind::ALL.into_iter().filter(differs);
+        changed.map(ListKind::changed)
     }
 
     /// A hash of the list, so that two can be compared without building or caching either.
     fn digest(&self, list: ListKind, format: ListFormat) -> &[u8; 32] {
-        let items = || {
-            self.items(list, format)
-                .filter_map(|item| item.bytes().cloned())
-        };
-        self.lists.digest(list, format, || digest(items()))
+        let cached = &self.lists[list as usize][format as usize].digest;
+        let json = |item: Raw| item.bytes().cloned();
+        cached.get_or_init(|| digest(self.items(list, format).filter_map(json)))
     }
 
     fn items(&self, list: ListKind, format: ListFormat) -> Box<dyn Iterator<Item = Raw> + '_> {
@@ -72,8 +88,7 @@ impl View {
     /// A server's listed resources or templates.
     fn resource_items(&self, part: &ServerView, list: ListKind) -> impl Iterator<Item = Raw> {
         let items = part.listing.items(list).iter();
-        let listed =
-            items.filter(move |item| self.evaluate(list, part.server, &item.key).is_listed());
+        let listed = items.filter(move |item| self.is_listed(list, part.server, &item.key));
         listed.map(move |item| {
             let mut definition = item.definition.clone();
             self.qualify_member(part.server, &mut definition, list.key());
@@ -93,25 +108,24 @@ impl View {
             return None;
         }
         let items = part.listing.items(list);
-        let shared = |index, definition| self.render_shared(part, list, format, index, definition);
+        let shared =
+            |index, definition: &Object| self.render_shared(part, list, format, index, definition);
         let all = || {
             let definitions = items.iter().map(|item| &item.definition).enumerate();
             definitions.map(|(index, one)| shared(index, one)).collect()
         };
         // A changed definition could carry a prompt injection, so no model may read it before a
         // person has approved it.
-        let (rendered, meta) = match &self.pin_hold(part, list, &items[index].key) {
+        let held = self.pin_hold(part, list, &items[index].key);
+        let (rendered, definition) = match &held {
             Some(PinHold::New | PinHold::Unread) => return None,
-            Some(PinHold::Changed(approved)) => (
-                self.render_shared(part, list, format, index, approved),
-                approved.get("_meta").cloned(),
-            ),
-            None => (
-                part.cache.rendered(list, format, all)[index].clone(),
-                items[index].definition.get("_meta").cloned(),
-            ),
+            Some(PinHold::Changed(approved)) => (shared(index, approved), approved),
+            None => {
+                let all = part.cache.rendered[list as usize][format as usize].get_or_init(all);
+                (all[index].clone(), &items[index].definition)
+            }
         };
-        let meta = meta.filter(|_| list == ListKind::Tools);
+        let meta = definition.get("_meta").filter(|_| list == ListKind::Tools);
         match meta.and_then(|meta| self.qualify_app_uri(part.server, meta.object()?)) {
             Some(meta) => Some(rendered.object()?.with("_meta", meta).to_raw()),
             None => Some(rendered),

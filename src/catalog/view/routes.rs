@@ -20,7 +20,7 @@ pub type RouteResult = Result<Arc<Route>, Arc<str>>;
 pub struct Route {
     pub server: ServerId,
     pub original_name: String,
-    /// `original` as a JSON string.
+    /// `original_name` as a JSON string.
     pub quoted: Raw,
     pub decision: PartialDecision,
     pub held: Option<PinHold>,
@@ -32,16 +32,15 @@ pub struct Route {
 
 impl Route {
     pub fn new(server: ServerId, original: &str, decision: PartialDecision) -> Route {
-        let (quoted, meters) = (Raw::of(original), OnceLock::new());
         Route {
             server,
             original_name: original.to_owned(),
-            quoted,
+            quoted: Raw::of(original),
             decision,
             held: None,
             is_sign_in: false,
             tool: None,
-            metrics: meters,
+            metrics: OnceLock::new(),
         }
     }
 }
@@ -57,12 +56,8 @@ impl View {
             .or_else(|| self.malformed(list, name).map(Err))
             .or_else(|| self.app_alias(list, name))?;
         let mut routes = routes.write();
-        Some(
-            routes
-                .entry(name.to_owned())
-                .or_insert(route_result)
-                .clone(),
-        )
+        let cached = routes.entry(name.to_owned()).or_insert(route_result);
+        Some(cached.clone())
     }
 
     /// A route to a URI, or to a name that its server does not list.
@@ -91,27 +86,24 @@ impl View {
         part.listed[list as usize].get_or_init(|| {
             let (names, duplicate_names) = (self.names(part, list), self.duplicate_names(list));
             let is_listed = |(index, name): (usize, &String)| {
-                let leads_here = |route: Arc<Route>| {
-                    route.server == part.server
-                        && route.original_name == part.listing.items(list)[index].key
+                let original = &part.listing.items(list)[index].key;
+                let leads_here = || match self.route(list, name) {
+                    Some(Ok(route)) => {
+                        route.server == part.server && route.original_name == *original
+                    }
+                    _ => false,
                 };
                 self.evaluate_at(part, list, index).is_listed()
-                    && (!duplicate_names.contains(name)
-                        || self
-                            .route(list, name)
-                            .is_some_and(|to| to.is_ok_and(leads_here)))
+                    && (!duplicate_names.contains(name) || leads_here())
             };
             names.exposed.iter().enumerate().map(is_listed).collect()
         })
     }
 
     pub(super) fn names<'a>(&self, part: &'a ServerView, list: ListKind) -> &'a ExposedNames {
-        part.cache.names(list, || {
-            let items = part.listing.items(list).iter();
-            items
-                .map(|item| self.expose(part.server, &item.key))
-                .collect()
-        })
+        let items = part.listing.items(list).iter();
+        let exposed = items.map(|item| self.expose(part.server, &item.key));
+        part.cache.names(list, || exposed.collect())
     }
 
     pub(super) fn pin_hold(
@@ -206,7 +198,7 @@ impl View {
             let found = part.listing.withheld.iter().find(|item| {
                 item.list == list
                     && self.expose(part.server, &item.name) == name
-                    && self.evaluate(list, part.server, &item.name).is_listed()
+                    && self.is_listed(list, part.server, &item.name)
             });
             found.map(|item| item.cause.as_str().into())
         })
@@ -219,8 +211,11 @@ impl View {
             let listing = &part.listing;
             let tools = listing.items(ListKind::Tools);
             let is_seen = |index| self.evaluate_at(part, ListKind::Tools, index).is_listed();
-            let has_app =
-                |index: usize| listing.tool(&tools[index].key).is_some_and(|it| it.has_app);
+            let has_app = |index: usize| {
+                listing
+                    .tool(&tools[index].key)
+                    .is_some_and(|tool| tool.has_app)
+            };
             let index = listing.tool_index(name).filter(|index| is_seen(*index))?;
             let has_apps = (0..tools.len()).any(|other| has_app(other) && is_seen(other));
             has_apps.then_some(index)

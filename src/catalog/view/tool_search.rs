@@ -7,33 +7,21 @@ use crate::catalog::search::{Corpus, SearchIndex};
 use crate::catalog::{ListFormat, ListKind, PinHold};
 use crate::protocol::Raw;
 
-/// The searchable tools of one view. The gateway's own tools are left out.
-pub struct ToolSearch(Corpus);
+/// The searchable tools of a view. The gateway's own tools are left out.
+pub fn corpus(view: &View) -> Corpus {
+    let built_in = view.layout.built_in();
+    let parts = view.parts.iter().take_while(|part| part.server != built_in);
+    Corpus::new(parts.map(|part| searchable(view, part)).collect())
+}
 
-impl ToolSearch {
-    pub fn new(view: &View) -> ToolSearch {
-        let parts = view
-            .parts
-            .iter()
-            .take_while(|part| part.server != view.layout.built_in());
-        ToolSearch(Corpus::new(
-            parts.map(|part| searchable(view, part)).collect(),
-        ))
+/// A tool that a search found, without the members that a model has no use for.
+pub fn render(view: &View, (part, index): (usize, usize), format: ListFormat) -> Option<Raw> {
+    let tool = view.render(&view.parts[part], ListKind::Tools, format, index)?;
+    let mut tool = tool.object()?;
+    for member in ["outputSchema", "icons", "execution", "_meta"] {
+        tool.remove(member);
     }
-
-    /// The best matches, without the members that a model has no use for.
-    pub fn find(&self, view: &View, query: &str, limit: usize, format: ListFormat) -> Vec<Raw> {
-        let for_model = |(part, index): (usize, usize)| {
-            let tool = view.render(&view.parts[part], ListKind::Tools, format, index)?;
-            let mut tool = tool.object()?;
-            for member in ["outputSchema", "icons", "execution", "_meta"] {
-                tool.remove(member);
-            }
-            Some(tool.to_raw())
-        };
-        let found = self.0.search(query, limit);
-        found.into_iter().filter_map(for_model).collect()
-    }
+    Some(tool.to_raw())
 }
 
 /// The index of a server's tools, and which of them may be found.

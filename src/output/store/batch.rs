@@ -4,8 +4,10 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 
 use tempfile::NamedTempFile;
 
-use super::{Header, ObjectKey, OwnerHash, SpillStore, StoredObject};
+use super::{Encoding, Header, ObjectKey, OwnerHash, SpillStore, StoredObject};
 use crate::output::id::SpillId;
+use crate::protocol::Raw;
+use crate::spool;
 
 /// The objects of one result. They share the user's quota, and none is evicted for another.
 pub struct Batch<'a> {
@@ -28,55 +30,82 @@ impl Batch<'_> {
         }
     }
 
-    pub fn start(&self, header: &Header) -> io::Result<Upload> {
+    pub fn start(&self, mime_type: &str, encoding: Encoding) -> Upload {
+        let header = Header {
+            mime_type: mime_type.to_owned(),
+            encoding,
+        };
+        let limit = self.store.quotas.largest().saturating_sub(self.size);
+        Upload {
+            file: self.stage(&header),
+            header,
+            size: 0,
+            limit,
+        }
+    }
+
+    fn stage(&self, header: &Header) -> io::Result<BufWriter<NamedTempFile>> {
         if self.has_failed {
             return Err(io::Error::other("the store failed on an earlier part"));
         }
-        let mut upload = Upload {
-            file: BufWriter::with_capacity(64 << 10, self.store.backend.staging.start()?),
-            size: 0,
-            limit: self.store.quotas.largest().saturating_sub(self.size),
-        };
-        serde_json::to_writer(&mut upload, header)?;
-        upload.write_all(b"\n")?;
-        Ok(upload)
+        let mut file = BufWriter::with_capacity(64 << 10, self.store.backend.staging.start()?);
+        writeln!(file, "{}", serde_json::to_string(header)?)?;
+        Ok(file)
     }
 
     /// Stores the object. The returned handle reads the local copy.
     pub fn commit(&mut self, upload: Upload) -> io::Result<StoredObject> {
-        let (owner, id, file) = (self.owner, SpillId::new(), upload.file.into_inner()?);
+        let (owner, id, file) = (self.owner, SpillId::new(), upload.file?.into_inner()?);
+        // Quotas count the header too.
+        let size = file.as_file().metadata()?.len();
+        if size > upload.limit {
+            return Err(over_quota());
+        }
         let stored = StoredObject::in_file(id, file.reopen()?)?;
         if let Err(error) = self.store.backend.publish(ObjectKey { owner, id }, file) {
             self.has_failed = true;
             return Err(error);
         }
         self.ids.push(id);
-        self.size += upload.size;
-        if let Err(error) = self.store.quotas.charge(owner, upload.size, &self.ids) {
+        self.size += size;
+        if let Err(error) = self.store.quotas.charge(owner, size, &self.ids) {
             tracing::warn!(%error, "old spilled output could not be removed");
         }
         Ok(stored)
     }
 }
 
-/// An object that is being written. Dropping it removes it.
+/// An object that is being written. Dropping it removes it. It keeps accepting bytes after the
+/// store has failed, so that its size and its preview are still right.
 pub struct Upload {
-    file: BufWriter<NamedTempFile>,
-    size: u64,
+    file: io::Result<BufWriter<NamedTempFile>>,
+    pub header: Header,
+    /// The size of the body.
+    pub size: u64,
     limit: u64,
 }
 
-impl Write for Upload {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+impl Upload {
+    pub fn push(&mut self, bytes: &[u8]) {
         self.size += bytes.len() as u64;
+        let Ok(file) = &mut self.file else { return };
         if self.size > self.limit {
-            let cause = "it is larger than output.quotaPerUser or output.quotaTotal";
-            return Err(io::Error::new(ErrorKind::QuotaExceeded, cause));
+            self.file = Err(over_quota());
+        } else if let Err(error) = file.write_all(bytes) {
+            self.file = Err(error);
         }
-        self.file.write_all(bytes).map(|()| bytes.len())
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
+    /// Adds a value's JSON text. It fails only if that cannot be read.
+    pub fn push_json(&mut self, json: &Raw) -> io::Result<()> {
+        for piece in spool::pieces(json) {
+            self.push(&piece?);
+        }
+        Ok(())
     }
+}
+
+fn over_quota() -> io::Error {
+    let cause = "it is larger than output.quotaPerUser or output.quotaTotal";
+    io::Error::new(ErrorKind::QuotaExceeded, cause)
 }

@@ -3,7 +3,6 @@
 use std::collections::BinaryHeap;
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::allowances::{Allowances, QuotaScope};
 use super::backend::{ObjectBackend, ObjectListing};
@@ -16,18 +15,14 @@ const STEPS: u64 = 16;
 
 pub struct Quotas {
     backend: Arc<ObjectBackend>,
-    per_user: u64,
-    total: u64,
-    keep_for: Duration,
+    config: OutputConfig,
     pub allowances: Allowances,
 }
 
 impl Quotas {
     pub fn new(backend: Arc<ObjectBackend>, config: &OutputConfig) -> Quotas {
         Quotas {
-            per_user: config.quota_per_user,
-            total: config.quota_total,
-            keep_for: config.keep_for,
+            config: config.clone(),
             allowances: Allowances::new(backend.clone()),
             backend,
         }
@@ -35,7 +30,7 @@ impl Quotas {
 
     /// The most that one result can store.
     pub fn largest(&self) -> u64 {
-        self.per_user.min(self.total)
+        self.config.quota_per_user.min(self.config.quota_total)
     }
 
     /// Accounts for `added` bytes that were just stored, and if necessary evicts objects that are
@@ -55,7 +50,7 @@ impl Quotas {
     }
 
     fn trim(&self, scope: QuotaScope, protected: &[SpillId]) -> io::Result<()> {
-        let quota = scope.map_or(self.total, |_| self.per_user);
+        let quota = scope.map_or(self.config.quota_total, |_| self.config.quota_per_user);
         // Granted ahead, so that spills which arrive meanwhile do not each list the store too.
         let step = quota / STEPS;
         self.allowances.grant(scope, step);
@@ -72,18 +67,18 @@ impl Quotas {
         protected: &[SpillId],
     ) -> (Vec<ObjectKey>, u64) {
         let (mut evicted, mut usages) = (Vec::new(), BinaryHeap::new());
-        let is_expired = |(id, _): &(SpillId, u64)| id.age() > self.keep_for;
+        let is_expired = |(id, _): &(SpillId, u64)| id.age() > self.config.keep_for;
         for (owner, objects) in listing {
             let mut usage = UserUsage::new(owner, objects, protected);
             while usage.removable.last().is_some_and(is_expired) {
                 usage.evict_oldest(&mut evicted);
             }
-            let target_size = target_size(usage.size, self.per_user);
+            let target_size = target_size(usage.size, self.config.quota_per_user);
             while usage.size > target_size && usage.evict_oldest(&mut evicted).is_some() {}
             usages.push(usage);
         }
         let mut kept = usages.iter().map(|usage| usage.size).sum();
-        let target_size = target_size(kept, self.total);
+        let target_size = target_size(kept, self.config.quota_total);
         while kept > target_size
             && let Some(mut largest) = usages.pop()
         {

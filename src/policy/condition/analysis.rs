@@ -10,19 +10,6 @@ use super::library::{PATH_WITHIN, URI_WITHIN};
 use super::tool;
 use crate::policy::arguments::KeyRead;
 
-const TYPE_NAMES: &[&str] = &[
-    "bool",
-    "bytes",
-    "double",
-    "int",
-    "list",
-    "map",
-    "null_type",
-    "string",
-    "type",
-    "uint",
-];
-
 /// The greatest depth of the tree once macros are expanded. Evaluation uses stack for each level:
 /// 35 KiB in an unoptimised build.
 const MAX_LEVELS: usize = 28;
@@ -65,8 +52,8 @@ pub struct Analysis {
     pub user_paths: Vec<Vec<String>>,
     /// The texts that it compares `user.name` with.
     pub user_names: Vec<String>,
-    /// The keys that it looks up in `tool.annotations`.
-    pub annotations: Vec<String>,
+    /// Whether it looks up `destructiveHint` in `tool.annotations`.
+    pub reads_destructive_hint: bool,
 }
 
 #[derive(Default)]
@@ -114,6 +101,10 @@ impl Analyzer {
         checked
     }
 
+    fn visit_all<'a>(&mut self, nodes: impl IntoIterator<Item = &'a mut IdedExpr>) -> CheckResult {
+        nodes.into_iter().try_for_each(|node| self.visit(node))
+    }
+
     fn visit_parts(&mut self, node: &mut IdedExpr) -> CheckResult {
         if let Some((variable, path)) = self.path_of(node) {
             let is_groups = variable == "user" && path.first().is_some_and(|key| key == "groups");
@@ -130,10 +121,7 @@ impl Analyzer {
         match &mut node.expr {
             Expr::Call(call) => self.call(call),
             Expr::Select(select) => self.visit(&mut select.operand),
-            Expr::List(list) => list
-                .elements
-                .iter_mut()
-                .try_for_each(|item| self.visit(item)),
+            Expr::List(list) => self.visit_all(&mut list.elements),
             Expr::Map(map) => map.entries.iter_mut().try_for_each(|entry| {
                 let EntryExpr::MapEntry(entry) = &mut entry.expr else {
                     return Err("cannot build a message".into());
@@ -146,14 +134,11 @@ impl Analyzer {
             Expr::Comprehension(each) => {
                 // A loop over an object goes through its keys.
                 self.computes_keys |= self.is_in_args(&each.iter_range);
-                self.visit(&mut each.iter_range)?;
-                self.visit(&mut each.accu_init)?;
+                self.visit_all([&mut each.iter_range, &mut each.accu_init])?;
                 let outer = self.bound.len();
                 self.bound
                     .extend([each.iter_var.clone(), each.accu_var.clone()]);
-                self.visit(&mut each.loop_cond)?;
-                self.visit(&mut each.loop_step)?;
-                self.visit(&mut each.result)?;
+                self.visit_all([&mut each.loop_cond, &mut each.loop_step, &mut each.result])?;
                 self.bound.truncate(outer);
                 Ok(())
             }
@@ -190,7 +175,9 @@ impl Analyzer {
             "uri" => (&mut reads.uri, &[]),
             "args" => (&mut reads.args, &[]),
             "now" => (&mut reads.now, &[]),
-            name if TYPE_NAMES.contains(&name) => return Ok(()),
+            // The names of types.
+            "bool" | "bytes" | "double" | "int" | "list" | "map" | "null_type" | "string"
+            | "type" | "uint" => return Ok(()),
             name => {
                 return Err(format!(
                     "uses the unknown variable `{name}`; there are `user`, `server`, `tool`, `uri`, `args` and `now`"
@@ -222,7 +209,7 @@ impl Analyzer {
             Some(key) if key == "annotations" => {
                 if let Some(name) = path.get(1) {
                     tool::check_annotation(name)?;
-                    self.analysis.annotations.push(name.clone());
+                    self.analysis.reads_destructive_hint |= name == tool::DESTRUCTIVE_HINT;
                 }
             }
             _ => {}
@@ -237,18 +224,19 @@ impl Analyzer {
 
     fn call(&mut self, call: &mut CallExpr) -> CheckResult {
         check_call(call)?;
-        self.computes_keys |= match (call.func_name.as_str(), &call.args[..]) {
-            (INDEX | OPT_INDEX, [container, key]) | (IN, [key, container]) => {
-                self.is_in_args(container) && !matches!(key.expr, Expr::Literal(_))
-            }
-            _ => false,
-        };
+        if let (INDEX | OPT_INDEX, [container, key]) | (IN, [key, container]) =
+            (call.func_name.as_str(), &call.args[..])
+        {
+            self.computes_keys |=
+                self.is_in_args(container) && !matches!(key.expr, Expr::Literal(_));
+        }
+        let is_user_name =
+            |node| matches!(self.path_of(node), Some(("user", path)) if path == ["name"]);
         match (call.func_name.as_str(), &call.args[..]) {
             (PATH_WITHIN, [path, _]) if matches!(self.path_of(path), Some(("uri", _))) => {
                 call.func_name = URI_WITHIN.to_owned();
             }
-            (EQUALS | NOT_EQUALS | IN, [name, other] | [other, name]) if matches!(self.path_of(name), Some(("user", path)) if path == ["name"]) =>
-            {
+            (EQUALS | NOT_EQUALS | IN, [name, other] | [other, name]) if is_user_name(name) => {
                 let names = texts(other).into_iter().map(str::to_owned);
                 self.analysis.user_names.extend(names);
             }
@@ -256,10 +244,7 @@ impl Analyzer {
         }
         let is_qualified = is_qualified(call);
         let target = call.target.as_deref_mut().filter(|_| !is_qualified);
-        target
-            .into_iter()
-            .chain(&mut call.args)
-            .try_for_each(|operand| self.visit(operand))?;
+        self.visit_all(target.into_iter().chain(&mut call.args))?;
         require_types(call);
         Ok(())
     }
@@ -285,10 +270,11 @@ fn rename_variable(node: &mut IdedExpr, name: &str) {
         Expr::Ident(variable) => *variable = name.to_owned(),
         Expr::Select(select) => rename_variable(&mut select.operand, name),
         // The other operand is a literal key.
-        Expr::Call(call) => call
-            .args
-            .iter_mut()
-            .for_each(|operand| rename_variable(operand, name)),
+        Expr::Call(call) => {
+            for operand in &mut call.args {
+                rename_variable(operand, name);
+            }
+        }
         _ => {}
     }
 }

@@ -5,6 +5,7 @@ use std::time::UNIX_EPOCH;
 use cel::common::ast::operators::{EQUALS, IN, NOT_EQUALS};
 use cel::common::ast::{CallExpr, Expr, LiteralValue};
 use cel::{Context, IdedExpr};
+use itertools::Itertools;
 
 use super::library::{ENVIRONMENT, OF_TYPE, PATH_WITHIN, timestamp};
 use crate::policy::path;
@@ -26,12 +27,11 @@ pub fn texts(node: &IdedExpr) -> Vec<&str> {
 
 /// Whether it calls a function with a dot in its name, as `optional.of(x)` does.
 pub fn is_qualified(call: &CallExpr) -> bool {
-    match call.target.as_ref().map(|target| &target.expr) {
-        Some(Expr::Ident(space)) => ENVIRONMENT
-            .function(&format!("{space}.{}", call.func_name))
-            .is_some(),
-        _ => false,
-    }
+    let Some(Expr::Ident(namespace)) = call.target.as_ref().map(|target| &target.expr) else {
+        return false;
+    };
+    let name = format!("{namespace}.{}", call.func_name);
+    ENVIRONMENT.function(&name).is_some()
 }
 
 pub fn check_call(call: &CallExpr) -> Result<(), String> {
@@ -40,17 +40,13 @@ pub fn check_call(call: &CallExpr) -> Result<(), String> {
     if is_operator || is_qualified(call) {
         return Ok(());
     }
-    let function = ENVIRONMENT
-        .function(name)
-        .ok_or_else(|| format!("calls the unknown function `{name}`"))?;
-    let shape = (
-        call.target.is_some(),
-        call.args.len() + call.target.iter().len(),
-    );
-    if !function
-        .overloads()
-        .any(|known| (known.is_member_function(), known.arg_types().len()) == shape)
-    {
+    let Some(function) = ENVIRONMENT.function(name) else {
+        return Err(format!("calls the unknown function `{name}`"));
+    };
+    let is_member = call.target.is_some();
+    let shape = (is_member, call.args.len() + usize::from(is_member));
+    let mut overloads = function.overloads();
+    if !overloads.any(|known| (known.is_member_function(), known.arg_types().len()) == shape) {
         return Err(format!(
             "calls `{name}` in a form or with a number of arguments that it does not take"
         ));
@@ -62,29 +58,27 @@ pub fn check_call(call: &CallExpr) -> Result<(), String> {
         PATH_WITHIN if path::all_within(&[literal], literal).is_err() => Err(format!(
             "gives `{PATH_WITHIN}` a root that is not an absolute path"
         )),
-        "matches" => {
-            let trial = called(name, vec![last.clone(), last.clone()]);
-            let outcome = Context::with_env(ENVIRONMENT.clone()).resolve(&trial);
-            outcome
-                .map(drop)
-                .map_err(|_| "has a regular expression that is not valid".into())
+        "matches" if !evaluates(&called(name, vec![last.clone(), last.clone()])) => {
+            Err("has a regular expression that is not valid".into())
         }
         // `getHours` and its like, whose one argument is a time zone.
-        _ if name.starts_with("get") => {
-            let target = Some(Box::new(node(Expr::Ident("time".into()))));
-            let trial = node(Expr::Call(CallExpr {
-                target,
-                ..call.clone()
-            }));
-            let mut context = Context::with_env(ENVIRONMENT.clone());
-            context.add_variable_from_value("time", timestamp(UNIX_EPOCH));
-            let outcome = context.resolve(&trial).map(drop);
-            outcome.map_err(|_| {
-                "has an unknown time zone; write one like `Europe/Berlin` or `+01:00`".into()
-            })
+        _ if name.starts_with("get") && !evaluates(&called_on_now(call.clone())) => {
+            Err("has an unknown time zone; write one like `Europe/Berlin` or `+01:00`".into())
         }
         _ => Ok(()),
     }
+}
+
+/// Whether an expression that reads no variable but `now` has a value.
+fn evaluates(expression: &IdedExpr) -> bool {
+    let mut context = Context::with_env(ENVIRONMENT.clone());
+    context.add_variable_from_value("now", timestamp(UNIX_EPOCH));
+    context.resolve(expression).is_ok()
+}
+
+fn called_on_now(call: CallExpr) -> IdedExpr {
+    let target = Some(Box::new(node(Expr::Ident("now".into()))));
+    node(Expr::Call(CallExpr { target, ..call }))
 }
 
 /// Rewrites `x == 'a'` and `x in ['a', 'b']` so that they are errors, not false, when `x` has
@@ -101,23 +95,17 @@ pub fn require_types(call: &mut CallExpr) {
         {
             (operand, &*literal)
         }
-        (
-            IN,
-            [
-                operand,
-                IdedExpr {
-                    expr: Expr::List(list),
-                    ..
-                },
-            ],
-        ) => match &list.elements[..] {
-            [first, rest @ ..]
-                if kind(first).is_some() && rest.iter().all(|item| kind(item) == kind(first)) =>
-            {
-                (operand, first)
+        (IN, [operand, list]) => {
+            let Expr::List(list) = &list.expr else { return };
+            match list.elements.first() {
+                Some(first)
+                    if kind(first).is_some() && list.elements.iter().map(kind).all_equal() =>
+                {
+                    (operand, first)
+                }
+                _ => return,
             }
-            _ => return,
-        },
+        }
         _ => return,
     };
     *operand = called(OF_TYPE, vec![std::mem::take(operand), literal.clone()]);

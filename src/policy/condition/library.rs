@@ -25,18 +25,15 @@ const MAX_ITERATIONS: u64 = 20_000;
 pub static ENVIRONMENT: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     env.set_options(RuntimeOptions::default().with_max_iterations(MAX_ITERATIONS));
+    let two = || vec![DYN_TYPE, DYN_TYPE];
     cel::extensions::strings(&mut env)
-        .and(
-            env.add_overload(PATH_WITHIN, PATH_WITHIN, vec![DYN_TYPE, DYN_TYPE], |args| {
-                within(args, path::all_within)
-            }),
-        )
-        .and(
-            env.add_overload(URI_WITHIN, URI_WITHIN, vec![DYN_TYPE, DYN_TYPE], |args| {
-                within(args, path::all_uris_within)
-            }),
-        )
-        .and(env.add_overload(OF_TYPE, OF_TYPE, vec![DYN_TYPE, DYN_TYPE], of_type))
+        .and(env.add_overload(PATH_WITHIN, PATH_WITHIN, two(), |args| {
+            within(args, path::all_within)
+        }))
+        .and(env.add_overload(URI_WITHIN, URI_WITHIN, two(), |args| {
+            within(args, path::all_uris_within)
+        }))
+        .and(env.add_overload(OF_TYPE, OF_TYPE, two(), of_type))
         .expect("each function is declared once");
     Arc::new(env)
 });
@@ -101,10 +98,8 @@ pub fn to_cel(json: &serde_json::Value) -> Value {
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => Vec::from_iter(items.iter().map(to_cel)).into(),
         Json::Object(members) => {
-            let members = members
-                .iter()
-                .map(|(key, value)| (key.as_str(), to_cel(value)));
-            HashMap::<_, _>::from_iter(members).into()
+            let values = members.values().map(to_cel);
+            HashMap::<_, _>::from_iter(members.keys().map(String::as_str).zip(values)).into()
         }
     }
 }

@@ -55,10 +55,8 @@ fn per_chooses_who_shares_a_count() {
         ("tool", [false, true, true]),
         ("user server", [true, true, false]),
     ] {
-        let (limits, now) = (
-            Limits::new(&[limit("*", per, Some(1), None)], false),
-            Instant::now(),
-        );
+        let configured = [limit("*", per, Some(1), None)];
+        let (limits, now) = (Limits::new(&configured, false), Instant::now());
         assert!(admit(&limits, CALL, now).is_ok());
         let others = [["v", "s", "t"], ["u", "r", "t"], ["u", "s", "x"]];
         assert_eq!(
@@ -66,7 +64,7 @@ fn per_chooses_who_shares_a_count() {
             expected,
             "{per}"
         );
-        assert_eq!(limits.singles_out_tools_of("s"), per == "tool");
+        assert_eq!(configured[0].singles_out_tools_of("s"), per == "tool");
     }
 }
 

@@ -119,7 +119,7 @@ proptest! {
         let about = policy.rules_about("s");
         let mut expected = about.partial.clone();
         expected.retain(|id| policy.rules[*id].pattern.matches(PatternTarget::tool("s", &name)));
-        let index = policy.index(std::slice::from_ref(&about));
+        let index = policy.index([&about].into_iter());
         prop_assert_eq!(policy.rules_for_tool(&index, &about, "s", &name), expected);
     }
 

@@ -104,17 +104,15 @@ fn split_multi_select(
     fields: &mut Object,
 ) -> SplitField {
     let label = field.string("title").unwrap_or_else(|| name.name());
-    let defaults = field
-        .get("default")
-        .and_then(Raw::items)
-        .unwrap_or_default();
+    let defaults = field.get("default").and_then(Raw::items);
     let add_boolean = |(index, (value, title)): (usize, (Raw, Raw))| {
         let key = Key::new(&format!("{}[{index}]", name.name()));
         let title = format!("{label}: {}", title.string().unwrap_or_default());
+        let is_default = defaults.iter().flatten().any(|default| *default == value);
         let mut boolean = Object::new()
             .with("type", Raw::literal("\"boolean\""))
             .with("title", Raw::of(&title))
-            .with("default", Raw::of(&defaults.contains(&value)));
+            .with("default", Raw::of(&is_default));
         if let Some(description) = field.get("description").filter(|_| index == 0) {
             boolean.set("description", description.clone());
         }
