@@ -7,7 +7,7 @@ use super::id::SpillId;
 use super::plan::Plan;
 use super::preview::Preview;
 use super::store::{Batch, Encoding, StoredObject, Upload};
-use crate::protocol::{Object, Raw, Rope};
+use crate::protocol::{Object, Rope};
 use crate::spool::{self, Children, SMALL};
 
 const JSON: &str = "application/json";
