@@ -85,6 +85,8 @@ mod product {
         pub mod arguments;
         pub mod path;
         pub mod uri;
+
+        pub use path::resolve_dots;
     }
 
     pub(crate) mod state {
