@@ -10,9 +10,10 @@ mod listener;
 mod membership;
 mod wire;
 
-pub use forward::{ForwardOutcome, ForwardRetry};
+pub use forward::ForwardRetry;
 pub use homes::{Home, HomeLease, INSTANCE_RECORD_INTERVAL};
 pub use keys::ClusterKeys;
+pub use link::ForwardOutcome;
 pub use listener::ReplicaListener;
 pub use wire::{misdirected, request};
 
@@ -102,12 +103,7 @@ impl Cluster {
     }
 
     pub fn status(&self) -> Value {
-        let others: Vec<_> = self
-            .membership
-            .others()
-            .iter()
-            .map(|one| one.address)
-            .collect();
+        let others = Vec::from_iter(self.membership.others().iter().map(|one| one.address));
         json!({"address": self.me.address, "users": self.homes.count(), "others": others})
     }
 }

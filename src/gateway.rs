@@ -8,7 +8,7 @@ mod call;
 mod call_stream;
 mod enforcer;
 mod failure;
-mod generation;
+
 mod observe;
 mod pipeline;
 mod reconcile;
@@ -18,9 +18,9 @@ mod request_info;
 mod servers;
 mod sign_in;
 mod stages;
+mod subscriptions;
 mod target;
 mod translate;
-mod watch;
 
 pub use admission::{Gates, admit};
 pub use call::{Call, Caller};
@@ -30,30 +30,30 @@ pub use replicas::placement::Destination;
 pub use request_info::RequestInfo;
 pub use servers::{Candidate, Servers};
 pub use stages::inspect::Hooks;
+pub use subscriptions::Subscriptions;
 pub use translate::as_request;
-pub use watch::Watch;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 
-use futures_util::future::join_all;
-use secrecy::SecretSlice;
+use itertools::Itertools;
+use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::approvals::{Approval, Approvals, Approver, SettleError};
 use crate::auth::Authenticator;
-use crate::catalog::{Layout, ServerId};
+use crate::catalog::{EndpointId, Layout, ServerId, built_in};
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
-use crate::identity::{Principal, User};
-use crate::notices::ClientPreferences;
+use crate::identity::User;
 use crate::outbound::{ServerState, Services, UpstreamError};
 use crate::output::Output;
 use crate::policy::{LimitError, PatternTarget};
 use crate::protocol::{Method, Object};
 use crate::state::{Sealer, StoreError};
-use crate::telemetry::Audit;
-use backends::{Backends, BuiltinBackend};
-use generation::Generation;
+use crate::telemetry::{Audit, Mask};
+use backends::{AnyBackend, BuiltinBackend, McpBackend};
+
 use observe::ObserverSinks;
 use reconcile::Reconciler;
 use reloads::ReloadTracker;
@@ -64,11 +64,12 @@ use stages::cap::OutputCaps;
 use stages::discover::CatalogResponder;
 use stages::inspect::Inspectors;
 use stages::limit::Limiter;
-use stages::present::Presenter;
 use stages::resolve::Resolver;
+use stages::rewrite::Rewriter;
 use translate::TaskIds;
 
-/// Serves one configuration. Keep none beyond a request: `latest` gives the one in force.
+/// Serves one configuration, and never changes: a reload makes another, and a call ends in the one
+/// where it began. Keep none beyond a request: `latest` gives the one in force.
 pub struct Gateway {
     pub config: Config,
     /// `None` when there is no `auth`.
@@ -88,14 +89,17 @@ pub struct Gateway {
     authorizer: Authorizer,
     inspectors: Inspectors,
     approval: ApprovalGate,
-    backends: Backends,
+    builtin: BuiltinBackend,
+    rewriter: Rewriter,
     caps: Arc<OutputCaps>,
     sinks: ObserverSinks,
 
     router: ReplicaRouter,
     reconciler: Reconciler,
     reloads: ReloadTracker,
-    generation: Generation<Gateway>,
+    /// Shared by all gateways of the process.
+    latest: watch::Sender<Weak<Gateway>>,
+    is_replaced: AtomicBool,
 }
 
 /// The parts of a gateway whose setup can fail. They are made before any server is touched.
@@ -109,7 +113,7 @@ pub struct GatewayParts {
 
 impl Gateway {
     /// Starts in the background every server that it cannot take over from `earlier`, and retires
-    /// those that it leaves there. `open` must follow.
+    /// those that it leaves there. `make_latest` must follow.
     pub async fn start(
         config: Config,
         services: Arc<Services>,
@@ -119,74 +123,58 @@ impl Gateway {
         crate::overload::MEMORY.set_limit(config.memory_budget);
         let is_bridge = parts.output.is_none();
         if !is_bridge && earlier.is_none() {
-            BuiltinBackend::publish_listing(&services.catalog);
+            // The built-in tools stay in the catalog through every reload.
+            let (catalog, listing) = (&services.catalog, Arc::new(built_in::listing()));
+            catalog.set_baseline(catalog.layout().built_in(), listing);
         }
-        let servers = Servers::start(&config, &services, earlier.map(|it| &*it.servers)).await;
+        let servers = Servers::start(&config, &services, earlier.map(|old| &*old.servers)).await;
         let (servers, sealer) = (Arc::new(servers), parts.sealer);
-        let audit = parts.audit.map(Arc::new);
-        let caps = Arc::new(OutputCaps::new(&config, services.clone(), parts.output));
+        let (audit, metrics) = (parts.audit.map(Arc::new), &services.metrics);
+        let mask = Arc::new(Mask::new(&config.sensitive));
+        let caps = OutputCaps::new(&config, servers.clone(), metrics.clone(), parts.output);
+        let caps = Arc::new(caps);
         let task_ids = Arc::new(TaskIds::new(
             services.clone(),
             servers.clone(),
             sealer.clone(),
-            earlier.map(|it| &*it.resolver.task_ids),
+            earlier.map(|old| &*old.resolver.task_ids),
         ));
         let gateway = Arc::new(Gateway {
-            responder: CatalogResponder {
-                services: services.clone(),
-                servers: servers.clone(),
-                task_ids: task_ids.clone(),
-                is_bridge,
-            },
-            resolver: Resolver {
-                services: services.clone(),
-                servers: servers.clone(),
-                task_ids: task_ids.clone(),
-                has_spills: !is_bridge,
-            },
+            responder: CatalogResponder::new(servers.clone(), task_ids.clone(), is_bridge),
+            resolver: Resolver::new(servers.clone(), task_ids.clone(), mask.clone(), !is_bridge),
             limiter: Limiter::new(
                 &config.limits,
                 services.has_users,
                 services.store.clone(),
-                earlier.map(|it| &it.limiter),
+                earlier.map(|old| &old.limiter),
             ),
-            authorizer: earlier.map(|it| it.authorizer.clone()).unwrap_or_default(),
-            inspectors: Inspectors::new(parts.hooks.0, services.clone(), audit.clone()),
-            approval: ApprovalGate::new(
-                services.clone(),
-                sealer.clone(),
-                earlier.map(|it| &it.approval),
+            authorizer: earlier.map_or_else(Authorizer::default, |old| old.authorizer.clone()),
+            inspectors: Inspectors::new(
+                parts.hooks.0,
+                mask.clone(),
+                metrics.clone(),
+                audit.clone(),
             ),
-            backends: Backends {
-                presenter: Presenter {
-                    servers: servers.clone(),
-                    task_ids: task_ids.clone(),
-                    caps: caps.clone(),
-                },
-                builtin: BuiltinBackend {
-                    servers: servers.clone(),
-                    caps: caps.clone(),
-                },
-            },
+            approval: ApprovalGate::new(&services, mask, &sealer, earlier.map(|old| &old.approval)),
+            rewriter: Rewriter::new(servers.clone(), task_ids.clone(), caps.clone()),
+            builtin: BuiltinBackend::new(servers.clone(), caps.clone()),
             caps,
             sinks: ObserverSinks::new(services.clone(), audit.clone()),
-            router: ReplicaRouter {
-                servers: servers.clone(),
-                task_ids,
-            },
+            router: ReplicaRouter::new(servers.clone(), task_ids),
             reconciler: Reconciler::new(
                 services.clone(),
                 servers.clone(),
                 audit.clone(),
-                earlier.map(|it| &it.reconciler),
+                earlier.map(|old| &old.reconciler),
             ),
             reloads: ReloadTracker::new(
                 servers.clone(),
-                services.metrics.clone(),
-                earlier.map(|it| &it.reloads),
+                metrics.clone(),
+                earlier.map(|old| &old.reloads),
             ),
-            generation: Generation::new(earlier.map(|it| &it.generation)),
-            draining: earlier.map(|it| it.draining.clone()).unwrap_or_default(),
+            latest: earlier.map(|old| old.latest.clone()).unwrap_or_default(),
+            is_replaced: AtomicBool::new(false),
+            draining: earlier.map(|old| old.draining.clone()).unwrap_or_default(),
             approvals: Approvals(services.store.clone()),
             authenticator: parts.authenticator,
             config,
@@ -203,7 +191,14 @@ impl Gateway {
     /// Makes this the latest gateway. Call it once requests come here: open streams, and all else
     /// that outlasts a request, then follow.
     pub fn make_latest(self: &Arc<Self>) {
-        let earlier = self.generation.publish(self, |it| &it.generation);
+        let earlier = self.latest();
+        // The earlier one is marked as replaced before any subscriber wakes.
+        self.latest.send_modify(|latest| {
+            *latest = Arc::downgrade(self);
+            if let Some(earlier) = &earlier {
+                earlier.is_replaced.store(true, Ordering::Release);
+            }
+        });
         self.services.hub.assume_changed();
         if let Some(earlier) = earlier {
             earlier.reconciler.stop();
@@ -214,19 +209,13 @@ impl Gateway {
         tokio::spawn(async move { gateway.reconciler.run().await });
     }
 
-    /// Starts a call.
-    pub fn start_call(self: &Arc<Self>, call: Call) -> CallStream {
-        CallStream::start(self, call)
-    }
-
-    /// Starts to collect the broadcast notifications among `methods`.
-    pub fn watch(
-        self: &Arc<Self>,
-        caller: Caller,
-        credential: Option<SecretSlice<u8>>,
-        methods: Vec<Method>,
-    ) -> Arc<Watch> {
-        Watch::start(self, caller, credential, methods)
+    /// The backend for a route's server. Only the built-in id belongs to no configured server.
+    fn backend(&self, id: ServerId) -> AnyBackend<'_> {
+        let rewriter = &self.rewriter;
+        match self.servers.get(id) {
+            Some(server) => AnyBackend::Mcp(McpBackend { server, rewriter }),
+            None => AnyBackend::Builtin(&self.builtin),
+        }
     }
 
     /// Counts a request that an edge refused before it became a call.
@@ -252,6 +241,10 @@ impl Gateway {
         self.services.catalog.layout()
     }
 
+    pub fn endpoint_name(&self, endpoint: EndpointId) -> &str {
+        &self.layout().endpoints()[endpoint].name
+    }
+
     pub fn servers(&self) -> &Servers {
         &self.servers
     }
@@ -263,39 +256,15 @@ impl Gateway {
     /// Whether start-up's wait is over and shutdown has not begun. No failed server counts against
     /// it, since the others are still worth serving.
     pub fn is_ready(&self) -> bool {
-        let has_started = Instant::now() >= self.servers.startup_deadline()
-            || self
-                .server_states()
-                .all(|state| state != ServerState::Pending);
-        has_started && !self.draining.is_cancelled() && !self.is_leaving()
+        let is_starting = Instant::now() < self.servers.startup_deadline()
+            && self.server_states().contains(&ServerState::Pending);
+        !is_starting && !self.draining.is_cancelled() && !self.is_leaving()
     }
 
     /// Whether it is a replica that has begun to shut down.
     pub fn is_leaving(&self) -> bool {
         let cluster = self.services.cluster();
         cluster.is_some_and(|cluster| cluster.leaving.is_cancelled())
-    }
-
-    /// Tells the caller's running instances of the log level that it has chosen.
-    pub async fn set_log_level(&self, caller: &Caller, wants: ClientPreferences) {
-        join_all(
-            self.servers
-                .at(caller.endpoint)
-                .map(|server| server.set_log_level(&caller.principal, wants)),
-        )
-        .await;
-    }
-
-    pub fn roots_changed(&self, caller: &Caller) {
-        self.servers
-            .at(caller.endpoint)
-            .for_each(|server| server.roots_changed(&caller.principal));
-    }
-
-    pub fn end_session(&self, who: &Principal) {
-        self.servers
-            .iter()
-            .for_each(|server| server.end_session(who));
     }
 
     /// Removes the rate limits' expired counts, and what is kept of servers that are gone.
@@ -342,17 +311,18 @@ impl Gateway {
 
     /// The gateway of the configuration that is in force.
     pub fn latest(&self) -> Option<Arc<Gateway>> {
-        self.generation.latest()
+        self.latest.borrow().upgrade()
     }
 
     /// The latest gateway for as long as the process runs, with a signal at each change.
-    pub fn watch_latest(&self) -> tokio::sync::watch::Receiver<Weak<Gateway>> {
-        self.generation.subscribe()
+    pub fn watch_latest(&self) -> watch::Receiver<Weak<Gateway>> {
+        self.latest.subscribe()
     }
 
     /// The latest gateway, unless that is this one.
     pub fn successor(&self) -> Option<Arc<Gateway>> {
-        self.generation.successor()
+        let is_replaced = self.is_replaced.load(Ordering::Acquire);
+        is_replaced.then(|| self.latest()).flatten()
     }
 
     /// The ids for the servers of the next configuration.

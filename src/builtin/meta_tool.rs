@@ -47,9 +47,9 @@ impl MetaTool {
         let is_known =
             |name: &str| name == target || name == "arguments" && meta_tool == MetaTool::CallTool;
         if let Some((stray, _)) = inner.iter().find(|(key, _)| !is_known(&key.name())) {
+            let name = stray.name();
             return Err(refuse(format!(
-                "`{:.100}` is no parameter of this tool",
-                stray.name()
+                "`{name:.100}` is no parameter of this tool"
             )));
         }
         if meta_tool == MetaTool::CallTool
@@ -84,14 +84,10 @@ pub async fn resource_as_result(read: &Object) -> Object {
     Object::new().with("content", Raw::array(blocks))
 }
 
+/// The name of the built-in tool that `params` names, without its prefix.
 fn own_name(params: &Object) -> Option<String> {
-    Some(
-        params
-            .string("name")?
-            .strip_prefix(RESERVED_NAME)?
-            .strip_prefix("__")?
-            .to_owned(),
-    )
+    let name = params.string("name")?;
+    Some(name.strip_prefix(RESERVED_NAME)?.strip_prefix("__")?.into())
 }
 
 /// Turns one part of a resource into content blocks: text or an image where it can be, since

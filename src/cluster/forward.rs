@@ -8,7 +8,7 @@ use http::Response;
 use hyper::body::Incoming;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::link::LinkError;
+use super::link::ForwardOutcome;
 use super::wire::ReplicaRequest;
 use super::{Cluster, HEARTBEAT, Home, LEASE, Member, ReplicaId};
 use crate::identity::User;
@@ -28,14 +28,6 @@ pub enum ForwardRetry {
     /// The request must not run twice, so it is retried only while it is known not to have been
     /// served.
     OnlyIfUnsent,
-}
-
-pub enum ForwardOutcome {
-    /// No other replica has served it.
-    NotSent,
-    Answered(Response<Incoming>),
-    /// Another replica may have served it. The string is the cause, for the client.
-    MaybeRan(String),
 }
 
 impl Cluster {
@@ -91,32 +83,28 @@ impl Cluster {
         &self,
         make: impl Fn() -> ReplicaRequest,
     ) -> Vec<(Member, Response<Incoming>)> {
-        let tell = |member| {
+        let send = |member| {
             let sent = timeout(HEARTBEAT * 2, self.links.send(member, make()));
-            async move { Some((member, sent.await.ok()?.ok()?)) }
+            async move {
+                match sent.await {
+                    Ok(ForwardOutcome::Answered(response)) => Some((member, response)),
+                    _ => None,
+                }
+            }
         };
-        let answers = join_all(
-            self.membership
-                .refreshed_others()
-                .await
-                .into_iter()
-                .map(tell),
-        )
-        .await;
+        let others = self.membership.refreshed_others().await;
+        let answers = join_all(others.into_iter().map(send)).await;
         answers.into_iter().flatten().collect()
     }
 
     async fn send_counted(&self, to: Member, request: ReplicaRequest) -> ForwardOutcome {
-        match self.links.send(to, request).await {
-            Ok(response) => {
-                self.metrics.answered.inc();
-                ForwardOutcome::Answered(response)
-            }
-            Err(LinkError::NotSent) => ForwardOutcome::NotSent,
-            Err(LinkError::MaybeRan(cause)) => {
-                ForwardOutcome::MaybeRan(self.record_lost_request(&cause))
-            }
+        let mut outcome = self.links.send(to, request).await;
+        match &mut outcome {
+            ForwardOutcome::NotSent => {}
+            ForwardOutcome::Answered(_) => self.metrics.answered.inc(),
+            ForwardOutcome::MaybeRan(cause) => *cause = self.record_lost_request(cause),
         }
+        outcome
     }
 
     /// Counts and logs a request whose replica stopped answering. Returns the cause for its client.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::link::ForwardOutcome;
 use super::membership::MemberStage;
 use super::wire::{HOME_OF_PATH, IN_SERVICE_PATH, request};
 use super::{CLAIM_LIFETIME, Cluster, HEARTBEAT, Member, with_timeout};
@@ -91,7 +92,7 @@ impl Cluster {
             )),
             Err(cause) => {
                 tracing::debug!(cause, "no lease can be had");
-                Err("your instance of it needs a lease, and the gateway's store (Redis) is away; try again later".into())
+                Err("your instance of it needs a lease, and the gateway's store (Redis) is unreachable; try again later".into())
             }
         }
     }
@@ -133,7 +134,8 @@ impl Cluster {
 
     /// Makes this replica the user's home, or returns the replica that already is.
     async fn claim(&self, user: &User) -> Result<Option<Member>, String> {
-        if self.membership.has_just_lapsed()
+        let membership = &self.membership;
+        if membership.has_just_lapsed()
             && !self.is_home_of(user)
             && let Some(home) = self.ask_replicas(user).await
         {
@@ -143,20 +145,15 @@ impl Cluster {
             if self.is_home_of(user) {
                 return Ok(None);
             }
-            let Some((stored, holder)) =
-                self.membership.query_store(self.insert_claim(user)).await?
-            else {
+            let inserted = membership.query_store(self.insert_claim(user)).await?;
+            let Some((stored, holder)) = inserted else {
                 return Ok(None);
             };
             if let Some(holder) = holder
                 && self.is_in_service(holder).await?
             {
                 return Ok(Some(holder));
-            } else if self
-                .membership
-                .query_store(self.replace(user, stored))
-                .await?
-            {
+            } else if membership.query_store(self.replace(user, stored)).await? {
                 // What their instances on the old home listed is gone.
                 if holder.is_some() {
                     self.hub.assume_changed_for(user);
@@ -171,12 +168,8 @@ impl Cluster {
     /// instead of `claim`.
     async fn successor(&self, user: &User) -> Result<Option<Member>, String> {
         let stored = self.store.get(Space::Homes, owner(user));
-        let stored = self
-            .membership
-            .query_store(stored)
-            .await?
-            .unwrap_or_default();
-        if let Some(holder) = self.other_holder(&stored)
+        let stored = self.membership.query_store(stored).await?;
+        if let Some(holder) = stored.and_then(|stored| self.other_holder(&stored))
             && self.is_in_service(holder).await?
         {
             return Ok(Some(holder));
@@ -192,10 +185,9 @@ impl Cluster {
         if let Some(stage) = self.membership.stored_stage(member.id).await? {
             return Ok(stage == MemberStage::Serving);
         }
-        let sent = self
-            .links
-            .send(member, request(IN_SERVICE_PATH, Bytes::new()));
-        Ok(matches!(timeout(HEARTBEAT, sent).await, Ok(Ok(_))))
+        let probe = request(IN_SERVICE_PATH, Bytes::new());
+        let sent = timeout(HEARTBEAT, self.links.send(member, probe)).await;
+        Ok(matches!(sent, Ok(ForwardOutcome::Answered(_))))
     }
 
     /// Asks every other replica whether it is the user's home, for when the store cannot say.
@@ -285,10 +277,11 @@ impl Cluster {
 
     pub(super) fn end_displaced_streams(&self) {
         let displaced = std::mem::take(&mut *self.homes.displaced.lock());
-        let without_home = displaced
-            .iter()
-            .filter(|user| self.home_lease(user).is_none());
-        without_home.for_each(|user| self.hub.end_streams_of(user));
+        for user in displaced {
+            if self.home_lease(&user).is_none() {
+                self.hub.end_streams_of(&user);
+            }
+        }
     }
 
     pub(super) fn end_local_streams(&self) {
@@ -302,10 +295,9 @@ impl Cluster {
         let session = of.session.map(|session| session.0).unwrap_or_default();
         let key = hex::encode(digest([server.as_bytes(), of.user.as_bytes(), &session]));
         let (store, own) = (&self.store, self.me.id.to_string().into_bytes());
-        let last = self
-            .membership
-            .query_store(store.get(Space::Instances, key.clone()));
-        let has_moved = last.await.ok()?.is_some_and(|last| last != own);
+        let last = store.get(Space::Instances, key.clone());
+        let last = self.membership.query_store(last).await.ok()?;
+        let has_moved = last.is_some_and(|last| last != own);
         if !self.left.is_cancelled() {
             let lifetime = of
                 .session

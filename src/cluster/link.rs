@@ -37,9 +37,11 @@ enum LinkState {
     Failed(Instant, String),
 }
 
-pub enum LinkError {
+/// What became of a request to another replica.
+pub enum ForwardOutcome {
     /// The request was not sent, or the replica rejected it unread.
     NotSent,
+    Answered(Response<Incoming>),
     /// The request may have been served. The string is the cause.
     MaybeRan(String),
 }
@@ -64,22 +66,19 @@ impl ReplicaLinks {
     }
 
     /// Sends a request once, connecting first if need be.
-    pub async fn send(
-        &self,
-        to: Member,
-        mut request: ReplicaRequest,
-    ) -> Result<Response<Incoming>, LinkError> {
+    pub async fn send(&self, to: Member, mut request: ReplicaRequest) -> ForwardOutcome {
         let link = self.links.lock().entry(to.id).or_default().clone();
-        let sender = link.sender(to.address, &self.keys).await;
+        let Some(mut sender) = link.sender(to.address, &self.keys).await else {
+            return ForwardOutcome::NotSent;
+        };
         request.headers_mut().insert(REPLICA_HEADER, to.id.into());
-        let sent = sender.ok_or(LinkError::NotSent)?.try_send_request(request);
-        match sent.await {
+        match sender.try_send_request(request).await {
             Ok(response) if response.status() == StatusCode::MISDIRECTED_REQUEST => {
-                Err(LinkError::NotSent)
+                ForwardOutcome::NotSent
             }
-            Ok(response) => Ok(response),
-            Err(error) if error.message().is_some() => Err(LinkError::NotSent),
-            Err(error) => Err(LinkError::MaybeRan(explain(&error.into_error()))),
+            Ok(response) => ForwardOutcome::Answered(response),
+            Err(error) if error.message().is_some() => ForwardOutcome::NotSent,
+            Err(error) => ForwardOutcome::MaybeRan(explain(&error.into_error())),
         }
     }
 }
@@ -135,8 +134,6 @@ async fn connect(address: SocketAddr, keys: &Arc<ClusterKeys>) -> Result<Request
         tokio::spawn(connection);
         return Ok(sender);
     }
-    Err(
-        format!("the handshake failed, as it does without a `secret` in common ({last_error})")
-            .into(),
-    )
+    let cause = "the handshake failed, as it does without a `secret` in common";
+    Err(format!("{cause} ({last_error})").into())
 }

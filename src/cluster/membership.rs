@@ -2,7 +2,6 @@
 //! has.
 
 use std::collections::HashMap;
-
 use std::time::Duration;
 
 use parking_lot::Mutex;

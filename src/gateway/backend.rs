@@ -1,11 +1,12 @@
 //! The interface between the pipeline and whatever runs a call. `backends` has the implementations.
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::call::{BackendReply, Call};
 use super::failure::Failure;
 use super::target::Target;
 use super::translate::Relay;
+use crate::outbound::Server;
 use crate::output::Cap;
 use crate::protocol::Object;
 
@@ -32,9 +33,7 @@ pub trait Backend: Copy + Send + Sync {
         cap: Cap,
     ) -> impl Future<Output = Result<Object, Failure>> + Send;
 
-    /// Keeps the backend running while a person confirms a call, until the guard is dropped. Also
-    /// returns how long that may take.
-    fn hold_for_confirmation(&self) -> (Box<dyn Send + '_>, Duration) {
-        (Box::new(()), Duration::MAX)
-    }
+    /// The MCP server behind it, if any. That is what takes subscriptions, and what is kept running
+    /// while a person confirms a call.
+    fn server(&self) -> Option<&Arc<Server>>;
 }

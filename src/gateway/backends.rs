@@ -1,40 +1,22 @@
-//! The kinds of backend, and which one serves a server id.
+//! The kinds of backend.
 
 mod builtin;
 mod mcp;
 
 pub use builtin::BuiltinBackend;
+pub use mcp::McpBackend;
 
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::backend::Backend;
 use super::call::{BackendReply, Call};
 use super::failure::Failure;
-use super::stages::present::Presenter;
+use crate::outbound::Server;
+
 use super::target::Target;
 use super::translate::Relay;
-use crate::catalog::ServerId;
 use crate::output::Cap;
 use crate::protocol::Object;
-use mcp::McpBackend;
-
-/// The backends of one configuration.
-pub struct Backends {
-    /// Serves the MCP servers, which it holds.
-    pub presenter: Presenter,
-    pub builtin: BuiltinBackend,
-}
-
-impl Backends {
-    /// The backend for a route's server. Only the built-in id belongs to no configured server.
-    pub fn get(&self, id: ServerId) -> AnyBackend<'_> {
-        let presenter = &self.presenter;
-        match presenter.servers.get(id) {
-            Some(server) => AnyBackend::Mcp(McpBackend { server, presenter }),
-            None => AnyBackend::Builtin(&self.builtin),
-        }
-    }
-}
 
 /// A backend of any kind. It is an enum and not a trait object, so that a call to an MCP server
 /// allocates no future; the other kinds box theirs, so that they do not enlarge it.
@@ -79,10 +61,10 @@ impl Backend for AnyBackend<'_> {
         }
     }
 
-    fn hold_for_confirmation(&self) -> (Box<dyn Send + '_>, Duration) {
+    fn server(&self) -> Option<&Arc<Server>> {
         match self {
-            AnyBackend::Mcp(backend) => backend.hold_for_confirmation(),
-            AnyBackend::Builtin(backend) => backend.hold_for_confirmation(),
+            AnyBackend::Mcp(backend) => backend.server(),
+            AnyBackend::Builtin(backend) => backend.server(),
         }
     }
 }

@@ -1,14 +1,16 @@
 //! A call and its caller, which know no transport.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{HeaderName, HeaderValue};
 
 use super::request_info::RequestInfo;
 use crate::catalog::EndpointId;
-use crate::identity::{Identity, Principal};
-use crate::notices::CallChannel;
-use crate::protocol::{Era, Method, Object};
+use crate::config::RESERVED_NAME;
+use crate::identity::{Identity, Principal, SessionId};
+use crate::notices::{CallChannel, ClientPreferences};
+use crate::protocol::{Era, Method, Object, Outcome};
 
 /// Who makes a call, and at which endpoint.
 #[derive(Clone)]
@@ -24,7 +26,28 @@ pub struct Caller {
     pub request_info: Option<Arc<RequestInfo>>,
 }
 
+impl Caller {
+    /// A caller without the details that only the audit and traces need.
+    pub fn new(
+        identity: Arc<Identity>,
+        session: Option<SessionId>,
+        endpoint: EndpointId,
+        era: Era,
+    ) -> Caller {
+        let user = identity.user.clone();
+        Caller {
+            principal: Principal { user, session },
+            identity,
+            endpoint,
+            era,
+            client: None,
+            request_info: None,
+        }
+    }
+}
+
 /// One request from a client, as the pipeline sees it.
+#[derive(Clone)]
 pub struct Call {
     pub caller: Caller,
     pub method: Method,
@@ -36,6 +59,27 @@ pub struct Call {
     pub param_headers: Option<Vec<(HeaderName, HeaderValue)>>,
     /// Carries progress, log messages and input requests to the client.
     pub channel: Arc<CallChannel>,
+}
+
+impl Call {
+    /// A call whose client takes no notifications and answers no input requests.
+    pub fn plain(caller: Caller, method: Method, params: Object) -> Call {
+        Call {
+            caller,
+            method,
+            params,
+            meta: Object::new(),
+            param_headers: None,
+            channel: CallChannel::new(ClientPreferences::default()),
+        }
+    }
+
+    /// Sends the client an elicitation of the gateway's own. Returns `None` if no answer comes.
+    pub async fn elicit(&self, params: Object, timeout: Duration) -> Option<Outcome> {
+        let server = RESERVED_NAME.into();
+        let answer = self.channel.ask(server, Method::Elicit, params, false);
+        tokio::time::timeout(timeout, answer).await.ok()?.ok()
+    }
 }
 
 /// What a backend returned for a call.

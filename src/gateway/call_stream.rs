@@ -37,7 +37,8 @@ pub enum CallEvent {
 }
 
 impl CallStream {
-    pub(super) fn start(gateway: &Arc<Gateway>, call: Call) -> CallStream {
+    /// Starts a call.
+    pub fn start(gateway: &Arc<Gateway>, call: Call) -> CallStream {
         CallStream {
             gateway: gateway.clone(),
             caller: call.caller.clone(),
@@ -67,16 +68,11 @@ impl CallStream {
                     self.drive(cx)
                 }
                 ChannelEvent::InputRequest(mut request) => {
-                    let InputRequest {
-                        server,
-                        method,
-                        params,
-                        ..
-                    } = &mut request;
-                    self.gateway.backends.presenter.present_input_request(
+                    let (rewriter, params) = (&self.gateway.rewriter, &mut request.params);
+                    rewriter.rewrite_input_request(
                         &self.caller,
-                        server,
-                        *method,
+                        &request.server,
+                        request.method,
                         params,
                     );
                     return Poll::Ready(CallEvent::InputRequest(request));

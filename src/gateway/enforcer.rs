@@ -1,6 +1,7 @@
 //! The gates as a call or a subscription meets them: each runs its stage, and a refusal ends it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Gateway;
 use super::admission::{self, Gates};
@@ -90,11 +91,7 @@ impl Enforcer<'_, '_> {
     async fn relist(&mut self) -> Result<bool, Failure> {
         let (gateway, call) = (self.gateway, &*self.call);
         self.observer.pause();
-        let listed = gateway
-            .backends
-            .get(self.target.route.server)
-            .list(call)
-            .await;
+        let listed = gateway.backend(self.target.route.server).list(call).await;
         self.observer.resume();
         listed?;
         if Arc::ptr_eq(&self.target.view, &gateway.servers.view(&call.caller)) {
@@ -106,18 +103,20 @@ impl Enforcer<'_, '_> {
 
     async fn obtain_approval(&mut self, decision: Decision) -> Result<(), Failure> {
         let (gateway, target) = (self.gateway, &*self.target);
-        let backend = gateway.backends.get(target.route.server);
-        let (_guard, timeout) = backend.hold_for_confirmation();
+        let name = gateway.layout().server_name(target.route.server);
+        let backend = gateway.backend(target.route.server);
+        let server = backend.server();
+        let _drain_guard = server.map(|server| server.defer_drain());
+        let timeout = server.map_or(Duration::MAX, |server| server.config().max_duration);
         gateway
             .approval
-            .obtain(self.call, target, &decision, timeout, self.observer)
+            .obtain(self.call, name, target, &decision, timeout, self.observer)
             .await?;
 
         // A server that has been removed has no rules left, and its call finishes like any other.
         let successor = gateway.successor();
         let latest = successor.as_deref().unwrap_or(gateway);
-        let server = gateway.layout().server_name(target.route.server);
-        if latest.servers.named(server).is_some() {
+        if latest.servers.named(name).is_some() {
             let policy = latest.layout().policy();
             authorize::recheck_rules(policy, self.call, target, &decision, self.observer)?;
         }
@@ -143,7 +142,7 @@ impl Gates for Enforcer<'_, '_> {
             }
             Ok(share)
         });
-        self.admitted._share = share.map_err(|refusal| self.refuse(refusal))?;
+        self.admitted._share = share.map_err(|exceeded| self.refuse(exceeded.into()))?;
         Ok(())
     }
 

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use derive_more::{Display, From};
+
 use crate::approvals::Approval;
 use crate::catalog::ListKind;
 use crate::outbound::{Delivery, UpstreamError};
@@ -9,38 +11,46 @@ use crate::policy::LimitError;
 use crate::protocol::{Object, Raw, RpcError, code};
 use crate::telemetry::CallOutcome;
 
-/// Why a call has no result.
-#[derive(Clone, Debug)]
+/// Why a call has no result. It displays as the message for the model.
+#[derive(Clone, Debug, Display, From)]
 pub enum Failure {
     /// The request is invalid.
+    #[from]
     Request(RpcError),
+    #[from]
+    #[display("{}", _0.text())]
     Refused(Refusal),
     /// The server gave no answer.
+    #[display("{}", no_answer(server, error))]
     Unanswered {
         server: Arc<str>,
         error: UpstreamError,
     },
     /// The user must connect their account at the server first.
+    #[display(
+        "Sign-in needed for the server `{server}`: {cause}. Nothing was run. Ask the user to open this link \
+         in their browser, and try again when they have finished. Do not open it yourself.\n{link}"
+    )]
     SignIn {
         server: Arc<str>,
         cause: String,
         link: String,
     },
     /// The server needed something of the client, and did not get it.
-    Unfinished {
-        server: Arc<str>,
-        why: String,
-    },
+    #[display("Not completed: the server `{server}` needed an answer from the client, but {why}.")]
+    Unfinished { server: Arc<str>, why: String },
     /// The server's own error.
     Server(RpcError),
     /// The call has run, and there is no room for its result.
+    #[display("Result dropped: the request has run, but {_0}.")]
     ResultDropped(&'static str),
     /// The call's task has panicked.
+    #[display("Outcome unknown: the gateway lost the call.")]
     Panicked,
 }
 
 /// Why the gateway itself stopped a call: by policy, or because it is overloaded or cannot check it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, From)]
 pub enum Refusal {
     /// A rule or an inspector denied it, perhaps with a reason.
     Denied(Option<String>),
@@ -53,14 +63,16 @@ pub enum Refusal {
         pending: Box<PendingApproval>,
         reason: Option<Arc<str>>,
     },
-    Held {
+    /// A pinned tool is new or has changed, and no operator has reviewed it.
+    Unreviewed {
         is_new: bool,
     },
+    #[from]
     Limited(LimitError),
     /// A required check cannot be made, or the gateway is overloaded.
     Unchecked(&'static str),
     /// The call has run, and a hook stopped its result.
-    Withheld(Option<String>),
+    ResultDenied(Option<String>),
 }
 
 /// A call that waits for approval, and the page on which a person can give it.
@@ -76,28 +88,16 @@ impl PendingApproval {
     fn instructions(&self) -> String {
         let Approval { id, approvers, .. } = &self.approval;
         let groups: Vec<_> = approvers.iter().map(|any| any.join(" or ")).collect();
-        let who = match &groups[..] {
+        let approver = match &groups[..] {
             [] => "they".into(),
             _ => format!("another user, of {},", groups.join(" and of ")),
         };
         let page = self.url.as_ref().map(|url| format!("at {url} or "));
         format!(
-            "{who} can approve it {}with `trunkline approve {id}`. Afterwards repeat the call with exactly \
+            "{approver} can approve it {}with `trunkline approve {id}`. Afterwards repeat the call with exactly \
              the same arguments. Do not approve it yourself or work around this.",
             page.unwrap_or_default()
         )
-    }
-}
-
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Failure {
-        Failure::Refused(refusal)
-    }
-}
-
-impl From<RpcError> for Failure {
-    fn from(error: RpcError) -> Failure {
-        Failure::Request(error)
     }
 }
 
@@ -115,21 +115,39 @@ impl Failure {
         })
     }
 
+    pub fn invalid_params(message: impl AsRef<str>) -> Failure {
+        RpcError::invalid_params(message).into()
+    }
+
     pub fn no_resource(uri: &Raw, message: String) -> RpcError {
         RpcError::new(code::RESOURCE_NOT_FOUND, message)
             .with_data(Object::new().with("uri", uri.clone()).to_raw())
     }
 
     pub fn no_response(server: &Arc<str>, error: UpstreamError) -> Failure {
-        Failure::Unanswered {
-            server: server.clone(),
-            error,
-        }
+        let server = server.clone();
+        Failure::Unanswered { server, error }
     }
 
     /// The failure for a request that is turned away under overload.
     pub fn overloaded(why: &'static str) -> Failure {
         Refusal::Unchecked(why).into()
+    }
+
+    /// The machine-readable details, for `_meta` or `error.data`.
+    pub fn details(&self) -> Option<Raw> {
+        let (key, value) = match self {
+            Failure::SignIn { link, .. } => ("trunkline/signIn", Raw::of(link)),
+            Failure::Refused(
+                Refusal::Waiting { pending, .. } | Refusal::Unconfirmed(Ok(pending)),
+            ) => ("trunkline/approval", Raw::of(&pending.approval.id)),
+            Failure::Refused(Refusal::Limited(exceeded)) => (
+                "trunkline/retryAfterMs",
+                Raw::of(&exceeded.retry_after?.as_micros().div_ceil(1000)),
+            ),
+            _ => return None,
+        };
+        Some(Object::new().with(key, value).to_raw())
     }
 
     /// How metrics and the audit count this failure.
@@ -163,7 +181,7 @@ impl Refusal {
 
     /// The message for the model. It gives a reason, since a model that is given none looks for
     /// another way.
-    pub fn text(&self) -> String {
+    fn text(&self) -> String {
         const STOP: &str = "Do not retry or work around this; tell the user.";
         let because = |reason: Option<&str>| {
             reason
@@ -192,7 +210,7 @@ impl Refusal {
                 because(reason.as_deref()),
                 pending.instructions()
             ),
-            Refusal::Held { is_new } => format!(
+            Refusal::Unreviewed { is_new } => format!(
                 "Held: this tool {}, and is not run until an operator has reviewed it with `trunkline approve`. {STOP}",
                 if *is_new {
                     "is new"
@@ -200,36 +218,33 @@ impl Refusal {
                     "has changed since it was approved"
                 }
             ),
-            Refusal::Limited(LimitError {
-                what, retry_after, ..
-            }) => {
-                let when = retry_after.map_or("when a running call has ended".into(), |wait| {
-                    format!("in {} s", wait.as_secs_f64().ceil())
-                });
-                format!(
-                    "Rate limited: the limit is {what}. The call was not run. Try again {when}."
-                )
-            }
+            Refusal::Limited(limit) => format!(
+                "Rate limited: the limit is {}. The call was not run. Try again {}.",
+                limit.what,
+                match limit.retry_after {
+                    Some(wait) => format!("in {} s", wait.as_secs_f64().ceil()),
+                    None => "when a running call has ended".into(),
+                }
+            ),
             Refusal::Unchecked(why) => format!("Not run: {why}. Try again later."),
-            Refusal::Withheld(reason) => format!(
+            Refusal::ResultDenied(reason) => format!(
                 "Result withheld by policy{}. The call itself has run. {STOP}",
                 because(reason.as_deref())
             ),
         }
     }
+}
 
-    /// The machine-readable details, for `_meta` or `error.data`.
-    pub fn details(&self) -> Option<Raw> {
-        let (key, value) = match self {
-            Refusal::Waiting { pending, .. } | Refusal::Unconfirmed(Ok(pending)) => {
-                ("trunkline/approval", Raw::of(&pending.approval.id))
-            }
-            Refusal::Limited(exceeded) => (
-                "trunkline/retryAfterMs",
-                Raw::of(&exceeded.retry_after?.as_micros().div_ceil(1000)),
-            ),
-            _ => return None,
-        };
-        Some(Object::new().with(key, value).to_raw())
+fn no_answer(server: &str, error: &UpstreamError) -> String {
+    let cause = &error.cause;
+    match error.delivery {
+        Delivery::NotSent => format!("Not run: the server `{server}` is unavailable: {cause}"),
+        Delivery::Rejected => {
+            format!("Not run: the server `{server}` turned the request away: {cause}")
+        }
+        Delivery::MaybeRan => format!(
+            "Outcome unknown: the request went to the server `{server}` and may have run, so it was not sent again. \
+             Check its effect before you repeat it. The cause: {cause}"
+        ),
     }
 }

@@ -6,7 +6,7 @@ mod trace;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use super::call::{Call, Caller};
+use super::call::Call;
 use super::failure::{Failure, Refusal};
 use crate::catalog::{Layout, Route, ServerId};
 use crate::outbound::{Delivery, Services};
@@ -47,11 +47,8 @@ impl ObserverSinks {
 
     /// Counts a request that an edge refused before it became a call.
     pub fn record_refusal(&self, method: Method) {
-        self.services.metrics.record(
-            self.meters_of(None, method),
-            CallOutcome::Error,
-            Duration::ZERO,
-        );
+        let (metrics, meters) = (&self.services.metrics, self.meters_of(None, method));
+        metrics.record(meters, CallOutcome::Error, Duration::ZERO);
     }
 
     fn meters_of(&self, server: Option<ServerId>, method: Method) -> &CallMetrics {
@@ -102,43 +99,30 @@ impl<'a> CallObserver<'a> {
     pub fn of_call(sinks: &'a ObserverSinks, call: &mut Call) -> CallObserver<'a> {
         let mut observer = CallObserver::begin(sinks, call.method);
         if let Some(tracer) = traces::tracer() {
-            observer.span = Some(Box::new(ServerSpan::begin(
-                tracer,
-                call,
-                &sinks.services.mask,
-            )));
+            let span = ServerSpan::begin(tracer, call, &sinks.services.mask);
+            observer.span = Some(Box::new(span));
         }
         observer
     }
 
     /// Begins the call's audit record, if there is an audit or somebody watches the live calls. A
     /// call that cannot be audited is not run.
-    pub fn begin_audit(
-        &mut self,
-        caller: &Caller,
-        params: &Object,
-        meta: &Object,
-    ) -> Result<(), Failure> {
-        let audit = self.sinks.audit.as_ref();
-        if audit.is_none() && !self.sinks.services.metrics.feed.is_watched() {
+    pub fn begin_audit(&mut self, call: &Call) -> Result<(), Failure> {
+        let (services, audit) = (&self.sinks.services, &self.sinks.audit);
+        if audit.is_none() && !services.metrics.feed.is_watched() {
             return Ok(());
         }
         let trace_id = match &self.span {
             Some(span) => span.trace_id(),
-            None => trace::parent(caller, meta)
-                .map_or_else(Context::new_trace_id, |parent| parent.trace_id),
+            None => trace::parent(call).map_or_else(Context::new_trace_id, |span| span.trace_id),
         };
-        self.record = Some(Box::new(AuditRecord::begin(
-            self.sinks,
-            caller,
-            self.method,
-            params,
-            trace_id,
-        )));
-        audit
-            .is_none_or(|audit| audit.has_room())
-            .then_some(())
-            .ok_or(UNAUDITED.into())
+        let record = AuditRecord::begin(call, self.sinks.layout(), &services.mask, trace_id);
+        self.record = Some(Box::new(record));
+        self.set_arguments(call.params.get_non_null("arguments"));
+        match audit {
+            Some(audit) if !audit.has_room() => Err(UNAUDITED.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Writes the `sent` event, which is all that the audit has of a call if the gateway is killed.
@@ -153,13 +137,11 @@ impl<'a> CallObserver<'a> {
     }
 
     fn complete_record(&mut self) {
+        const DECISIONS: [&str; 4] = ["hide", "deny", "ask", "allow"];
         if let Some(record) = &mut self.record {
-            record.server = self
-                .server
-                .map(|server| self.sinks.layout().server_name(server).to_owned());
-            record.decision = self
-                .effect
-                .map(|effect| ["hide", "deny", "ask", "allow"][effect as usize]);
+            let layout = self.sinks.layout();
+            record.server = self.server.map(|id| layout.server_name(id).to_owned());
+            record.decision = self.effect.map(|effect| DECISIONS[effect as usize]);
         }
     }
 
@@ -176,10 +158,14 @@ impl<'a> CallObserver<'a> {
         self.note(|record| record.rule = Some(rule.cloned().unwrap_or_else(|| "default".into())));
     }
 
-    /// Records that an inspector has replaced the call's arguments.
+    /// Records the call's arguments, if the audit is to have them. An inspector may replace them.
     pub fn set_arguments(&mut self, arguments: Option<&Raw>) {
         let sinks = self.sinks;
-        self.note(|record| record.set_arguments(sinks, arguments));
+        if let (Some(audit), Some(arguments)) = (&sinks.audit, arguments)
+            && audit.has_arguments
+        {
+            self.note(|record| record.set_arguments(arguments, &sinks.services.mask));
+        }
     }
 
     pub fn set_route(&mut self, route: &Arc<Route>) {
@@ -191,11 +177,9 @@ impl<'a> CallObserver<'a> {
 
     /// Stops counting time as the gateway's overhead, until `resume`.
     pub fn pause(&mut self) {
-        self.overhead += self
-            .working_since
-            .take()
-            .map(|since| since.elapsed())
-            .unwrap_or_default();
+        if let Some(since) = self.working_since.take() {
+            self.overhead += since.elapsed();
+        }
     }
 
     pub fn resume(&mut self) {
@@ -243,11 +227,9 @@ impl<'a> CallObserver<'a> {
             let is_public =
                 baseline.is_some_and(|listing| listing.tool(&route.original_name).is_some());
             let tool = if is_public { &route.original_name } else { "" };
-            sinks.services.metrics.call_metrics(
-                sinks.layout().server_name(route.server),
-                self.method,
-                tool,
-            )
+            let server = sinks.layout().server_name(route.server);
+            let metrics = &sinks.services.metrics;
+            metrics.call_metrics(server, self.method, tool)
         })
     }
 }
@@ -255,30 +237,24 @@ impl<'a> CallObserver<'a> {
 impl Drop for CallObserver<'_> {
     fn drop(&mut self) {
         let (metrics, now) = (&self.sinks.services.metrics, Instant::now());
+        let duration = now - self.began;
         metrics.in_flight.dec();
-        metrics.record(self.meters(), self.outcome, now - self.began);
+        metrics.record(self.meters(), self.outcome, duration);
         if let Some(effect) = self.effect {
             metrics.decisions[effect as usize].inc();
         }
         self.complete_record();
         if let Some(record) = self.record.take() {
-            record.end(self.sinks, self.outcome, now - self.began);
+            record.end(self.sinks.audit.as_deref(), metrics, self.outcome, duration);
         }
         if let Some(span) = self.span.take() {
             let server = self.server.map(|id| self.sinks.layout().server_name(id));
-            let mask = &self.sinks.services.mask;
-            let target = self
-                .route
-                .as_ref()
-                .map(|route| mask.apply_configured(&route.original_name));
+            let (mask, route) = (&self.sinks.services.mask, self.route.as_ref());
+            let target = route.map(|route| mask.apply_configured(&route.original_name));
             span.end(server, target.as_deref(), self.outcome);
         }
         if self.route.is_some() {
-            let overhead = self.overhead
-                + self
-                    .working_since
-                    .map(|since| now - since)
-                    .unwrap_or_default();
+            let overhead = self.overhead + (now - self.working_since.unwrap_or(now));
             metrics.overhead.observe(overhead.as_secs_f64());
         }
     }

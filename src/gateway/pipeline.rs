@@ -23,11 +23,11 @@ use crate::protocol::{Method, Object, Raw, content};
 impl Gateway {
     /// Runs a call under an observer, with a meta-tool unwrapped before and wrapped again after.
     pub(super) async fn run(self: Arc<Self>, mut call: Call) -> Result<Object, Failure> {
-        let meta_tool = match self.backends.builtin.unwrap_meta_tool(&mut call) {
+        let meta_tool = match self.builtin.unwrap_meta_tool(&mut call) {
             Ok(meta_tool) => meta_tool,
             Err(tool_error) => {
                 let mut observer = CallObserver::of_call(&self.sinks, &mut call);
-                observer.begin_audit(&call.caller, &call.params, &call.meta)?;
+                observer.begin_audit(&call)?;
                 let outcome = Ok(tool_error);
                 observer.end(&outcome);
                 return outcome;
@@ -45,9 +45,7 @@ impl Gateway {
             outcome => outcome,
         };
         match meta_tool {
-            Some(tool) => {
-                Box::pin(self.backends.builtin.wrap_meta_tool(tool, &call, outcome)).await
-            }
+            Some(tool) => Box::pin(self.builtin.wrap_meta_tool(tool, &call, outcome)).await,
             None => outcome,
         }
     }
@@ -58,10 +56,10 @@ impl Gateway {
         observer: &mut CallObserver<'_>,
         is_via_meta_tool: bool,
     ) -> Result<Object, Failure> {
-        if let Some(answer) = self.responder.answer(call) {
+        if let Some(answer) = self.responder.answer(&self.services.catalog, call) {
             return answer.await;
         }
-        observer.begin_audit(&call.caller, &call.params, &call.meta)?;
+        observer.begin_audit(call)?;
         let _reservation = memory::reserve_call(call)?;
 
         // Resolve the name to a target.
@@ -71,7 +69,7 @@ impl Gateway {
         }
         // A client keeps the model from calling an MCP App's own tools. It cannot do that when the
         // tool's name is a meta-tool's argument, so the gateway does.
-        if is_via_meta_tool && target.is_for_app_only() {
+        if is_via_meta_tool && target.tool().is_some_and(|tool| tool.is_for_app_only) {
             return Err(target.not_found_error());
         }
 
@@ -82,15 +80,15 @@ impl Gateway {
         }
 
         // Call the backend, and inspect what it sends back.
-        let (backend, relay) = (self.backends.get(target.route.server), admitted.relay());
-        let reply = if self.inspectors.is_empty() {
-            backend.call(call, &target, relay).await
+        let (backend, relay) = (self.backend(target.route.server), admitted.relay());
+        let inspectors = &self.inspectors;
+        let reply = if !inspectors.is_empty()
+            && let Some(pattern) = target.pattern_target(self.layout())
+        {
+            Box::pin(inspectors.call_inspected(backend, call, &target, pattern, relay, observer))
+                .await
         } else {
-            Box::pin(
-                self.inspectors
-                    .call_inspected(backend, call, &target, relay, observer),
-            )
-            .await
+            backend.call(call, &target, relay).await
         };
         admitted.release().await;
         observer.resume();
@@ -99,19 +97,13 @@ impl Gateway {
         }
 
         // Cap the result.
-        let (caller, route) = (&call.caller, &target.route);
         let cap = self
             .caps
-            .cap_for(caller, Some(route.server), route.tool.as_deref());
+            .cap_for(&call.caller, Some(target.route.server), target.tool());
         if memory::is_large(&reply) {
+            let user = &call.caller.principal.user;
             let finish = |reply, cap| backend.finish(call, &target, reply, cap);
-            return Box::pin(memory::hold_large_result(
-                &caller.principal.user,
-                reply,
-                cap,
-                finish,
-            ))
-            .await;
+            return Box::pin(memory::hold_large_result(user, reply, cap, finish)).await;
         }
         backend.finish(call, &target, reply, cap).await
     }
@@ -133,14 +125,13 @@ impl Gateway {
         let server = target.route.server;
         observer.set_route(&target.route);
         observer.pause();
-        let listed = self.backends.get(server).list(call).await;
+        let listed = self.backend(server).list(call).await;
         observer.resume();
         match listed {
             Ok(()) => {
-                let text = format!(
-                    "Connected: the tools of `{}` are now listed for this user.",
-                    self.layout().server_name(server)
-                );
+                let name = self.layout().server_name(server);
+                let text =
+                    format!("Connected: the tools of `{name}` are now listed for this user.");
                 Ok(Object::new().with("content", Raw::array([content::text(&text)])))
             }
             // The sign-in URL is this tool's normal result, so it is not an error.

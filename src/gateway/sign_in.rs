@@ -7,7 +7,7 @@ use tokio::time::timeout;
 
 use super::call::Call;
 use super::failure::Failure;
-use crate::config::RESERVED_NAME;
+use crate::identity::User;
 use crate::outbound::{Server, UpstreamError};
 use crate::protocol::{ClientCapabilities, Method, Object, Raw, canonical};
 use crate::state::random;
@@ -18,15 +18,30 @@ const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(45);
 
 /// Waits until the caller's instance is up, having them connect first if need be.
 pub async fn ensure_connected(call: &Call, server: &Arc<Server>) -> Result<(), Failure> {
-    let who = &call.caller.principal;
-    if let Err(error) = server.ensure_connected(who).await {
-        prompt_sign_in(call, server, error).await?;
-        server
-            .ensure_connected(who)
-            .await
-            .map_err(|error| failure(call, server, error))?;
+    match server.ensure_connected(&call.caller.principal).await {
+        Err(error) => sign_in_and_connect(call, server, error).await,
+        Ok(()) => Ok(()),
     }
-    Ok(())
+}
+
+/// Starts the caller's instance again after `error`, once they have signed in.
+pub async fn sign_in_and_connect(
+    call: &Call,
+    server: &Arc<Server>,
+    error: UpstreamError,
+) -> Result<(), Failure> {
+    prompt_sign_in(call, server, error).await?;
+    let connected = server.ensure_connected(&call.caller.principal).await;
+    connected.map_err(|error| failure(call, server, error))
+}
+
+/// Returns a future that is ready once the user has another credential than they have now.
+pub fn next_sign_in(server: &Server, user: &User) -> impl Future<Output = ()> {
+    let before = server.keyring().cached_bearer(user).flatten();
+    async move {
+        let id = before.as_ref().map(|token| &*token.id);
+        server.until_connected(user, id).await
+    }
 }
 
 /// Asks the user to sign in, if `error` was for lack of a credential, and succeeds once they have.
@@ -36,27 +51,20 @@ pub async fn prompt_sign_in(
     server: &Arc<Server>,
     error: UpstreamError,
 ) -> Result<(), Failure> {
-    let user = &call.caller.principal.user;
-    let before = server.keyring().cached_bearer(user).flatten();
+    let signed_in = next_sign_in(server, &call.caller.principal.user);
     let scopes = error.sign_in.iter().flat_map(|wanted| &wanted.scopes);
     let scopes = Vec::from_iter(scopes.map(|scope| format!("`{}`", canonical::visible(scope))));
     let failure = failure(call, server, error);
-    let can_ask = call.method.allows_input_required()
-        && call
-            .channel
-            .preferences
-            .capabilities
-            .has(ClientCapabilities::URL);
+    let capabilities = call.channel.preferences.capabilities;
+    let can_ask = call.method.allows_input_required() && capabilities.has(ClientCapabilities::URL);
     let (Failure::SignIn { link, .. }, true) = (&failure, can_ask) else {
         return Err(failure);
     };
     let id = Raw::of(&hex::encode(random::<8>()));
     // The cause is left out: it can quote the server, and no inspector sees this input request.
     // The scopes are what the user will be asked to grant.
-    let mut message = format!(
-        "Connect your account to use the server `{}`.",
-        server.name()
-    );
+    let name = server.name();
+    let mut message = format!("Connect your account to use the server `{name}`.");
     if !scopes.is_empty() {
         message += &format!(" It asks for {:.300}.", scopes.join(", "));
     }
@@ -65,43 +73,34 @@ pub async fn prompt_sign_in(
         .with("message", Raw::of(&message))
         .with("url", Raw::of(link))
         .with("elicitationId", id.clone());
-    let answered = call
-        .channel
-        .ask(RESERVED_NAME.into(), Method::Elicit, params, false);
-    let is_accepted = match timeout(server.config().max_duration, answered).await {
-        Ok(Ok(Ok(answer))) => answer.string("action").as_deref() == Some("accept"),
+    let is_accepted = match call.elicit(params, server.config().max_duration).await {
+        Some(Ok(answer)) => answer.string("action").as_deref() == Some("accept"),
         _ => false,
     };
-    let connected = server.until_connected(user, before.as_ref().map(|bearer| &*bearer.id));
-    if !is_accepted || timeout(SIGN_IN_TIMEOUT, connected).await.is_err() {
+    if !is_accepted || timeout(SIGN_IN_TIMEOUT, signed_in).await.is_err() {
         return Err(failure);
     }
-    call.channel.notify(
-        Method::ElicitationComplete,
-        Object::new().with("elicitationId", id),
-    );
+    let params = Object::new().with("elicitationId", id);
+    call.channel.notify(Method::ElicitationComplete, params);
     Ok(())
 }
 
 /// Turns a server's error into the caller's failure, with their sign-in link if signing in would
 /// fix it.
 pub fn failure(call: &Call, server: &Server, mut error: UpstreamError) -> Failure {
-    let name = server.name().clone();
-    let link = error.sign_in.as_ref().map(|wanted| {
-        server
-            .keyring()
-            .link_for(&call.caller.identity, &wanted.scopes)
-    });
-    match link {
-        Some(Ok(link)) => {
-            return Failure::SignIn {
-                server: name,
-                cause: error.cause,
-                link,
-            };
+    let (keyring, server) = (server.keyring(), server.name().clone());
+    if let Some(wanted) = &error.sign_in {
+        match keyring.link_for(&call.caller.identity, &wanted.scopes) {
+            Ok(link) => {
+                let cause = error.cause;
+                return Failure::SignIn {
+                    server,
+                    cause,
+                    link,
+                };
+            }
+            Err(why) => error.cause += &format!(", and {why}"),
         }
-        Some(Err(why)) => error.cause += &format!(", and {why}"),
-        None => {}
     }
-    Failure::no_response(&name, error)
+    Failure::Unanswered { server, error }
 }

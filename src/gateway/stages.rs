@@ -7,5 +7,5 @@ pub mod discover;
 pub mod inspect;
 pub mod limit;
 pub mod memory;
-pub mod present;
 pub mod resolve;
+pub mod rewrite;

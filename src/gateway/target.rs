@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use super::call::Call;
 use super::failure::Failure;
-use crate::catalog::{Layout, ListKind, Route, View};
+use crate::catalog::{Layout, ListKind, Route, Tool, View};
 use crate::policy::PatternTarget;
-use crate::protocol::{Method, Raw, RpcError, code};
+use crate::protocol::{Method, Object, Raw, RpcError, code};
 
 /// The tool, prompt, resource or task that a call names, and the route to its backend.
+#[derive(derive_more::Constructor)]
 pub struct Target {
     pub view: Arc<View>,
     pub route: Arc<Route>,
     pub list: ListKind,
     /// The name as the client gave it.
     pub requested_name: Raw,
-    /// The parameter that holds the name. It is within `ref` for a completion.
-    pub name_param: &'static str,
 }
 
 impl Target {
@@ -29,16 +28,16 @@ impl Target {
         })
     }
 
-    /// Whether it is a tool that only an MCP App may call.
-    pub fn is_for_app_only(&self) -> bool {
-        let tool = self.route.tool.as_ref();
-        tool.is_some_and(|tool| tool.is_for_app_only)
+    /// The tool's definition, if it is a listed tool.
+    pub fn tool(&self) -> Option<&Tool> {
+        self.route.tool.as_deref()
     }
 
     /// Whether it is a tool that declares itself read-only.
     pub fn is_read_only(&self) -> bool {
-        let tool = self.route.tool.as_ref();
-        let annotations = tool.and_then(|tool| tool.annotations.as_ref()?.object());
+        let annotations = self
+            .tool()
+            .and_then(|tool| tool.annotations.as_ref()?.object());
         annotations.is_some_and(|annotations| annotations.is_true("readOnlyHint"))
     }
 
@@ -49,12 +48,15 @@ impl Target {
 
     /// Puts the server's own name for the target into the call.
     pub fn set_original_name(&self, call: &mut Call) {
-        let original = self.route.quoted.clone();
+        let name = match self.list {
+            _ if call.method.is_about_task() => "taskId",
+            ListKind::Resources => "uri",
+            _ => "name",
+        };
+        let rename = |params: &mut Object| params.set(name, self.route.quoted.clone());
         match call.method {
-            Method::Complete => call
-                .params
-                .edit("ref", |reference| reference.set(self.name_param, original)),
-            _ => call.params.set(self.name_param, original),
+            Method::Complete => call.params.edit("ref", rename),
+            _ => rename(&mut call.params),
         }
     }
 

@@ -10,7 +10,7 @@ mod task_ids;
 mod tasks;
 
 pub use exchange::Relay;
-pub use input_requests::as_request;
+pub use input_requests::{EmbeddedRequest, as_request, input_requests_of};
 pub use profile::ClientProfile;
 pub use rounds::call_server;
 pub use task_ids::TaskIds;

@@ -12,7 +12,7 @@ use crate::identity::SessionId;
 use crate::protocol::Raw;
 
 /// A session, a request id, and a serial number, since some clients use one id for all.
-type RequestKey = (u128, Bytes, u64);
+type RequestKey = ([u8; 16], Bytes, u64);
 
 /// The abort handles of running requests, by session and request id.
 #[derive(Default)]
@@ -74,9 +74,5 @@ impl RunningRequests {
 }
 
 fn key(session: SessionId, id: &Raw, serial: u64) -> RequestKey {
-    (
-        u128::from_ne_bytes(session.0),
-        id.bytes().cloned().unwrap_or_default(),
-        serial,
-    )
+    (session.0, id.bytes().cloned().unwrap_or_default(), serial)
 }

@@ -4,9 +4,8 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use crate::catalog::EndpointId;
-use crate::gateway::{Call, CallEvent, Caller, Gateway};
-use crate::identity::{Identity, Principal};
-use crate::notices::{CallChannel, ClientPreferences};
+use crate::gateway::{Call, CallEvent, CallStream, Caller, Gateway};
+use crate::identity::Identity;
 use crate::protocol::{Era, Method, Object, Outcome};
 
 /// For a caller of this era, the gateway follows a server's rounds and tasks to the final result.
@@ -15,25 +14,14 @@ const ERA: Era = Era::Legacy;
 /// A caller without a session. `client` is its name in the audit.
 pub fn caller(identity: Arc<Identity>, endpoint: EndpointId, client: &str) -> Caller {
     Caller {
-        principal: Principal::of_user(identity.user.clone()),
-        identity,
-        endpoint,
-        era: ERA,
         client: Some(client.into()),
-        request_info: None,
+        ..Caller::new(identity, None, endpoint, ERA)
     }
 }
 
 /// Runs a `tools/call` through the pipeline, and returns the result or error that a client would get.
 pub async fn call_tool(gateway: &Arc<Gateway>, caller: Caller, params: Object) -> Outcome {
-    let mut running = gateway.start_call(Call {
-        caller,
-        method: Method::CallTool,
-        params,
-        meta: Object::new(),
-        param_headers: None,
-        channel: CallChannel::new(ClientPreferences::default()),
-    });
+    let mut running = CallStream::start(gateway, Call::plain(caller, Method::CallTool, params));
     loop {
         // Other events are dropped, which fails an input request toward its server.
         if let CallEvent::Done(outcome) = poll_fn(|cx| running.poll_event(cx)).await {

@@ -6,21 +6,23 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::cancel::RunningRequests;
-use super::frames::EdgeResponse;
+use super::frames::{ClientReply, EdgeResponse};
 use super::legacy::{self, LegacyEdge};
 use super::modern::{self, ModernEdge};
 use super::peer::{Peer, PeerSession};
 use crate::gateway::Gateway;
+use crate::identity::Principal;
 use crate::protocol::{Envelope, Era, InvalidMessageError, Message, Method, Object, Raw, strict};
 
 pub const MAX_BATCH: usize = 100;
 
 /// The client-facing side of one configuration's `Gateway`. What clients have open (sessions,
 /// streams, running and parked calls) is shared with the edges of later configurations.
+#[derive(Clone)]
 pub struct Edge {
     pub gateway: Arc<Gateway>,
     pub(super) legacy: Arc<LegacyEdge>,
-    pub(super) modern: Arc<ModernEdge>,
+    pub(super) modern: ModernEdge,
     pub(super) requests: Arc<RunningRequests>,
 }
 
@@ -28,8 +30,8 @@ impl Edge {
     pub async fn new(gateway: Arc<Gateway>) -> Arc<Edge> {
         let requests = Arc::<RunningRequests>::default();
         Arc::new(Edge {
-            legacy: LegacyEdge::new(gateway.clone(), requests.clone()).await,
-            modern: ModernEdge::new(gateway.clone(), requests.clone()),
+            legacy: LegacyEdge::new(&gateway.services.store, requests.clone()).await,
+            modern: ModernEdge::new(Arc::default(), requests.clone()),
             gateway,
             requests,
         })
@@ -38,10 +40,8 @@ impl Edge {
     /// The edge for another configuration's gateway, with the same clients.
     pub fn renewed(&self, gateway: Arc<Gateway>) -> Arc<Edge> {
         Arc::new(Edge {
-            legacy: self.legacy.renewed(gateway.clone()),
-            modern: self.modern.renewed(gateway.clone()),
             gateway,
-            requests: self.requests.clone(),
+            ..self.clone()
         })
     }
 
@@ -65,21 +65,26 @@ impl Edge {
         self.legacy.pending_inputs.close_all();
     }
 
-    /// Handles the bytes of one message or batch.
-    pub(super) fn receive(&self, peer: &Peer, body: &Bytes) -> EdgeResponse {
-        match Envelope::batch(body, MAX_BATCH) {
-            None => self.receive_one(peer, body, false),
-            Some(Ok(messages)) => legacy::batch(&self.gateway, peer, &messages, |message| {
-                self.receive_one(peer, message, true)
-            }),
-            Some(Err(invalid)) => EdgeResponse::invalid(&self.gateway, &invalid),
+    /// Ends everything that a session has in this process: its stream, requests and instances.
+    pub(super) fn release_session(&self, principal: &Principal) {
+        if let Some(session) = principal.session {
+            self.legacy.end_session(session);
+            for server in self.gateway.servers().iter() {
+                server.end_session(principal);
+            }
         }
     }
 
-    fn receive_one(&self, peer: &Peer, body: &Bytes, is_batched: bool) -> EdgeResponse {
-        match strict::read(body) {
+    /// Handles the bytes of one message or batch.
+    pub(super) fn receive(&self, peer: &Peer, body: &Bytes) -> EdgeResponse {
+        let receive_one = |body: &Bytes, is_batched| match strict::read(body) {
             Ok((message, meta)) => self.dispatch(peer, message, meta, is_batched),
-            Err(invalid) => EdgeResponse::invalid(&self.gateway, &invalid),
+            Err(invalid) => peer.refuse_invalid(invalid),
+        };
+        match Envelope::batch(body, MAX_BATCH) {
+            None => receive_one(body, false),
+            Some(Ok(messages)) => legacy::batch(peer, &messages, |one| receive_one(one, true)),
+            Some(Err(invalid)) => peer.refuse_invalid(invalid),
         }
     }
 
@@ -102,15 +107,14 @@ impl Edge {
                 if is_batched && (era == Era::Modern || method == Method::Initialize) =>
             {
                 let why = "this request cannot be part of a batch";
-                let invalid = InvalidMessageError::new(Some(&request.id), why);
-                EdgeResponse::invalid(&self.gateway, &invalid)
+                peer.refuse_invalid(InvalidMessageError::new(Some(&request.id), why))
             }
             Message::Request(request) if era == Era::Modern => {
-                modern::request(&self.modern, peer, request, meta)
+                self.modern.request(peer, request, meta)
             }
-            Message::Request(request) => legacy::request(&self.legacy, peer, request, meta),
+            Message::Request(request) => self.legacy.request(peer, request, meta),
             _ if era == Era::Legacy && matches!(peer.session, PeerSession::Invalid) => {
-                EdgeResponse::session_not_found(&Raw::NULL)
+                ClientReply::session_not_found(&Raw::NULL).into()
             }
             Message::Notification { method, params } => {
                 self.handle_notification(peer, method, &params);
@@ -129,7 +133,7 @@ impl Edge {
     pub(super) fn receive_at_removed_endpoint(
         &self,
         endpoint: &str,
-        peer: &mut Peer,
+        peer: &Peer,
         body: &Bytes,
     ) -> Option<EdgeResponse> {
         match strict::read(body).ok()? {
@@ -139,28 +143,30 @@ impl Edge {
                 was_pending.then_some(EdgeResponse::Accepted)
             }
             (Message::Request(request), meta) => {
-                let (gateway, id) = self
-                    .modern
-                    .parked_calls
-                    .origin(&peer.identity.user, endpoint)?;
-                peer.endpoint = id;
-                modern::parked_replica(&gateway, peer, endpoint, &request)?;
-                Some(modern::request(
-                    &self.modern.renewed(gateway),
-                    peer,
-                    request,
-                    meta,
-                ))
+                let parked_calls = &self.modern.parked_calls;
+                let (gateway, id) = parked_calls.origin(&peer.identity.user, endpoint)?;
+                let peer = Peer {
+                    gateway: &gateway,
+                    endpoint: id,
+                    ..peer.clone()
+                };
+                modern::parked_replica(&peer, endpoint, &request)?;
+                Some(self.modern.request(&peer, request, meta))
             }
             (Message::Notification { .. }, _) => None,
         }
     }
 
     fn handle_notification(&self, peer: &Peer, method: Method, params: &Object) {
-        let scope = peer.connection.or(peer.session().map(|session| session.id));
+        let scope = peer.connection.or(peer.session_id());
         match (method, scope, params.get("requestId")) {
             (Method::Cancelled, Some(scope), Some(id)) => self.requests.cancel(scope, id),
-            (Method::RootsChanged, ..) => self.gateway.roots_changed(&peer.caller(Era::Legacy)),
+            (Method::RootsChanged, ..) => {
+                let principal = peer.caller(Era::Legacy).principal;
+                for server in self.gateway.servers().at(peer.endpoint) {
+                    server.roots_changed(&principal);
+                }
+            }
             _ => {}
         }
     }

@@ -8,31 +8,31 @@ use http::{Response, StatusCode};
 
 use super::pending_inputs::DeliveryGuard;
 use super::session::Session;
-use crate::gateway::Gateway;
+use crate::gateway::Failure;
 use crate::http_server::response::with_content_type;
 use crate::http_server::{ResponseBody, chunks};
 use crate::protocol::headers::JSON;
-use crate::protocol::{InvalidMessageError, Method, Outcome, Raw, Rope, RpcError, write};
+use crate::protocol::{Era, Method, Object, Raw, ResultType, Rope, RpcError, meta, write};
 
 /// The error code that the official SDKs use for a lost session.
 const SESSION_NOT_FOUND: i64 = -32001;
 
 /// What the edge makes of one message or batch.
+#[derive(derive_more::From)]
 pub enum EdgeResponse {
     /// The message needs no reply.
     Accepted,
+    #[from]
     Immediate(ClientReply),
-    Streamed(StreamedResponse),
-}
-
-/// The response to a request that is still running.
-pub struct StreamedResponse {
-    /// What to send, up to the reply. A cancelled request's frames end without one.
-    pub frames: ClientFrames,
-    /// The session that the request opens.
-    pub session: Option<Session>,
-    /// Whether the request goes on when its client disconnects, as a legacy one does.
-    pub outlives_client: bool,
+    /// The request is still running.
+    Streamed {
+        /// What to send, up to the reply. A cancelled request's frames end without one.
+        frames: ClientFrames,
+        /// The session that the request opens.
+        session: Option<Session>,
+        /// Whether the request goes on when its client disconnects, as a legacy one does.
+        outlives_client: bool,
+    },
 }
 
 pub type ClientFrames = BoxStream<'static, ClientFrame>;
@@ -45,54 +45,70 @@ pub enum ClientFrame {
 }
 
 /// A JSON-RPC response, with the HTTP status that it gets if it is sent as plain JSON.
+#[derive(Default)]
 pub struct ClientReply {
     pub status: StatusCode,
     pub message: Rope,
 }
 
 impl EdgeResponse {
-    /// Answers with an error, and counts a request that never reached the pipeline.
-    pub fn refuse(
-        gateway: &Gateway,
-        method: Method,
-        status: StatusCode,
-        id: &Raw,
-        error: &RpcError,
-    ) -> EdgeResponse {
-        gateway.record_refusal(method);
-        EdgeResponse::Immediate(ClientReply::error(status, id, error))
+    /// The response to a running request from a client of `era`.
+    pub fn streamed(frames: ClientFrames, era: Era, session: Option<Session>) -> EdgeResponse {
+        EdgeResponse::Streamed {
+            frames,
+            session,
+            outlives_client: era == Era::Legacy,
+        }
     }
 
-    /// Refuses a message that is not valid JSON-RPC.
-    pub fn invalid(
-        gateway: &Gateway,
-        InvalidMessageError { id, error }: &InvalidMessageError,
-    ) -> EdgeResponse {
-        EdgeResponse::refuse(gateway, Method::Unknown, StatusCode::BAD_REQUEST, id, error)
-    }
-
-    pub fn session_not_found(id: &Raw) -> EdgeResponse {
-        let error = RpcError::new(
-            SESSION_NOT_FOUND,
-            "Session not found: send `initialize` again",
-        );
-        EdgeResponse::Immediate(ClientReply::error(StatusCode::NOT_FOUND, id, &error))
+    /// Everything that is to be sent, if anything is.
+    pub fn into_frames(self) -> Option<ClientFrames> {
+        match self {
+            EdgeResponse::Accepted => None,
+            EdgeResponse::Immediate(reply) => {
+                Some(stream::iter([ClientFrame::Reply(reply)]).boxed())
+            }
+            EdgeResponse::Streamed { frames, .. } => Some(frames),
+        }
     }
 }
 
 impl ClientReply {
-    pub fn new(status: StatusCode, id: &Raw, outcome: &Outcome) -> ClientReply {
-        ClientReply {
-            status,
-            message: write::response(id, outcome),
+    pub fn ok(id: &Raw, result: Object) -> ClientReply {
+        let (status, message) = (StatusCode::OK, write::response(id, &Ok(result)));
+        ClientReply { status, message }
+    }
+
+    /// The reply to a request that has failed.
+    pub fn failure(id: &Raw, method: Method, era: Era, failure: Failure) -> ClientReply {
+        let (status, mut outcome) = failure.into_answer(method, era);
+        if era == Era::Modern {
+            outcome = outcome.map(complete);
         }
+        let message = write::response(id, &outcome);
+        ClientReply { status, message }
     }
 
     pub fn error(status: StatusCode, id: &Raw, error: &RpcError) -> ClientReply {
-        ClientReply {
-            status,
-            message: write::error(id, error),
+        let message = write::error(id, error);
+        ClientReply { status, message }
+    }
+
+    pub fn session_not_found(id: &Raw) -> ClientReply {
+        let message = "Session not found: send `initialize` again";
+        let error = RpcError::new(SESSION_NOT_FOUND, message);
+        ClientReply::error(StatusCode::NOT_FOUND, id, &error)
+    }
+
+    /// The replies to a batch, as one array.
+    pub fn batch(replies: impl IntoIterator<Item = ClientReply>) -> ClientReply {
+        let (status, mut message) = (StatusCode::OK, Rope::default());
+        for (index, reply) in replies.into_iter().enumerate() {
+            message.text(if index == 0 { "[" } else { "," });
+            message.append(reply.message);
         }
+        message.text("]");
+        ClientReply { status, message }
     }
 
     /// The reply as a plain JSON response.
@@ -102,6 +118,10 @@ impl ClientReply {
 }
 
 impl ClientFrame {
+    pub fn notification(method: Method, params: &Object) -> ClientFrame {
+        ClientFrame::Notification(write::notification(method, params))
+    }
+
     /// The frame as a server-sent event.
     pub fn into_event(self) -> impl Stream<Item = io::Result<Bytes>> + Send {
         self.into_line("event: message\ndata: ", "\n\n")
@@ -127,4 +147,11 @@ impl ClientFrame {
         let line = chunks(message).map(|chunk| chunk.map(write::on_one_line));
         fixed(before).chain(line).chain(fixed(after))
     }
+}
+
+/// Adds the members that the modern revision requires of every complete result.
+pub fn complete(result: Object) -> Object {
+    let mut result = result.with(ResultType::MEMBER, ResultType::COMPLETE);
+    meta::set_server_info(&mut result);
+    result
 }

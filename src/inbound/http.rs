@@ -20,7 +20,8 @@ use percent_encoding::percent_decode_str;
 use tokio_util::task::TaskTracker;
 
 use super::edge::Edge;
-use super::frames::EdgeResponse;
+use super::frames::ClientReply;
+use super::legacy::SessionClient;
 use super::peer::{Peer, PeerSession};
 use super::replicas::{self, ForwardPlan, Forwarder, Planner};
 use crate::account::Account;
@@ -34,8 +35,11 @@ use crate::http_server::response::{
 use crate::http_server::{HostGuard, RequestBody, ResponseBody, guard};
 use crate::identity::{Identity, LOCAL};
 use crate::overload;
-use crate::protocol::{Era, Object, Raw, headers};
+use crate::protocol::{self, Raw, headers};
 use resource::endpoint_name;
+
+const NO_SUCH_ENDPOINT: &str =
+    "Not found: the endpoints are /mcp, /mcp/<server> and /mcp/<profile>";
 
 /// Handles the requests on the main listener under one configuration.
 pub struct HttpService {
@@ -115,9 +119,8 @@ impl HttpService {
         // Have the load balancer close the connection now, so that shutdown does not close it under
         // a later request.
         if self.edge.gateway.is_leaving() && head.version == Version::HTTP_11 {
-            response
-                .headers_mut()
-                .insert(CONNECTION, HeaderValue::from_static("close"));
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
         }
         response
     }
@@ -135,56 +138,37 @@ impl HttpService {
         self.edge.gateway.services.cluster()
     }
 
-    fn forwarder<'a>(
-        &'a self,
-        cluster: &'a Arc<Cluster>,
-        head: &'a Parts,
-        peer: &'a Peer,
-    ) -> Forwarder<'a> {
-        Forwarder {
-            edge: &self.edge,
-            cluster,
-            head,
-            peer,
-        }
-    }
-
     /// Authenticates the request and finds its endpoint. The error is the response to send.
-    async fn peer<'a>(&self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<ResponseBody>>> {
-        let not_found = || {
-            error_response(
-                StatusCode::NOT_FOUND,
-                "Not found: the endpoints are /mcp, /mcp/<server> and /mcp/<profile>",
-            )
-        };
+    async fn peer<'a>(&'a self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<ResponseBody>>> {
+        let not_found = || error_response(StatusCode::NOT_FOUND, NO_SUCH_ENDPOINT);
         let name = endpoint_name(head.uri.path()).ok_or_else(not_found)?;
         let identity = self.identify(head, Some(head.uri.path())).await?;
-        let is_open = |endpoint: &EndpointId| {
-            *endpoint == Layout::MERGED
-                || self.edge.gateway.layout().is_open_to(*endpoint, &identity)
+        let layout = self.edge.gateway.layout();
+        let endpoint = match name {
+            "" => Some(Layout::MERGED),
+            name => percent_decode_str(name)
+                .decode_utf8()
+                .ok()
+                .and_then(|name| layout.endpoint_named(&name)),
         };
-        let endpoint = self.endpoint(name).filter(is_open).ok_or_else(not_found)?;
+        let is_open = |id: &EndpointId| *id == Layout::MERGED || layout.is_open_to(*id, &identity);
+        let endpoint = endpoint.filter(is_open).ok_or_else(not_found)?;
         Ok(self.peer_at(head, identity, endpoint))
     }
 
     fn peer_at<'a>(
-        &self,
+        &'a self,
         head: &'a Parts,
         identity: Arc<Identity>,
         endpoint: EndpointId,
     ) -> Peer<'a> {
-        let session = head
-            .headers
-            .get(headers::SESSION_ID)
-            .filter(|token| !token.is_empty())
-            .map_or(PeerSession::Absent, |token| {
-                let opened = self.edge.legacy.sessions.open(
-                    &self.edge.gateway.sealer,
-                    &identity.user,
-                    token.as_bytes(),
-                );
-                opened.map_or(PeerSession::Invalid, PeerSession::Valid)
-            });
+        let (sessions, sealer) = (&self.edge.legacy.sessions, &self.edge.gateway.sealer);
+        let session = match head.headers.get(headers::SESSION_ID) {
+            Some(token) if !token.is_empty() => sessions
+                .open(sealer, &identity.user, token.as_bytes())
+                .map_or(PeerSession::Invalid, PeerSession::Valid),
+            _ => PeerSession::Absent,
+        };
         let can_stream = head.headers.get_all(ACCEPT).iter().any(|accept| {
             let accept = accept.to_str().unwrap_or_default();
             accept.contains(headers::EVENT_STREAM)
@@ -192,6 +176,7 @@ impl HttpService {
                 || accept.contains("text/*")
         });
         Peer {
+            gateway: &self.edge.gateway,
             identity,
             endpoint,
             headers: Some(&head.headers),
@@ -224,16 +209,6 @@ impl HttpService {
         Box::new(self.resource.challenge(head, refused))
     }
 
-    fn endpoint(&self, name: &str) -> Option<EndpointId> {
-        if name.is_empty() {
-            return Some(Layout::MERGED);
-        }
-        self.edge
-            .gateway
-            .layout()
-            .endpoint_named(&percent_decode_str(name).decode_utf8().ok()?)
-    }
-
     async fn post(
         &self,
         head: &Parts,
@@ -247,95 +222,64 @@ impl HttpService {
                 "Unsupported media type: send `Content-Type: application/json`",
             );
         }
-        let response = match (
-            body.read_for(Some(&peer.identity.user)).await,
-            self.cluster(),
-        ) {
+        let read = body.read_for(Some(&peer.identity.user)).await;
+        let response = match (read, self.cluster()) {
             (Ok(message), None) => self.edge.receive(&peer, &message),
             (Ok(message), Some(cluster)) => {
-                let planner = Planner {
-                    edge: &self.edge,
-                    cluster,
-                    peer: &peer,
-                };
-                match planner.receive_or_plan(&message) {
+                match Planner::new(&self.edge, cluster, &peer).receive_or_plan(&message) {
                     Ok(response) => response,
                     Err(plan) => {
-                        return Box::pin(self.run_plan(cluster, head, peer, message, *plan)).await;
+                        let forwarder = Forwarder::new(&self.edge, cluster, head, &peer);
+                        match Box::pin(forwarder.execute(&message, *plan)).await {
+                            Some(response) => return response,
+                            None => self.edge.receive(&peer, &message),
+                        }
                     }
                 }
             }
             (Err((StatusCode::SERVICE_UNAVAILABLE, error)), _) => {
                 return service_unavailable(&error);
             }
-            (Err((status, error)), _) => EdgeResponse::refuse(
-                &self.edge.gateway,
-                crate::protocol::Method::Unknown,
-                status,
-                &Raw::NULL,
-                &error,
-            ),
+            (Err((status, error)), _) => {
+                peer.refuse(protocol::Method::Unknown, status, &Raw::NULL, &error)
+            }
         };
-        respond::to_http(self, &peer, response).await
-    }
-
-    /// Serves a message that concerns other replicas.
-    async fn run_plan(
-        &self,
-        cluster: &Arc<Cluster>,
-        head: &Parts,
-        peer: Peer<'_>,
-        message: Bytes,
-        plan: ForwardPlan,
-    ) -> Response<ResponseBody> {
-        let forwarder = self.forwarder(cluster, head, &peer);
-        match forwarder.execute(&message, plan).await {
-            Some(response) => response,
-            None => respond::to_http(self, &peer, self.edge.receive(&peer, &message)).await,
-        }
+        respond::to_http(&self.running, &peer, response).await
     }
 
     /// Handles GET and DELETE, which only legacy sessions use.
     async fn session_method(&self, head: &Parts, peer: Peer<'_>) -> Response<ResponseBody> {
-        match (&head.method, peer.session) {
-            (&Method::GET, PeerSession::Valid(session)) => {
+        match (&head.method, SessionClient::of(&peer, &Raw::NULL)) {
+            (&Method::GET, Some(client)) => {
                 let has_users = self.authenticator.is_some();
                 let permit = match overload::admit_stream(&peer.identity.user, has_users) {
                     Ok(permit) => permit,
                     Err(why) => return overloaded(why),
                 };
-                let (nothing, home) = (Default::default(), ForwardPlan::to(Destination::Home));
-                if let Some(cluster) = self.cluster()
-                    && let Some(stream) = self
-                        .forwarder(cluster, head, &peer)
-                        .forward(&nothing, home)
-                        .await
-                {
-                    return stream;
+                if let Some(cluster) = self.cluster() {
+                    let forwarder = Forwarder::new(&self.edge, cluster, head, &peer);
+                    let home = ForwardPlan::to(Destination::Home);
+                    if let Some(stream) = forwarder.forward(&Bytes::new(), home).await {
+                        return stream;
+                    }
                 }
-                let Edge {
-                    gateway, legacy, ..
-                } = &*self.edge;
-                let caller = peer.audited_caller(gateway, Era::Legacy, &Raw::NULL, &Object::new());
-                let frames = legacy
-                    .streams
-                    .open(gateway, &caller, peer.bearer_token(), session);
+                let frames = self.edge.legacy.streams.open(client);
                 respond::event_stream(
                     permit.attach_to_stream(frames.take_until(peer.identity.expiry())),
                 )
             }
-            (&Method::DELETE, PeerSession::Valid(session)) => {
-                let who = peer.caller(Era::Legacy).principal;
-                self.edge.legacy.sessions.end(session.id).await;
-                self.edge.legacy.release_session(&who);
+            (&Method::DELETE, Some(client)) => {
+                let principal = &client.caller.principal;
+                self.edge.legacy.sessions.end(client.session.id).await;
+                self.edge.release_session(principal);
                 if let Some(cluster) = self.cluster() {
                     // An empty message tells the other replicas that the session has ended.
-                    replicas::broadcast(&self.edge, cluster, &who, &Bytes::new()).await;
+                    replicas::broadcast(&self.edge, cluster, principal, &Bytes::new()).await;
                 }
                 empty(StatusCode::OK)
             }
-            (&Method::GET | &Method::DELETE, PeerSession::Invalid) => {
-                respond::to_http(self, &peer, EdgeResponse::session_not_found(&Raw::NULL)).await
+            (&Method::GET | &Method::DELETE, _) if matches!(peer.session, PeerSession::Invalid) => {
+                ClientReply::session_not_found(&Raw::NULL).into_response()
             }
             _ => method_not_allowed(
                 "POST",

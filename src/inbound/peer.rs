@@ -2,19 +2,25 @@
 
 use std::sync::Arc;
 
-use http::HeaderMap;
+use http::{HeaderMap, StatusCode};
 use secrecy::SecretSlice;
 
+use super::frames::{ClientReply, EdgeResponse};
 use super::session::Session;
 use crate::auth::bearer;
 use crate::catalog::EndpointId;
 use crate::gateway::{Caller, Gateway, RequestInfo};
-use crate::identity::{Identity, Principal, SessionId};
-use crate::protocol::{ClientName, Era, Method, Object, Raw, Revision, headers, meta};
+use crate::identity::{Identity, SessionId};
+use crate::protocol::{
+    ClientName, Era, InvalidMessageError, Method, Object, Raw, Revision, RpcError, headers, meta,
+};
 use crate::telemetry::traces;
 
 /// What a transport knows about a message's sender.
+#[derive(Clone)]
 pub struct Peer<'a> {
+    /// The gateway that serves the message, and to whose layout `endpoint` refers.
+    pub gateway: &'a Arc<Gateway>,
     pub identity: Arc<Identity>,
     pub endpoint: EndpointId,
     /// The HTTP request's headers, or `None` on stdio.
@@ -43,22 +49,33 @@ impl Peer<'_> {
         }
     }
 
+    pub fn session_id(&self) -> Option<SessionId> {
+        Some(self.session()?.id)
+    }
+
     pub fn caller(&self, era: Era) -> Caller {
-        let session = self
-            .session()
-            .filter(|_| era == Era::Legacy)
-            .map(|session| session.id);
-        Caller {
-            principal: Principal {
-                user: self.identity.user.clone(),
-                session,
-            },
-            identity: self.identity.clone(),
-            client: None,
-            request_info: None,
-            endpoint: self.endpoint,
-            era,
-        }
+        let session = self.session_id().filter(|_| era == Era::Legacy);
+        Caller::new(self.identity.clone(), session, self.endpoint, era)
+    }
+
+    /// Answers with an error, and counts a request that never reached the pipeline.
+    pub fn refuse(
+        &self,
+        method: Method,
+        status: StatusCode,
+        id: &Raw,
+        error: &RpcError,
+    ) -> EdgeResponse {
+        self.gateway.record_refusal(method);
+        ClientReply::error(status, id, error).into()
+    }
+
+    /// Refuses a message that is not valid JSON-RPC.
+    pub fn refuse_invalid(
+        &self,
+        InvalidMessageError { id, error }: InvalidMessageError,
+    ) -> EdgeResponse {
+        self.refuse(Method::Unknown, StatusCode::BAD_REQUEST, &id, &error)
     }
 
     /// A copy of the bearer token, for streams that outlast the request.
@@ -67,12 +84,8 @@ impl Peer<'_> {
     }
 
     pub fn version_header(&self) -> Option<&[u8]> {
-        Some(
-            self.headers?
-                .get(headers::PROTOCOL_VERSION)?
-                .as_bytes()
-                .trim_ascii(),
-        )
+        let version = self.headers?.get(headers::PROTOCOL_VERSION)?;
+        Some(version.as_bytes().trim_ascii())
     }
 
     /// A message is modern if its `_meta` or its header names a revision that is not a legacy one.
@@ -102,21 +115,16 @@ impl Peer<'_> {
     }
 
     /// The caller, with the details that only the audit and traces need, if either is on.
-    pub fn audited_caller(&self, gateway: &Gateway, era: Era, id: &Raw, meta: &Object) -> Caller {
+    pub fn audited_caller(&self, era: Era, id: &Raw, meta: &Object) -> Caller {
         let mut caller = self.caller(era);
-        let is_audited = gateway.audit.is_some();
+        let is_audited = self.gateway.audit.is_some();
         if is_audited {
             let client = meta
                 .object(meta::CLIENT_INFO)
                 .map(|info| ClientName::read(&info))
                 .or(self.session().map(|session| session.client));
-            caller.client = client.map(|client| {
-                gateway
-                    .services
-                    .mask
-                    .apply_configured(client.as_str())
-                    .into()
-            });
+            let mask = &self.gateway.services.mask;
+            caller.client = client.map(|client| mask.apply_configured(client.as_str()).into());
         }
         if is_audited || traces::tracer().is_some() {
             let revision = match era {
@@ -133,10 +141,7 @@ impl Peer<'_> {
 /// token.
 pub fn strip_per_hop_meta(meta: &mut Object) -> Option<Raw> {
     let token = meta.get_non_null(meta::PROGRESS_TOKEN).cloned();
-    meta.retain(|key| {
-        !meta::PER_HOP
-            .iter()
-            .any(|name| name.as_bytes() == key.as_bytes())
-    });
+    let is_per_hop = |key: &[u8]| meta::PER_HOP.iter().any(|name| name.as_bytes() == key);
+    meta.retain(|key| !is_per_hop(key.as_bytes()));
     token
 }

@@ -30,11 +30,13 @@ pub struct PendingInputs(Mutex<HashMap<InputRequestId, SentInput>>);
 struct SentInput {
     owner: Principal,
     answer: oneshot::Sender<Outcome>,
-    spreads: Vec<SplitField>,
+    split_fields: Vec<SplitField>,
     created: Instant,
 }
 
-/// Fails its input request if it is dropped before the request has been written to the client.
+/// Fails its input request if it, or any clone, is dropped before the request has been written to
+/// the client.
+#[derive(Clone)]
 pub struct DeliveryGuard {
     pending_inputs: Option<Arc<PendingInputs>>,
     pub id: InputRequestId,
@@ -61,15 +63,13 @@ impl PendingInputs {
         // can handle 31 bits.
         let mut ids = std::iter::repeat_with(|| InputRequestId(fastrand::u64(1..1 << 31)));
         let id = ids.find(|id| !open.contains_key(id)).unwrap_or_default();
-        open.insert(
-            id,
-            SentInput {
-                owner,
-                answer,
-                spreads: fit(id.0),
-                created: Instant::now(),
-            },
-        );
+        let input = SentInput {
+            owner,
+            answer,
+            split_fields: fit(id.0),
+            created: Instant::now(),
+        };
+        open.insert(id, input);
         DeliveryGuard {
             pending_inputs: Some(self.clone()),
             id,
@@ -80,19 +80,14 @@ impl PendingInputs {
     /// Returns whether it did.
     pub fn answer(&self, from: &Principal, id: &Raw, mut outcome: Outcome) -> bool {
         let mut open = self.0.lock();
-        let id = id
-            .parse()
-            .filter(|id| open.get(id).is_some_and(|input| input.owner == *from));
-        let Some(SentInput {
-            answer, spreads, ..
-        }) = id.and_then(|id| open.remove(&id))
-        else {
+        let is_owner = |id: &_| open.get(id).is_some_and(|input| input.owner == *from);
+        let Some(input) = id.parse().filter(is_owner).and_then(|id| open.remove(&id)) else {
             return false;
         };
         if let Ok(result) = &mut outcome {
-            input_request::restore(&spreads, result);
+            input_request::restore(&input.split_fields, result);
         }
-        let _ = answer.send(outcome);
+        let _ = input.answer.send(outcome);
         true
     }
 
@@ -128,14 +123,6 @@ impl PendingInputs {
 }
 
 impl DeliveryGuard {
-    /// Another guard for the same input request. Dropping either one fails the request.
-    pub fn duplicate(&self) -> DeliveryGuard {
-        DeliveryGuard {
-            pending_inputs: self.pending_inputs.clone(),
-            id: self.id,
-        }
-    }
-
     pub fn is_open(&self) -> bool {
         let pending_inputs = self.pending_inputs.as_ref();
         pending_inputs.is_some_and(|pending_inputs| pending_inputs.0.lock().contains_key(&self.id))

@@ -4,7 +4,7 @@
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use crate::identity::SessionId;
-use crate::protocol::{ClientCapabilities, ClientName, Revision};
+use crate::protocol::{ClientCapabilities, ClientName, Object, Revision};
 use crate::state::{Binding, Purpose, Sealer, since_epoch};
 
 pub const LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -29,6 +29,19 @@ fn binding(user: &str) -> Binding<'_> {
 }
 
 impl Session {
+    /// A new session, from the parameters of `initialize`.
+    pub fn negotiate(params: &Object) -> Session {
+        let version = params.string("protocolVersion").unwrap_or_default();
+        let declared = ClientCapabilities::read(&params.object("capabilities").unwrap_or_default());
+        Session {
+            id: SessionId::random(),
+            client: ClientName::read(&params.object("clientInfo").unwrap_or_default()),
+            opened: SystemTime::now(),
+            revision: Revision::legacy(&*version).unwrap_or(Revision::LAST_LEGACY),
+            capabilities: declared.without(ClientCapabilities::TASKS),
+        }
+    }
+
     /// Makes the value of `Mcp-Session-Id`, which only `user` can use.
     pub fn seal(self, sealer: &Sealer, user: &str) -> String {
         let opened = since_epoch().as_micros() as u64;

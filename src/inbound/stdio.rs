@@ -17,12 +17,12 @@ use tokio_util::task::TaskTracker;
 use self::lines::{TooLong, read_line};
 use super::edge::Edge;
 use super::frames::{ClientFrame, ClientFrames, ClientReply, EdgeResponse};
+use super::legacy::SessionClient;
 use super::peer::{Peer, PeerSession};
-use super::session::Session;
 use crate::catalog::EndpointId;
 use crate::http_server::{MAX_MESSAGE, too_large};
 use crate::identity::{Identity, LOCAL, SessionId};
-use crate::protocol::{Era, Raw};
+use crate::protocol::Raw;
 
 const MAX_RUNNING: usize = 4096;
 const BUFFER_SIZE: usize = 64 * 1024;
@@ -51,63 +51,57 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
     };
 
     let connection = Some(SessionId::random());
-    let mut peer = Peer {
-        identity: Identity::named(LOCAL, Vec::new()),
-        endpoint,
-        headers: None,
-        session: PeerSession::Absent,
-        connection,
-        can_stream: true,
-    };
+    let (mut identity, mut session) = (Identity::named(LOCAL, Vec::new()), PeerSession::Absent);
     let mut input = BufReader::with_capacity(BUFFER_SIZE, nonblocking::input());
-    while let Some(Ok(Some(line))) = edge
-        .gateway
-        .draining
+    let draining = edge.gateway.draining.clone();
+    while let Some(Ok(Some(line))) = draining
         .run_until_cancelled(read_line(&mut input, MAX_MESSAGE))
         .await
     {
         if let Some(gateway) = edge.gateway.successor() {
             edge = edge.renewed(gateway);
-            peer.identity = Identity::named(LOCAL, Vec::new());
+            identity = Identity::named(LOCAL, Vec::new());
         }
+        let mut peer = Peer {
+            gateway: &edge.gateway,
+            identity: identity.clone(),
+            endpoint,
+            headers: None,
+            session,
+            connection,
+            can_stream: true,
+        };
         let response = match line {
             Ok(line) if line.trim_ascii().is_empty() => continue,
             Ok(line) => edge.receive(&peer, &line),
-            Err(TooLong) => EdgeResponse::Immediate(ClientReply::error(
-                StatusCode::PAYLOAD_TOO_LARGE,
-                &Raw::NULL,
-                &too_large(),
-            )),
-        };
-        match response {
-            EdgeResponse::Accepted => {}
-            EdgeResponse::Immediate(reply) => {
-                send(stream::iter([ClientFrame::Reply(reply)]).boxed()).await
+            Err(TooLong) => {
+                ClientReply::error(StatusCode::PAYLOAD_TOO_LARGE, &Raw::NULL, &too_large()).into()
             }
-            EdgeResponse::Streamed(response) => match response.session {
-                Some(session) => {
-                    if let Some(previous) = peer.session() {
-                        edge.legacy.streams.end(previous.id);
-                    }
-                    peer.session = PeerSession::Valid(session);
-                    // Notifications follow the answer to `initialize`, and start from when it was made.
-                    let (edge, caller) = (edge.clone(), peer.caller(Era::Legacy));
-                    let later = stream::once(async move {
-                        edge.legacy.streams.open(
-                            &edge.gateway,
-                            &caller,
-                            None,
-                            Session {
-                                opened: SystemTime::now(),
-                                ..session
-                            },
-                        )
-                    })
-                    .flatten();
-                    send(response.frames.chain(later).boxed()).await;
-                }
-                None => send(response.frames).await,
-            },
+        };
+        let mut opened = None;
+        if let EdgeResponse::Streamed {
+            session: Some(new), ..
+        } = response
+        {
+            if let Some(previous) = peer.session_id() {
+                edge.legacy.streams.end(previous);
+            }
+            session = PeerSession::Valid(new);
+            peer.session = session;
+            opened = SessionClient::of(&peer, &Raw::NULL);
+        }
+        match (response.into_frames(), opened) {
+            (None, _) => {}
+            (Some(frames), None) => send(frames).await,
+            (Some(frames), Some(mut client)) => {
+                // Notifications follow the answer to `initialize`, and start from when it was made.
+                let streams = edge.legacy.streams.clone();
+                let later = stream::once(async move {
+                    client.session.opened = SystemTime::now();
+                    streams.open(client)
+                });
+                send(frames.chain(later.flatten()).boxed()).await;
+            }
         }
     }
 }

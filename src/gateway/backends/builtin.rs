@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::builtin::{self, BuiltinCall, MetaTool};
-use crate::catalog::{self, Catalog};
+use crate::builtin::{self, CatalogSearch, MetaTool};
+use crate::catalog::built_in::{LIST_RESOURCES, SEARCH_TOOLS};
 use crate::gateway::backend::Backend;
 use crate::gateway::call::{BackendReply, Call};
 use crate::gateway::failure::Failure;
@@ -11,17 +11,19 @@ use crate::gateway::servers::Servers;
 use crate::gateway::stages::cap::OutputCaps;
 use crate::gateway::target::Target;
 use crate::gateway::translate::{ClientProfile, Relay};
+use crate::outbound::Server;
 use crate::output::Cap;
-use crate::protocol::{Method, Object, ResultType, RpcError, content};
+use crate::protocol::{Method, Object, Raw, ResultType, content};
 
 /// Serves stored output, tool search and the list of resources.
+#[derive(derive_more::Constructor)]
 pub struct BuiltinBackend {
-    pub servers: Arc<Servers>,
-    pub caps: Arc<OutputCaps>,
+    servers: Arc<Servers>,
+    caps: Arc<OutputCaps>,
 }
 
 impl Backend for &BuiltinBackend {
-    /// The listing never changes after `publish_listing`.
+    /// The listing is published at start-up, and never changes.
     async fn list(self, _: &Call) -> Result<(), Failure> {
         Ok(())
     }
@@ -33,37 +35,29 @@ impl Backend for &BuiltinBackend {
         _: Relay,
     ) -> Result<BackendReply, Failure> {
         let (caller, name) = (&call.caller, &*target.route.original_name);
-        let (user, cap) = (
-            &caller.principal.user,
-            self.caps.cap_for(caller, None, None),
-        );
+        let user = &caller.principal.user;
+        let cap = self.caps.cap_for(caller, None, None);
         let result = match (call.method, &self.caps.output) {
             (Method::CallTool, Some(output)) => {
                 let arguments = call.params.get_non_null("arguments");
-                let format = ClientProfile::of(caller).format;
+                let search = CatalogSearch::new(ClientProfile::of(caller).format, cap);
                 let view = async {
                     self.servers.wait_for_listings(caller).await;
                     self.servers.view(caller)
                 };
-                builtin::call_tool(
-                    BuiltinCall {
-                        user,
-                        name,
-                        arguments,
-                        cap,
-                        format,
-                    },
-                    output,
-                    view,
-                )
-                .await
+                match (name, arguments.map_or(Ok(None), Raw::open)) {
+                    (_, Err(error)) => content::tool_error(&format!("Not run: {error}.")),
+                    (SEARCH_TOOLS, Ok(opened)) => search.search_tools(view, opened).await,
+                    (LIST_RESOURCES, Ok(opened)) => search.list_resources(view, opened).await,
+                    _ => output.call_tool(user, name, arguments, cap.max_bytes).await,
+                }
             }
             (Method::ReadResource, Some(output)) => {
                 let read = output.read_resource(user, name, cap.max_bytes, cap.max_binary_bytes);
                 read.await
                     .map_err(|why| Failure::no_resource(&target.requested_name, why))?
             }
-            _ => return Err(RpcError::invalid_params("Stored output can only be read").into()),
+            _ => return Err(Failure::invalid_params("Stored output can only be read")),
         };
         Ok(BackendReply {
             result,
@@ -78,20 +72,16 @@ impl Backend for &BuiltinBackend {
         reply: Result<BackendReply, Failure>,
         cap: Cap,
     ) -> Result<Object, Failure> {
-        Ok(self
-            .caps
-            .cap(&call.caller, reply?.result, cap, call.method)
-            .await)
+        let result = reply?.result;
+        Ok(self.caps.cap(&call.caller, result, cap, call.method).await)
+    }
+
+    fn server(&self) -> Option<&Arc<Server>> {
+        None
     }
 }
 
 impl BuiltinBackend {
-    /// Puts the built-in tools into the catalog, where they stay through every reload.
-    pub fn publish_listing(catalog: &Catalog) {
-        let listing = Arc::new(catalog::built_in::listing());
-        catalog.set_baseline(catalog.layout().built_in(), listing);
-    }
-
     /// Rewrites a call to a meta-tool into the request that it stands for. The error is the
     /// meta-tool's result.
     pub fn unwrap_meta_tool(&self, call: &mut Call) -> Result<Option<MetaTool>, Object> {
@@ -124,18 +114,13 @@ impl BuiltinBackend {
             {
                 let result = builtin::resource_as_result(&read).await;
                 // All but an App's page has been capped as a resource.
-                if !call
-                    .params
-                    .string("uri")
-                    .is_some_and(|uri| uri.starts_with("ui://"))
-                {
+                let uri = call.params.string("uri").unwrap_or_default();
+                if !uri.starts_with("ui://") {
                     return Ok(result);
                 }
-                let cap = self.caps.cap_for(&call.caller, None, None);
-                Ok(self
-                    .caps
-                    .cap(&call.caller, result, cap, Method::CallTool)
-                    .await)
+                let (caller, caps) = (&call.caller, &self.caps);
+                let cap = caps.cap_for(caller, None, None);
+                Ok(caps.cap(caller, result, cap, Method::CallTool).await)
             }
             outcome => outcome,
         }

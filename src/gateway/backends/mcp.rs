@@ -1,13 +1,12 @@
 //! An MCP server as a backend.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::gateway::backend::Backend;
 use crate::gateway::call::{BackendReply, Call};
 use crate::gateway::failure::Failure;
 use crate::gateway::sign_in;
-use crate::gateway::stages::present::Presenter;
+use crate::gateway::stages::rewrite::Rewriter;
 use crate::gateway::target::Target;
 use crate::gateway::translate::{self, Relay};
 use crate::outbound::Server;
@@ -18,7 +17,7 @@ use crate::protocol::Object;
 #[derive(Clone, Copy)]
 pub struct McpBackend<'a> {
     pub server: &'a Arc<Server>,
-    pub presenter: &'a Presenter,
+    pub rewriter: &'a Rewriter,
 }
 
 impl Backend for McpBackend<'_> {
@@ -32,10 +31,8 @@ impl Backend for McpBackend<'_> {
         target: &Target,
         relay: Relay,
     ) -> impl Future<Output = Result<BackendReply, Failure>> + Send {
-        let Presenter {
-            servers, task_ids, ..
-        } = self.presenter;
-        translate::call_server(self.server, servers.layout(), task_ids, call, target, relay)
+        let (layout, task_ids) = (self.rewriter.servers.layout(), &self.rewriter.task_ids);
+        translate::call_server(self.server, layout, task_ids, call, target, relay)
     }
 
     fn finish(
@@ -45,14 +42,11 @@ impl Backend for McpBackend<'_> {
         reply: Result<BackendReply, Failure>,
         cap: Cap,
     ) -> impl Future<Output = Result<Object, Failure>> + Send {
-        self.presenter
-            .present_reply(self.server, call, target, reply, cap)
+        self.rewriter
+            .rewrite_reply(self.server, call, target, reply, cap)
     }
 
-    fn hold_for_confirmation(&self) -> (Box<dyn Send + '_>, Duration) {
-        (
-            Box::new(self.server.defer_drain()),
-            self.server.config().max_duration,
-        )
+    fn server(&self) -> Option<&Arc<Server>> {
+        Some(self.server)
     }
 }

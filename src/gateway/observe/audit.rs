@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::ObserverSinks;
+use crate::catalog::Layout;
 use crate::config::{mask_credentials, sounds_secret};
-use crate::gateway::call::Caller;
+use crate::gateway::call::Call;
 use crate::protocol::{Method, Object, Raw, canonical, write};
-use crate::telemetry::{CallOutcome, Mask};
+use crate::telemetry::{Audit, CallOutcome, Mask, Metrics};
 
 const MAX_ARGUMENTS: u64 = 64 << 10;
 const MAX_NAME: usize = 2048;
@@ -58,77 +58,52 @@ pub struct AuditRecord {
 }
 
 impl AuditRecord {
-    pub fn begin(
-        sinks: &ObserverSinks,
-        caller: &Caller,
-        method: Method,
-        params: &Object,
-        trace_id: [u8; 16],
-    ) -> AuditRecord {
-        let mut record = AuditRecord {
-            user: caller.identity.name.clone(),
-            client: caller.client.clone(),
-            endpoint: match &*sinks.layout().endpoints()[caller.endpoint].name {
-                "" => "/mcp".into(),
-                name => ["/mcp/", name].concat(),
-            },
-            method: method.as_str(),
-            request_bytes: params.size(),
-            trace_id: hex::encode(trace_id),
-            ..AuditRecord::default()
-        };
-        let reference = params.object("ref");
-        let named = reference.as_ref().unwrap_or(params);
-        let (name, uri) = (named.string("name"), named.string("uri"));
+    pub fn begin(call: &Call, layout: &Layout, mask: &Mask, trace_id: [u8; 16]) -> AuditRecord {
+        let reference = call.params.object("ref");
+        let named = reference.as_ref().unwrap_or(&call.params);
         let shown = |text: &str| {
-            let mut masked = sinks.services.mask.apply(text);
+            let mut masked = mask.apply(text);
             if let Some((end, _)) = masked.char_indices().nth(MAX_NAME) {
                 masked.truncate(end);
             }
             masked
         };
-        *(if method == Method::CallTool {
-            &mut record.tool
-        } else {
-            &mut record.prompt
-        }) = name.as_deref().map(shown);
-        record.uri = uri.as_deref().map(|uri| shown(&without_credentials(uri)));
-        record.set_arguments(sinks, params.get_non_null("arguments"));
-        record
+        let (mut name, uri) = (named.string("name"), named.string("uri"));
+        let tool = name.take_if(|_| call.method == Method::CallTool);
+        AuditRecord {
+            user: call.caller.identity.name.clone(),
+            client: call.caller.client.clone(),
+            endpoint: match &*layout.endpoints()[call.caller.endpoint].name {
+                "" => "/mcp".into(),
+                name => ["/mcp/", name].concat(),
+            },
+            method: call.method.as_str(),
+            tool: tool.as_deref().map(shown),
+            prompt: name.as_deref().map(shown),
+            uri: uri.map(|uri| shown(&without_credentials(&uri))),
+            request_bytes: call.params.size(),
+            trace_id: hex::encode(trace_id),
+            ..AuditRecord::default()
+        }
     }
 
     /// Replaces the name that the client used with the server's own.
     pub fn set_original(&mut self, name: &str) {
-        if let Some(requested_name) = self
-            .tool
-            .as_mut()
-            .or(self.prompt.as_mut())
-            .filter(|_| name.len() <= MAX_NAME)
+        if let Some(requested_name) = self.tool.as_mut().or(self.prompt.as_mut())
+            && name.len() <= MAX_NAME
         {
             name.clone_into(requested_name);
         }
     }
 
-    pub fn set_arguments(&mut self, sinks: &ObserverSinks, arguments: Option<&Raw>) {
-        let Some(arguments) = arguments.filter(|_| {
-            sinks
-                .audit
-                .as_ref()
-                .is_some_and(|audit| audit.has_arguments)
-        }) else {
-            return;
-        };
+    pub fn set_arguments(&mut self, arguments: &Raw, mask: &Mask) {
         let text = match arguments.size() {
             size @ MAX_ARGUMENTS.. => format!("\"{size} bytes, too large to record\""),
             _ => {
-                let flat = write::on_one_line(
-                    without_secrets(arguments, &sinks.services.mask)
-                        .bytes()
-                        .cloned()
-                        .unwrap_or_default(),
-                );
+                let masked = without_secrets(arguments, mask);
+                let flat = write::on_one_line(masked.bytes().cloned().unwrap_or_default());
                 let flat = String::from_utf8_lossy(&flat).replace('\t', " ");
-                canonical::visible(&sinks.services.mask.apply_configured(&flat))
+                canonical::visible(&mask.apply_configured(&flat))
             }
         };
         // Masking a secret that was sent as a number leaves text that is no JSON.
@@ -137,29 +112,35 @@ impl AuditRecord {
             .ok();
     }
 
-    pub fn end(mut self, sinks: &ObserverSinks, outcome: CallOutcome, duration: Duration) {
+    pub fn end(
+        mut self,
+        audit: Option<&Audit>,
+        metrics: &Metrics,
+        outcome: CallOutcome,
+        duration: Duration,
+    ) {
         self.outcome = Some(outcome.label());
         self.duration_ms = Some(duration.as_micros() as f64 / 1000.0);
         self.result_bytes.get_or_insert(0);
-        if let Some(audit) = &sinks.audit {
+        if let Some(audit) = audit {
             audit.write("call", &self);
         }
-        let feed = &sinks.services.metrics.feed;
-        if feed.is_watched() {
+        if metrics.feed.is_watched() {
             // A URI is all the argument that a read has.
             (self.arguments, self.uri) = (None, None);
-            feed.push(&self);
+            metrics.feed.push(&self);
         }
     }
 }
 
 fn without_secrets(value: &Raw, mask: &Mask) -> Raw {
     if let Some(object) = value.is_object().then(|| value.object()).flatten() {
-        let is_secret_pair = ["name", "key"].iter().any(|member| {
+        let names_secret = |member| {
             object
                 .string(member)
                 .is_some_and(|name| sounds_secret(&name))
-        });
+        };
+        let is_secret_pair = names_secret("name") || names_secret("key");
         let mut kept = Object::new();
         for (key, member) in object.iter() {
             let name = key.name();
@@ -171,14 +152,12 @@ fn without_secrets(value: &Raw, mask: &Mask) -> Raw {
                 "key" if object.get("value").is_some() => false,
                 name => sounds_secret(name) && !is_count,
             };
-            kept.push(
-                key.clone(),
-                if is_secret {
-                    Raw::literal("\"***\"")
-                } else {
-                    without_secrets(member, mask)
-                },
-            );
+            let shown = if is_secret {
+                Raw::literal("\"***\"")
+            } else {
+                without_secrets(member, mask)
+            };
+            kept.push(key.clone(), shown);
         }
         return kept.to_raw();
     }

@@ -1,9 +1,9 @@
 //! A call's span in its client's trace.
 
-use crate::gateway::call::{Call, Caller};
+use crate::gateway::call::Call;
 use crate::gateway::failure::Failure;
 use crate::gateway::translate::ClientProfile;
-use crate::protocol::{Method, Object, Raw};
+use crate::protocol::{Era, Method, Object, Raw};
 use crate::telemetry::traces::{
     BAGGAGE, Context, Span, TRACEPARENT, TRACESTATE, Tracer, is_baggage,
 };
@@ -11,7 +11,7 @@ use crate::telemetry::{CallOutcome, Mask};
 
 /// The client's span. One HTTP request can carry several calls, so `_meta` takes precedence over a
 /// header.
-pub fn parent(caller: &Caller, meta: &Object) -> Option<Context> {
+pub fn parent(Call { caller, meta, .. }: &Call) -> Option<Context> {
     meta.string(TRACEPARENT)
         .and_then(|parent| Context::read(&parent, meta.string(TRACESTATE).as_deref()))
         .or_else(|| caller.request_info.as_ref()?.header_context.clone())
@@ -21,21 +21,18 @@ pub fn parent(caller: &Caller, meta: &Object) -> Option<Context> {
 pub struct ServerSpan {
     span: Span,
     method: Method,
-    client: &'static ClientProfile,
+    format: Era,
 }
 
 impl ServerSpan {
     /// Leaves only well-formed context in the call's `_meta`. Each request to a server adds its own `traceparent`.
     pub fn begin(tracer: &'static Tracer, call: &mut Call, mask: &Mask) -> ServerSpan {
-        let parent = parent(&call.caller, &call.meta);
+        let parent = parent(call);
         let mut span = tracer.server_span(call.method, parent.as_ref());
-        if let Some(arrival) = &call.caller.request_info {
-            span.set_request(
-                &mask.apply_configured(&arrival.id),
-                arrival.revision,
-                arrival.transport,
-            );
-            let carrier = arrival.header_context.as_ref();
+        if let Some(request) = &call.caller.request_info {
+            let id = mask.apply_configured(&request.id);
+            span.set_request(&id, request.revision, request.transport);
+            let carrier = request.header_context.as_ref();
             if let Some(carrier) = carrier.filter(|_| carrier != parent.as_ref()) {
                 span.link(carrier);
             }
@@ -45,14 +42,14 @@ impl ServerSpan {
             Some(state) => meta.set(TRACESTATE, Raw::of(state)),
             None => drop(meta.remove(TRACESTATE)),
         }
-        if !(tracer.carries_baggage && meta.string(BAGGAGE).is_some_and(|it| is_baggage(&it))) {
+        if !(tracer.carries_baggage && meta.string(BAGGAGE).is_some_and(|text| is_baggage(&text))) {
             meta.remove(BAGGAGE);
         }
         let _ = call.channel.span.set(Box::new(span.context().clone()));
         ServerSpan {
             span,
             method: call.method,
-            client: ClientProfile::of(&call.caller),
+            format: ClientProfile::of(&call.caller).format,
         }
     }
 
@@ -61,13 +58,12 @@ impl ServerSpan {
     }
 
     pub fn settle(&mut self, outcome: &Result<Object, Failure>) {
-        match outcome
-            .as_ref()
-            .map_err(|it| it.code(self.method, self.client.format))
-        {
+        match outcome {
             Ok(result) => self.span.answered(result.is_true("isError")),
-            Err(Some(code)) => self.span.answered_with_error(code),
-            Err(None) => self.span.answered(true),
+            Err(failure) => match failure.clone().into_answer(self.method, self.format).1 {
+                Ok(_) => self.span.answered(true),
+                Err(error) => self.span.answered_with_error(error.code()),
+            },
         }
     }
 

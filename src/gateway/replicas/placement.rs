@@ -24,10 +24,14 @@ pub enum Destination {
 /// A destination, and the server that the request is for if that is known.
 pub type Placement<'a> = (Destination, Option<&'a Arc<Server>>);
 
+const HOME: Placement = (Destination::Home, None);
+const ANYWHERE: Placement = (Destination::Anywhere, None);
+
 /// Chooses the replica for a request.
+#[derive(derive_more::Constructor)]
 pub struct ReplicaRouter {
-    pub servers: Arc<Servers>,
-    pub task_ids: Arc<TaskIds>,
+    servers: Arc<Servers>,
+    task_ids: Arc<TaskIds>,
 }
 
 impl ReplicaRouter {
@@ -35,12 +39,12 @@ impl ReplicaRouter {
         use Method::*;
         match method {
             // They are about the session's stream.
-            SetLevel | Subscribe | Unsubscribe => (Destination::Home, None),
+            SetLevel | Subscribe | Unsubscribe => HOME,
             GetTask | UpdateTask | CancelTask | TaskResult => {
                 self.place_task(caller, params.get("taskId"))
             }
             Listen => self.place_stream(caller, params),
-            _ if !self.has_servers_at_home(caller) => (Destination::Anywhere, None),
+            _ if !self.has_servers_at_home(caller) => ANYWHERE,
             CallTool => self.place_name(caller, ListKind::Tools, params, true),
             GetPrompt => self.place_name(caller, ListKind::Prompts, params, false),
             ReadResource => self.place_uri(caller, params),
@@ -55,8 +59,8 @@ impl ReplicaRouter {
             }
             // What a user's own instances list is known only where they are.
             Initialize | Discover | ListTools | ListPrompts | ListResources | ListTemplates
-            | ListTasks => (Destination::Home, None),
-            _ => (Destination::Anywhere, None),
+            | ListTasks => HOME,
+            _ => ANYWHERE,
         }
     }
 
@@ -80,38 +84,25 @@ impl ReplicaRouter {
         params: &Object,
         may_be_meta_tool: bool,
     ) -> Placement<'_> {
-        let (view, name) = (
-            self.servers.view(caller),
-            params.string("name").unwrap_or_default(),
-        );
+        let (view, layout) = (self.servers.view(caller), self.servers.layout());
+        let name = params.string("name").unwrap_or_default();
         let inner = || params.object("arguments").unwrap_or_default();
         match view.route(list, &name) {
-            Some(Ok(route)) if route.server == self.servers.layout().built_in() => {
-                match &*route.original_name {
-                    CALL_TOOL if may_be_meta_tool => self.place_name(caller, list, &inner(), false),
-                    READ_RESOURCE if may_be_meta_tool => self.place_uri(caller, &inner()),
-                    SEARCH_TOOLS | LIST_RESOURCES => (Destination::Home, None),
-                    _ => (Destination::Anywhere, None),
-                }
-            }
+            Some(Ok(route)) if route.server == layout.built_in() => match &*route.original_name {
+                CALL_TOOL if may_be_meta_tool => self.place_name(caller, list, &inner(), false),
+                READ_RESOURCE if may_be_meta_tool => self.place_uri(caller, &inner()),
+                SEARCH_TOOLS | LIST_RESOURCES => HOME,
+                _ => ANYWHERE,
+            },
             Some(Ok(route)) => self.place_server(route.server),
             // The user's own instance may list it.
             _ => {
-                let fitting = self.servers.at(caller.endpoint).filter(|server| {
-                    self.servers
-                        .layout()
-                        .guess_original(caller.endpoint, server.id(), &name)
-                        .is_some()
-                });
-                let likeliest = fitting.max_by_key(|server| {
-                    (
-                        server.needs_home(),
-                        self.servers.layout().prefix(server.id()).len(),
-                    )
-                });
-                likeliest.map_or((Destination::Home, None), |server| {
-                    self.place_server(server.id())
-                })
+                let fits = |server| layout.guess_original(caller.endpoint, server, &name);
+                self.servers
+                    .at(caller.endpoint)
+                    .filter(|server| fits(server.id()).is_some())
+                    .max_by_key(|server| (server.needs_home(), layout.prefix(server.id()).len()))
+                    .map_or(HOME, |server| self.place_server(server.id()))
             }
         }
     }
@@ -119,17 +110,15 @@ impl ReplicaRouter {
     fn place_uri(&self, caller: &Caller, params: &Object) -> Placement<'_> {
         let uri = params.string("uri").unwrap_or_default();
         if is_spill_uri(&uri) {
-            return (Destination::Anywhere, None);
+            return ANYWHERE;
         }
         let routed = self.servers.view(caller).route_uri(&uri);
-        routed.map_or((Destination::Home, None), |(server, _)| {
-            self.place_server(server)
-        })
+        routed.map_or(HOME, |(server, _)| self.place_server(server))
     }
 
     fn place_task(&self, caller: &Caller, id: Option<&Raw>) -> Placement<'_> {
         let Some((server, replica)) = id.and_then(|id| self.task_ids.origin(caller, id)) else {
-            return (Destination::Anywhere, None);
+            return ANYWHERE;
         };
         let (destination, server) = self.place_server(server);
         (replica.map_or(destination, Destination::Replica), server)
@@ -142,8 +131,8 @@ impl ReplicaRouter {
         let first = tasks.iter().flatten().next();
         match self.place_task(caller, first.filter(|_| filter.iter().count() == 1)) {
             placement @ (Destination::Replica(_), _) => placement,
-            _ if self.has_servers_at_home(caller) => (Destination::Home, None),
-            _ => (Destination::Anywhere, None),
+            _ if self.has_servers_at_home(caller) => HOME,
+            _ => ANYWHERE,
         }
     }
 }

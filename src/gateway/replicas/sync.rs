@@ -78,11 +78,7 @@ async fn pins(store: &Store, mut gateways: LatestGateway) {
 /// Applies revocations. A grant's key begins with that of its sign-in, so one prefix covers both.
 async fn grants(store: &Store, space: Space, gateways: &LatestGateway) {
     let mut changes = store.changes(space);
-    loop {
-        let key = changes.next_key().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (key, Some(gateway)) = (changes.next_key().await, latest(gateways)) {
         let prefix = match (key, space) {
             (Some(key), _) => key,
             (None, Space::Grants) => String::new(),
@@ -98,11 +94,7 @@ async fn grants(store: &Store, space: Space, gateways: &LatestGateway) {
 
 async fn credentials(store: &Store, gateways: &LatestGateway) {
     let mut changes = store.changes(Space::Credentials);
-    loop {
-        let key = changes.next_key().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (key, Some(gateway)) = (changes.next_key().await, latest(gateways)) {
         for server in gateway.servers.iter() {
             server.sync_credential(key.as_deref()).await;
         }
@@ -111,11 +103,7 @@ async fn credentials(store: &Store, gateways: &LatestGateway) {
 
 async fn listings(store: &Store, gateways: &LatestGateway) {
     let mut events = store.subscribe(LISTING_TOPIC);
-    loop {
-        let event = events.next().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (event, Some(gateway)) = (events.next().await, latest(gateways)) {
         let PubSubEvent::Message(sealed) = event else {
             for server in gateway.servers.iter() {
                 server.sync_missing_listings().await;

@@ -7,9 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arc_swap::ArcSwapOption;
 use bytes::Bytes;
 
 use crate::approvals::{Approval, ApprovalKind, ApprovalStatus, Approvals};
+use crate::auth::Provider;
+use crate::credentials::Credentials;
 use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, PendingApproval, Refusal};
 use crate::gateway::observe::CallObserver;
@@ -18,26 +21,35 @@ use crate::outbound::Services;
 use crate::policy::Decision;
 use crate::protocol::{ClientCapabilities, Object, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
+use crate::telemetry::Mask;
 use confirmation::Confirmation;
 use summary::CallSummary;
 
 /// Obtains a person's approval of a call.
 pub struct ApprovalGate {
-    services: Arc<Services>,
+    mask: Arc<Mask>,
+    credentials: Arc<Credentials>,
+    provider: Arc<ArcSwapOption<Provider>>,
     sealer: Sealer,
     approvals: Approvals,
     lacks_account_page: Arc<AtomicBool>,
 }
 
 impl ApprovalGate {
-    pub fn new(services: Arc<Services>, sealer: Sealer, earlier: Option<&Self>) -> Self {
+    pub fn new(
+        services: &Services,
+        mask: Arc<Mask>,
+        sealer: &Sealer,
+        earlier: Option<&Self>,
+    ) -> Self {
         ApprovalGate {
+            mask,
+            credentials: services.credentials.clone(),
+            provider: services.provider.clone(),
+            sealer: sealer.clone(),
             approvals: Approvals(services.store.clone()),
-            services,
-            sealer,
             lacks_account_page: earlier
-                .map(|it| it.lacks_account_page.clone())
-                .unwrap_or_default(),
+                .map_or_else(Arc::default, |old| old.lacks_account_page.clone()),
         }
     }
 
@@ -45,19 +57,12 @@ impl ApprovalGate {
         self.lacks_account_page.store(true, Ordering::Relaxed);
     }
 
-    /// The page on which people approve calls.
-    fn account_url(&self) -> Option<String> {
-        if self.lacks_account_page.load(Ordering::Relaxed) {
-            return None;
-        }
-        Some(self.services.credentials.base.read().clone()? + "/account")
-    }
-
     /// Succeeds once a person has approved the call, which is then exactly what they agreed to.
     /// `timeout` bounds the wait for a confirmation.
     pub async fn obtain(
         &self,
         call: &mut Call,
+        server: &str,
         target: &Target,
         decision: &Decision,
         timeout: Duration,
@@ -66,7 +71,8 @@ impl ApprovalGate {
         if !call.method.allows_input_required() {
             return Err(Refusal::cannot_ask().into());
         }
-        let (key, request) = self.approval_request(call, target, decision)?;
+        let (key, request) =
+            self.approval_request(call, server, &target.route.original_name, decision)?;
         let capabilities = call.channel.preferences.capabilities;
         let can_confirm =
             request.approvers.is_empty() && capabilities.has(ClientCapabilities::FORM);
@@ -87,11 +93,10 @@ impl ApprovalGate {
                 observer.note(|record| record.declined_by = Some(by.clone()));
                 Err(Refusal::Declined { by: by.clone() }.into())
             }
-            ApprovalStatus::Waiting => Err(Refusal::Waiting {
-                pending: self.pending(call, approval),
-                reason: decision.reason.clone(),
+            ApprovalStatus::Waiting => {
+                let (pending, reason) = (self.pending(call, approval), decision.reason.clone());
+                Err(Refusal::Waiting { pending, reason }.into())
             }
-            .into()),
         }
     }
 
@@ -99,30 +104,18 @@ impl ApprovalGate {
     fn approval_request(
         &self,
         call: &Call,
-        target: &Target,
+        server: &str,
+        name: &str,
         decision: &Decision,
     ) -> Result<(String, Approval), Refusal> {
-        let server = self
-            .services
-            .catalog
-            .layout()
-            .server_name(target.route.server);
-        let (name, mask) = (&target.route.original_name, &self.services.mask);
         let summary = CallSummary::of(call, name)?;
+        let shown_name = self.mask.apply_configured(&canonical::visible(name));
+        let detail = self.mask.apply_configured(&summary.text());
         let mut request = Approval {
             user: Some(call.caller.identity.name.clone()),
             user_id: Some(call.caller.principal.user.to_string()),
-            approvers: decision
-                .approvers
-                .iter()
-                .map(|groups| groups.to_vec())
-                .collect(),
-            ..Approval::new(
-                ApprovalKind::Call,
-                server,
-                Some(&mask.apply_configured(&canonical::visible(name))),
-                mask.apply_configured(&summary.text()),
-            )
+            approvers: Vec::from_iter(decision.approvers.iter().map(|groups| groups.to_vec())),
+            ..Approval::new(ApprovalKind::Call, server, Some(&shown_name), detail)
         };
         let approvers = serde_json::to_string(&request.approvers).unwrap_or_default();
         let matched = summary.digest(server, call.method.as_str(), name);
@@ -158,7 +151,7 @@ impl ApprovalGate {
         call: &Call,
         timeout: Duration,
         key: &str,
-        request: Approval,
+        mut request: Approval,
         reason: Option<&str>,
         observer: &mut CallObserver<'_>,
     ) -> Result<Approval, Refusal> {
@@ -177,20 +170,29 @@ impl ApprovalGate {
         };
 
         let answer = Confirmation::ask(call, &request, reason, timeout).await;
-        observer.note(|record| record.confirmation = Some(answer.as_str()));
+        observer.note(|record| record.confirmation = Some(answer.into()));
         match answer {
             Confirmation::Yes => {
                 if was_waiting && let Err(error) = self.approvals.remove(key).await {
                     error.log("a confirmed call is still listed as waiting");
                 }
-                let standing = ApprovalStatus::Approved(call.caller.identity.name.clone());
-                Ok(Approval {
-                    standing,
-                    ..request
-                })
+                request.standing = ApprovalStatus::Approved(call.caller.identity.name.clone());
+                Ok(request)
             }
+            // The call is left for its user to approve, since the client may have asked nobody.
             Confirmation::No | Confirmation::Decline | Confirmation::Cancel => {
-                Err(self.unconfirmed(call, key, &request, observer).await)
+                let filed = match self.approvals.file_unconfirmed(key, &request).await {
+                    Ok(Some(approval)) => {
+                        observer.note(|record| record.approval = Some(approval.id.clone()));
+                        Ok(self.pending(call, approval))
+                    }
+                    Ok(None) => Err("too many of this user's calls are already waiting"),
+                    Err(error) => {
+                        error.log("approvals cannot be written");
+                        Err("the gateway's store has failed")
+                    }
+                };
+                Err(Refusal::Unconfirmed(filed))
             }
             Confirmation::Error => self.spend(key, &request, observer).await,
             Confirmation::Unanswered => Err(Refusal::Denied(Some(
@@ -217,38 +219,21 @@ impl ApprovalGate {
         Ok(found)
     }
 
-    /// Refuses a call that its client did not confirm, and leaves it for its user to approve,
-    /// since the client may have asked nobody.
-    async fn unconfirmed(
-        &self,
-        call: &Call,
-        key: &str,
-        request: &Approval,
-        observer: &mut CallObserver<'_>,
-    ) -> Refusal {
-        Refusal::Unconfirmed(match self.approvals.file_unconfirmed(key, request).await {
-            Ok(Some(approval)) => {
-                observer.note(|record| record.approval = Some(approval.id.clone()));
-                Ok(self.pending(call, approval))
-            }
-            Ok(None) => Err("too many of this user's calls are already waiting"),
-            Err(error) => {
-                error.log("approvals cannot be written");
-                Err("the gateway's store has failed")
-            }
-        })
-    }
-
+    /// Adds the page on which a person can give an approval.
     fn pending(&self, call: &Call, approval: Approval) -> Box<PendingApproval> {
         // `/account` sends a browser to the provider, where the user of a key is someone else.
         let needs_key = approval.approvers.is_empty()
             && call.caller.identity.revoked.is_none()
-            && self.services.provider.load().is_some();
-        let page = if needs_key { "/key" } else { "" };
-        Box::new(PendingApproval {
-            url: self.account_url().map(|url| url + page),
-            approval,
-        })
+            && self.provider.load().is_some();
+        let page = if needs_key {
+            "/account/key"
+        } else {
+            "/account"
+        };
+        let has_page = !self.lacks_account_page.load(Ordering::Relaxed);
+        let base = self.credentials.base.read().clone().filter(|_| has_page);
+        let url = base.map(|base| base + page);
+        Box::new(PendingApproval { approval, url })
     }
 }
 

@@ -88,12 +88,9 @@ pub fn recheck_rules(
     observer: &mut CallObserver,
 ) -> Result<(), Failure> {
     let (route, user) = (&target.route, &call.caller.identity);
-    let subject = target
-        .view
-        .subject(target.list, route.server, &route.original_name);
-    let now = policy
-        .evaluate(user, subject)
-        .decide(user, call.params.get_non_null("arguments"));
+    let (view, arguments) = (&target.view, call.params.get_non_null("arguments"));
+    let subject = view.subject(target.list, route.server, &route.original_name);
+    let now = policy.evaluate(user, subject).decide(user, arguments);
     if now.effect == Effect::Allow
         || now.effect == Effect::Ask && now.approvers == approved.approvers
     {
@@ -110,24 +107,23 @@ pub fn recheck_pin(
     target: &Target,
     observer: &mut CallObserver,
 ) -> Result<(), Failure> {
-    let route = target.route.tool.as_ref().and_then(|_| {
-        view.route(ListKind::Tools, &target.requested_name.string()?)?
-            .ok()
-    });
-    route
-        .as_ref()
-        .and_then(|route| route.held.as_ref())
-        .map_or(Ok(()), |held| Err(refuse_held(held, observer)))
+    let name = target.requested_name.string().unwrap_or_default();
+    if target.tool().is_some()
+        && let Some(Ok(route)) = view.route(ListKind::Tools, &name)
+        && let Some(held) = &route.held
+    {
+        return Err(refuse_held(held, observer));
+    }
+    Ok(())
 }
 
 fn refuse_held(held: &PinHold, observer: &mut CallObserver) -> Failure {
     observer.decided(Effect::Deny, Some(&"pin".into()));
-    if matches!(held, PinHold::Unread) {
-        return Refusal::Unchecked("its server is pinned, and the gateway's store has failed")
-            .into();
-    }
-    Refusal::Held {
-        is_new: matches!(held, PinHold::New),
-    }
-    .into()
+    let is_new = matches!(held, PinHold::New);
+    Failure::Refused(match held {
+        PinHold::Unread => {
+            Refusal::Unchecked("its server is pinned, and the gateway's store has failed")
+        }
+        _ => Refusal::Unreviewed { is_new },
+    })
 }

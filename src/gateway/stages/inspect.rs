@@ -14,32 +14,22 @@ use std::sync::Arc;
 use crate::gateway::call::{BackendReply, Call};
 use crate::gateway::failure::{Failure, Refusal};
 use crate::gateway::observe::CallObserver;
-use crate::outbound::{Services, UpstreamError};
+use crate::outbound::UpstreamError;
 use crate::policy::{Effect, PatternTarget};
 use crate::protocol::{Method, Object, RpcError};
-use crate::telemetry::Audit;
+use crate::telemetry::{Audit, Mask, Metrics};
 use inspector::{CallInfo, Inspection, ServerText};
 
 /// The inspectors of one configuration, in the order in which they run.
+#[derive(derive_more::Constructor)]
 pub struct Inspectors {
     all: Vec<Box<dyn Inspector>>,
-    services: Arc<Services>,
+    mask: Arc<Mask>,
+    metrics: Arc<Metrics>,
     audit: Option<Arc<Audit>>,
 }
 
 impl Inspectors {
-    pub fn new(
-        all: Vec<Box<dyn Inspector>>,
-        services: Arc<Services>,
-        audit: Option<Arc<Audit>>,
-    ) -> Inspectors {
-        Inspectors {
-            all,
-            services,
-            audit,
-        }
-    }
-
     /// Whether there are none, in which case a call skips this stage.
     pub fn is_empty(&self) -> bool {
         self.all.is_empty()
@@ -55,7 +45,7 @@ impl Inspectors {
     ) -> Result<bool, Failure> {
         let mut was_rewritten = false;
         for inspector in &self.all {
-            let inspection = inspector.inspect_call(&CallInfo::of(call, target)).await;
+            let inspection = inspector.inspect_call(CallInfo { call, target }).await;
             let reason = match inspection {
                 Inspection::Skip | Inspection::Allow | Inspection::Rewritten => continue,
                 Inspection::Replace(arguments) => {
@@ -95,16 +85,14 @@ impl Inspectors {
 
     /// Whether the inspectors let a text through, perhaps rewritten.
     async fn passes(&self, server: &str, text: ServerText<'_>) -> bool {
-        self.is_empty()
-            || Box::pin(self.inspect_output(server, text, |_, _| {}))
-                .await
-                .lets_through()
+        let inspect = || Box::pin(self.inspect_output(server, text, |_, _| {}));
+        self.is_empty() || inspect().await.lets_through()
     }
 
     /// Inspects a call's result, or the server's error, which can give away as much.
     async fn inspect_reply(
         &self,
-        call: &CallInfo<'_>,
+        info: CallInfo<'_>,
         reply: Result<BackendReply, Failure>,
         observer: &mut CallObserver<'_>,
     ) -> Result<BackendReply, Failure> {
@@ -113,10 +101,7 @@ impl Inspectors {
             Err(Failure::Server(error)) => (Err(error), false),
             Err(failure) => return Err(failure),
         };
-        let text = ServerText::Outcome {
-            call,
-            outcome: &mut outcome,
-        };
+        let text = ServerText::Outcome(info, &mut outcome);
         let report = |label: &Arc<str>, inspection: &Inspection| match inspection {
             Inspection::Rewritten | Inspection::Replace(_) => {
                 observer.note(|record| record.rewritten_by.push(label.clone()))
@@ -124,39 +109,48 @@ impl Inspectors {
             Inspection::Deny(_) => observer.decided(Effect::Deny, Some(label)),
             _ => {}
         };
-        let result = match self.inspect_output(call.target.server, text, report).await {
+        let result = match self.inspect_output(info.target.server, text, report).await {
             Inspection::Skip | Inspection::Allow | Inspection::Rewritten => {
                 outcome.map_err(Failure::Server)?
             }
             Inspection::Replace(result) => result,
-            Inspection::Deny(reason) => return Err(Refusal::Withheld(reason).into()),
-            Inspection::Unreadable(why) => return Err(Refusal::Withheld(Some(why.into())).into()),
+            Inspection::Deny(reason) => return Err(Refusal::ResultDenied(reason).into()),
+            Inspection::Unreadable(why) => {
+                return Err(Refusal::ResultDenied(Some(why.into())).into());
+            }
         };
         Ok(BackendReply { result, lost_state })
     }
 
-    /// Inspects a failure's cause, which may quote an HTTP body, stderr or an error.
+    /// Inspects a failure's cause.
     pub async fn inspect_failure(&self, mut failure: Failure) -> Failure {
-        let (server, summary, cause) = match &mut failure {
+        match &mut failure {
             Failure::Unanswered { server, error } => {
-                (server, withhold::summary(error), &mut error.cause)
+                error.cause = self.inspect_cause(server, error).await
             }
-            Failure::SignIn { server, cause, .. } => (server, "it needs an account".into(), cause),
-            _ => return failure,
-        };
-        if !self.passes(server, ServerText::Cause(cause)).await {
-            *cause = withhold::cause(server, cause, &summary);
+            Failure::SignIn { server, cause, .. } => {
+                *cause = self
+                    .inspect_text(server, cause, "it needs an account")
+                    .await
+            }
+            _ => {}
         }
         failure
     }
 
-    /// The same for a cause that is shown on a page.
+    /// Inspects the cause of a server's error, which may quote an HTTP body, stderr or an error.
     pub async fn inspect_cause(&self, server: &str, error: &UpstreamError) -> String {
-        let mut cause = error.cause.clone();
+        let summary = withhold::summary(error);
+        self.inspect_text(server, &error.cause, &summary).await
+    }
+
+    /// Returns a cause as the inspectors leave it, or `summary` if they stop it.
+    async fn inspect_text(&self, server: &str, cause: &str, summary: &str) -> String {
+        let mut cause = cause.to_owned();
         if self.passes(server, ServerText::Cause(&mut cause)).await {
             return cause;
         }
-        withhold::cause(server, &cause, &withhold::summary(error))
+        withhold::cause(server, &cause, summary)
     }
 
     /// Inspects the error of a request that is no call, such as a subscription.
@@ -164,7 +158,7 @@ impl Inspectors {
         if self.passes(server, ServerText::Error(&mut error)).await {
             return error;
         }
-        withhold::error(server, &error, &self.services.mask)
+        withhold::error(server, &error, &self.mask)
     }
 
     /// Inspects a notification. Returns `None` if nothing of it may be passed on.
@@ -174,10 +168,8 @@ impl Inspectors {
         method: Method,
         mut params: Object,
     ) -> Option<Object> {
-        if self
-            .passes(server, ServerText::Notification(&mut params))
-            .await
-        {
+        let text = ServerText::Notification(&mut params);
+        if self.passes(server, text).await {
             return Some(params);
         }
         withhold::notification(method, &params)

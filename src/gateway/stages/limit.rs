@@ -59,17 +59,13 @@ impl Limiter {
         &self,
         user: &User,
         target: PatternTarget,
-    ) -> Result<Option<Permit>, Refusal> {
-        self.shares
-            .admit(user, target, now)
-            .map_err(Refusal::Limited)
+    ) -> Result<Option<Permit>, LimitError> {
+        self.shares.admit(user, target, now)
     }
 
     /// Refuses a call that the counts in memory would stop. Nothing is counted.
-    pub fn check_local(&self, user: &User, target: PatternTarget) -> Result<(), Refusal> {
-        self.local
-            .check(user, target, now)
-            .map_err(Refusal::Limited)
+    pub fn check_local(&self, user: &User, target: PatternTarget) -> Result<(), LimitError> {
+        self.local.check(user, target, now)
     }
 
     /// Refuses a call that the counts in the store would stop. Nothing is counted.
@@ -81,11 +77,10 @@ impl Limiter {
         if !self.store.is_shared() {
             return Ok(());
         }
-        let exceeded = self
-            .exceeded_limit(user, target)
-            .await
-            .map_err(store_failed)?;
-        exceeded.map(Refusal::Limited).map_or(Ok(()), Err)
+        let exceeded = self.exceeded_limit(user, target).await;
+        exceeded
+            .map_err(store_failed)?
+            .map_or(Ok(()), |limit| Err(limit.into()))
     }
 
     /// Counts a call that is about to be sent. Returns `None` if no limit covers it.
@@ -95,17 +90,13 @@ impl Limiter {
         target: PatternTarget<'_>,
     ) -> Result<Option<LimitPermit>, Refusal> {
         if !self.store.is_shared() {
-            let permit = self
-                .local
-                .admit(user, target, now)
-                .map_err(Refusal::Limited)?;
+            let permit = self.local.admit(user, target, now)?;
             return Ok(permit.map(|_permit| LimitPermit::Local { _permit }));
         }
         if self.covering(target).next().is_none() {
             return Ok(None);
         }
-        let charged = Box::pin(self.charge_shared(user, target)).await;
-        let permit = charged.map_err(store_failed)?.map_err(Refusal::Limited)?;
+        let permit = Box::pin(self.charge_shared(user, target)).await?;
         Ok(Some(LimitPermit::Shared(permit)))
     }
 
@@ -125,24 +116,21 @@ impl Limiter {
             return Ok(self.local.check(user, target, now).err());
         }
         let (limits, counts) = self.counts(user, target);
-        Ok(store
-            .check_counts(counts)
-            .await?
-            .and_then(|full| exceeded(&limits, &full)))
+        let full = store.check_counts(counts).await?;
+        Ok(full.and_then(|full| exceeded(&limits, &full)))
     }
 
     async fn charge_shared(
         &self,
         user: &User,
         target: PatternTarget<'_>,
-    ) -> Result<Result<SharedPermit, LimitError>, StoreError> {
+    ) -> Result<SharedPermit, Refusal> {
         let (limits, counts) = self.counts(user, target);
-        match self.store.count_call(counts).await? {
-            Ok(permit) => Ok(Ok(permit)),
-            Err(full) => exceeded(&limits, &full)
-                .map(Err)
-                .ok_or_else(|| StoreError::Refused("it named no known limit".into())),
-        }
+        let counted = self.store.count_call(counts).await.map_err(store_failed)?;
+        counted.map_err(|full| match exceeded(&limits, &full) {
+            Some(limit) => limit.into(),
+            None => store_failed(StoreError::Refused("it named no known limit".into())),
+        })
     }
 
     fn covering(&self, target: PatternTarget) -> impl Iterator<Item = &LimitConfig> {

@@ -28,16 +28,15 @@ pub fn reserve_list(user: &User, list: Raw) -> Result<Raw, Failure> {
 pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
     user: &User,
     reply: Result<BackendReply, Failure>,
-    cap: Cap,
+    mut cap: Cap,
     finish: impl FnOnce(Result<BackendReply, Failure>, Cap) -> F,
 ) -> Result<Object, Failure> {
     let arrived = members(reply.as_ref().map(|reply| &reply.result)).map_or(0, memory_cost);
     let (reservation, fits) = MEMORY.add(Some(user), arrived);
-    let cap = if !fits && arrived > PER_CALL {
-        tighten(cap)
-    } else {
-        cap
-    };
+    if !fits && arrived > PER_CALL {
+        cap.max_bytes = cap.max_bytes.min(PER_CALL / 2);
+        cap.max_binary_bytes = cap.max_binary_bytes.min(PER_CALL / 4);
+    }
     let finished = finish(reply, cap).await;
     drop(reservation);
     let leaving = members(finished.as_ref()).map_or(0, memory_cost);
@@ -63,14 +62,6 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
 #[inline]
 pub fn is_large(reply: &Result<BackendReply, Failure>) -> bool {
     members(reply.as_ref().map(|reply| &reply.result)).is_some_and(|members| members.size() > LARGE)
-}
-
-fn tighten(cap: Cap) -> Cap {
-    Cap {
-        max_bytes: cap.max_bytes.min(PER_CALL / 2),
-        max_binary_bytes: cap.max_binary_bytes.min(PER_CALL / 4),
-        ..cap
-    }
 }
 
 fn members<'a>(outcome: Result<&'a Object, &'a Failure>) -> Option<&'a Object> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use itertools::Itertools;
 
 use crate::catalog::{ListKind, Route, RouteError};
 use crate::gateway::call::{Call, Caller};
@@ -12,29 +13,35 @@ use crate::gateway::servers::Servers;
 use crate::gateway::sign_in;
 use crate::gateway::target::Target;
 use crate::gateway::translate::TaskIds;
-use crate::outbound::{Server, Services};
+use crate::outbound::Server;
 use crate::output::is_spill_uri;
 use crate::policy::PartialDecision;
 use crate::protocol::{Method, Object, Raw, RpcError, strict};
+use crate::telemetry::Mask;
 
 /// The longest name that is forwarded without being listed, since each rule that could match it
 /// reads all of it.
 const MAX_UNLISTED_NAME: u64 = 16 << 10;
 
-fn string_param(params: &Object, name: &str) -> Result<Raw, RpcError> {
-    let value = params.get(name).filter(|value| value.string().is_some());
-    value.cloned().ok_or_else(|| {
-        RpcError::invalid_params(format!("Invalid params: `{name}` must be a string"))
-    })
+fn invalid(why: &str) -> Failure {
+    Failure::invalid_params(format!("Invalid params: {why}"))
+}
+
+fn string_param(params: &Object, name: &str) -> Result<Raw, Failure> {
+    match params.get(name) {
+        Some(value) if value.string().is_some() => Ok(value.clone()),
+        _ => Err(invalid(&format!("`{name}` must be a string"))),
+    }
 }
 
 /// Finds the target of a call in the caller's view of the catalog.
+#[derive(derive_more::Constructor)]
 pub struct Resolver {
-    pub services: Arc<Services>,
-    pub servers: Arc<Servers>,
+    servers: Arc<Servers>,
     pub task_ids: Arc<TaskIds>,
+    mask: Arc<Mask>,
     /// Whether there is stored output, whose URIs lead to the built-in backend.
-    pub has_spills: bool,
+    has_spills: bool,
 }
 
 impl Resolver {
@@ -55,23 +62,14 @@ impl Resolver {
                 match reference.string("type").as_deref() {
                     Some("ref/prompt") => (ListKind::Prompts, string_param(&reference, "name")?),
                     Some("ref/resource") => (ListKind::Resources, string_param(&reference, "uri")?),
-                    _ => {
-                        return Err(RpcError::invalid_params(
-                            "Invalid params: `ref` must refer to a prompt or a resource",
-                        )
-                        .into());
-                    }
+                    _ => return Err(invalid("`ref` must refer to a prompt or a resource")),
                 }
             }
             _ => return self.resolve_task(caller, string_param(params, "taskId")?),
         };
-        if params
-            .get_non_null("arguments")
-            .is_some_and(|arguments| !arguments.is_object())
-        {
-            return Err(
-                RpcError::invalid_params("Invalid params: `arguments` must be an object").into(),
-            );
+        let arguments = params.get_non_null("arguments");
+        if arguments.is_some_and(|arguments| !arguments.is_object()) {
+            return Err(invalid("`arguments` must be an object"));
         }
         if list == ListKind::Resources {
             return Box::pin(self.resolve_uri(caller, name)).await;
@@ -96,15 +94,9 @@ impl Resolver {
         match view.route(list, &text) {
             // A hidden name goes the way of an unknown one, so that the two cannot be told apart.
             Some(Ok(route)) if !route.decision.is_listed() => Ok(None),
-            Some(Ok(route)) => Ok(Some(Target {
-                route,
-                view,
-                list,
-                requested_name: name.clone(),
-                name_param: "name",
-            })),
+            Some(Ok(route)) => Ok(Some(Target::new(view, route, list, name.clone()))),
             Some(Err(cause)) => {
-                let cause = self.services.mask.excerpt(&cause);
+                let cause = self.mask.excerpt(&cause);
                 Err(RpcError::invalid_params(format!("`{text:.200}` is withheld: {cause}")).into())
             }
             None => Ok(None),
@@ -120,11 +112,8 @@ impl Resolver {
         name: Raw,
         observer: &mut CallObserver<'_>,
     ) -> Result<Target, Failure> {
-        let (caller, layout, text) = (
-            &call.caller,
-            self.servers.layout(),
-            name.string().unwrap_or_default(),
-        );
+        let (caller, layout) = (&call.caller, self.servers.layout());
+        let text = name.string().unwrap_or_default();
         self.servers.load_user_listings(caller).await;
         if let Some(target) = self.look_up(caller, list, &name)? {
             return Ok(target);
@@ -132,26 +121,16 @@ impl Resolver {
             return Err(Failure::unknown(list, &name));
         }
         let view = self.servers.view(caller);
-        // A server's state is no business of a user from whom the name would be hidden.
-        let may_call = |server, guess: &str| {
-            let route = view.new_route(list, server, guess);
-            route.decision.is_listed()
-        };
-        let fits = |server: &&Arc<Server>| {
-            layout
-                .guess_original(caller.endpoint, server.id(), &text)
-                .is_some()
-        };
+        let guess = |server: &Server| layout.guess_original(caller.endpoint, server.id(), &text);
+        let has_prefix = |server: &Server| !layout.prefix(server.id()).is_empty();
+        let servers = || self.servers.at(caller.endpoint);
         // With no prefix a server fits every name, and is asked only about those that fit no other.
-        let fits_a_prefix = self
-            .servers
-            .at(caller.endpoint)
-            .filter(fits)
-            .any(|server| !layout.prefix(server.id()).is_empty());
-        let could_have_it = self.servers.at(caller.endpoint).filter(|server| {
-            let guess = layout.guess_original(caller.endpoint, server.id(), &text);
-            !(fits_a_prefix && layout.prefix(server.id()).is_empty())
-                && guess.is_some_and(|guess| may_call(server.id(), guess))
+        let fits_a_prefix = servers().any(|server| has_prefix(server) && guess(server).is_some());
+        let could_have_it = servers().filter(|server| {
+            // A server's state is no business of a user from whom the name would be hidden.
+            let route = |guess| view.new_route(list, server.id(), guess);
+            (has_prefix(server) || !fits_a_prefix)
+                && guess(server).is_some_and(|guess| route(guess).decision.is_listed())
         });
         let mut starts: FuturesUnordered<_> = could_have_it
             .map(|server| async move { (server, server.ensure_connected(&caller.principal).await) })
@@ -166,31 +145,19 @@ impl Resolver {
         }
         if let Some((server, error)) = down.filter(|(server, _)| !server.config().disabled) {
             observer.server = Some(server.id());
-            sign_in::prompt_sign_in(call, server, error).await?;
-            server
-                .ensure_connected(&caller.principal)
-                .await
-                .map_err(|error| sign_in::failure(call, server, error))?;
+            sign_in::sign_in_and_connect(call, server, error).await?;
         }
 
         let view = self.servers.view(caller);
         let forwards =
             |server: &_| list != ListKind::Tools || layout.forwards_unlisted_tools(*server);
-        let route = match (
-            view.route(list, &text),
-            view.endpoint().only_server().filter(forwards),
-        ) {
+        let only_server = view.endpoint().only_server().filter(forwards);
+        let route = match (view.route(list, &text), only_server) {
             (Some(Ok(route)), _) => route,
             (_, Some(server)) => view.new_route(list, server, &text),
             _ => return Err(Failure::unknown(list, &name)),
         };
-        Ok(Target {
-            view,
-            route,
-            list,
-            requested_name: name.clone(),
-            name_param: "name",
-        })
+        Ok(Target::new(view, route, list, name.clone()))
     }
 
     pub async fn resolve_uri(&self, caller: &Caller, uri: Raw) -> Result<Target, Failure> {
@@ -207,29 +174,17 @@ impl Resolver {
         match routed {
             Ok((server, original)) => {
                 let route = view.new_route(ListKind::Resources, server, &original);
-                Ok(Target {
-                    view,
-                    route,
-                    list: ListKind::Resources,
-                    requested_name: uri.clone(),
-                    name_param: "uri",
-                })
+                Ok(Target::new(view, route, ListKind::Resources, uri.clone()))
             }
             Err(RouteError::Unclaimed) => Err(Failure::unknown(ListKind::Resources, &uri)),
             Err(RouteError::Contested(servers)) => {
                 let choice = |&server: &_| {
-                    format!(
-                        "{:.300} for `{}`",
-                        view.qualify(server, &text),
-                        self.servers.layout().server_name(server)
-                    )
+                    let name = self.servers.layout().server_name(server);
+                    format!("{:.300} for `{name}`", view.qualify(server, &text))
                 };
-                let choices: Vec<_> = servers.iter().map(choice).collect();
-                Err(RpcError::invalid_params(format!(
-                    "Several servers have this URI. Use {}",
-                    choices.join(", or ")
-                ))
-                .into())
+                let choices = servers.iter().map(choice).join(", or ");
+                let message = format!("Several servers have this URI. Use {choices}");
+                Err(Failure::invalid_params(message))
             }
         }
     }
@@ -237,22 +192,14 @@ impl Resolver {
     /// Resolves a task id. It is sealed to its user, so holding it proves that the call behind it
     /// was allowed.
     pub fn resolve_task(&self, caller: &Caller, id: Raw) -> Result<Target, Failure> {
-        let (server, original) = self
-            .task_ids
-            .open(caller, &id)
-            .ok_or_else(|| RpcError::invalid_params("Task not found"))?;
-        let view = self.servers.view(caller);
-        if !view.servers().contains(&server) || self.servers.layout().runs_tasks_in_gateway(server)
-        {
-            return Err(RpcError::invalid_params("Task not found").into());
-        }
+        let (view, layout) = (self.servers.view(caller), self.servers.layout());
+        let is_served =
+            |server| view.servers().contains(&server) && !layout.runs_tasks_in_gateway(server);
+        let task = self.task_ids.open(caller, &id);
+        let Some((server, original)) = task.filter(|(server, _)| is_served(*server)) else {
+            return Err(Failure::invalid_params("Task not found"));
+        };
         let route = Arc::new(Route::new(server, &original, PartialDecision::allow()));
-        Ok(Target {
-            view,
-            route,
-            list: ListKind::Tools,
-            requested_name: id,
-            name_param: "taskId",
-        })
+        Ok(Target::new(view, route, ListKind::Tools, id))
     }
 }

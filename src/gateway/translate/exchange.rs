@@ -46,32 +46,23 @@ impl UpstreamExchange<'_> {
         method: Method,
         params: Option<&Object>,
     ) -> Result<Outcome, Failure> {
-        let Call {
-            caller,
-            meta,
-            channel,
-            ..
-        } = &*self.call;
-        let params = params.unwrap_or(&self.call.params);
+        let (call, fingerprint) = (&*self.call, self.checked_fingerprint.as_ref());
         let request = UpstreamRequest {
             method,
-            params,
-            meta,
-            channel: Some(channel),
+            params: params.unwrap_or(&call.params),
+            meta: &call.meta,
+            channel: Some(&call.channel),
             capabilities: self.capabilities,
-            checked_fingerprint: self
-                .checked_fingerprint
-                .as_ref()
-                .filter(|_| method == Method::CallTool),
+            checked_fingerprint: fingerprint.filter(|_| method == Method::CallTool),
         };
         let mut has_signed_in = false;
         let reply = loop {
-            match self.server.call(&caller.principal, request).await {
+            match self.server.call(&call.caller.principal, request).await {
                 Ok(reply) => break reply,
                 Err(error)
-                    if error.sign_in.is_some() && method == self.call.method && !has_signed_in =>
+                    if error.sign_in.is_some() && method == call.method && !has_signed_in =>
                 {
-                    Box::pin(sign_in::prompt_sign_in(self.call, self.server, error)).await?;
+                    Box::pin(sign_in::prompt_sign_in(call, self.server, error)).await?;
                     has_signed_in = true;
                 }
                 // The call itself has begun, and only a later request of its own was turned away.

@@ -23,30 +23,40 @@ pub struct EmbeddedRequest {
     pub key: Key,
     method: Method,
     params: Object,
+    /// The capability that a client needs to answer it.
+    pub needed: ClientCapabilities,
+}
+
+impl EmbeddedRequest {
+    /// Returns `None` if the entry is no input request.
+    pub fn read((key, request): &(Key, Raw)) -> Option<EmbeddedRequest> {
+        let request = request.object()?;
+        let method = Method::parse(&request.string("method").unwrap_or_default());
+        let params = request.object("params").unwrap_or_default();
+        Some(EmbeddedRequest {
+            key: key.clone(),
+            needed: ClientCapabilities::needed_for(method, &params)?,
+            method,
+            params,
+        })
+    }
+}
+
+/// The `inputRequests` of a result or a task, or `None` if that is no object.
+pub fn input_requests_of(result: &Object) -> Option<Object> {
+    let requests = result.get_non_null("inputRequests");
+    requests.map_or(Some(Object::new()), Raw::object)
 }
 
 /// The input requests in `inputRequests`, if the server may ask them all and the client can answer.
 pub fn read(exchange: &UpstreamExchange, result: &Object) -> Result<Vec<EmbeddedRequest>, Failure> {
     let malformed = || exchange.unusable_response("malformed or too many questions");
-    let requests = result
-        .get_non_null("inputRequests")
-        .map_or(Some(Object::new()), Raw::object);
-    let requests = requests
+    let requests = input_requests_of(result)
         .filter(|requests| requests.len() <= MAX_INPUT_REQUESTS)
         .ok_or_else(malformed)?;
-    let read_one = |(key, request): &(Key, Raw)| {
-        let request = request.object().ok_or_else(malformed)?;
-        let method = Method::parse(&request.string("method").unwrap_or_default());
-        let params = request.object("params").unwrap_or_default();
-        check(
-            exchange,
-            ClientCapabilities::needed_for(method, &params).ok_or_else(malformed)?,
-        )?;
-        Ok(EmbeddedRequest {
-            key: key.clone(),
-            method,
-            params,
-        })
+    let read_one = |entry| {
+        let request = EmbeddedRequest::read(entry).ok_or_else(malformed)?;
+        check(exchange, request.needed).map(|()| request)
     };
     requests.iter().map(read_one).collect()
 }
@@ -71,37 +81,23 @@ pub async fn ask(
     exchange: &UpstreamExchange<'_>,
     requests: Vec<EmbeddedRequest>,
 ) -> Result<Object, Failure> {
-    let answers = requests.into_iter().map(
-        |EmbeddedRequest {
-             key,
-             method,
-             params,
-         }| {
-            let answered =
-                exchange
-                    .call
-                    .channel
-                    .ask(exchange.server.name().clone(), method, params, false);
-            async {
-                match answered.await {
-                    Ok(Ok(answer)) => Ok((key, answer)),
-                    Ok(Err(error)) => Err(format!(
-                        "the client answered with {:.300}",
-                        error.to_string()
-                    )),
-                    Err(_) => Err("the client gave none".to_owned()),
-                }
-            }
-        },
-    );
-    let _open = exchange.call.channel.activity.begin_input_wait();
+    let (channel, server) = (&exchange.call.channel, exchange.server.name());
+    let answers = requests.into_iter().map(|request| {
+        let answered = channel.ask(server.clone(), request.method, request.params, false);
+        async {
+            let outcome = answered.await.or(Err("the client gave none"))?;
+            let refused =
+                |error: RpcError| format!("the client answered with {:.300}", error.to_string());
+            outcome.map(|answer| (request.key, answer)).map_err(refused)
+        }
+    });
+    let _input_wait = channel.activity.begin_input_wait();
     let answers = try_join_all(answers).await;
-    let answers = answers.map_err(|why| exchange.incomplete(why))?;
-    Ok(answers
-        .into_iter()
-        .fold(Object::new(), |all, (key, answer)| {
-            all.with(key, answer.to_raw())
-        }))
+    let mut responses = Object::new();
+    for (key, answer) in answers.map_err(|why| exchange.incomplete(why))? {
+        responses.set(key, answer.to_raw());
+    }
+    Ok(responses)
 }
 
 /// Takes a client through one round of a modern server's.
@@ -128,13 +124,9 @@ pub async fn answer_and_repeat(
 
 /// Turns a legacy server's "visit this URL, then call again" into an `input_required` result.
 pub fn from_url_error(exchange: &UpstreamExchange, error: RpcError) -> Result<Object, Failure> {
-    let data = error
-        .data()
-        .filter(|data| data.check_member_count().is_ok());
-    let data = data.and_then(Raw::object);
-    let elicitations = data
-        .and_then(|data| data.get("elicitations")?.items())
-        .unwrap_or_default();
+    let data = error.data().filter(|raw| raw.check_member_count().is_ok());
+    let elicitations = data.and_then(|data| data.object()?.get("elicitations")?.items());
+    let elicitations = elicitations.unwrap_or_default();
     if elicitations.is_empty()
         || !exchange.call.method.allows_input_required()
         || !exchange.capabilities.has(ClientCapabilities::URL)
@@ -142,15 +134,9 @@ pub fn from_url_error(exchange: &UpstreamExchange, error: RpcError) -> Result<Ob
         return Err(Failure::Server(error));
     }
     let mut requests = Object::new();
-    for (index, params) in elicitations
-        .into_iter()
-        .take(MAX_INPUT_REQUESTS)
-        .enumerate()
-    {
-        requests.set(
-            Key::new(&format!("{URL_KEY}{}", index + 1)),
-            as_request(Method::Elicit, params),
-        );
+    for (number, params) in (1..=MAX_INPUT_REQUESTS).zip(elicitations) {
+        let key = Key::new(&format!("{URL_KEY}{number}"));
+        requests.set(key, as_request(Method::Elicit, params));
     }
     Ok(Object::new()
         .with(ResultType::MEMBER, ResultType::INPUT_REQUIRED)
@@ -159,20 +145,13 @@ pub fn from_url_error(exchange: &UpstreamExchange, error: RpcError) -> Result<Ob
 
 /// Takes out the answers to `from_url_error`'s input requests, which are not for the server.
 pub fn take_url_answers(exchange: &mut UpstreamExchange) -> Result<(), Failure> {
-    let answers = exchange
-        .call
-        .params
-        .object("inputResponses")
-        .unwrap_or_default();
-    for (_, answer) in answers
-        .iter()
-        .filter(|(key, _)| key.as_bytes().starts_with(URL_KEY.as_bytes()))
-    {
-        exchange.call.params.remove("inputResponses");
-        if answer
-            .object()
-            .is_none_or(|answer| answer.string("action").as_deref() != Some("accept"))
-        {
+    let params = &mut exchange.call.params;
+    let answers = params.object("inputResponses").unwrap_or_default();
+    let is_ours = |key: &Key| key.as_bytes().starts_with(URL_KEY.as_bytes());
+    for (_, answer) in answers.iter().filter(|(key, _)| is_ours(key)) {
+        params.remove("inputResponses");
+        let answer = answer.object().unwrap_or_default();
+        if answer.string("action").as_deref() != Some("accept") {
             return Err(exchange.incomplete("the user declined to open its link".into()));
         }
     }

@@ -19,22 +19,14 @@ pub struct ClientProfile {
 }
 
 impl ClientProfile {
-    pub fn of(caller: &Caller) -> &'static ClientProfile {
-        match caller.era {
-            Era::Legacy => &ClientProfile {
-                format: Era::Legacy,
-                relays_rounds_and_tasks: false,
-                has_task_param: true,
-                has_list_ttl: false,
-                has_elicitation_ids: true,
-            },
-            Era::Modern => &ClientProfile {
-                format: Era::Modern,
-                relays_rounds_and_tasks: true,
-                has_task_param: false,
-                has_list_ttl: true,
-                has_elicitation_ids: false,
-            },
+    pub fn of(caller: &Caller) -> ClientProfile {
+        let is_modern = caller.era == Era::Modern;
+        ClientProfile {
+            format: caller.era,
+            relays_rounds_and_tasks: is_modern,
+            has_task_param: !is_modern,
+            has_list_ttl: is_modern,
+            has_elicitation_ids: !is_modern,
         }
     }
 }

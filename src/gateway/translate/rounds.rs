@@ -28,23 +28,17 @@ pub async fn call_server(
     relay: Relay,
 ) -> Result<BackendReply, Failure> {
     let client = ClientProfile::of(&call.caller);
-    let offered = target
+    let offers_tasks = target
         .view
         .listing(server.id())
-        .map(|listing| listing.capabilities())
-        .unwrap_or_default();
+        .is_some_and(|listing| listing.capabilities().legacy_tasks);
     let keeps_tasks = layout.runs_tasks_in_gateway(server.id());
-    if !offered.legacy_tasks || keeps_tasks || !client.has_task_param {
+    if !offers_tasks || keeps_tasks || !client.has_task_param {
         call.params.remove("task");
     }
     task_ids.open_related(call, server.id());
-    let needs_task = target
-        .route
-        .tool
-        .as_ref()
-        .is_some_and(|tool| tool.requires_task);
-    let must_run_task =
-        needs_task && offered.legacy_tasks && call.params.get_non_null("task").is_none();
+    let needs_task = target.tool().is_some_and(|tool| tool.requires_task);
+    let must_run_task = needs_task && offers_tasks && call.params.get_non_null("task").is_none();
 
     let relay = if client.relays_rounds_and_tasks && !keeps_tasks {
         relay
@@ -54,9 +48,7 @@ pub async fn call_server(
     let capabilities = (call.channel.preferences.capabilities & server.features())
         .without(ClientCapabilities::TASKS.only_if(relay == Relay::Nothing));
     let judged = target
-        .route
-        .tool
-        .as_ref()
+        .tool()
         .filter(|_| layout.decides_by_definition(server.id()));
     let mut exchange = UpstreamExchange {
         checked_fingerprint: judged.map(|tool| tool.fingerprint()),
@@ -93,10 +85,8 @@ async fn finish_in_time(
     exchange: &mut UpstreamExchange<'_>,
     outcome: Outcome,
 ) -> Result<Object, Failure> {
-    let (limits, activity) = (
-        exchange.server.time_limits(),
-        exchange.call.channel.activity.clone(),
-    );
+    let limits = exchange.server.time_limits();
+    let activity = exchange.call.channel.activity.clone();
     let left = limits.total.saturating_sub(exchange.began.elapsed());
     let too_long = async {
         sleep(left).await;
@@ -155,5 +145,5 @@ async fn run_rounds(
             },
         };
     }
-    Err(exchange.incomplete(format!("it was still asking after {} rounds", MAX_ROUNDS)))
+    Err(exchange.incomplete(format!("it was still asking after {MAX_ROUNDS} rounds")))
 }

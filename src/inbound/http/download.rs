@@ -1,11 +1,11 @@
 //! `/output/<id>`: serves spilled output to its owner, as an attachment that no browser will run.
 
-use std::ops::Range;
+use std::ops::RangeInclusive;
 
-use http::header::{self, HeaderName};
+use http::header::{self, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderName};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode};
-use http_range_header::parse_range_header;
+use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
 use super::HttpService;
 use crate::http_server::ResponseBody;
@@ -73,32 +73,26 @@ fn download_failed(why: DownloadError) -> Response<ResponseBody> {
 
 fn send(head: &Parts, download: Download, reservation: Reservation) -> Response<ResponseBody> {
     let size = download.size;
-    let (mut response, range) = match requested_range(head, size) {
-        RequestedRange::Whole => (empty(StatusCode::OK), 0..size),
-        RequestedRange::Part(range) => {
-            let mut response = empty(StatusCode::PARTIAL_CONTENT);
-            let content_range = format!("bytes {}-{}/{size}", range.start, range.end - 1);
-            set_header(&mut response, header::CONTENT_RANGE, &content_range);
-            (response, range)
+    let mut response = empty(StatusCode::OK);
+    let range = match requested_ranges(head, size).as_deref() {
+        Ok([range]) => {
+            let (first, last) = (*range.start(), *range.end());
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
+            let content_range = format!("bytes {first}-{last}/{size}");
+            set_header(&mut response, CONTENT_RANGE, &content_range);
+            first..last + 1
         }
-        RequestedRange::PastTheEnd => {
+        Ok(_) => 0..size,
+        Err(_) => {
             let why = format!("Range not satisfiable: this output has {size} bytes");
             let mut response = error_response(StatusCode::RANGE_NOT_SATISFIABLE, &why);
-            set_header(
-                &mut response,
-                header::CONTENT_RANGE,
-                &format!("bytes */{size}"),
-            );
+            set_header(&mut response, CONTENT_RANGE, &format!("bytes */{size}"));
             return response;
         }
     };
     let length = range.end - range.start;
-    set_header(&mut response, header::CONTENT_LENGTH, &length.to_string());
-    set_header(
-        &mut response,
-        header::CONTENT_TYPE,
-        &content_type(&download),
-    );
+    set_header(&mut response, CONTENT_LENGTH, &length.to_string());
+    set_header(&mut response, CONTENT_TYPE, &content_type(&download));
     set_header(&mut response, header::ACCEPT_RANGES, "bytes");
     if head.method == Method::GET {
         *response.body_mut() =
@@ -107,26 +101,16 @@ fn send(head: &Parts, download: Download, reservation: Reservation) -> Response<
     response
 }
 
-enum RequestedRange {
-    Whole,
-    Part(Range<u64>),
-    PastTheEnd,
-}
-
 /// Reads the `Range` header. HTTP lets a server ignore malformed or multiple ranges. It must ignore
 /// a range whose `If-Range` does not match, and none can, since the gateway sends no validators.
-fn requested_range(head: &Parts, size: u64) -> RequestedRange {
+fn requested_ranges(
+    head: &Parts,
+    size: u64,
+) -> Result<Vec<RangeInclusive<u64>>, RangeUnsatisfiableError> {
     let applies = head.method == Method::GET && !head.headers.contains_key(header::IF_RANGE);
     let header = head.headers.get(header::RANGE).filter(|_| applies);
-    let Some(ranges) = header.and_then(|value| parse_range_header(value.to_str().ok()?).ok())
-    else {
-        return RequestedRange::Whole;
-    };
-    match ranges.validate(size).as_deref() {
-        Ok([range]) => RequestedRange::Part(*range.start()..range.end() + 1),
-        Ok(_) => RequestedRange::Whole,
-        Err(_) => RequestedRange::PastTheEnd,
-    }
+    let ranges = header.and_then(|value| parse_range_header(value.to_str().ok()?).ok());
+    ranges.map_or(Ok(Vec::new()), |ranges| ranges.validate(size))
 }
 
 /// The download's `Content-Type`. A server's MIME type is used only if it is a plain

@@ -9,7 +9,7 @@ use super::{HttpService, respond};
 use crate::catalog::Layout;
 use crate::http_server::response::empty;
 use crate::http_server::{RequestBody, ResponseBody};
-use crate::inbound::replicas::{Planner, broadcast, is_forwarded};
+use crate::inbound::replicas::{Forwarder, Planner, broadcast, is_forwarded};
 use crate::protocol::{Era, headers};
 
 impl HttpService {
@@ -25,29 +25,20 @@ impl HttpService {
         let name = endpoint_name(head.uri.path()).filter(|_| is_message)?;
         let name = percent_decode_str(name).decode_utf8().ok()?;
         let identity = self.identify(head, Some(head.uri.path())).await.ok()?;
-        let mut peer = self.peer_at(head, identity, Layout::MERGED);
+        let peer = self.peer_at(head, identity, Layout::MERGED);
         let message = body.read_for(Some(&peer.identity.user)).await.ok()?;
-        if let Some(response) = self
-            .edge
-            .receive_at_removed_endpoint(&name, &mut peer, &message)
-        {
-            return Some(respond::to_http(self, &peer, response).await);
+        let edge = &*self.edge;
+        if let Some(response) = edge.receive_at_removed_endpoint(&name, &peer, &message) {
+            return Some(respond::to_http(&self.running, &peer, response).await);
         }
         let cluster = self.cluster().filter(|_| !is_forwarded(head))?;
-        let planner = Planner {
-            edge: &self.edge,
-            cluster,
-            peer: &peer,
-        };
-        let plan = planner.plan_for_removed_endpoint(&name, &message)?;
+        let plan = Planner::new(edge, cluster, &peer).plan_for_removed_endpoint(&name, &message)?;
         if plan.broadcasts.is_empty() {
-            return self
-                .forwarder(cluster, head, &peer)
-                .forward(&message, plan)
-                .await;
+            let forwarder = Forwarder::new(edge, cluster, head, &peer);
+            return forwarder.forward(&message, plan).await;
         }
         let from = peer.caller(Era::Legacy).principal;
-        broadcast(&self.edge, cluster, &from, &message).await;
+        broadcast(edge, cluster, &from, &message).await;
         Some(empty(StatusCode::ACCEPTED))
     }
 }

@@ -8,14 +8,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::{self, Stream, StreamExt};
 use http::header::CACHE_CONTROL;
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::HttpService;
 use crate::http_server::ResponseBody;
 use crate::http_server::response::{empty, with_content_type};
-use crate::inbound::frames::{ClientFrame, ClientFrames, EdgeResponse, StreamedResponse};
+use crate::inbound::frames::{ClientFrame, ClientFrames, EdgeResponse};
 use crate::inbound::peer::Peer;
 use crate::inbound::pending_inputs::DeliveryGuard;
 use crate::protocol::headers;
@@ -29,23 +28,23 @@ const INPUT_TIMEOUT_AFTER_DISCONNECT: Duration = Duration::from_secs(60);
 const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 pub async fn to_http(
-    service: &HttpService,
+    running: &TaskTracker,
     peer: &Peer<'_>,
     response: EdgeResponse,
 ) -> Response<ResponseBody> {
-    let StreamedResponse {
-        frames,
-        session,
-        outlives_client,
-    } = match response {
+    let (frames, session, outlives_client) = match response {
         EdgeResponse::Accepted => return empty(StatusCode::ACCEPTED),
         EdgeResponse::Immediate(reply) => return reply.into_response(),
-        EdgeResponse::Streamed(stream) => stream,
+        EdgeResponse::Streamed {
+            frames,
+            session,
+            outlives_client,
+        } => (frames, session, outlives_client),
     };
     let mut frames = DisconnectGuard {
         frames: Some(frames),
         input_requests: Vec::new(),
-        background: outlives_client.then(|| service.running.clone()),
+        background: outlives_client.then(|| running.clone()),
     };
     let mut response = if peer.can_stream {
         match timeout(STREAM_AFTER, frames.next()).await {
@@ -61,8 +60,7 @@ pub async fn to_http(
             }
         }
     };
-    let token =
-        session.map(|session| session.seal(&service.edge.gateway.sealer, &peer.identity.user));
+    let token = session.map(|session| session.seal(&peer.gateway.sealer, &peer.identity.user));
     if let Some(Ok(token)) = token.map(HeaderValue::try_from) {
         response.headers_mut().insert(headers::SESSION_ID, token);
     }
@@ -82,14 +80,10 @@ pub fn event_stream(
     // Some proxies and clients pass on the headers only with the first bytes of the body.
     let body = ResponseBody::stream(stream::iter([Ok(COMMENT)]).chain(events.flatten()));
     let mut response = with_content_type(StatusCode::OK, headers::EVENT_STREAM, body);
-    response.headers_mut().insert(
-        CACHE_CONTROL,
-        HeaderValue::from_static("no-cache, no-transform"),
-    );
-    response.headers_mut().insert(
-        HeaderName::from_static("x-accel-buffering"),
-        HeaderValue::from_static("no"),
-    );
+    let headers = response.headers_mut();
+    let uncached = HeaderValue::from_static("no-cache, no-transform");
+    headers.insert(CACHE_CONTROL, uncached);
+    headers.insert("x-accel-buffering", HeaderValue::from_static("no"));
     response
 }
 
@@ -117,7 +111,7 @@ impl Stream for DisconnectGuard {
             Some(ClientFrame::Notification(_)) => {}
             Some(ClientFrame::InputRequest(_, guard)) => {
                 self.input_requests.retain(DeliveryGuard::is_open);
-                self.input_requests.push(guard.duplicate());
+                self.input_requests.push(guard.clone());
             }
             Some(ClientFrame::Reply(_)) | None => {
                 self.frames = None;

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::Stream;
-use http::StatusCode;
 
-use crate::gateway::{CallEvent, CallStream, Failure};
+use crate::gateway::{Call, CallEvent, CallStream, Failure};
 use crate::inbound::frames::{ClientFrame, ClientReply};
+use crate::inbound::peer::Peer;
 use crate::inbound::pending_inputs::{InputRequestId, InputResolution, PendingInputs};
 use crate::notices::InputRequest;
 use crate::protocol::{
@@ -37,23 +37,22 @@ pub struct LegacyCallStream {
 }
 
 impl LegacyCallStream {
-    pub fn new(
+    /// Starts the call.
+    pub fn start(
         pending_inputs: Arc<PendingInputs>,
-        call: CallStream,
-        id: Raw,
-        method: Method,
-        revision: Revision,
+        peer: &Peer,
+        call: Call,
+        id: &Raw,
         progress_token: Option<Raw>,
     ) -> Self {
-        let open_inputs = Vec::new();
         LegacyCallStream {
             pending_inputs,
-            call,
-            id,
-            method,
-            revision,
+            id: id.clone(),
+            method: call.method,
+            call: CallStream::start(peer.gateway, call),
+            revision: peer.legacy_revision(),
             progress_token,
-            open_inputs,
+            open_inputs: Vec::new(),
             last_progress: f64::MIN,
             is_new_round: false,
             is_done: false,
@@ -61,26 +60,15 @@ impl LegacyCallStream {
         }
     }
 
-    fn send_input_request(
-        &mut self,
-        InputRequest {
-            method,
-            mut params,
-            answer,
-            is_ambiguous,
-            ..
-        }: InputRequest,
-    ) -> ClientFrame {
+    fn send_input_request(&mut self, request: InputRequest) -> ClientFrame {
+        let (method, mut params) = (request.method, request.params);
         let fit = |id| input_request::downgrade(method, &mut params, self.revision, id);
-        let guard = self
-            .pending_inputs
-            .open(self.call.caller.principal.clone(), answer, fit);
-        self.open_inputs.push((guard.id, is_ambiguous));
+        let owner = self.call.caller.principal.clone();
+        let guard = self.pending_inputs.open(owner, request.answer, fit);
+        self.open_inputs.push((guard.id, request.is_ambiguous));
         self.is_new_round = true;
-        ClientFrame::InputRequest(
-            write::request(guard.id.0, method, &params, &Object::new(), &[]),
-            guard,
-        )
+        let message = write::request(guard.id.0, method, &params, &Object::new(), &[]);
+        ClientFrame::InputRequest(message, guard)
     }
 
     /// Returns the id of an input request that the client need no longer answer, if there is one.
@@ -106,10 +94,8 @@ impl LegacyCallStream {
     /// Whether to pass a progress notification on. A modern server counts from the start in each
     /// round, but the progress of one legacy request must increase.
     fn should_send_progress(&mut self, params: &Object) -> bool {
-        let progress = params
-            .get("progress")
-            .and_then(Raw::parse)
-            .unwrap_or(f64::MIN);
+        let progress = params.get("progress").and_then(Raw::parse);
+        let progress = progress.unwrap_or(f64::MIN);
         if self.is_new_round && progress <= self.last_progress {
             return false;
         }
@@ -118,11 +104,10 @@ impl LegacyCallStream {
     }
 
     fn reply_to(&self, outcome: Result<Object, Failure>) -> ClientReply {
-        let (status, outcome) = match outcome {
-            Ok(result) => (StatusCode::OK, Ok(self.adapt_result(result))),
-            Err(failure) => failure.into_answer(self.method, Era::Legacy),
-        };
-        ClientReply::new(status, &self.id, &outcome)
+        match outcome {
+            Ok(result) => ClientReply::ok(&self.id, self.adapt_result(result)),
+            Err(failure) => ClientReply::failure(&self.id, self.method, Era::Legacy, failure),
+        }
     }
 
     /// Removes a result's modern members, and converts content that the client's revision lacks.
@@ -150,10 +135,7 @@ impl Stream for LegacyCallStream {
         loop {
             if let Some(id) = self.next_withdrawn(cx) {
                 let params = Object::new().with("requestId", Raw::of(&id.0));
-                return Poll::Ready(Some(ClientFrame::Notification(write::notification(
-                    Method::Cancelled,
-                    &params,
-                ))));
+                return Poll::Ready(Some(ClientFrame::notification(Method::Cancelled, &params)));
             } else if self.is_done {
                 return Poll::Ready(self.reply.take().map(ClientFrame::Reply));
             }
@@ -164,9 +146,7 @@ impl Stream for LegacyCallStream {
                     if let (Method::Progress, Some(token)) = (method, &self.progress_token) {
                         params.set(meta::PROGRESS_TOKEN, token.clone());
                     }
-                    return Poll::Ready(Some(ClientFrame::Notification(write::notification(
-                        method, &params,
-                    ))));
+                    return Poll::Ready(Some(ClientFrame::notification(method, &params)));
                 }
                 CallEvent::InputRequest(request) => {
                     return Poll::Ready(Some(self.send_input_request(request)));
@@ -181,12 +161,10 @@ impl Stream for LegacyCallStream {
 
 impl Drop for LegacyCallStream {
     fn drop(&mut self) {
-        for (id, _) in self
-            .open_inputs
-            .iter()
-            .filter(|(_, is_ambiguous)| !is_ambiguous)
-        {
-            self.pending_inputs.close(*id);
+        for &(id, is_ambiguous) in &self.open_inputs {
+            if !is_ambiguous {
+                self.pending_inputs.close(id);
+            }
         }
     }
 }

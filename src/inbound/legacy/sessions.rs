@@ -38,11 +38,10 @@ pub struct Sessions {
 
 impl Sessions {
     pub async fn load(store: Store) -> Sessions {
-        let (changed, unsaved) = Default::default();
         let sessions = Sessions {
-            changed,
+            changed: RwLock::default(),
             store,
-            unsaved,
+            unsaved: Default::default(),
         };
         sessions.sync_with_store(None).await;
         sessions
@@ -50,13 +49,11 @@ impl Sessions {
 
     /// Verifies a session id. Returns `None` if it is invalid or its session has ended.
     pub fn open(&self, sealer: &Sealer, user: &str, token: &[u8]) -> Option<Session> {
-        let is_ended = |session: &Session| {
-            self.changed
-                .read()
-                .get(&session.id)
-                .is_some_and(|state| state.is_ended)
-        };
-        Session::open(sealer, user, token).filter(|session| !is_ended(session))
+        let session = Session::open(sealer, user, token)?;
+        match self.changed.read().get(&session.id) {
+            Some(state) if state.is_ended => None,
+            _ => Some(session),
+        }
     }
 
     pub fn log_level(&self, session: SessionId) -> Option<Level> {
@@ -64,21 +61,16 @@ impl Sessions {
     }
 
     pub fn state(&self, session: SessionId) -> SessionState {
-        self.changed
-            .read()
-            .get(&session)
-            .cloned()
-            .unwrap_or_default()
+        let changed = self.changed.read();
+        changed.get(&session).cloned().unwrap_or_default()
     }
 
     pub async fn end(&self, session: SessionId) {
-        self.change(session, |state| {
-            *state = SessionState {
-                is_ended: true,
-                ..SessionState::default()
-            }
-        })
-        .await;
+        let end = |state: &mut SessionState| {
+            *state = SessionState::default();
+            state.is_ended = true;
+        };
+        self.change(session, end).await;
     }
 
     pub fn sweep(&self) {

@@ -13,13 +13,14 @@ use secrecy::SecretSlice;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::sessions::{DEFAULT_LEVEL, Sessions};
-use crate::gateway::{Caller, Gateway, Watch};
+use super::sessions::{DEFAULT_LEVEL, SessionChange, Sessions};
+use crate::gateway::{Caller, Gateway, Subscriptions};
 use crate::identity::SessionId;
 use crate::inbound::frames::{ClientFrame, ClientFrames};
+use crate::inbound::peer::Peer;
 use crate::inbound::session::Session;
 use crate::outbound::Topic;
-use crate::protocol::{Method, write};
+use crate::protocol::{Era, Method, Object, Raw};
 
 /// How long notifications are kept for a stream that may come back.
 const LINGER: Duration = Duration::from_secs(60);
@@ -36,14 +37,34 @@ const NOTIFICATIONS: [Method; 7] = [
     Method::TaskStatus,
 ];
 
-/// The `Watch` of each session that has an open stream, or recently had one.
+/// What subscriptions need to know of a client that has a session.
+pub struct SessionClient {
+    pub gateway: Arc<Gateway>,
+    pub caller: Caller,
+    pub session: Session,
+    credential: Option<SecretSlice<u8>>,
+}
+
+impl SessionClient {
+    /// Returns `None` if the peer has no session. `id` is that of its request.
+    pub fn of(peer: &Peer, id: &Raw) -> Option<SessionClient> {
+        Some(SessionClient {
+            session: peer.session()?,
+            gateway: peer.gateway.clone(),
+            caller: peer.audited_caller(Era::Legacy, id, &Object::new()),
+            credential: peer.bearer_token(),
+        })
+    }
+}
+
+/// The subscriptions of each session that has an open stream, or recently had one.
 pub struct SessionStreams {
     sessions: Arc<Sessions>,
     entries: Mutex<HashMap<SessionId, SessionStream>>,
 }
 
 struct SessionStream {
-    watch: Arc<Watch>,
+    subscriptions: Arc<Subscriptions>,
     /// Ends the open stream, if there is one.
     stream: Option<CancellationToken>,
     last_used: Instant,
@@ -57,11 +78,8 @@ impl SessionStreams {
         }
     }
 
-    pub fn existing(&self, session: SessionId) -> Option<Arc<Watch>> {
-        self.entries
-            .lock()
-            .get(&session)
-            .map(|entry| entry.watch.clone())
+    pub fn existing(&self, session: SessionId) -> Option<Arc<Subscriptions>> {
+        Some(self.entries.lock().get(&session)?.subscriptions.clone())
     }
 
     pub fn end(&self, session: SessionId) {
@@ -77,16 +95,23 @@ impl SessionStreams {
             .retain(|_, entry| entry.stream.is_some() || entry.last_used.elapsed() < LINGER);
     }
 
-    fn attach(&self, session: SessionId, stream: CancellationToken) {
-        // Each message goes out on one stream only, and the older one is likely dead.
-        let older = self
-            .entries
-            .lock()
-            .get_mut(&session)
-            .and_then(|entry| entry.stream.replace(stream));
-        if let Some(older) = older {
-            older.cancel();
+    /// Applies what a session has changed on another replica.
+    pub fn apply(&self, SessionChange { id, before, now }: SessionChange) {
+        let Some(subscriptions) = self.existing(id) else {
+            return;
+        };
+        subscriptions.set_log_level(now.log_level.or(Some(DEFAULT_LEVEL)));
+        for uri in before.subscriptions.difference(&now.subscriptions) {
+            subscriptions.unsubscribe(&Topic::Resource(uri.clone()));
         }
+        if !now.subscriptions.is_subset(&before.subscriptions) {
+            self.spawn_restore(id, &subscriptions);
+        }
+    }
+
+    fn spawn_restore(&self, session: SessionId, subscriptions: &Arc<Subscriptions>) {
+        let sessions = self.sessions.clone();
+        tokio::spawn(restore(sessions, session, Arc::downgrade(subscriptions)));
     }
 
     fn detach(&self, session: SessionId, stream: &CancellationToken) {
@@ -97,109 +122,84 @@ impl SessionStreams {
         }
     }
 
-    /// Returns the session's `Watch`, creating it from the session's stored state if need be.
-    pub fn watch(
-        &self,
-        gateway: &Arc<Gateway>,
-        caller: &Caller,
-        credential: Option<SecretSlice<u8>>,
-        session: Session,
-    ) -> Arc<Watch> {
-        let Session {
-            id: session,
-            opened,
-            ..
-        } = session;
-        let is_outdated = |entry: &SessionStream| !entry.watch.is_valid_for(caller);
+    /// Returns the session's subscriptions, creating them from its stored state if need be.
+    pub fn subscriptions(&self, client: &SessionClient) -> Arc<Subscriptions> {
+        let (session, caller) = (client.session.id, &client.caller);
+        let is_outdated = |entry: &SessionStream| !entry.subscriptions.is_valid_for(caller);
         if self.entries.lock().get(&session).is_some_and(is_outdated) {
             self.end(session);
         }
         let mut all = self.entries.lock();
         let entry = all.entry(session).or_insert_with(|| {
-            let watch = gateway.watch(caller.clone(), credential, NOTIFICATIONS.to_vec());
-            watch.catch_up(opened);
+            let (credential, methods) = (client.credential.clone(), NOTIFICATIONS.to_vec());
+            let subscriptions =
+                Subscriptions::start(&client.gateway, caller.clone(), credential, methods);
+            subscriptions.catch_up(client.session.opened);
             let state = self.sessions.state(session);
-            watch.set_log_level(state.log_level.or(Some(DEFAULT_LEVEL)));
+            subscriptions.set_log_level(state.log_level.or(Some(DEFAULT_LEVEL)));
             if !state.subscriptions.is_empty() {
-                tokio::spawn(restore_subscriptions(
-                    self.sessions.clone(),
-                    session,
-                    Arc::downgrade(&watch),
-                ));
+                self.spawn_restore(session, &subscriptions);
             }
             SessionStream {
-                watch,
+                subscriptions,
                 stream: None,
                 last_used: Instant::now(),
             }
         });
         entry.last_used = Instant::now();
-        entry.watch.clone()
+        entry.subscriptions.clone()
     }
 
     /// Opens the session's stream, and ends the previous one.
-    pub fn open(
-        self: &Arc<Self>,
-        gateway: &Arc<Gateway>,
-        caller: &Caller,
-        credential: Option<SecretSlice<u8>>,
-        session: Session,
-    ) -> ClientFrames {
-        let (watch, open) = (
-            self.watch(gateway, caller, credential.clone(), session),
-            gateway.draining.child_token(),
-        );
-        watch.set_credential(credential);
-        let session = session.id;
-        self.attach(session, open.clone());
+    pub fn open(self: &Arc<Self>, client: SessionClient) -> ClientFrames {
+        let (session, subscriptions) = (client.session.id, self.subscriptions(&client));
+        subscriptions.set_credential(client.credential);
+        let open = client.gateway.draining.child_token();
+        // Each message goes out on one stream only, and the older one is likely dead.
+        if let Some(entry) = self.entries.lock().get_mut(&session)
+            && let Some(older) = entry.stream.replace(open.clone())
+        {
+            older.cancel();
+        }
         let attached = scopeguard::guard((self.clone(), open), move |(streams, open)| {
             streams.detach(session, &open)
         });
-        let frames = stream::unfold((watch, attached), async |(watch, attached)| {
-            // A stream that has been replaced must not touch the mailbox again, which has one reader.
-            let (method, params) = tokio::select! {
-                biased;
-                () = attached.1.cancelled() => return None,
-                notification = watch.next() => notification?,
-            };
-            Some((
-                ClientFrame::Notification(write::notification(method, &params)),
-                (watch, attached),
-            ))
-        });
+        let frames = stream::unfold(
+            (subscriptions, attached),
+            async |(subscriptions, attached)| {
+                // A stream that has been replaced must not touch the mailbox again, which has one reader.
+                let (method, params) = tokio::select! {
+                    biased;
+                    () = attached.1.cancelled() => return None,
+                    notification = subscriptions.next() => notification?,
+                };
+                let frame = ClientFrame::notification(method, &params);
+                Some((frame, (subscriptions, attached)))
+            },
+        );
         frames.boxed()
     }
 }
 
-/// Subscribes to a session's stored resources, and retries until all succeed or the watch is
-/// dropped.
-pub async fn restore_subscriptions(
-    sessions: Arc<Sessions>,
-    session: SessionId,
-    watch: Weak<Watch>,
-) {
-    while let Some(watch) = watch.upgrade() {
-        let stored = sessions
-            .state(session)
-            .subscriptions
-            .into_iter()
-            .map(Topic::Resource);
-        let missing = stored.filter(|topic| !watch.has(topic));
-        let restore = async |topic: Topic| {
-            let subscribed = watch.subscribe(topic.clone()).await;
-            if subscribed.is_ok() {
-                watch.assume_updated(&topic);
+/// Subscribes to a session's stored resources, and retries until all succeed or the stream is
+/// gone.
+async fn restore(sessions: Arc<Sessions>, session: SessionId, subscriptions: Weak<Subscriptions>) {
+    while let Some(subscriptions) = subscriptions.upgrade() {
+        let stored = sessions.state(session).subscriptions.into_iter();
+        let missing = stored
+            .map(Topic::Resource)
+            .filter(|topic| !subscriptions.has(topic));
+        let subscribe = async |topic: Topic| {
+            let is_subscribed = subscriptions.subscribe(topic.clone()).await.is_ok();
+            if is_subscribed {
+                subscriptions.assume_updated(&topic);
             }
-            subscribed
+            is_subscribed
         };
-        if join_all(missing.map(restore))
-            .await
-            .iter()
-            .all(Result::is_ok)
-        {
+        if !join_all(missing.map(subscribe)).await.contains(&false) {
             return;
         }
-        drop(watch);
+        drop(subscriptions);
         tokio::time::sleep(RESTORE_RETRY_DELAY).await;
     }
 }

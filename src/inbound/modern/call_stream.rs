@@ -6,81 +6,59 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::Stream;
-use http::StatusCode;
 
-use super::ModernEdge;
-use super::parked_calls::{MAX_PER_USER, ResumableCall};
-use super::request_state::{self, RequestBinding, RequestState};
-use crate::gateway::{CallEvent, Caller, Failure, as_request};
+use super::checks::supported_versions;
+use super::parked_calls::{MAX_PER_USER, ParkedCalls, ResumableCall};
+use super::request_state::{RequestBinding, RequestState};
+use crate::catalog::EndpointId;
+use crate::gateway::{CallEvent, Caller, Failure, Gateway, as_request};
 use crate::inbound::frames::{ClientFrame, ClientReply};
 use crate::notices::InputRequest;
 use crate::protocol::{
-    ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, RpcError, meta, write,
+    ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, RpcError, meta,
 };
 
-/// The client request that a call is being served under. A resumed call gets a new one.
-pub struct CurrentRequest {
+/// Turns a call's events into frames for one request of a modern client. A resumed call gets a new
+/// stream, whose gateway and endpoint may belong to a later configuration than the call's.
+pub struct ModernCallStream {
+    pub gateway: Arc<Gateway>,
+    pub parked_calls: Arc<ParkedCalls>,
+    /// The call, or `None` once it has ended or been parked.
+    pub call: Option<ResumableCall>,
     pub id: Raw,
+    pub endpoint: EndpointId,
     pub binding: RequestBinding,
     pub progress_token: Option<Raw>,
     pub log_level: Option<Level>,
     pub capabilities: ClientCapabilities,
 }
 
-/// Turns a call's events into frames for a modern client.
-pub struct ModernCallStream {
-    edge: Arc<ModernEdge>,
-    /// The call, or `None` once it has ended or been parked.
-    call: Option<ResumableCall>,
-    request: CurrentRequest,
-}
-
 impl ModernCallStream {
-    pub fn new(
-        edge: Arc<ModernEdge>,
-        call: ResumableCall,
-        request: CurrentRequest,
-    ) -> ModernCallStream {
-        ModernCallStream {
-            edge,
-            call: Some(call),
-            request,
-        }
-    }
-
     fn notification(&self, method: Method, mut params: Object) -> Option<ClientFrame> {
         match method {
-            Method::Progress => {
-                params.set(meta::PROGRESS_TOKEN, self.request.progress_token.clone()?)
-            }
-            Method::Log if Level::admits(self.request.log_level, &params) => {}
+            Method::Progress => params.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?),
+            Method::Log if Level::admits(self.log_level, &params) => {}
             _ => return None,
         }
-        Some(ClientFrame::Notification(write::notification(
-            method, &params,
-        )))
+        Some(ClientFrame::notification(method, &params))
     }
 
     fn can_request_input(&self, input: &InputRequest) -> bool {
         let needed = ClientCapabilities::needed_for(input.method, &input.params);
-        self.request.binding.method.allows_input_required()
-            && needed.is_some_and(|needed| self.request.capabilities.has(needed))
+        self.binding.method.allows_input_required()
+            && needed.is_some_and(|needed| self.capabilities.has(needed))
     }
 
     /// Parks the call and returns the `input_required` result. If the user has too many parked
     /// calls, fails the input requests and returns the call.
     fn park(&self, call: ResumableCall) -> Result<ClientReply, Box<ResumableCall>> {
         let caller = call.running.caller.clone();
-        let requests = call
-            .input_requests
-            .iter()
-            .fold(Object::new(), |all, (key, input)| {
-                all.with(
-                    Key::new(key),
-                    as_request(input.method, input.params.to_raw()),
-                )
-            });
-        let parked_id = self.edge.parked_calls.park(call).map_err(|mut call| {
+        let mut requests = Object::new();
+        for (key, input) in &call.input_requests {
+            let request = as_request(input.method, input.params.to_raw());
+            requests.push(Key::new(key), request);
+        }
+        let parked_id = self.parked_calls.park(call).map_err(|mut call| {
             let why =
                 format!("{MAX_PER_USER} of this user's calls are already waiting for answers.");
             for (_, input) in call.input_requests.drain(..) {
@@ -88,57 +66,46 @@ impl ModernCallStream {
             }
             call
         })?;
+        let state = self.seal(&caller, RequestState::Parked(parked_id));
         let result = Object::new()
             .with(ResultType::MEMBER, ResultType::INPUT_REQUIRED)
             .with("inputRequests", requests.to_raw())
-            .with(
-                "requestState",
-                self.seal(&caller, RequestState::Parked(parked_id)),
-            );
-        Ok(ClientReply::new(
-            StatusCode::OK,
-            &self.request.id,
-            &Ok(self.adapt_result(result)),
-        ))
+            .with("requestState", state);
+        Ok(ClientReply::ok(&self.id, self.adapt_result(result)))
     }
 
     fn reply(&self, caller: &Caller, outcome: Result<Object, Failure>) -> ClientReply {
-        let (status, outcome) = match outcome {
-            Ok(mut result) => {
-                if let Some(state) = result
-                    .get_non_null("requestState")
-                    .filter(|_| ResultType::of(&result) == ResultType::InputRequired)
-                {
-                    result.set(
-                        "requestState",
-                        self.seal(caller, RequestState::Server(state.clone())),
-                    );
-                }
-                (StatusCode::OK, Ok(result))
+        let mut result = match outcome {
+            Ok(result) => result,
+            Err(failure) => {
+                return ClientReply::failure(&self.id, self.binding.method, Era::Modern, failure);
             }
-            Err(failure) => failure.into_answer(self.request.binding.method, Era::Modern),
         };
-        ClientReply::new(
-            status,
-            &self.request.id,
-            &outcome.map(|result| self.adapt_result(result)),
-        )
+        if let Some(state) = result.get_non_null("requestState")
+            && ResultType::of(&result) == ResultType::InputRequired
+        {
+            let sealed = self.seal(caller, RequestState::Server(state.clone()));
+            result.set("requestState", sealed);
+        }
+        ClientReply::ok(&self.id, self.adapt_result(result))
     }
 
     fn seal(&self, caller: &Caller, state: RequestState) -> Raw {
-        request_state::seal(&self.edge.gateway, caller, &self.request.binding, state)
+        let (sealer, user) = (&self.gateway.sealer, &caller.principal.user);
+        let endpoint = self.gateway.endpoint_name(self.endpoint);
+        self.binding.seal(sealer, user, endpoint, state)
     }
 
     /// Adds the members that the modern revision requires of a result.
     fn adapt_result(&self, mut result: Object) -> Object {
-        let method = self.request.binding.method;
+        let method = self.binding.method;
         if method == Method::Discover {
-            result.set("supportedVersions", super::supported_versions());
+            result.set("supportedVersions", supported_versions());
         }
         if ResultType::of(&result) == ResultType::Complete {
             result.set(ResultType::MEMBER, ResultType::COMPLETE);
             if method.is_cacheable() {
-                add_cache_hints(&mut result, self.edge.gateway.services.has_users);
+                add_cache_hints(&mut result, self.gateway.services.has_users);
             }
         }
         meta::set_server_info(&mut result);
@@ -152,11 +119,8 @@ fn add_cache_hints(result: &mut Object, has_users: bool) {
     if result.get("ttlMs").and_then(Raw::parse::<u64>).is_none() {
         result.set("ttlMs", Raw::literal("0"));
     }
-    if has_users
-        || !result
-            .get("cacheScope")
-            .is_some_and(|scope| scope.is("\"public\""))
-    {
+    let scope = result.get("cacheScope");
+    if has_users || !scope.is_some_and(|scope| scope.is("\"public\"")) {
         result.set("cacheScope", Raw::literal("\"private\""));
     }
 }
@@ -180,9 +144,8 @@ impl Stream for ModernCallStream {
                 }
                 Poll::Ready(CallEvent::InputRequest(_)) => {}
                 Poll::Ready(CallEvent::Done(outcome)) => {
-                    return Poll::Ready(Some(ClientFrame::Reply(
-                        self.reply(&call.running.caller, outcome),
-                    )));
+                    let reply = self.reply(&call.running.caller, outcome);
+                    return Poll::Ready(Some(ClientFrame::Reply(reply)));
                 }
                 Poll::Pending => {
                     call.input_requests

@@ -1,6 +1,7 @@
 //! What every modern request must have: its `_meta`, and headers that say the same as its body.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use itertools::Itertools;
 
 use crate::notices::ClientPreferences;
 use crate::protocol::{
@@ -31,34 +32,24 @@ pub fn check(
         .object(meta::CLIENT_CAPABILITIES)
         .ok_or_else(|| missing(meta::CLIENT_CAPABILITIES))?;
     if let Some(sent) = sent {
-        check_header(
-            sent,
-            &headers::METHOD,
-            &request.method_name.string().unwrap_or_default(),
-        )?;
-        if let Some(target) = request
-            .method
-            .target()
-            .and_then(|name| request.params.string(name))
+        let method = request.method_name.string().unwrap_or_default();
+        check_header(sent, &headers::METHOD, &method)?;
+        if let Some(param) = request.method.target()
+            && let Some(target) = request.params.string(param)
         {
             check_header(sent, &headers::NAME, &target)?;
         }
     }
-    let not_a_level = || {
-        RpcError::invalid_params(format!(
-            "Invalid params: `{}` is not a log level",
-            meta::LOG_LEVEL
-        ))
-    };
-    let log_level = meta
-        .get_non_null(meta::LOG_LEVEL)
-        .map(|level| level.parse().ok_or_else(not_a_level))
-        .transpose()?;
+    let log_level = meta.get_non_null(meta::LOG_LEVEL).map(Raw::parse);
+    if let Some(None) = log_level {
+        let message = format!("Invalid params: `{}` is not a log level", meta::LOG_LEVEL);
+        return Err(RpcError::invalid_params(message));
+    }
     Ok(ClientPreferences {
         session_id: None,
         capabilities: ClientCapabilities::read(&declared),
         progress: false,
-        log_level,
+        log_level: log_level.flatten(),
         is_log_level_explicit: true,
     })
 }
@@ -68,35 +59,31 @@ fn check_version(version: &str) -> Result<(), RpcError> {
         return Ok(());
     }
     let data = Object::new()
-        .with("supported", super::supported_versions())
+        .with("supported", supported_versions())
         .with("requested", Raw::of(version));
-    Err(
-        RpcError::new(code::UNSUPPORTED_VERSION, "Unsupported protocol version")
-            .with_data(data.to_raw()),
-    )
+    let error = RpcError::new(code::UNSUPPORTED_VERSION, "Unsupported protocol version");
+    Err(error.with_data(data.to_raw()))
 }
 
 /// Checks that a header is present once, and matches the value in the body.
 fn check_header(sent: &HeaderMap, name: &HeaderName, in_body: &str) -> Result<(), RpcError> {
-    let mut values = sent.get_all(name).iter();
-    let why = match (values.next(), values.next()) {
-        (None, _) => "is missing",
-        (Some(_), Some(_)) => "is repeated",
-        (Some(value), None)
-            if name != headers::NAME && value.as_bytes().trim_ascii() == in_body.as_bytes() =>
-        {
-            return Ok(());
+    let matches = |value: &HeaderValue| {
+        if name == headers::NAME {
+            headers::decode(value).is_some_and(|text| text == in_body)
+        } else {
+            value.as_bytes().trim_ascii() == in_body.as_bytes()
         }
-        (Some(value), None)
-            if name == headers::NAME
-                && headers::decode(value).is_some_and(|text| text == in_body) =>
-        {
-            return Ok(());
-        }
-        _ => "does not match the body",
     };
-    Err(RpcError::new(
-        code::HEADER_MISMATCH,
-        format!("Header mismatch: `{name}` {why}"),
-    ))
+    let why = match sent.get_all(name).iter().at_most_one() {
+        Ok(Some(value)) if matches(value) => return Ok(()),
+        Ok(Some(_)) => "does not match the body",
+        Ok(None) => "is missing",
+        Err(_) => "is repeated",
+    };
+    let message = format!("Header mismatch: `{name}` {why}");
+    Err(RpcError::new(code::HEADER_MISMATCH, message))
+}
+
+pub fn supported_versions() -> Raw {
+    Raw::of(&Revision::NEWEST_FIRST.map(Revision::as_str))
 }

@@ -1,19 +1,15 @@
 //! `subscriptions/listen`: a request whose response is the stream of changes that it asked for.
 
-use std::sync::Arc;
-
 use futures_util::future::join_all;
 use futures_util::stream::{self, Stream, StreamExt};
-use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
-use crate::gateway::{Caller, Failure, Gateway, Watch};
-use crate::inbound::frames::{ClientFrame, ClientReply};
+use crate::gateway::{Caller, Failure, Subscriptions};
+use crate::inbound::frames::{ClientFrame, ClientReply, complete};
 use crate::inbound::peer::Peer;
-use crate::notices::ClientPreferences;
 use crate::outbound::Topic;
 use crate::overload;
-use crate::protocol::{ClientCapabilities, Method, Object, Raw, Request, RpcError, meta, write};
+use crate::protocol::{ClientCapabilities, Method, Object, Raw, Request, RpcError, meta};
 
 /// The notifications that a client asks for. The acknowledgement repeats those that were accepted.
 #[derive(Deserialize, Serialize)]
@@ -36,26 +32,20 @@ fn is_unset(flag: &Option<bool>) -> bool {
 }
 
 pub fn listen(
-    gateway: &Arc<Gateway>,
     peer: &Peer,
     caller: Caller,
     request: Request,
-    preferences: ClientPreferences,
+    capabilities: ClientCapabilities,
 ) -> Result<impl Stream<Item = ClientFrame> + use<>, RpcError> {
-    let filter = request
-        .params
-        .get("notifications")
-        .and_then(Raw::parse::<ListenFilter>);
-    let mut filter = filter.ok_or_else(|| {
-        RpcError::invalid_params("Invalid params: `notifications` is not a filter")
-    })?;
-    let count = |names: &Option<Vec<String>>| names.as_ref().map_or(0, Vec::len);
-    if count(&filter.task_ids) > 0 && !preferences.capabilities.has(ClientCapabilities::TASKS) {
+    let (gateway, filter) = (peer.gateway, request.params.get("notifications"));
+    let invalid = || RpcError::invalid_params("Invalid params: `notifications` is not a filter");
+    let mut filter: ListenFilter = filter.and_then(Raw::parse).ok_or_else(invalid)?;
+    let [tasks, resources] = [&filter.task_ids, &filter.resource_subscriptions]
+        .map(|names| names.as_ref().map_or(0, Vec::len));
+    if tasks > 0 && !capabilities.has(ClientCapabilities::TASKS) {
         return Err(Failure::missing_capability(ClientCapabilities::TASKS));
-    } else if count(&filter.task_ids) + count(&filter.resource_subscriptions)
-        > Watch::MAX_SUBSCRIPTIONS
-    {
-        return Err(Watch::too_many());
+    } else if tasks + resources > Subscriptions::MAX {
+        return Err(Subscriptions::too_many());
     } else if !peer.can_stream {
         return Err(RpcError::invalid_request(
             "Invalid request: listening needs `Accept: text/event-stream`",
@@ -68,36 +58,28 @@ pub fn listen(
         (filter.prompts_list_changed, Method::PromptsChanged),
         (filter.resources_list_changed, Method::ResourcesChanged),
     ];
-    let methods = lists
-        .into_iter()
-        .filter(|(flag, _)| !is_unset(flag))
-        .map(|(_, method)| method)
-        .collect();
-    let watch = gateway.watch(caller, peer.bearer_token(), methods);
+    let wanted = lists.into_iter().filter(|(flag, _)| !is_unset(flag));
+    let methods = wanted.map(|(_, method)| method).collect();
+    let subscriptions = Subscriptions::start(gateway, caller, peer.bearer_token(), methods);
     // A copy, so that a stream of many hours does not pin the buffer that its request came in.
-    let id = Raw::Memory(
-        request
-            .id
-            .bytes()
-            .map(|id| id.to_vec())
-            .unwrap_or_default()
-            .into(),
-    );
+    let id = request.id.bytes().map(|id| id.to_vec());
+    let id = Raw::Memory(id.unwrap_or_default().into());
     let (draining, expiry) = (gateway.draining.clone(), peer.identity.expiry());
 
     let acknowledged = async move {
         tokio::join!(
-            subscribe_all(&watch, &mut filter.resource_subscriptions, Topic::Resource),
-            subscribe_all(&watch, &mut filter.task_ids, Topic::Task),
+            subscribe_all(
+                &subscriptions,
+                &mut filter.resource_subscriptions,
+                Topic::Resource
+            ),
+            subscribe_all(&subscriptions, &mut filter.task_ids, Topic::Task),
         );
-        let first = notification(
-            &id,
-            Method::Acknowledged,
-            Object::new().with("notifications", Raw::of(&filter)),
-        );
-        let changes = stream::unfold((watch, id.clone(), draining), async |open| {
-            let (watch, id, draining) = &open;
-            let (method, params) = draining.run_until_cancelled(watch.next()).await??;
+        let accepted = Object::new().with("notifications", Raw::of(&filter));
+        let first = notification(&id, Method::Acknowledged, accepted);
+        let changes = stream::unfold((subscriptions, id.clone(), draining), async |open| {
+            let (subscriptions, id, draining) = &open;
+            let (method, params) = draining.run_until_cancelled(subscriptions.next()).await??;
             Some((notification(id, method, params), open))
         });
         let last = stream::iter([id]).map(|id| closing(&id));
@@ -109,13 +91,14 @@ pub fn listen(
 }
 
 /// Subscribes to each name, and leaves those that were refused out of the acknowledgement.
-async fn subscribe_all(watch: &Watch, names: &mut Option<Vec<String>>, topic: fn(String) -> Topic) {
+async fn subscribe_all(
+    subscriptions: &Subscriptions,
+    names: &mut Option<Vec<String>>,
+    topic: fn(String) -> Topic,
+) {
     let tries = names.take().into_iter().flatten().map(|name| async move {
-        watch
-            .subscribe(topic(name.clone()))
-            .await
-            .ok()
-            .map(|()| name)
+        let subscribed = subscriptions.subscribe(topic(name.clone())).await;
+        subscribed.is_ok().then_some(name)
     });
     let accepted: Vec<_> = join_all(tries).await.into_iter().flatten().collect();
     *names = (!accepted.is_empty()).then_some(accepted);
@@ -127,14 +110,11 @@ fn with_subscription_id(id: &Raw, mut message: Object) -> Object {
 }
 
 fn notification(id: &Raw, method: Method, params: Object) -> ClientFrame {
-    ClientFrame::Notification(write::notification(
-        method,
-        &with_subscription_id(id, params),
-    ))
+    ClientFrame::notification(method, &with_subscription_id(id, params))
 }
 
 /// The final result, which tells the client that the stream ends on purpose.
 pub fn closing(id: &Raw) -> ClientFrame {
-    let result = super::complete(with_subscription_id(id, Object::new()));
-    ClientFrame::Reply(ClientReply::new(StatusCode::OK, id, &Ok(result)))
+    let result = complete(with_subscription_id(id, Object::new()));
+    ClientFrame::Reply(ClientReply::ok(id, result))
 }

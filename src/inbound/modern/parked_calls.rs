@@ -47,7 +47,7 @@ impl ResumableCall {
     /// reload has removed its endpoint.
     fn release_generation_if_ended(&mut self, latest: &Arc<Gateway>) {
         let running = &mut self.running;
-        let name = &running.gateway.layout().endpoints()[running.caller.endpoint].name;
+        let name = running.gateway.endpoint_name(running.caller.endpoint);
         if let Some(endpoint) = latest.layout().endpoint_named(name)
             && running.is_finished()
         {
@@ -91,13 +91,11 @@ impl ParkedCalls {
     pub fn park(&self, call: ResumableCall) -> Result<ParkedCallId, Box<ResumableCall>> {
         let user = call.running.caller.principal.user.clone();
         let mut all = self.0.lock();
-        let calls = all.entry(user.clone()).or_default();
+        let calls = all.entry(user).or_default();
         if calls.len() >= MAX_PER_USER {
             // A call that has ended meanwhile is one whose client is not coming back.
-            match calls
-                .iter()
-                .position(|parked| parked.call.running.is_finished())
-            {
+            let has_ended = |parked: &ParkedCall| parked.call.running.is_finished();
+            match calls.iter().position(has_ended) {
                 Some(ended) => drop(calls.remove(ended)),
                 None => return Err(Box::new(call)),
             }
@@ -123,18 +121,14 @@ impl ParkedCalls {
     ) -> Result<ResumableCall, RpcError> {
         let gone =
             "Invalid `requestState`: it has been used, or its call has expired and was cancelled";
-        let mut call = self
-            .take(user, id)
-            .ok_or_else(|| RpcError::invalid_params(gone))?;
+        let call = self.take(user, id);
+        let mut call = call.ok_or_else(|| RpcError::invalid_params(gone))?;
         call.running.channel.set_client_reading(true);
         call.drop_inputs_if_ended();
-        for (key, input) in call
-            .input_requests
-            .extract_if(.., |(key, _)| responses.get(key).is_some())
-        {
-            let _ = input
-                .answer
-                .send(Ok(responses.object(&key).unwrap_or_default()));
+        let is_answered = |(key, _): &mut (String, _)| responses.get(key).is_some();
+        for (key, input) in call.input_requests.extract_if(.., is_answered) {
+            let response = responses.object(&key).unwrap_or_default();
+            let _ = input.answer.send(Ok(response));
         }
         Ok(call)
     }
@@ -143,11 +137,9 @@ impl ParkedCalls {
     /// this name.
     pub fn origin(&self, user: &User, endpoint: &str) -> Option<(Arc<Gateway>, EndpointId)> {
         self.0.lock().get(user)?.iter().rev().find_map(|parked| {
-            let CallStream {
-                gateway, caller, ..
-            } = &parked.call.running;
-            (gateway.layout().endpoints()[caller.endpoint].name == endpoint)
-                .then(|| (gateway.clone(), caller.endpoint))
+            let running = &parked.call.running;
+            let (gateway, id) = (&running.gateway, running.caller.endpoint);
+            (gateway.endpoint_name(id) == endpoint).then(|| (gateway.clone(), id))
         })
     }
 

@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use super::parked_calls::ParkedCallId;
-use crate::catalog::EndpointId;
-use crate::gateway::{Caller, Gateway};
+use crate::inbound::peer::Peer;
 use crate::protocol::{Method, Object, Raw, RpcError, canonical};
-use crate::state::{Binding, Purpose, digest};
+use crate::state::{Binding, Purpose, Sealer, digest};
 
 /// How long a `requestState` is valid: long enough to sign in somewhere. A server's own state and a
 /// parked call may expire sooner.
@@ -22,104 +21,66 @@ pub enum RequestState {
 
 /// The parts of a request that must stay the same in every round.
 pub struct RequestBinding {
-    /// The endpoint of the current request. A resumed call's endpoint may belong to an earlier
-    /// configuration.
-    endpoint: EndpointId,
     pub method: Method,
     target: Option<Raw>,
     arguments: Option<Raw>,
 }
 
 impl RequestBinding {
-    pub fn of(endpoint: EndpointId, method: Method, params: &Object) -> RequestBinding {
-        let target = method.target().and_then(|name| params.get(name)).cloned();
+    pub fn of(method: Method, params: &Object) -> RequestBinding {
         RequestBinding {
-            endpoint,
             method,
-            target,
+            target: method.target().and_then(|name| params.get(name)).cloned(),
             arguments: params.get_non_null("arguments").cloned(),
         }
     }
 
-    fn endpoint<'a>(&self, gateway: &'a Gateway) -> &'a str {
-        &gateway.layout().endpoints()[self.endpoint].name
+    pub fn seal(&self, sealer: &Sealer, user: &str, endpoint: &str, state: RequestState) -> Raw {
+        let payload = match state {
+            RequestState::Server(raw) => [b"s", raw.json().unwrap_or("null").as_bytes()].concat(),
+            RequestState::Parked(id) => [&b"p"[..], &id.0.to_be_bytes()].concat(),
+        };
+        Raw::of(&sealer.seal(binding(user, &self.digest(endpoint)), &payload, LIFETIME))
+    }
+
+    /// Opens a peer's `requestState`. The endpoint is given by name, since a reload may have
+    /// removed it.
+    pub fn open(
+        &self,
+        peer: &Peer,
+        endpoint: &str,
+        sealed: &Raw,
+    ) -> Result<RequestState, RpcError> {
+        let (sealer, subject) = (&peer.gateway.sealer, self.digest(endpoint));
+        let binding = binding(&peer.identity.user, &subject);
+        let state = || match sealer
+            .open(binding, sealed.string()?.as_bytes())?
+            .split_first()?
+        {
+            (b's', state) => Some(RequestState::Server(Raw::Memory(state.to_vec().into()))),
+            (b'p', id) => {
+                let id = u128::from_be_bytes(id.try_into().ok()?);
+                Some(RequestState::Parked(ParkedCallId(id)))
+            }
+            _ => None,
+        };
+        let invalid =
+            "Invalid `requestState`: it is altered, expired, or from another user or call";
+        state().ok_or_else(|| RpcError::invalid_params(invalid))
     }
 
     /// Hashes the values in canonical form, since a client may serialise its retry differently.
     fn digest(&self, endpoint: &str) -> [u8; 32] {
-        let canonical =
-            |raw: &Option<Raw>| canonical::text(raw.as_ref().unwrap_or(&Raw::EMPTY_OBJECT));
-        digest([
-            endpoint,
-            self.method.as_str(),
-            &canonical(&self.target),
-            &canonical(&self.arguments),
-        ])
+        let [target, arguments] = [&self.target, &self.arguments]
+            .map(|raw| canonical::text(raw.as_ref().unwrap_or(&Raw::EMPTY_OBJECT)));
+        digest([endpoint, self.method.as_str(), &target, &arguments])
     }
 }
 
-pub fn seal(
-    gateway: &Gateway,
-    caller: &Caller,
-    subject: &RequestBinding,
-    state: RequestState,
-) -> Raw {
-    let payload = match state {
-        RequestState::Server(state) => [b"s", state.json().unwrap_or("null").as_bytes()].concat(),
-        RequestState::Parked(parked_id) => [&b"p"[..], &parked_id.0.to_be_bytes()].concat(),
-    };
-    let subject = &subject.digest(subject.endpoint(gateway));
-    let binding = Binding {
-        purpose: Purpose::RequestState,
-        user: &caller.principal.user,
-        subject,
-    };
-    Raw::of(&gateway.sealer.seal(binding, &payload, LIFETIME))
-}
-
-pub fn open(
-    gateway: &Gateway,
-    caller: &Caller,
-    subject: &RequestBinding,
-    sealed: &Raw,
-) -> Result<RequestState, RpcError> {
-    open_at(
-        gateway,
-        &caller.principal.user,
-        subject.endpoint(gateway),
-        subject,
-        sealed,
-    )
-}
-
-/// Like `open`, for an endpoint given by name, which a reload may have removed.
-pub fn open_at(
-    gateway: &Gateway,
-    user: &str,
-    endpoint: &str,
-    subject: &RequestBinding,
-    sealed: &Raw,
-) -> Result<RequestState, RpcError> {
-    let subject = &subject.digest(endpoint);
-    let binding = Binding {
+fn binding<'a>(user: &'a str, subject: &'a [u8]) -> Binding<'a> {
+    Binding {
         purpose: Purpose::RequestState,
         user,
         subject,
-    };
-    let state = || match gateway
-        .sealer
-        .open(binding, sealed.string()?.as_bytes())?
-        .split_first()?
-    {
-        (b's', state) => Some(RequestState::Server(Raw::Memory(state.to_vec().into()))),
-        (b'p', parked_id) => Some(RequestState::Parked(ParkedCallId(u128::from_be_bytes(
-            parked_id.try_into().ok()?,
-        )))),
-        _ => None,
-    };
-    state().ok_or_else(|| {
-        RpcError::invalid_params(
-            "Invalid `requestState`: it is altered, expired, or from another user or call",
-        )
-    })
+    }
 }

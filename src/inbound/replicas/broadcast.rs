@@ -32,19 +32,11 @@ pub async fn broadcast(edge: &Edge, cluster: &Cluster, from: &Principal, message
     if let Some(local) = count_cancelled(edge, from, message) {
         // As on one replica, an id that could mean either of two requests cancels neither.
         let counts = cluster.send_to_all(|| request(COUNT_PATH)).await;
-        let count = |response: &Response<Incoming>| -> Option<usize> {
-            response
-                .headers()
-                .get(MATCHES_HEADER)?
-                .to_str()
-                .ok()?
-                .parse()
-                .ok()
+        let count = |(_, response): &(_, Response<Incoming>)| {
+            let matches = response.headers().get(MATCHES_HEADER)?;
+            matches.to_str().ok()?.parse::<usize>().ok()
         };
-        let remote: usize = counts
-            .iter()
-            .filter_map(|(_, response)| count(response))
-            .sum();
+        let remote: usize = counts.iter().filter_map(count).sum();
         if remote == 0 || local + remote > 1 {
             return remote == 0;
         }
@@ -78,7 +70,7 @@ pub async fn serve_broadcast(edge: &Edge, request: Request<Incoming>) -> Respons
         Ok((Message::Notification { method, params }, _)) => {
             handle_notification(edge, &from, method, &params)
         }
-        _ if message.is_empty() => edge.legacy.release_session(&from),
+        _ if message.is_empty() => edge.release_session(&from),
         _ => *response.status_mut() = StatusCode::BAD_REQUEST,
     }
     response
@@ -106,15 +98,14 @@ fn count_cancelled(edge: &Edge, from: &Principal, message: &Bytes) -> Option<usi
 
 fn build_request(path: &str, from: &Principal, message: Bytes) -> Request<Full<Bytes>> {
     let mut request = cluster::request(path, message);
-    let session = from
-        .session
-        .map(|session| (SESSION_HEADER, hex::encode(session.0)));
-    let user = (USER_HEADER, hex::encode(from.user.as_bytes()));
-    for (name, value) in session.into_iter().chain([user]) {
-        let value = HeaderValue::try_from(value).ok();
-        request
-            .headers_mut()
-            .extend(value.map(|value| (name, value)));
+    let mut add = |name: HeaderName, bytes: &[u8]| {
+        if let Ok(value) = HeaderValue::try_from(hex::encode(bytes)) {
+            request.headers_mut().insert(name, value);
+        }
+    };
+    add(USER_HEADER, from.user.as_bytes());
+    if let Some(session) = from.session {
+        add(SESSION_HEADER, &session.0);
     }
     request
 }

@@ -16,16 +16,14 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 
 use super::broadcast::broadcast;
 use super::plan::ForwardPlan;
-use crate::cluster::{self, Cluster, ForwardOutcome, ForwardRetry, Home, misdirected};
+use crate::cluster::{self, Cluster, ForwardOutcome, Home, misdirected};
 use crate::gateway::{Destination, Gateway};
 use crate::http_server::ResponseBody;
 use crate::http_server::response::empty;
-
 use crate::inbound::edge::Edge;
-use crate::inbound::peer::Peer;
-
 use crate::inbound::frames::ClientFrame;
 use crate::inbound::modern;
+use crate::inbound::peer::Peer;
 use crate::net::explain;
 use crate::overload::{self, MEMORY, PER_CALL, PER_TRANSFER, Reservation};
 use crate::protocol::{Era, Method, headers};
@@ -66,11 +64,12 @@ pub async fn serve_forwarded<F: Future<Output = Response<ResponseBody>>>(
 }
 
 /// Carries out a `ForwardPlan` for one HTTP request.
+#[derive(derive_more::Constructor)]
 pub struct Forwarder<'a> {
-    pub edge: &'a Edge,
-    pub cluster: &'a Arc<Cluster>,
-    pub head: &'a Parts,
-    pub peer: &'a Peer<'a>,
+    edge: &'a Edge,
+    cluster: &'a Arc<Cluster>,
+    head: &'a Parts,
+    peer: &'a Peer<'a>,
 }
 
 impl Forwarder<'_> {
@@ -81,20 +80,15 @@ impl Forwarder<'_> {
         message: &Bytes,
         plan: ForwardPlan,
     ) -> Option<Response<ResponseBody>> {
-        let Forwarder {
-            edge,
-            cluster,
-            head,
-            peer,
-        } = *self;
-        let (from, mut is_for_here) = (peer.caller(Era::Legacy).principal, true);
+        let (edge, cluster, head) = (self.edge, self.cluster, self.head);
+        let (from, mut is_for_here) = (self.peer.caller(Era::Legacy).principal, true);
         for part in plan.broadcasts.iter().filter(|_| !is_forwarded(head)) {
             is_for_here = broadcast(edge, cluster, &from, part).await || part != message;
         }
         if !is_for_here {
             return Some(empty(StatusCode::ACCEPTED));
         }
-        let is_call = plan.retry() == ForwardRetry::OnlyIfUnsent && !is_forwarded(head);
+        let is_call = plan.has_call() && !is_forwarded(head);
         let _permit = match is_call.then(|| overload::admit(&from.user)).transpose() {
             Ok(permit) => permit,
             Err(cause) => return Some(plan.shed(cause).into_response()),
@@ -109,48 +103,39 @@ impl Forwarder<'_> {
         message: &Bytes,
         plan: ForwardPlan,
     ) -> Option<Response<ResponseBody>> {
-        let Forwarder {
-            cluster,
-            head,
-            peer,
-            ..
-        } = *self;
-        let (user, make) = (&peer.identity.user, || copy_request(head, message, &plan));
+        let (cluster, user) = (self.cluster, &self.peer.identity.user);
+        let make = || copy_request(self.head, message, &plan);
+        // It gives `None` for a forwarded request that belongs on yet another replica.
         let sending = async {
-            match (plan.destination, is_forwarded(head)) {
+            Some(match (plan.destination, is_forwarded(self.head)) {
                 (Destination::Home, true) => match cluster.find_uncached(user).await {
-                    Ok(Home::There(_)) => None,
-                    _ => Some(ForwardOutcome::NotSent),
+                    Ok(Home::There(_)) => return None,
+                    _ => ForwardOutcome::NotSent,
                 },
-                (Destination::Home, false) => {
-                    Some(cluster.send_to_home(user, plan.retry(), make).await)
-                }
-                (Destination::Replica(id), false) => {
-                    Some(cluster.send_to_replica(id, make()).await)
-                }
-                _ => Some(ForwardOutcome::NotSent),
-            }
+                (Destination::Home, false) => cluster.send_to_home(user, plan.retry(), make).await,
+                (Destination::Replica(id), false) => cluster.send_to_replica(id, make()).await,
+                _ => ForwardOutcome::NotSent,
+            })
         };
         let stop = &self.edge.gateway.services.stop;
-        let cause = match stop.run_until_cancelled(sending).await {
+        let outcome = match stop.run_until_cancelled(sending).await {
+            Some(Some(outcome)) => outcome,
             Some(None) => return Some(misdirected()),
-            Some(Some(ForwardOutcome::Answered(response))) => {
-                return Some(self.relay_response(response, plan).await);
-            }
-            Some(Some(ForwardOutcome::NotSent))
-                if plan.requests.iter().any(|one| one.is_parked) =>
-            {
+            None => ForwardOutcome::MaybeRan(SHUTTING_DOWN.into()),
+        };
+        let cause = match outcome {
+            ForwardOutcome::Answered(response) => return Some(self.relay(response, plan).await),
+            ForwardOutcome::NotSent if plan.requests.iter().any(|one| one.is_parked) => {
                 "the gateway's replica that was running it is gone".into()
             }
-            Some(Some(ForwardOutcome::NotSent)) => return None,
-            Some(Some(ForwardOutcome::MaybeRan(cause))) => cause,
-            None => SHUTTING_DOWN.into(),
+            ForwardOutcome::NotSent => return None,
+            ForwardOutcome::MaybeRan(cause) => cause,
         };
-        (plan.retry() == ForwardRetry::OnlyIfUnsent)
+        plan.has_call()
             .then(|| plan.unknown_outcome(&cause).into_response())
     }
 
-    async fn relay_response(
+    async fn relay(
         &self,
         response: Response<Incoming>,
         plan: ForwardPlan,
@@ -158,21 +143,17 @@ impl Forwarder<'_> {
         let (cluster, user) = (self.cluster, &self.peer.identity.user);
         let (mut head, body) = response.into_parts();
         head.version = Default::default();
-        if let (Some(_), [request]) = (head.headers.remove(SERVER_HEADER), &plan.requests[..])
-            && let Some(server) = &request.server
+        if head.headers.remove(SERVER_HEADER).is_some()
+            && let Some(server) = plan.server()
         {
             server.assume_stateless();
         }
         let reserve = |bytes| MEMORY.add(Some(user), bytes).0;
+        let max_size = body.size_hint().upper();
         let body = if headers::has_content_type(&head.headers, headers::EVENT_STREAM) {
-            let reservation =
-                (plan.retry() == ForwardRetry::OnlyIfUnsent).then(|| reserve(PER_CALL));
+            let reservation = plan.has_call().then(|| reserve(PER_CALL));
             self.relay_events(body, plan, reservation)
-        } else if body
-            .size_hint()
-            .upper()
-            .is_some_and(|all| all <= MAX_BUFFERED)
-        {
+        } else if max_size.is_some_and(|size| size <= MAX_BUFFERED) {
             match body.collect().await {
                 Ok(whole) => {
                     let whole = whole.to_bytes();
@@ -254,15 +235,9 @@ fn copy_request(head: &Parts, message: &Bytes, plan: &ForwardPlan) -> Request<Fu
     for name in [HOST, ORIGIN, CONTENT_LENGTH, EXPECT, SERVER_HEADER] {
         headers.remove(name);
     }
-    if let [request] = &plan.requests[..]
-        && let Some(server) = &request.server
-    {
+    if let Some(server) = plan.server() {
         let name = utf8_percent_encode(server.name(), NON_ALPHANUMERIC).to_string();
-        headers.extend(
-            HeaderValue::try_from(name)
-                .ok()
-                .map(|name| (SERVER_HEADER, name)),
-        );
+        headers.extend(name.try_into().ok().map(|name| (SERVER_HEADER, name)));
     }
     request
 }

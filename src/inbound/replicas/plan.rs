@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use itertools::Itertools;
 
 use crate::cluster::{Cluster, ForwardRetry};
 use crate::config::RESERVED_NAME;
@@ -12,7 +13,7 @@ use crate::inbound::frames::{ClientReply, EdgeResponse};
 use crate::inbound::modern;
 use crate::inbound::peer::{Peer, PeerSession};
 use crate::outbound::{Server, UpstreamError};
-use crate::protocol::{Envelope, Era, Message, Method, Object, Raw, Request, Rope, strict};
+use crate::protocol::{Envelope, Era, Message, Method, Object, Raw, Request, strict};
 
 /// What a message or batch needs from other replicas.
 pub struct ForwardPlan {
@@ -28,16 +29,17 @@ pub struct ForwardedRequest {
     pub id: Raw,
     pub method: Method,
     era: Era,
-    pub server: Option<Arc<Server>>,
+    server: Option<Arc<Server>>,
     /// Whether the request resumes a parked call.
     pub is_parked: bool,
 }
 
 /// Works out the `ForwardPlan` for one client's message.
+#[derive(derive_more::Constructor)]
 pub struct Planner<'a> {
-    pub edge: &'a Edge,
-    pub cluster: &'a Cluster,
-    pub peer: &'a Peer<'a>,
+    edge: &'a Edge,
+    cluster: &'a Cluster,
+    peer: &'a Peer<'a>,
 }
 
 impl Planner<'_> {
@@ -48,9 +50,9 @@ impl Planner<'_> {
             None => {
                 let (message, meta) = match strict::read(body) {
                     Ok(read) => read,
-                    Err(invalid) => return Ok(EdgeResponse::invalid(&self.edge.gateway, &invalid)),
+                    Err(invalid) => return Ok(self.peer.refuse_invalid(invalid)),
                 };
-                self.add_message((&message, &meta), body, &mut plan);
+                self.add_message(&message, &meta, body, &mut plan);
                 if plan.is_empty() {
                     return Ok(self.edge.dispatch(self.peer, message, meta, false));
                 }
@@ -59,7 +61,7 @@ impl Planner<'_> {
                 plan.is_batch = true;
                 for one in messages.iter().flatten() {
                     if let Ok((message, meta)) = strict::read(one) {
-                        self.add_message((&message, &meta), one, &mut plan);
+                        self.add_message(&message, &meta, one, &mut plan);
                     }
                 }
                 if plan.is_empty() {
@@ -77,8 +79,7 @@ impl Planner<'_> {
         match strict::read(body).ok()?.0 {
             Message::Response { .. } => plan.broadcasts.push(body.clone()),
             Message::Request(request) => {
-                let replica =
-                    modern::parked_replica(&self.edge.gateway, self.peer, endpoint, &request);
+                let replica = modern::parked_replica(self.peer, endpoint, &request);
                 plan.destination =
                     Destination::Replica(replica.filter(|id| *id != self.cluster.id())?);
                 plan.requests.push(ForwardedRequest {
@@ -94,12 +95,7 @@ impl Planner<'_> {
         Some(plan)
     }
 
-    fn add_message(
-        &self,
-        (message, meta): (&Message, &Object),
-        bytes: &Bytes,
-        plan: &mut ForwardPlan,
-    ) {
+    fn add_message(&self, message: &Message, meta: &Object, bytes: &Bytes, plan: &mut ForwardPlan) {
         let method = match message {
             Message::Request(request) => request.method,
             _ => Method::Unknown,
@@ -112,28 +108,23 @@ impl Planner<'_> {
             _ if is_refused => {}
             Message::Request(request) => self.add_request(request, era, plan),
             Message::Response { id, .. } if self.edge.legacy.pending_inputs.is_open(id) => {}
-            Message::Notification {
-                method: Method::Cancelled,
-                ..
-            } if self.peer.session().is_none() => {}
-            Message::Response { .. }
-            | Message::Notification {
-                method: Method::Cancelled | Method::RootsChanged,
-                ..
-            } => plan.broadcasts.push(bytes.clone()),
-            Message::Notification { .. } => {}
+            Message::Response { .. } => plan.broadcasts.push(bytes.clone()),
+            Message::Notification { method, .. } => {
+                let is_cancellation = *method == Method::Cancelled && self.peer.session().is_some();
+                if is_cancellation || *method == Method::RootsChanged {
+                    plan.broadcasts.push(bytes.clone());
+                }
+            }
         }
     }
 
     fn add_request(&self, request: &Request, era: Era, plan: &mut ForwardPlan) {
-        let caller = self.peer.caller(era);
+        let (gateway, caller) = (self.peer.gateway, self.peer.caller(era));
         let (destination, server) =
-            self.edge
-                .gateway
-                .route_to_replica(&caller, request.method, &request.params);
-        let endpoint = &self.edge.gateway.layout().endpoints()[self.peer.endpoint].name;
+            gateway.route_to_replica(&caller, request.method, &request.params);
+        let endpoint = gateway.endpoint_name(self.peer.endpoint);
         let parked_replica = (era == Era::Modern)
-            .then(|| modern::parked_replica(&self.edge.gateway, self.peer, endpoint, request))
+            .then(|| modern::parked_replica(self.peer, endpoint, request))
             .flatten();
         let destination = match parked_replica.map_or(destination, Destination::Replica) {
             Destination::Home if self.cluster.is_home_of(&caller.principal.user) => {
@@ -184,6 +175,16 @@ impl ForwardPlan {
         retries.max().unwrap_or(ForwardRetry::UntilFailover)
     }
 
+    /// Whether it has a request that must not run twice.
+    pub fn has_call(&self) -> bool {
+        self.retry() == ForwardRetry::OnlyIfUnsent
+    }
+
+    /// The server, if there is one request and its server is known.
+    pub fn server(&self) -> Option<&Arc<Server>> {
+        self.requests.iter().exactly_one().ok()?.server.as_ref()
+    }
+
     /// The reply which says that the requests may have run.
     pub fn unknown_outcome(&self, cause: &str) -> ClientReply {
         self.reply(|request| {
@@ -201,28 +202,13 @@ impl ForwardPlan {
     }
 
     fn reply(&self, failure: impl Fn(&ForwardedRequest) -> Failure) -> ClientReply {
-        let replies = self.requests.iter();
-        let mut message = Rope::default();
-        for (at, request) in replies.enumerate() {
-            if self.is_batch {
-                message.text(if at == 0 { "[" } else { "," });
-            }
-            message.append(request.reply(failure(request)).message);
-        }
+        let mut replies = self
+            .requests
+            .iter()
+            .map(|one| ClientReply::failure(&one.id, one.method, one.era, failure(one)));
         if self.is_batch {
-            message.text("]");
+            return ClientReply::batch(replies);
         }
-        let status = http::StatusCode::OK;
-        ClientReply { status, message }
-    }
-}
-
-impl ForwardedRequest {
-    fn reply(&self, failure: Failure) -> ClientReply {
-        let (status, mut outcome) = failure.into_answer(self.method, self.era);
-        if self.era == Era::Modern {
-            outcome = outcome.map(modern::complete);
-        }
-        ClientReply::new(status, &self.id, &outcome)
+        replies.next().unwrap_or_default()
     }
 }

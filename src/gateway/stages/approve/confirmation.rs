@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use crate::approvals::Approval;
-use crate::config::RESERVED_NAME;
 use crate::gateway::call::Call;
-use crate::protocol::{Method, Object, Raw};
+use crate::protocol::{Object, Raw};
 
 /// The form's schema. It has a field, since some clients accept an empty form without showing it.
 const SCHEMA: Raw = Raw::literal(
@@ -14,7 +13,9 @@ const SCHEMA: Raw = Raw::literal(
 
 /// What the client answered. None of these shows that a person refused: `claude -p` cancels and
 /// `codex exec` cancels or declines without asking anyone.
-#[derive(Clone, Copy)]
+/// The audit has the variant's name, in lower case.
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 pub enum Confirmation {
     Yes,
     /// The form came back without its box ticked.
@@ -40,33 +41,16 @@ impl Confirmation {
             call.method.as_str(),
             approval.name.as_deref().unwrap_or_default(),
             approval.server,
-            reason
-                .map(|reason| format!("{reason}\n"))
-                .unwrap_or_default(),
+            reason.map_or(String::new(), |reason| format!("{reason}\n")),
             approval.detail,
         );
         let params = Object::new()
             .with("message", Raw::of(&message))
             .with("requestedSchema", SCHEMA);
-        let answered = call
-            .channel
-            .ask(RESERVED_NAME.into(), Method::Elicit, params, false);
-        match tokio::time::timeout(timeout, answered).await {
-            Ok(Ok(Ok(answer))) => Confirmation::read(&answer),
-            Ok(Ok(Err(_))) => Confirmation::Error,
-            _ => Confirmation::Unanswered,
-        }
-    }
-
-    /// Its name in the audit.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Confirmation::Yes => "yes",
-            Confirmation::No => "no",
-            Confirmation::Decline => "decline",
-            Confirmation::Cancel => "cancel",
-            Confirmation::Error => "error",
-            Confirmation::Unanswered => "unanswered",
+        match call.elicit(params, timeout).await {
+            Some(Ok(answer)) => Confirmation::read(&answer),
+            Some(Err(_)) => Confirmation::Error,
+            None => Confirmation::Unanswered,
         }
     }
 
@@ -90,35 +74,18 @@ mod tests {
     use crate::approvals::ApprovalKind;
     use crate::catalog::Layout;
     use crate::gateway::call::Caller;
-    use crate::identity::{Identity, Principal};
-    use crate::notices::{CallChannel, ClientPreferences};
-    use crate::protocol::Era;
+    use crate::identity::Identity;
+
+    use crate::protocol::{Era, Method};
 
     #[tokio::test(start_paused = true)]
     async fn a_silent_client_has_not_answered_once_the_timeout_has_passed() {
         let identity = Identity::named("ada", Vec::new());
-        let who = Principal {
-            user: identity.user.clone(),
-            session: None,
-        };
-        let call = Call {
-            caller: Caller {
-                principal: who,
-                identity,
-                endpoint: Layout::MERGED,
-                era: Era::Modern,
-                client: None,
-                request_info: None,
-            },
-            method: Method::CallTool,
-            params: Object::new(),
-            meta: Object::new(),
-            param_headers: None,
-            channel: CallChannel::new(ClientPreferences::default()),
-        };
+        let caller = Caller::new(identity, None, Layout::MERGED, Era::Modern);
+        let call = Call::plain(caller, Method::CallTool, Object::new());
         let approval = Approval::new(ApprovalKind::Call, "db", Some("drop"), "{}".into());
         let (began, timeout) = (Instant::now(), Duration::from_secs(3600));
         let answer = Confirmation::ask(&call, &approval, None, timeout).await;
-        assert_eq!((answer.as_str(), began.elapsed()), ("unanswered", timeout));
+        assert_eq!((answer.into(), began.elapsed()), ("unanswered", timeout));
     }
 }

@@ -5,34 +5,23 @@ use crate::gateway::call::Call;
 use crate::gateway::failure::Failure;
 use crate::gateway::target::Target;
 use crate::policy::Decision;
-use crate::protocol::{Key, Object, Raw, RpcError, strict};
+use crate::protocol::{Key, Object, Raw, strict};
 
 const MAX_ARGUMENTS: u64 = 16 << 10;
 
 pub fn decide(call: &Call, target: &Target) -> Result<Decision, Failure> {
-    let (user, arguments) = (
-        &call.caller.identity,
-        arguments_so_far(&call.params).map_err(RpcError::invalid_params)?,
-    );
+    let (user, route) = (&call.caller.identity, &target.route);
+    let arguments = arguments_so_far(&call.params).map_err(Failure::invalid_params)?;
     if target.list == ListKind::Prompts {
-        return Ok(target
-            .route
-            .decision
-            .decide(user, Some(&arguments.to_raw())));
+        return Ok(route.decision.decide(user, Some(&arguments.to_raw())));
     }
     // Completing `file:///{path}` at `secret/` would list what a rule on that folder keeps back.
-    let expanded = target.view.new_route(
-        ListKind::Resources,
-        target.route.server,
-        &expand(&target.route.original_name, &arguments),
-    );
-    let [of_template, of_expansion] =
-        [&target.route, &expanded].map(|route| route.decision.decide(user, None));
-    Ok(if of_expansion.effect < of_template.effect {
-        of_expansion
-    } else {
-        of_template
-    })
+    let (view, uri) = (&target.view, expand(&route.original_name, &arguments));
+    let expanded = view.new_route(ListKind::Resources, route.server, &uri);
+    let [of_template, of_uri] = [route, &expanded].map(|route| route.decision.decide(user, None));
+    Ok(std::cmp::min_by_key(of_template, of_uri, |decision| {
+        decision.effect
+    }))
 }
 
 /// The arguments already chosen, and the one that is being typed.
@@ -49,10 +38,8 @@ fn arguments_so_far(params: &Object) -> Result<Object, String> {
     strict::unambiguous(&argument, &["name", "value"])?;
     let mut arguments = context.object("arguments").unwrap_or_default();
     if let Some(name) = argument.string("name") {
-        arguments.set(
-            Key::new(&name),
-            argument.get("value").cloned().unwrap_or(Raw::NULL),
-        );
+        let value = argument.get("value").cloned().unwrap_or(Raw::NULL);
+        arguments.set(Key::new(&name), value);
     }
     Ok(arguments)
 }

@@ -53,26 +53,24 @@ impl Inspector for Hook {
         &self.config.label
     }
 
-    fn interest(&self, call: &CallInfo) -> Interest {
+    fn interest(&self, info: CallInfo) -> Interest {
         // Any of a server's calls may carry another's input request or log message.
-        let drops_logs = self.reaches(HookPoint::Result, call.target.server);
+        let drops_logs = self.reaches(HookPoint::Result, info.target.server);
         Interest {
-            intercepts: drops_logs || self.reaches(HookPoint::InputRequest, call.target.server),
+            intercepts: drops_logs || self.reaches(HookPoint::InputRequest, info.target.server),
             drops_logs,
-            answers_input_requests: self.covers(HookPoint::InputRequest, call),
+            answers_input_requests: self.covers(HookPoint::InputRequest, info),
         }
     }
 
-    fn inspect_call<'a>(&'a self, call: &'a CallInfo<'a>) -> BoxFuture<'a, Inspection> {
+    fn inspect_call<'a>(&'a self, info: CallInfo<'a>) -> BoxFuture<'a, Inspection> {
         async move {
-            if !self.covers(HookPoint::Call, call) {
+            if !self.covers(HookPoint::Call, info) {
                 return Inspection::Skip;
             }
-            let has_arguments = matches!(call.method, Method::CallTool | Method::GetPrompt);
-            match self
-                .consult(message(call, "call"), "arguments", NO_DECISION)
-                .await
-            {
+            let has_arguments = matches!(info.call.method, Method::CallTool | Method::GetPrompt);
+            let message = message(info, "call");
+            match self.consult(message, "arguments", NO_DECISION).await {
                 Inspection::Replace(_) if !has_arguments => {
                     Inspection::Deny(Some(NO_DECISION.into()))
                 }
@@ -89,19 +87,19 @@ impl Inspector for Hook {
     ) -> BoxFuture<'a, Inspection> {
         async move {
             match text {
-                ServerText::Outcome { call, outcome } if self.covers(HookPoint::Result, call) => {
-                    self.inspect_outcome(call, outcome).await
+                ServerText::Outcome(info, outcome) if self.covers(HookPoint::Result, *info) => {
+                    self.inspect_outcome(*info, outcome).await
                 }
                 ServerText::InputRequest {
-                    call,
+                    info,
                     method,
                     params,
                     is_ambiguous,
-                } if self.matches(HookPoint::InputRequest, call.target)
+                } if self.matches(HookPoint::InputRequest, info.target)
                     || *is_ambiguous && self.reaches(HookPoint::InputRequest, server) =>
                 {
                     let request = as_request(*method, params.to_raw());
-                    let message = message(call, "question").with("question", request);
+                    let message = message(*info, "question").with("question", request);
                     let if_failed = "a hook that must check the question gave no decision";
                     self.consult(message, "answer", if_failed).await
                 }
@@ -120,8 +118,8 @@ impl Inspector for Hook {
 
 impl Hook {
     /// Whether it is for this call. A request about a task was decided with the task's call.
-    fn covers(&self, point: HookPoint, call: &CallInfo) -> bool {
-        !call.method.is_about_task() && self.matches(point, call.target)
+    fn covers(&self, point: HookPoint, info: CallInfo) -> bool {
+        !info.call.method.is_about_task() && self.matches(point, info.target)
     }
 
     fn matches(&self, point: HookPoint, target: PatternTarget) -> bool {
@@ -133,7 +131,7 @@ impl Hook {
         self.config.on == point && self.config.patterns.iter().any(|one| one.reaches(server))
     }
 
-    async fn inspect_outcome(&self, call: &CallInfo<'_>, outcome: &mut Outcome) -> Inspection {
+    async fn inspect_outcome(&self, info: CallInfo<'_>, outcome: &mut Outcome) -> Inspection {
         let (member, value) = match outcome {
             Ok(result) => {
                 let Ok(loaded) = spool::load_members(result, MAX_MESSAGE as u64).await else {
@@ -146,7 +144,7 @@ impl Hook {
             }
             Err(error) => ("error", error.members().to_raw()),
         };
-        let message = message(call, "result").with(member, value);
+        let message = message(info, "result").with(member, value);
         match self.consult(message, "result", NO_DECISION).await {
             Inspection::Replace(mut result) => {
                 // A hook replaces what the result says, not what kind of answer it is.
@@ -188,24 +186,15 @@ impl Hook {
         // A misspelled member could be a rewrite that would otherwise be silently skipped.
         let known = ["action", "reason", replacement];
         strict::unambiguous(&answer, &known)?;
-        if let Some((key, _)) = answer
-            .iter()
-            .find(|(key, value)| !known.contains(&&*key.name()) && !value.is("null"))
-        {
-            return Err(format!(
-                "its answer has the unknown member `{}`",
-                key.name()
-            ));
+        for (key, value) in answer.iter() {
+            let name = key.name();
+            if !known.contains(&&*name) && !value.is("null") {
+                return Err(format!("its answer has the unknown member `{name}`"));
+            }
         }
-        match (
-            answer.string("action").as_deref(),
-            answer.get_non_null(replacement),
-        ) {
-            (Some("deny"), _) => Ok(Inspection::Deny(
-                answer
-                    .string("reason")
-                    .map(|reason| format!("{reason:.2048}")),
-            )),
+        let (action, reason) = (answer.string("action"), answer.string("reason"));
+        match (action.as_deref(), answer.get_non_null(replacement)) {
+            (Some("deny"), _) => Ok(Inspection::Deny(reason.map(|text| format!("{text:.2048}")))),
             (Some("allow"), None) => Ok(Inspection::Allow),
             (Some("allow"), Some(value)) => value
                 .object()
@@ -217,34 +206,26 @@ impl Hook {
 }
 
 /// What a hook is told of a call.
-fn message(call: &CallInfo, on: &str) -> Object {
+fn message(CallInfo { call, target }: CallInfo, on: &str) -> Object {
     let identity = &call.caller.identity;
+    let user = serde_json::json!({"name": identity.name, "groups": identity.groups});
     let mut message = Object::new()
         .with("on", Raw::of(on))
-        .with(
-            "user",
-            Raw::of(&serde_json::json!({"name": identity.name, "groups": identity.groups})),
-        )
-        .with("server", Raw::of(call.target.server))
+        .with("user", Raw::of(&user))
+        .with("server", Raw::of(target.server))
         .with("method", Raw::of(call.method.as_str()));
-    let name = if call.method == Method::CallTool {
-        "tool"
-    } else {
-        "prompt"
-    };
     let mut params = call.params.clone();
-    for (from, to) in [
-        ("name", name),
-        ("uri", "uri"),
-        ("ref", "ref"),
-        ("argument", "argument"),
-        ("arguments", "arguments"),
-    ] {
-        if let Some(value) = params.remove(from).filter(|value| !value.is("null")) {
-            message.set(to, value);
+    for name in ["name", "uri", "ref", "argument", "arguments"] {
+        let member = match name {
+            "name" if call.method == Method::CallTool => "tool",
+            "name" => "prompt",
+            name => name,
+        };
+        if let Some(value) = params.remove(name).filter(|value| !value.is("null")) {
+            message.set(member, value);
         }
     }
-    for (name, members) in [("otherParams", &params), ("_meta", call.meta)] {
+    for (name, members) in [("otherParams", &params), ("_meta", &call.meta)] {
         if !members.is_empty() {
             message.set(name, members.to_raw());
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 
-use crate::gateway::call::{Call, Caller};
+use crate::gateway::call::Call;
 use crate::policy::PatternTarget;
 use crate::protocol::{Method, Object, Outcome, RpcError};
 
@@ -14,9 +14,9 @@ pub trait Inspector: Send + Sync {
     fn label(&self) -> &Arc<str>;
 
     /// What it needs of the messages that the server sends while this call runs.
-    fn interest(&self, call: &CallInfo) -> Interest;
+    fn interest(&self, info: CallInfo) -> Interest;
 
-    fn inspect_call<'a>(&'a self, call: &'a CallInfo<'a>) -> BoxFuture<'a, Inspection>;
+    fn inspect_call<'a>(&'a self, info: CallInfo<'a>) -> BoxFuture<'a, Inspection>;
 
     fn inspect_output<'a>(
         &'a self,
@@ -25,25 +25,11 @@ pub trait Inspector: Send + Sync {
     ) -> BoxFuture<'a, Inspection>;
 }
 
-/// What an inspector is told of a call.
+/// A call, and its target as patterns name it.
+#[derive(Clone, Copy, derive_more::Constructor)]
 pub struct CallInfo<'a> {
-    pub caller: &'a Caller,
-    pub method: Method,
+    pub call: &'a Call,
     pub target: PatternTarget<'a>,
-    pub params: &'a Object,
-    pub meta: &'a Object,
-}
-
-impl<'a> CallInfo<'a> {
-    pub fn of(call: &'a Call, target: PatternTarget<'a>) -> CallInfo<'a> {
-        CallInfo {
-            caller: &call.caller,
-            method: call.method,
-            target,
-            params: &call.params,
-            meta: &call.meta,
-        }
-    }
 }
 
 /// What an inspector needs while a call runs.
@@ -65,12 +51,9 @@ pub struct Interest {
 )]
 pub enum ServerText<'a> {
     /// A call's result or error.
-    Outcome {
-        call: &'a CallInfo<'a>,
-        outcome: &'a mut Outcome,
-    },
+    Outcome(CallInfo<'a>, &'a mut Outcome),
     InputRequest {
-        call: &'a CallInfo<'a>,
+        info: CallInfo<'a>,
         method: Method,
         params: &'a mut Object,
         /// Whether it could belong to another of the user's calls.

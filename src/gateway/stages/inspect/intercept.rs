@@ -18,6 +18,7 @@ use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
 use crate::gateway::translate::Relay;
 use crate::notices::{CallChannel, ChannelEvent, ClientPreferences, InputRequest};
+use crate::policy::PatternTarget;
 use crate::protocol::{ClientCapabilities, RpcError, code};
 
 impl Inspectors {
@@ -27,27 +28,20 @@ impl Inspectors {
         backend: impl Backend,
         call: &mut Call,
         target: &Target,
+        pattern: PatternTarget<'_>,
         relay: Relay,
         observer: &mut CallObserver<'_>,
     ) -> Result<BackendReply, Failure> {
-        let Some(pattern) = target.pattern_target(self.services.catalog.layout()) else {
-            return backend.call(call, target, relay).await;
-        };
-        let (caller, params, meta) = (call.caller.clone(), call.params.clone(), call.meta.clone());
-        let info = CallInfo {
-            caller: &caller,
-            method: call.method,
-            target: pattern,
-            params: &params,
-            meta: &meta,
-        };
+        // The backend changes the call from round to round.
+        let original = call.clone();
+        let info = CallInfo::new(&original, pattern);
         let any =
-            |wants: fn(Interest) -> bool| self.all.iter().any(|one| wants(one.interest(&info)));
+            |needs: fn(Interest) -> bool| self.all.iter().any(|one| needs(one.interest(info)));
         if !any(|interest| interest.intercepts) {
             return backend.call(call, target, relay).await;
         }
 
-        let client = call.channel.clone();
+        let client = &original.channel;
         let answerable = ClientCapabilities::ELICITATION
             | ClientCapabilities::ALL_SAMPLING
             | ClientCapabilities::ROOTS;
@@ -60,17 +54,16 @@ impl Inspectors {
         });
         call.channel = server.clone();
         let sending = backend.call(call, target, Relay::Nothing);
-        let reply = self.forward_events(&info, &server, &client, sending).await;
-        self.inspect_reply(&CallInfo::of(call, pattern), reply, observer)
-            .await
+        let reply = self.forward_events(info, &server, sending).await;
+        let info = CallInfo::new(call, pattern);
+        self.inspect_reply(info, reply, observer).await
     }
 
     /// Passes events from the server's channel to the client's until `sending` is done.
     async fn forward_events<T>(
         &self,
-        call: &CallInfo<'_>,
+        info: CallInfo<'_>,
         server: &Arc<CallChannel>,
-        client: &Arc<CallChannel>,
         sending: impl Future<Output = T>,
     ) -> T {
         let next_event = || poll_fn(|cx| server.poll_event(cx));
@@ -97,34 +90,24 @@ impl Inspectors {
             };
             match event {
                 ChannelEvent::Notification(method, params) => {
-                    let params = self.inspect_notification(call.target.server, method, params);
+                    let params = self.inspect_notification(info.target.server, method, params);
                     if let Some(params) = params.await
-                        && !client.notify(method, params)
+                        && !info.call.channel.notify(method, params)
                     {
-                        self.services.metrics.dropped_messages.inc();
+                        self.metrics.dropped_messages.inc();
                     }
                 }
                 ChannelEvent::InputRequest(request) => {
-                    input_requests.push(self.forward_input_request(call, client, request))
+                    input_requests.push(self.forward_input_request(info, request))
                 }
             }
         }
     }
 
     /// Has an input request answered by an inspector or the client, unless the server withdraws it.
-    async fn forward_input_request(
-        &self,
-        call: &CallInfo<'_>,
-        client: &Arc<CallChannel>,
-        request: InputRequest,
-    ) {
-        let InputRequest {
-            server,
-            method,
-            mut params,
-            is_ambiguous,
-            mut answer,
-        } = request;
+    async fn forward_input_request(&self, info: CallInfo<'_>, mut request: InputRequest) {
+        let (client, method, is_ambiguous) =
+            (&info.call.channel, request.method, request.is_ambiguous);
         let audit = |label: &Arc<str>, inspection: &Inspection| {
             let decision = match inspection {
                 Inspection::Skip => return,
@@ -133,45 +116,44 @@ impl Inspectors {
                 Inspection::Deny(_) | Inspection::Unreadable(_) => "deny",
             };
             if let Some(audit) = &self.audit {
-                let (user, target) = (&call.caller.identity.name, call.target);
+                let (user, target) = (&info.call.caller.identity.name, info.target);
                 let line = json!({"user": user, "server": target.server, "tool": target.tool, "method": method.as_str(), "decision": decision, "rule": label});
                 audit.write("question", line);
             }
         };
-        let refuse = |why: &str| {
-            Some(Err(RpcError::invalid_request(format!(
-                "Denied by policy: {why}"
-            ))))
-        };
+        let refuse = |why: &str| RpcError::invalid_request(format!("Denied by policy: {why}"));
         let decide = async {
+            let mut params = request.params;
             let text = ServerText::InputRequest {
-                call,
+                info,
                 method,
                 params: &mut params,
                 is_ambiguous,
             };
-            match self.inspect_output(call.target.server, text, audit).await {
+            match self.inspect_output(info.target.server, text, audit).await {
                 Inspection::Skip | Inspection::Allow | Inspection::Rewritten => {}
                 Inspection::Replace(answer) => return Some(Ok(answer)),
                 Inspection::Deny(reason) => {
-                    return refuse(reason.as_deref().unwrap_or("a hook refused the question"));
+                    let why = reason.as_deref().unwrap_or("a hook refused the question");
+                    return Some(Err(refuse(why)));
                 }
-                Inspection::Unreadable(why) => return refuse(why),
+                Inspection::Unreadable(why) => return Some(Err(refuse(why))),
             }
             let needed = ClientCapabilities::needed_for(method, &params)?;
             if !client.preferences.capabilities.has(needed) {
                 let message = format!("The client does not support {}.", needed.name());
                 return Some(Err(RpcError::new(code::METHOD_NOT_FOUND, message)));
             }
-            client.ask(server, method, params, is_ambiguous).await.ok()
+            let answer = client.ask(request.server, method, params, is_ambiguous);
+            answer.await.ok()
         };
         let outcome = tokio::select! {
             outcome = decide => outcome,
-            () = answer.closed() => None,
+            () = request.answer.closed() => None,
         };
         if let Some(outcome) = outcome {
             // The server may have withdrawn the request meanwhile.
-            let _ = answer.send(outcome);
+            let _ = request.answer.send(outcome);
         }
     }
 }

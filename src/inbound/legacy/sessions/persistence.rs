@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
+
 use super::{SessionState, Sessions};
 use crate::identity::SessionId;
 use crate::inbound::session::LIFETIME;
@@ -73,10 +75,8 @@ impl Sessions {
                     self.save(session, None::<fn(&mut SessionState)>).await?;
                     unsaved.remove(&session);
                 }
-                return self
-                    .store
-                    .all(Space::Sessions, String::new(), MAX_CHANGED)
-                    .await;
+                let all = self.store.all(Space::Sessions, String::new(), MAX_CHANGED);
+                return all.await;
             };
             let stored = self.store.get(Space::Sessions, key.clone()).await?;
             Ok(Vec::from_iter(stored.map(|stored| (key, stored))))
@@ -88,11 +88,8 @@ impl Sessions {
             if let Some((id, now)) = id.zip(read(&stored))
                 && (now.is_ended || !unsaved.contains(&id))
             {
-                let before = self
-                    .changed
-                    .write()
-                    .insert(id, now.clone())
-                    .unwrap_or_default();
+                let before = self.changed.write().insert(id, now.clone());
+                let before = before.unwrap_or_default();
                 changes.extend((before != now).then_some(SessionChange { id, before, now }));
             }
         }
@@ -117,18 +114,16 @@ fn evict_if_full(
     if changed.len() < MAX_CHANGED {
         return Vec::new();
     }
-    let mut by_priority: Vec<_> = changed
+    let by_priority = changed
         .iter()
-        .map(|(id, state)| (!state.is_ended, state.expires, id.0))
-        .collect();
-    by_priority.sort_unstable();
-    let least = by_priority.into_iter().take(MAX_CHANGED / 10);
-    let evict = |(.., id): (bool, u64, [u8; 16])| {
+        .map(|(id, state)| (!state.is_ended, state.expires, id.0));
+    let mut keys = Vec::new();
+    for (.., id) in by_priority.k_smallest(MAX_CHANGED / 10) {
         changed.remove(&SessionId(id));
         unsaved.remove(&SessionId(id));
-        hex::encode(id)
-    };
-    least.map(evict).collect()
+        keys.push(hex::encode(id));
+    }
+    keys
 }
 
 fn warn(error: StoreError) {

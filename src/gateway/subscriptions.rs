@@ -8,17 +8,16 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 use secrecy::SecretSlice;
-use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Gateway;
+use super::backend::Backend;
 use super::call::{Call, Caller};
 use super::enforcer::enforce;
 use super::failure::Failure;
 use super::observe::CallObserver;
-use super::target::Target;
 use crate::catalog::{ListKind, ServerId};
-use crate::notices::{CallChannel, ClientPreferences, ListenerGuard, Notification};
+use crate::notices::{ListenerGuard, Notification};
 use crate::outbound::{Server, Subscription, Topic};
 use crate::policy::Effect;
 use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};
@@ -26,67 +25,57 @@ use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};
 const MAX_URI: usize = 8 * 1024;
 
 /// One client's subscriptions and queue of notifications. It follows reloads by itself.
-pub struct Watch {
-    scope: Mutex<Arc<WatchScope>>,
+pub struct Subscriptions {
+    scope: Mutex<Arc<SubscriptionScope>>,
     /// The client's key or token, which each new configuration must know too.
     credential: Mutex<Option<SecretSlice<u8>>>,
+    /// Its listener ends when a reload takes the client's credential or endpoint away, or its user
+    /// moves.
     registration: ListenerGuard,
     /// By the topic as the client names it.
-    subscriptions: Mutex<HashMap<Topic, (Arc<Server>, Subscription)>>,
-    /// Set when a reload has taken the client's credential or endpoint away, or its user has moved.
-    ended: CancellationToken,
+    topics: Mutex<HashMap<Topic, (Arc<Server>, Subscription)>>,
+
     follower: OnceLock<AbortOnDropHandle<()>>,
 }
 
-/// The gateway that serves a watch now, and the caller as that gateway knows them.
-struct WatchScope {
+/// The gateway that serves the subscriptions now, and the caller as that gateway knows them.
+struct SubscriptionScope {
     gateway: Arc<Gateway>,
     caller: Caller,
 }
 
-impl Watch {
-    pub const MAX_SUBSCRIPTIONS: usize = 256;
+impl Subscriptions {
+    pub const MAX: usize = 256;
 
     /// Starts to collect the broadcast notifications among `methods`.
-    pub(super) fn start(
+    pub fn start(
         gateway: &Arc<Gateway>,
         caller: Caller,
         credential: Option<SecretSlice<u8>>,
         methods: Vec<Method>,
-    ) -> Arc<Watch> {
+    ) -> Arc<Subscriptions> {
+        let (gateway, principal) = (gateway.clone(), caller.principal.clone());
         let servers = gateway.servers.view(&caller).servers().to_vec();
-        let registration =
-            gateway
-                .services
-                .hub
-                .register(caller.principal.clone(), servers, methods);
-
-        let watch = Arc::new(Watch {
-            scope: Mutex::new(Arc::new(WatchScope {
-                gateway: gateway.clone(),
-                caller,
-            })),
+        let registration = gateway.services.hub.register(principal, servers, methods);
+        let gateways = gateway.watch_latest();
+        let this = Arc::new(Subscriptions {
+            scope: Mutex::new(Arc::new(SubscriptionScope { gateway, caller })),
             credential: Mutex::new(credential),
-            ended: registration.listener.ended.clone(),
             registration,
-            subscriptions: Mutex::default(),
+            topics: Mutex::default(),
             follower: OnceLock::new(),
         });
-        let following = reload::follow(Arc::downgrade(&watch), gateway.watch_latest());
-        watch
-            .follower
-            .get_or_init(|| AbortOnDropHandle::new(tokio::spawn(following)));
-        watch
+        let following = tokio::spawn(reload::follow(Arc::downgrade(&this), gateways));
+        let _ = this.follower.set(AbortOnDropHandle::new(following));
+        this
     }
 
     pub fn too_many() -> RpcError {
-        RpcError::invalid_params(format!(
-            "A client may have at most {} subscriptions",
-            Watch::MAX_SUBSCRIPTIONS
-        ))
+        let max = Subscriptions::MAX;
+        RpcError::invalid_params(format!("A client may have at most {max} subscriptions"))
     }
 
-    fn scope(&self) -> Arc<WatchScope> {
+    fn scope(&self) -> Arc<SubscriptionScope> {
         self.scope.lock().clone()
     }
 
@@ -94,7 +83,7 @@ impl Watch {
     pub fn is_valid_for(&self, caller: &Caller) -> bool {
         let scope = self.scope();
         let (own, catalog) = (&scope.caller.identity, &scope.gateway.services.catalog);
-        !self.ended.is_cancelled()
+        !self.registration.listener.ended.is_cancelled()
             && own.groups == caller.identity.groups
             && catalog.class_of(own) == catalog.class_of(&caller.identity)
     }
@@ -108,17 +97,14 @@ impl Watch {
     }
 
     pub fn has(&self, topic: &Topic) -> bool {
-        self.subscriptions.lock().contains_key(topic)
+        self.topics.lock().contains_key(topic)
     }
 
     /// Subscribes, if policy allows it and the server agrees.
     pub async fn subscribe(&self, topic: Topic) -> Result<(), Failure> {
         let scope = self.scope();
         let mut observer = CallObserver::begin(&scope.gateway.sinks, Method::Subscribe);
-        let outcome = self
-            .try_subscribe(&scope, topic.clone(), &mut observer)
-            .await
-            .map(|()| Object::new());
+        let outcome = self.try_subscribe(&scope, &topic, &mut observer).await;
         observer.end(&outcome);
         if !Arc::ptr_eq(&scope, &self.scope()) {
             Box::pin(self.migrate(&topic)).await;
@@ -131,83 +117,74 @@ impl Watch {
 
     async fn try_subscribe(
         &self,
-        scope: &WatchScope,
-        topic: Topic,
+        scope: &SubscriptionScope,
+        topic: &Topic,
         observer: &mut CallObserver<'_>,
-    ) -> Result<(), Failure> {
-        let WatchScope { gateway, caller } = scope;
-        let params = match &topic {
-            Topic::Resource(uri) => Object::new().with("uri", Raw::of(uri)),
-            Topic::Task(_) => Object::new(),
-        };
-        observer.begin_audit(caller, &params, &Object::new())?;
-        let (mut target, original) = scope.resolve(&topic).await?;
-        if matches!(topic, Topic::Resource(_)) {
-            let params = Object::new().with("uri", target.route.quoted.clone());
-            let channel = CallChannel::new(ClientPreferences::default());
-            let mut call = Call {
-                caller: caller.clone(),
-                method: Method::Subscribe,
-                params,
-                meta: Object::new(),
-                param_headers: None,
-                channel,
-            };
-            // A subscription is counted once, and holds no permit while it lasts.
-            drop(enforce(gateway, &mut call, &mut target, observer).await?);
+    ) -> Result<Object, Failure> {
+        let SubscriptionScope { gateway, caller } = scope;
+        let mut call = Call::plain(caller.clone(), Method::Subscribe, Object::new());
+        if let Topic::Resource(uri) = topic {
+            call.params.set("uri", Raw::of(uri));
         }
+        observer.begin_audit(&call)?;
+        let (route, original) = match topic {
+            Topic::Resource(uri) if uri.len() > MAX_URI => {
+                let message = format!("A subscribed URI may have at most {MAX_URI} bytes");
+                return Err(Failure::invalid_params(message));
+            }
+            Topic::Resource(uri) => {
+                let mut target = gateway.resolver.resolve_uri(caller, Raw::of(uri)).await?;
+                let original = Topic::Resource(target.route.original_name.clone());
+                // A subscription is counted once, and holds no permit while it lasts.
+                drop(enforce(gateway, &mut call, &mut target, observer).await?);
+                (target.route, original)
+            }
+            Topic::Task(id) => {
+                let route = gateway.resolver.resolve_task(caller, Raw::of(id))?.route;
+                (route.clone(), Topic::Task(route.original_name.clone()))
+            }
+        };
         observer.pause();
-        let server = gateway.servers.get(target.route.server);
-        let server =
-            server.ok_or_else(|| RpcError::invalid_params("Stored output never changes"))?;
+        let backend = gateway.backend(route.server);
+        let Some(server) = backend.server() else {
+            return Err(Failure::invalid_params("Stored output never changes"));
+        };
         let no_response = |error| Failure::no_response(server.name(), error);
 
-        let listener = self.registration.listener.clone();
-        let subscription = server
-            .subscribe(&caller.principal, original, listener)
-            .await
-            .map_err(no_response)?;
+        let (principal, listener) = (&caller.principal, self.registration.listener.clone());
+        let subscription = server.subscribe(principal, original, listener).await;
+        let subscription = subscription.map_err(no_response)?;
         let answer = subscription.answer();
         {
             // Register it before awaiting the answer, since the first update may follow at once.
-            let mut subscriptions = self.subscriptions.lock();
-            if subscriptions.len() >= Watch::MAX_SUBSCRIPTIONS
-                && !subscriptions.contains_key(&topic)
-            {
-                return Err(Watch::too_many().into());
+            let mut topics = self.topics.lock();
+            if topics.len() >= Subscriptions::MAX && !topics.contains_key(topic) {
+                return Err(Subscriptions::too_many().into());
             }
-            subscriptions.insert(topic.clone(), (server.clone(), subscription));
+            topics.insert(topic.clone(), (server.clone(), subscription));
         }
         let answer = answer.await;
         if !matches!(answer, Ok(Ok(_))) {
-            self.unsubscribe(&topic);
+            self.unsubscribe(topic);
         }
         if let Err(error) = answer.map_err(no_response)? {
             let error = gateway.inspectors.inspect_error(server.name(), error).await;
             return Err(Failure::Server(error));
         }
-        Ok(())
+        Ok(Object::new())
     }
 
     /// Tells the client of the lists that changed after `since`, while it had no stream.
     pub fn catch_up(&self, since: SystemTime) {
-        self.scope()
-            .gateway
-            .services
-            .hub
-            .catch_up(&self.registration.listener, since);
+        let hub = &self.scope().gateway.services.hub;
+        hub.catch_up(&self.registration.listener, since);
     }
 
     /// Tells the client that a subscribed resource may have changed while updates were not
     /// received.
     pub fn assume_updated(&self, topic: &Topic) {
-        if let Some((
-            server,
-            Subscription {
-                topic: Topic::Resource(uri),
-                ..
-            },
-        )) = self.subscriptions.lock().get(topic)
+        if let Some((server, subscription)) = self.topics.lock().get(topic)
+            && let Topic::Resource(uri) = &subscription.topic
         {
             let params = Object::new().with("uri", Raw::of(uri));
             self.registration.listener.post(Notification {
@@ -219,16 +196,16 @@ impl Watch {
     }
 
     pub fn unsubscribe(&self, topic: &Topic) {
-        self.subscriptions.lock().remove(topic);
+        self.topics.lock().remove(topic);
     }
 
-    /// The next notification, in the client's terms, unless the watch has ended.
+    /// The next notification, in the client's terms, unless the stream has ended.
     pub async fn next(&self) -> Option<(Method, Object)> {
         loop {
             let notification = tokio::select! {
                 biased;
-                () = self.ended.cancelled() => {
-                    self.subscriptions.lock().clear();
+                () = self.registration.listener.ended.cancelled() => {
+                    self.topics.lock().clear();
                     return None;
                 }
                 notification = self.registration.listener.next() => notification,
@@ -236,24 +213,18 @@ impl Watch {
             let method = notification.method;
             if notification.is_list_change() {
                 return Some((method, notification.params));
-            } else if let Some(params) = self.present(notification).await {
+            } else if let Some(params) = self.rewrite(notification).await {
                 return Some((method, params));
             }
         }
     }
 
-    async fn present(
-        &self,
-        Notification {
-            server,
-            method,
-            params,
-        }: Notification,
-    ) -> Option<Object> {
+    async fn rewrite(&self, notification: Notification) -> Option<Object> {
+        let (method, params) = (notification.method, notification.params);
         let scope = self.scope();
-        let WatchScope { gateway, caller } = &*scope;
+        let SubscriptionScope { gateway, caller } = &*scope;
         let view = || gateway.servers.view(caller);
-        let server = gateway.servers.get(server)?;
+        let server = gateway.servers.get(notification.server)?;
         let mut params = gateway
             .inspectors
             .inspect_notification(server.name(), method, params)
@@ -271,21 +242,14 @@ impl Watch {
                     params.set("uri", Raw::of(&view().qualify(server.id(), &uri)));
                 }
             }
-            Method::TaskChanged | Method::TaskStatus
-                if gateway.layout().runs_tasks_in_gateway(server.id()) =>
-            {
-                return None;
-            }
             Method::TaskChanged | Method::TaskStatus => {
+                if gateway.layout().runs_tasks_in_gateway(server.id()) {
+                    return None;
+                }
                 params.get("taskId")?;
-                Box::pin(gateway.backends.presenter.present_task(
-                    caller,
-                    server,
-                    &view(),
-                    &mut params,
-                ))
-                .await
-                .ok()?;
+                let (rewriter, view) = (&gateway.rewriter, view());
+                let rewritten = rewriter.rewrite_task(caller, server, &view, &mut params);
+                Box::pin(rewritten).await.ok()?;
             }
             Method::Log if view().endpoint().only_server().is_none() => {
                 let name = server.name();
@@ -301,40 +265,10 @@ impl Watch {
 
     /// Whether the client subscribed under another spelling, or `None` if it has unsubscribed.
     fn was_qualified(&self, server: ServerId, updated: &Topic) -> Option<bool> {
-        let subscriptions = self.subscriptions.lock();
-        let mut covering = subscriptions
+        self.topics
+            .lock()
             .iter()
-            .filter(|(_, (of, held))| of.id() == server && held.topic.covers(updated));
-        covering
-            .next()
+            .find(|(_, (of, held))| of.id() == server && held.topic.covers(updated))
             .map(|(requested, (_, held))| *requested != held.topic)
-    }
-}
-
-impl WatchScope {
-    async fn resolve(&self, topic: &Topic) -> Result<(Target, Topic), Failure> {
-        let (target, kind): (_, fn(String) -> Topic) = match topic {
-            Topic::Resource(uri) if uri.len() > MAX_URI => {
-                return Err(RpcError::invalid_params(format!(
-                    "A subscribed URI may have at most {MAX_URI} bytes"
-                ))
-                .into());
-            }
-            Topic::Resource(uri) => (
-                self.gateway
-                    .resolver
-                    .resolve_uri(&self.caller, Raw::of(uri))
-                    .await?,
-                Topic::Resource,
-            ),
-            Topic::Task(id) => (
-                self.gateway
-                    .resolver
-                    .resolve_task(&self.caller, Raw::of(id))?,
-                Topic::Task,
-            ),
-        };
-        let original = kind(target.route.original_name.clone());
-        Ok((target, original))
     }
 }
