@@ -104,7 +104,7 @@ impl Cluster {
 
     pub fn status(&self) -> Value {
         let others = Vec::from_iter(self.membership.others().iter().map(|one| one.address));
-        json!({"address": self.me.address, "users": self.homes.count(), "others": others})
+        json!({"address": self.me.address, "users": self.user_count(), "others": others})
     }
 }
 

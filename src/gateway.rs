@@ -44,6 +44,7 @@ use tokio_util::sync::CancellationToken;
 use crate::approvals::{Approval, Approvals, Approver, SettleError};
 use crate::auth::Authenticator;
 use crate::catalog::{EndpointId, Layout, ServerId, built_in};
+use crate::cluster::Cluster;
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
 use crate::identity::User;
 use crate::outbound::{ServerState, Services, UpstreamError};
@@ -261,9 +262,14 @@ impl Gateway {
         !is_starting && !self.draining.is_cancelled() && !self.is_leaving()
     }
 
+    /// `None` unless this is one of several replicas.
+    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
+        self.services.cluster()
+    }
+
     /// Whether it is a replica that has begun to shut down.
     pub fn is_leaving(&self) -> bool {
-        let cluster = self.services.cluster();
+        let cluster = self.cluster();
         cluster.is_some_and(|cluster| cluster.leaving.is_cancelled())
     }
 

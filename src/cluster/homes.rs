@@ -59,13 +59,11 @@ struct HomeClaim {
     nonce: u32,
 }
 
-impl Homes {
-    pub(super) fn count(&self) -> usize {
-        self.local.lock().len()
-    }
-}
-
 impl Cluster {
+    pub(super) fn user_count(&self) -> usize {
+        self.homes.local.lock().len()
+    }
+
     /// Whether this replica is known to be the user's home, without asking anyone.
     pub fn is_home_of(&self, user: &str) -> bool {
         !self.left.is_cancelled() && self.membership.is_fresh() && self.home_lease(user).is_some()
@@ -245,7 +243,7 @@ impl Cluster {
         renewals
             .try_for_each_concurrent(CONCURRENT_RENEWALS, |user| self.renew_claim(user))
             .await?;
-        self.metrics.home_users.set(self.homes.count() as i64);
+        self.metrics.home_users.set(self.user_count() as i64);
         Ok(())
     }
 

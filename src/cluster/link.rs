@@ -27,9 +27,6 @@ const FAILURE_CACHE_TIME: Duration = Duration::from_millis(250);
 type RequestSender = SendRequest<Full<Bytes>>;
 
 #[derive(Default)]
-struct ReplicaLink(tokio::sync::Mutex<LinkState>);
-
-#[derive(Default)]
 enum LinkState {
     #[default]
     Unused,
@@ -49,7 +46,7 @@ pub enum ForwardOutcome {
 /// This replica's connections to the others.
 pub struct ReplicaLinks {
     keys: Arc<ClusterKeys>,
-    links: Mutex<HashMap<ReplicaId, Arc<ReplicaLink>>>,
+    links: Mutex<HashMap<ReplicaId, Arc<tokio::sync::Mutex<LinkState>>>>,
 }
 
 impl ReplicaLinks {
@@ -68,7 +65,7 @@ impl ReplicaLinks {
     /// Sends a request once, connecting first if need be.
     pub async fn send(&self, to: Member, mut request: ReplicaRequest) -> ForwardOutcome {
         let link = self.links.lock().entry(to.id).or_default().clone();
-        let Some(mut sender) = link.sender(to.address, &self.keys).await else {
+        let Some(mut sender) = link.lock().await.sender(to.address, &self.keys).await else {
             return ForwardOutcome::NotSent;
         };
         request.headers_mut().insert(REPLICA_HEADER, to.id.into());
@@ -83,26 +80,30 @@ impl ReplicaLinks {
     }
 }
 
-impl ReplicaLink {
-    async fn sender(&self, address: SocketAddr, keys: &Arc<ClusterKeys>) -> Option<RequestSender> {
-        let mut state = self.0.lock().await;
-        match &*state {
+impl LinkState {
+    /// The open connection, or a new one. The lock is held meanwhile, so that only one is made.
+    async fn sender(
+        &mut self,
+        address: SocketAddr,
+        keys: &Arc<ClusterKeys>,
+    ) -> Option<RequestSender> {
+        match &*self {
             LinkState::Open(sender) if !sender.is_closed() => return Some(sender.clone()),
             LinkState::Failed(at, _) if at.elapsed() < FAILURE_CACHE_TIME => return None,
             _ => {}
         }
         let cause = match timeout(HEARTBEAT, Box::pin(connect(address, keys))).await {
             Ok(Ok(sender)) => {
-                *state = LinkState::Open(sender.clone());
+                *self = LinkState::Open(sender.clone());
                 return Some(sender);
             }
             Ok(Err(error)) => explain(&*error),
             Err(_) => "it did not answer in time".into(),
         };
-        if !matches!(&*state, LinkState::Failed(_, known) if *known == cause) {
+        if !matches!(&*self, LinkState::Failed(_, known) if *known == cause) {
             tracing::warn!(%address, cause, "a replica cannot be reached");
         }
-        *state = LinkState::Failed(Instant::now(), cause);
+        *self = LinkState::Failed(Instant::now(), cause);
         None
     }
 }

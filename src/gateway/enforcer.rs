@@ -35,10 +35,10 @@ impl Admitted {
     }
 
     /// Releases the limit's permit before replying: the client's next call may go to another
-    /// replica and need it.
+    /// replica and need it. A local permit needs no wait.
     pub async fn release(&mut self) {
-        if let Some(permit) = &mut self.limit {
-            permit.release().await;
+        if let Some(LimitPermit::Shared(permit)) = &mut self.limit {
+            Box::pin(permit.release()).await;
         }
     }
 }

@@ -173,10 +173,12 @@ impl Failure {
 }
 
 impl Refusal {
+    pub fn denied(reason: &str) -> Refusal {
+        Refusal::Denied(Some(reason.into()))
+    }
+
     pub fn cannot_ask() -> Refusal {
-        Refusal::Denied(Some(
-            "It needs approval, which only a call, a prompt or a read can be given".into(),
-        ))
+        Refusal::denied("It needs approval, which only a call, a prompt or a read can be given")
     }
 
     /// The message for the model. It gives a reason, since a model that is given none looks for

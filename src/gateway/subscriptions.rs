@@ -34,7 +34,6 @@ pub struct Subscriptions {
     registration: ListenerGuard,
     /// By the topic as the client names it.
     topics: Mutex<HashMap<Topic, (Arc<Server>, Subscription)>>,
-
     follower: OnceLock<AbortOnDropHandle<()>>,
 }
 

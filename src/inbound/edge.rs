@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::cancel::RunningRequests;
 use super::frames::{ClientReply, EdgeResponse};
 use super::legacy::{self, LegacyEdge};
-use super::modern::{self, ModernEdge};
+use super::modern::ModernEdge;
 use super::peer::{Peer, PeerSession};
 use crate::gateway::Gateway;
 use crate::identity::Principal;
@@ -125,35 +125,6 @@ impl Edge {
                 self.legacy.pending_inputs.answer(&from, &id, outcome);
                 EdgeResponse::Accepted
             }
-        }
-    }
-
-    /// Handles a message to an endpoint that a reload has removed. Only input responses for a call
-    /// that is still running are accepted; any other message gives `None`. `peer.endpoint` is not read.
-    pub(super) fn receive_at_removed_endpoint(
-        &self,
-        endpoint: &str,
-        peer: &Peer,
-        body: &Bytes,
-    ) -> Option<EdgeResponse> {
-        match strict::read(body).ok()? {
-            (Message::Response { id, outcome }, _) => {
-                let from = peer.caller(Era::Legacy).principal;
-                let was_pending = self.legacy.pending_inputs.answer(&from, &id, outcome);
-                was_pending.then_some(EdgeResponse::Accepted)
-            }
-            (Message::Request(request), meta) => {
-                let parked_calls = &self.modern.parked_calls;
-                let (gateway, id) = parked_calls.origin(&peer.identity.user, endpoint)?;
-                let peer = Peer {
-                    gateway: &gateway,
-                    endpoint: id,
-                    ..peer.clone()
-                };
-                modern::parked_replica(&peer, endpoint, &request)?;
-                Some(self.modern.request(&peer, request, meta))
-            }
-            (Message::Notification { .. }, _) => None,
         }
     }
 

@@ -27,7 +27,6 @@ use super::replicas::{self, ForwardPlan, Forwarder, Planner};
 use crate::account::Account;
 use crate::auth::{AuthError, Authenticator, bearer};
 use crate::catalog::{EndpointId, Layout};
-use crate::cluster::Cluster;
 use crate::gateway::Destination;
 use crate::http_server::response::{
     empty, error_response, method_not_allowed, overloaded, service_unavailable,
@@ -134,10 +133,6 @@ impl HttpService {
         replicas::serve_forwarded(&self.edge.gateway, request, serve).await
     }
 
-    fn cluster(&self) -> Option<&Arc<Cluster>> {
-        self.edge.gateway.services.cluster()
-    }
-
     /// Authenticates the request and finds its endpoint. The error is the response to send.
     async fn peer<'a>(&'a self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<ResponseBody>>> {
         let not_found = || error_response(StatusCode::NOT_FOUND, NO_SUCH_ENDPOINT);
@@ -223,7 +218,7 @@ impl HttpService {
             );
         }
         let read = body.read_for(Some(&peer.identity.user)).await;
-        let response = match (read, self.cluster()) {
+        let response = match (read, peer.gateway.cluster()) {
             (Ok(message), None) => self.edge.receive(&peer, &message),
             (Ok(message), Some(cluster)) => {
                 match Planner::new(&self.edge, cluster, &peer).receive_or_plan(&message) {
@@ -256,7 +251,7 @@ impl HttpService {
                     Ok(permit) => permit,
                     Err(why) => return overloaded(why),
                 };
-                if let Some(cluster) = self.cluster() {
+                if let Some(cluster) = peer.gateway.cluster() {
                     let forwarder = Forwarder::new(&self.edge, cluster, head, &peer);
                     let home = ForwardPlan::to(Destination::Home);
                     if let Some(stream) = forwarder.forward(&Bytes::new(), home).await {
@@ -272,7 +267,7 @@ impl HttpService {
                 let principal = &client.caller.principal;
                 self.edge.legacy.sessions.end(client.session.id).await;
                 self.edge.release_session(principal);
-                if let Some(cluster) = self.cluster() {
+                if let Some(cluster) = peer.gateway.cluster() {
                     // An empty message tells the other replicas that the session has ended.
                     replicas::broadcast(&self.edge, cluster, principal, &Bytes::new()).await;
                 }

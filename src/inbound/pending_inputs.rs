@@ -42,13 +42,6 @@ pub struct DeliveryGuard {
     pub id: InputRequestId,
 }
 
-/// How an input request stopped being pending.
-pub enum InputResolution {
-    Answered,
-    /// The server no longer waits.
-    Withdrawn,
-}
-
 impl PendingInputs {
     /// Registers an input request under a new id. `fit` adapts the request to the client, given
     /// that id, and returns what is needed to adapt the response back.
@@ -96,14 +89,16 @@ impl PendingInputs {
             .is_some_and(|id: InputRequestId| self.0.lock().contains_key(&id))
     }
 
-    pub fn poll_resolution(&self, id: InputRequestId, cx: &mut Context) -> Poll<InputResolution> {
+    /// Is ready once the request is no longer pending: `true` if the server has withdrawn it, and
+    /// `false` if it was answered.
+    pub fn poll_withdrawn(&self, id: InputRequestId, cx: &mut Context) -> Poll<bool> {
         let mut open = self.0.lock();
         let Some(input) = open.get_mut(&id) else {
-            return Poll::Ready(InputResolution::Answered);
+            return Poll::Ready(false);
         };
         ready!(input.answer.poll_closed(cx));
         open.remove(&id);
-        Poll::Ready(InputResolution::Withdrawn)
+        Poll::Ready(true)
     }
 
     pub fn sweep(&self) {

@@ -9,4 +9,4 @@ mod plan;
 pub(super) use broadcast::broadcast;
 pub use broadcast::{is_broadcast_path, serve_broadcast};
 pub(super) use forward::{Forwarder, is_forwarded, serve_forwarded};
-pub(super) use plan::{ForwardPlan, Planner};
+pub(super) use plan::{ForwardPlan, ForwardedRequest, Planner};

@@ -13,8 +13,9 @@ use crate::output::is_spill_uri;
 use crate::protocol::{Method, Object, Raw};
 
 /// The replica that must serve a request.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Destination {
+    #[default]
     Anywhere,
     /// The user's home.
     Home,

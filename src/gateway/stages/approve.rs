@@ -25,6 +25,9 @@ use crate::telemetry::Mask;
 use confirmation::Confirmation;
 use summary::CallSummary;
 
+const SECRET_GONE: Refusal =
+    Refusal::Unchecked("its approval was sealed with a secret that the gateway no longer has");
+
 /// Obtains a person's approval of a call.
 pub struct ApprovalGate {
     mask: Arc<Mask>,
@@ -86,7 +89,15 @@ impl ApprovalGate {
         match &approval.standing {
             ApprovalStatus::Approved(by) => {
                 observer.note(|record| record.approved_by = Some(by.clone()));
-                summary::replace_meta(call, &self.approved_meta(call, &key, &approval)?);
+                let meta = match &approval.sealed_meta {
+                    Some(sealed) => self
+                        .sealer
+                        .open(binding(call, &key), sealed.as_bytes())
+                        .and_then(|meta| Object::parse(&meta.into()))
+                        .ok_or(SECRET_GONE)?,
+                    None => Object::new(),
+                };
+                summary::replace_meta(call, &meta);
                 Ok(())
             }
             ApprovalStatus::Declined(by) => {
@@ -126,23 +137,6 @@ impl ApprovalGate {
             request.sealed_meta = meta.bytes().map(seal);
         }
         Ok((key, request))
-    }
-
-    fn approved_meta(
-        &self,
-        call: &Call,
-        key: &str,
-        approval: &Approval,
-    ) -> Result<Object, Refusal> {
-        let Some(sealed) = &approval.sealed_meta else {
-            return Ok(Object::new());
-        };
-        self.sealer
-            .open(binding(call, key), sealed.as_bytes())
-            .and_then(|meta| Object::parse(&meta.into()))
-            .ok_or(Refusal::Unchecked(
-                "its approval was sealed with a secret that the gateway no longer has",
-            ))
     }
 
     /// Has the caller confirm the call, unless it has been settled elsewhere.
@@ -195,9 +189,9 @@ impl ApprovalGate {
                 Err(Refusal::Unconfirmed(filed))
             }
             Confirmation::Error => self.spend(key, &request, observer).await,
-            Confirmation::Unanswered => Err(Refusal::Denied(Some(
-                "It needs confirming, and no answer came".into(),
-            ))),
+            Confirmation::Unanswered => {
+                Err(Refusal::denied("It needs confirming, and no answer came"))
+            }
         }
     }
 
@@ -225,14 +219,10 @@ impl ApprovalGate {
         let needs_key = approval.approvers.is_empty()
             && call.caller.identity.revoked.is_none()
             && self.provider.load().is_some();
-        let page = if needs_key {
-            "/account/key"
-        } else {
-            "/account"
-        };
+        let page = if needs_key { "/key" } else { "" };
         let has_page = !self.lacks_account_page.load(Ordering::Relaxed);
         let base = self.credentials.base.read().clone().filter(|_| has_page);
-        let url = base.map(|base| base + page);
+        let url = base.map(|base| format!("{base}/account{page}"));
         Box::new(PendingApproval { approval, url })
     }
 }

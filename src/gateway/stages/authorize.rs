@@ -97,7 +97,7 @@ pub fn recheck_rules(
         return Ok(());
     }
     observer.decided(Effect::Deny, now.rule.as_ref());
-    Err(Refusal::Denied(Some("The rules no longer allow it".into())).into())
+    Err(Refusal::denied("The rules no longer allow it").into())
 }
 
 /// Checks an approved call's pin in the latest view, since a tool can change while a person

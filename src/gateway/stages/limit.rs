@@ -13,15 +13,6 @@ pub enum LimitPermit {
     Shared(SharedPermit),
 }
 
-impl LimitPermit {
-    /// Returns once every replica can see that the call has ended. A local permit needs no wait.
-    pub async fn release(&mut self) {
-        if let LimitPermit::Shared(permit) = self {
-            Box::pin(permit.release()).await;
-        }
-    }
-}
-
 /// Enforces `policy.limits`, and each user's share of each server.
 pub struct Limiter {
     configured: Vec<LimitConfig>,

@@ -146,21 +146,20 @@ impl Rewriter {
 
     /// Rewrites the input requests in a result or a task that goes to a modern client.
     fn rewrite_input_requests(&self, caller: &Caller, server: &str, result: &mut Object) {
-        let Some(requests) = result.object("inputRequests") else {
+        let Some(mut requests) = result.object("inputRequests") else {
             return;
         };
-        let mut rewritten = Object::new();
-        for (key, request) in requests.iter() {
-            let mut request = request.object().unwrap_or_default();
+        for entry in requests.values_mut() {
+            let mut request = entry.object().unwrap_or_default();
             let method = Method::parse(&request.string("method").unwrap_or_default());
             if request.get_non_null("params").is_some() {
                 request.edit("params", |params| {
                     self.rewrite_input_request(caller, server, method, params)
                 });
             }
-            rewritten.push(key.clone(), request.to_raw());
+            *entry = request.to_raw();
         }
-        result.set("inputRequests", rewritten.to_raw());
+        result.set("inputRequests", requests.to_raw());
     }
 
     /// Qualifies the links in a tool's result, and caps it.

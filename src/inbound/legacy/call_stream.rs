@@ -10,7 +10,7 @@ use futures_util::Stream;
 use crate::gateway::{Call, CallEvent, CallStream, Failure};
 use crate::inbound::frames::{ClientFrame, ClientReply};
 use crate::inbound::peer::Peer;
-use crate::inbound::pending_inputs::{InputRequestId, InputResolution, PendingInputs};
+use crate::inbound::pending_inputs::{InputRequestId, PendingInputs};
 use crate::notices::InputRequest;
 use crate::protocol::{
     Era, Method, Object, Raw, ResultType, Revision, content, input_request, meta, write,
@@ -80,13 +80,11 @@ impl LegacyCallStream {
             } else if self.is_done && is_ambiguous {
                 return false;
             }
-            let resolution = if self.is_done && self.pending_inputs.close(id) {
-                Poll::Ready(InputResolution::Withdrawn)
-            } else {
-                self.pending_inputs.poll_resolution(id, cx)
-            };
-            withdrawn = matches!(resolution, Poll::Ready(InputResolution::Withdrawn)).then_some(id);
-            resolution.is_pending()
+            let polled = self.pending_inputs.poll_withdrawn(id, cx);
+            if polled == Poll::Ready(true) || self.is_done && self.pending_inputs.close(id) {
+                withdrawn = Some(id);
+            }
+            polled.is_pending() && withdrawn.is_none()
         });
         withdrawn
     }

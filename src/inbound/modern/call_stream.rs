@@ -105,7 +105,7 @@ impl ModernCallStream {
         if ResultType::of(&result) == ResultType::Complete {
             result.set(ResultType::MEMBER, ResultType::COMPLETE);
             if method.is_cacheable() {
-                add_cache_hints(&mut result, self.gateway.services.has_users);
+                add_cache_hints(&mut result, self.gateway.authenticator.is_some());
             }
         }
         meta::set_server_info(&mut result);

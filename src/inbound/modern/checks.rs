@@ -46,11 +46,11 @@ pub fn check(
         return Err(RpcError::invalid_params(message));
     }
     Ok(ClientPreferences {
-        session_id: None,
         capabilities: ClientCapabilities::read(&declared),
-        progress: false,
+
         log_level: log_level.flatten(),
         is_log_level_explicit: true,
+        ..ClientPreferences::default()
     })
 }
 

@@ -51,7 +51,7 @@ pub fn listen(
             "Invalid request: listening needs `Accept: text/event-stream`",
         ));
     }
-    let permit = overload::admit_stream(&caller.principal.user, gateway.services.has_users)
+    let permit = overload::admit_stream(&caller.principal.user, gateway.authenticator.is_some())
         .map_err(RpcError::not_run)?;
     let lists = [
         (filter.tools_list_changed, Method::ToolsChanged),

@@ -101,7 +101,7 @@ impl ParkedCalls {
             }
         }
         call.running.channel.set_client_reading(false);
-        let cluster = call.running.gateway.services.cluster();
+        let cluster = call.running.gateway.cluster();
         let id = ParkedCallId::random(cluster.map_or(0, |cluster| cluster.id()));
         calls.push(ParkedCall {
             id,

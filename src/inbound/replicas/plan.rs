@@ -16,6 +16,7 @@ use crate::outbound::{Server, UpstreamError};
 use crate::protocol::{Envelope, Era, Message, Method, Object, Raw, Request, strict};
 
 /// What a message or batch needs from other replicas.
+#[derive(Default)]
 pub struct ForwardPlan {
     pub destination: Destination,
     pub requests: Vec<ForwardedRequest>,
@@ -25,6 +26,7 @@ pub struct ForwardPlan {
 }
 
 /// What is kept of a forwarded request, to fail it if its replica is lost.
+#[derive(derive_more::Constructor)]
 pub struct ForwardedRequest {
     pub id: Raw,
     pub method: Method,
@@ -45,7 +47,7 @@ pub struct Planner<'a> {
 impl Planner<'_> {
     /// Serves a message that concerns no other replica, and returns the plan for any other.
     pub fn receive_or_plan(&self, body: &Bytes) -> Result<EdgeResponse, Box<ForwardPlan>> {
-        let mut plan = ForwardPlan::to(Destination::Anywhere);
+        let mut plan = ForwardPlan::default();
         match Envelope::batch(body, MAX_BATCH) {
             None => {
                 let (message, meta) = match strict::read(body) {
@@ -70,29 +72,6 @@ impl Planner<'_> {
             }
         }
         Err(Box::new(plan))
-    }
-
-    /// The plan for a message to a removed endpoint, if a call on another replica may be waiting
-    /// for it.
-    pub fn plan_for_removed_endpoint(&self, endpoint: &str, body: &Bytes) -> Option<ForwardPlan> {
-        let mut plan = ForwardPlan::to(Destination::Anywhere);
-        match strict::read(body).ok()?.0 {
-            Message::Response { .. } => plan.broadcasts.push(body.clone()),
-            Message::Request(request) => {
-                let replica = modern::parked_replica(self.peer, endpoint, &request);
-                plan.destination =
-                    Destination::Replica(replica.filter(|id| *id != self.cluster.id())?);
-                plan.requests.push(ForwardedRequest {
-                    id: request.id,
-                    method: request.method,
-                    era: Era::Modern,
-                    server: None,
-                    is_parked: true,
-                });
-            }
-            Message::Notification { .. } => return None,
-        }
-        Some(plan)
     }
 
     fn add_message(&self, message: &Message, meta: &Object, bytes: &Bytes, plan: &mut ForwardPlan) {
@@ -138,13 +117,9 @@ impl Planner<'_> {
             plan.destination = destination;
         }
         if destination != Destination::Anywhere || plan.is_batch {
-            plan.requests.push(ForwardedRequest {
-                id: request.id.clone(),
-                method: request.method,
-                era,
-                server: server.cloned(),
-                is_parked: parked_replica.is_some(),
-            });
+            let (id, is_parked) = (request.id.clone(), parked_replica.is_some());
+            let kept = ForwardedRequest::new(id, request.method, era, server.cloned(), is_parked);
+            plan.requests.push(kept);
         }
     }
 }
@@ -153,9 +128,7 @@ impl ForwardPlan {
     pub fn to(destination: Destination) -> ForwardPlan {
         ForwardPlan {
             destination,
-            requests: Vec::new(),
-            broadcasts: Vec::new(),
-            is_batch: false,
+            ..ForwardPlan::default()
         }
     }
 

@@ -11,6 +11,7 @@ use rustix::fs::{fcntl_getfl, fcntl_setfl, fstat};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio_util::either::Either;
 
 /// Returns a guard that restores the present flags of standard input and output. Making them
 /// non-blocking affects every process that shares them.
@@ -22,27 +23,18 @@ pub fn restore_flags_on_drop() -> impl Send + Sync {
     })
 }
 
-pub fn input() -> Box<dyn AsyncRead + Send + Unpin> {
-    match open(io::stdin(), Receiver::from_owned_fd) {
-        Ok(AsyncStdio::Pipe(pipe)) => Box::new(pipe),
-        Ok(AsyncStdio::Socket(socket)) => Box::new(socket),
-        Err(_) => Box::new(tokio::io::stdin()),
-    }
+pub fn input() -> impl AsyncRead + Send + Unpin {
+    let nonblocking = open(io::stdin(), Receiver::from_owned_fd);
+    nonblocking.map_or_else(|_| Either::Right(tokio::io::stdin()), Either::Left)
 }
 
-pub fn output() -> Box<dyn AsyncWrite + Send + Unpin> {
-    match open(io::stdout(), Sender::from_owned_fd) {
-        Ok(AsyncStdio::Pipe(pipe)) => Box::new(pipe),
-        Ok(AsyncStdio::Socket(socket)) => Box::new(socket),
-        Err(_) => Box::new(tokio::io::stdout()),
-    }
+pub fn output() -> impl AsyncWrite + Send + Unpin {
+    let nonblocking = open(io::stdout(), Sender::from_owned_fd);
+    nonblocking.map_or_else(|_| Either::Right(tokio::io::stdout()), Either::Left)
 }
 
-enum AsyncStdio<P> {
-    Pipe(P),
-    /// A socket pair, which is what Node.js gives its children.
-    Socket(UnixStream),
-}
+/// A pipe, or a socket pair, which is what Node.js gives its children.
+type AsyncStdio<P> = Either<P, UnixStream>;
 
 /// Makes a standard stream non-blocking. `as_pipe` fails for anything that is not a pipe.
 fn open<P>(stream: impl AsFd, as_pipe: fn(OwnedFd) -> io::Result<P>) -> io::Result<AsyncStdio<P>> {
@@ -53,9 +45,9 @@ fn open<P>(stream: impl AsFd, as_pipe: fn(OwnedFd) -> io::Result<P>) -> io::Resu
     }
     let file = File::from(stream.as_fd().try_clone_to_owned()?);
     if !file.metadata()?.file_type().is_socket() {
-        return as_pipe(file.into()).map(AsyncStdio::Pipe);
+        return as_pipe(file.into()).map(Either::Left);
     }
     let socket = std::os::unix::net::UnixStream::from(OwnedFd::from(file));
     socket.set_nonblocking(true)?;
-    UnixStream::from_std(socket).map(AsyncStdio::Socket)
+    UnixStream::from_std(socket).map(Either::Right)
 }

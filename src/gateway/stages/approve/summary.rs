@@ -33,9 +33,9 @@ impl CallSummary {
             meta,
         };
         if (summary.text().len() + target.len()) as u64 > canonical::MAX_OPENED {
-            return Err(Refusal::Denied(Some(
-                "It needs approval, and is too large for a person to review".into(),
-            )));
+            return Err(Refusal::denied(
+                "It needs approval, and is too large for a person to review",
+            ));
         }
         Ok(summary)
     }

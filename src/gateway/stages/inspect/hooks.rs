@@ -3,8 +3,7 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use async_trait::async_trait;
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use tower::BoxError;
@@ -48,6 +47,7 @@ struct Hook {
     mask: Arc<Mask>,
 }
 
+#[async_trait]
 impl Inspector for Hook {
     fn label(&self) -> &Arc<str> {
         &self.config.label
@@ -63,56 +63,44 @@ impl Inspector for Hook {
         }
     }
 
-    fn inspect_call<'a>(&'a self, info: CallInfo<'a>) -> BoxFuture<'a, Inspection> {
-        async move {
-            if !self.covers(HookPoint::Call, info) {
-                return Inspection::Skip;
-            }
-            let has_arguments = matches!(info.call.method, Method::CallTool | Method::GetPrompt);
-            let message = message(info, "call");
-            match self.consult(message, "arguments", NO_DECISION).await {
-                Inspection::Replace(_) if !has_arguments => {
-                    Inspection::Deny(Some(NO_DECISION.into()))
-                }
-                inspection => inspection,
-            }
+    async fn inspect_call(&self, info: CallInfo<'_>) -> Inspection {
+        if !self.covers(HookPoint::Call, info) {
+            return Inspection::Skip;
         }
-        .boxed()
+        let has_arguments = matches!(info.call.method, Method::CallTool | Method::GetPrompt);
+        let message = message(info, "call");
+        match self.consult(message, "arguments", NO_DECISION).await {
+            Inspection::Replace(_) if !has_arguments => Inspection::Deny(Some(NO_DECISION.into())),
+            inspection => inspection,
+        }
     }
 
-    fn inspect_output<'a>(
-        &'a self,
-        server: &'a str,
-        text: &'a mut ServerText<'_>,
-    ) -> BoxFuture<'a, Inspection> {
-        async move {
-            match text {
-                ServerText::Outcome(info, outcome) if self.covers(HookPoint::Result, *info) => {
-                    self.inspect_outcome(*info, outcome).await
-                }
-                ServerText::InputRequest {
-                    info,
-                    method,
-                    params,
-                    is_ambiguous,
-                } if self.matches(HookPoint::InputRequest, info.target)
-                    || *is_ambiguous && self.reaches(HookPoint::InputRequest, server) =>
-                {
-                    let request = as_request(*method, params.to_raw());
-                    let message = message(*info, "question").with("question", request);
-                    let if_failed = "a hook that must check the question gave no decision";
-                    self.consult(message, "answer", if_failed).await
-                }
-                // A result hook is not shown these, so a server must not get text past it in them.
-                ServerText::Error(_) | ServerText::Cause(_) | ServerText::Notification(_)
-                    if self.reaches(HookPoint::Result, server) =>
-                {
-                    Inspection::Deny(None)
-                }
-                _ => Inspection::Skip,
+    async fn inspect_output(&self, server: &str, text: &mut ServerText<'_>) -> Inspection {
+        match text {
+            ServerText::Outcome(info, outcome) if self.covers(HookPoint::Result, *info) => {
+                self.inspect_outcome(*info, outcome).await
             }
+            ServerText::InputRequest {
+                info,
+                method,
+                params,
+                is_ambiguous,
+            } if self.matches(HookPoint::InputRequest, info.target)
+                || *is_ambiguous && self.reaches(HookPoint::InputRequest, server) =>
+            {
+                let request = as_request(*method, params.to_raw());
+                let message = message(*info, "question").with("question", request);
+                let if_failed = "a hook that must check the question gave no decision";
+                self.consult(message, "answer", if_failed).await
+            }
+            // A result hook is not shown these, so a server must not get text past it in them.
+            ServerText::Error(_) | ServerText::Cause(_) | ServerText::Notification(_)
+                if self.reaches(HookPoint::Result, server) =>
+            {
+                Inspection::Deny(None)
+            }
+            _ => Inspection::Skip,
         }
-        .boxed()
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
+use async_trait::async_trait;
 
 use crate::gateway::call::Call;
 use crate::policy::PatternTarget;
 use crate::protocol::{Method, Object, Outcome, RpcError};
 
 /// Sees a call's arguments on the way in, and all text that its server wrote on the way out.
+#[async_trait]
 pub trait Inspector: Send + Sync {
     /// Its name in the audit.
     fn label(&self) -> &Arc<str>;
@@ -16,13 +17,9 @@ pub trait Inspector: Send + Sync {
     /// What it needs of the messages that the server sends while this call runs.
     fn interest(&self, info: CallInfo) -> Interest;
 
-    fn inspect_call<'a>(&'a self, info: CallInfo<'a>) -> BoxFuture<'a, Inspection>;
+    async fn inspect_call(&self, info: CallInfo<'_>) -> Inspection;
 
-    fn inspect_output<'a>(
-        &'a self,
-        server: &'a str,
-        text: &'a mut ServerText<'_>,
-    ) -> BoxFuture<'a, Inspection>;
+    async fn inspect_output(&self, server: &str, text: &mut ServerText<'_>) -> Inspection;
 }
 
 /// A call, and its target as patterns name it.
