@@ -86,7 +86,7 @@ impl Catalog {
 
     /// The catalog of a reloaded configuration: a new layout over the same listings and pins. This
     /// catalog goes on serving the calls that began under it.
-    pub fn renewed(&self, layout: Layout) -> Catalog {
+    pub fn reloaded(&self, layout: Layout) -> Catalog {
         self.reserve_servers(layout.server_count());
         Catalog {
             id: next_id(),

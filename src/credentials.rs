@@ -19,9 +19,9 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-pub use bearer::{AccessToken, Bearer};
+pub use bearer::{AccessToken, BearerTokenCache};
 pub use challenge::Challenge;
-pub use server_credentials::Keyring;
+pub use server_credentials::ServerCredentials;
 
 use std::sync::Arc;
 

@@ -340,7 +340,7 @@ impl Gateway {
         self.servers.until_candidate_changes().await;
     }
 
-    pub fn note_reload(&self, refusal: Option<String>) {
+    pub fn record_reload(&self, refusal: Option<String>) {
         self.reloads.note(refusal);
     }
 

@@ -82,13 +82,13 @@ pub fn admit(user: &Arc<str>) -> Result<Reservation, &'static str> {
 /// Reserves memory for `holder`, or says why it is refused.
 #[inline]
 pub fn reserve(holder: &Arc<str>, bytes: u64) -> Result<Reservation, &'static str> {
-    let reservation = MEMORY.take(Some(holder), bytes);
+    let reservation = MEMORY.try_reserve(Some(holder), bytes);
     reservation.ok_or_else(|| OverloadCause::Memory.shed())
 }
 
 /// Admits a long-lived stream. Without `auth` there is only one user, who may have them all.
 pub fn admit_stream(user: &Arc<str>, has_users: bool) -> Result<Reservation, &'static str> {
-    let reservation = STREAMS.take(has_users.then_some(user), 1);
+    let reservation = STREAMS.try_reserve(has_users.then_some(user), 1);
     reservation.ok_or_else(|| OverloadCause::Streams.shed())
 }
 

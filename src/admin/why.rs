@@ -126,7 +126,7 @@ impl WhyContext<'_> {
                 }
             }
             Some(WhySubject::Tool(server, original))
-                if original == AUTHENTICATE && self.user_view.view.wants_sign_in(server) =>
+                if original == AUTHENTICATE && self.user_view.view.needs_sign_in(server) =>
             {
                 let says = "the gateway offers it until this user has connected";
                 builder.pass("sign-in", says);

@@ -82,7 +82,7 @@ fn open_audit(
         previous.audit.as_ref().filter(|_| is_same)
     });
     if let Some(audit) = same_sink {
-        return Ok(audit.renewed(config.arguments));
+        return Ok(audit.with_arguments(config.arguments));
     }
     let (sink, name) = match &config.to {
         AuditSink::File(path) => (AuditOutput::File(path.clone()), path.display().to_string()),

@@ -94,7 +94,7 @@ impl App {
                 tracing::debug!("the configuration is as it was");
             } else {
                 self.switch_to(config, install).await?;
-                self.edge.gateway.note_reload(None);
+                self.edge.gateway.record_reload(None);
                 report(previous.servers(), self.edge.gateway.servers());
             }
             Ok::<_, String>(())
@@ -104,7 +104,7 @@ impl App {
         };
         self.revoke_keys(files, install).await;
         let cause = previous.services.mask.apply(&cause);
-        previous.note_reload(Some(cause.clone()));
+        previous.record_reload(Some(cause.clone()));
         tracing::error!(cause, "reload failed; the old configuration stays in force");
     }
 
@@ -113,7 +113,7 @@ impl App {
         let previous = self.edge.gateway.clone();
         let gateway = generation::start(config, self.mode, Some(&previous)).await;
         let gateway = gateway.map_err(|error| previous.services.mask.apply(&error.to_string()))?;
-        self.edge = self.edge.renewed(gateway.clone());
+        self.edge = self.edge.with_gateway(gateway.clone());
         install(&self.edge);
         gateway.make_latest();
         Ok(())

@@ -135,7 +135,7 @@ pub async fn renew(config: &Config, previous: &Gateway) -> Result<Arc<Services>,
         previous.ids_for(config),
     );
     let layout = Layout::with_ids(config, last.spills, ids, last.built_in());
-    let catalog = services.catalog.renewed(layout);
+    let catalog = services.catalog.reloaded(layout);
     let is_new = |id| previous.servers().any_version(id).is_none();
     load_pins(&catalog, &services.store, is_new).await?;
     Ok(Arc::new(Services {

@@ -22,7 +22,7 @@ use crate::identity::{User, owner};
 use crate::oauth::Pkce;
 use crate::state::{Space, StoreResult, VaultEntry, now, random};
 use record::Grant;
-use token::{Kind, Token};
+use token::{GrantTokenKind, GrantToken};
 
 const CODE_LIFETIME: Duration = Duration::from_secs(120);
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -74,7 +74,7 @@ impl Grants {
         for oldest in surplus {
             self.end(&oldest).await?;
         }
-        Ok(grant.token(&key, Kind::Code, 0))
+        Ok(grant.token(&key, GrantTokenKind::Code, 0))
     }
 
     /// Exchanges an authorization code for tokens. A second use of the code revokes the grant.
@@ -87,7 +87,7 @@ impl Grants {
         resource: Option<&str>,
     ) -> Result<IssuedTokens, GrantError> {
         loop {
-            let (grant, _) = self.open(code, Kind::Code).await?;
+            let (grant, _) = self.open(code, GrantTokenKind::Code).await?;
             grant.consent.client.verify(client)?;
             if pkce.challenge() != grant.consent.challenge {
                 return Err(GrantError::Grant("the `code_verifier` is wrong"));
@@ -113,7 +113,7 @@ impl Grants {
         resource: Option<&str>,
     ) -> Result<IssuedTokens, GrantError> {
         loop {
-            let (grant, generation) = self.open(token, Kind::Refresh).await?;
+            let (grant, generation) = self.open(token, GrantTokenKind::Refresh).await?;
             grant.consent.client.verify(client)?;
             grant.check_resource(resource)?;
             if grant.is_in_grace(generation, self.provider.config.refresh_grace) {
@@ -154,7 +154,7 @@ impl Grants {
     /// Ends the grant of an access or refresh token. An unknown token is not an error, since its
     /// grant has ended already.
     pub async fn revoke(&self, text: &str, client: &ClientFingerprint) -> Result<(), GrantError> {
-        let Some(token) = Token::parse(text) else {
+        let Some(token) = GrantToken::parse(text) else {
             return Ok(());
         };
         match self.open(text, token.kind).await {
@@ -215,20 +215,20 @@ impl Grants {
         grant: &Grant,
         expires: u64,
     ) -> Result<IssuedTokens, GrantError> {
-        let access_token = grant.token(key, Kind::Access, expires);
+        let access_token = grant.token(key, GrantTokenKind::Access, expires);
         self.load_access_token(&access_token).await?;
         let lifetime = self.provider.config.token_lifetime.as_secs();
         Ok(IssuedTokens {
             expires_in: expires.saturating_sub(now()).min(lifetime),
             access_token,
             token_type: "Bearer",
-            refresh_token: grant.token(key, Kind::Refresh, grant.generation),
+            refresh_token: grant.token(key, GrantTokenKind::Refresh, grant.generation),
         })
     }
 
     /// Verifies a code or token, and returns its grant and its number.
-    async fn open(&self, text: &str, kind: Kind) -> Result<(VaultEntry<Grant>, u64), GrantError> {
-        let token = Token::parse(text).filter(|token| token.kind == kind);
+    async fn open(&self, text: &str, kind: GrantTokenKind) -> Result<(VaultEntry<Grant>, u64), GrantError> {
+        let token = GrantToken::parse(text).filter(|token| token.kind == kind);
         let (token, vault) = (token.ok_or(UNKNOWN)?, &self.provider.vault);
         let grant = vault.get::<Grant>(Space::Grants, token.grant).await?;
         let grant = grant.filter(|grant| token.is_written_as(text, &grant.secret));

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::ListKind;
-use crate::protocol::mirror::{self, Mirror};
+use crate::protocol::mirror::{self, HeaderParam};
 use crate::protocol::{Object, Raw, canonical, content};
 use crate::state::digest;
 use shapes::SHAPES;
@@ -28,7 +28,7 @@ pub struct ListItem {
 #[derive(Debug, Default)]
 pub struct Tool {
     /// The arguments that are mirrored into HTTP headers.
-    pub mirrors: Vec<Mirror>,
+    pub header_params: Vec<HeaderParam>,
     pub has_output_schema: bool,
     /// Whether the server only runs it as a task (revision 2025-11-25).
     pub requires_task: bool,
@@ -135,7 +135,7 @@ impl Tool {
         Ok(Tool {
             has_app: meta.get("ui").or(meta.get("ui/resourceUri")).is_some(),
             is_for_app_only: visibility().is_some_and(|roles| !roles.contains(&"model".into())),
-            mirrors: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
+            header_params: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
             max_result_size: max_result_size().map(|size| size as u64),
             definition: definition.clone(),

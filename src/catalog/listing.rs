@@ -41,7 +41,7 @@ pub struct Listing {
     pub source: RawListing,
     items: [Vec<ListItem>; 4],
     tools: HashMap<String, Arc<Tool>>,
-    pub withheld: Vec<Withheld>,
+    pub withheld: Vec<InvalidItem>,
     /// Whether this is the placeholder for users who have not connected their account yet.
     pub is_sign_in: bool,
     caches: ListingCaches,
@@ -51,7 +51,7 @@ pub struct Listing {
 
 /// An item that failed validation, and is not shown to clients.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Withheld {
+pub struct InvalidItem {
     pub list: ListKind,
     pub name: String,
     pub cause: String,
@@ -82,7 +82,7 @@ impl Listing {
                     let item = raw.object().unwrap_or_default();
                     let name = item.string(list.key()).map(String::from);
                     let name = name.unwrap_or_else(|| format!("item {}", index + 1));
-                    withheld.push(Withheld { list, name, cause });
+                    withheld.push(InvalidItem { list, name, cause });
                 }
             }
             // Some servers list in the order of a hash table, which defeats prompt caches.

@@ -221,7 +221,7 @@ impl View {
     }
 
     /// Whether the server shows only its sign-in tool, which everyone who may see the server gets.
-    pub fn wants_sign_in(&self, server: ServerId) -> bool {
+    pub fn needs_sign_in(&self, server: ServerId) -> bool {
         self.listing(server)
             .is_some_and(|listing| listing.is_sign_in)
             && self.servers.contains(&server)
@@ -263,7 +263,7 @@ impl View {
 
     /// The name under which this view shows a server's tool or prompt.
     pub fn expose(&self, server: ServerId, original: &str) -> String {
-        if self.wants_sign_in(server) && original == AUTHENTICATE {
+        if self.needs_sign_in(server) && original == AUTHENTICATE {
             self.layout.naming(server).sign_in()
         } else if self.endpoint().only_server() == Some(server) {
             original.to_owned()

@@ -27,7 +27,7 @@ const FAILURE_TTL: Duration = Duration::from_secs(2);
 const REFUSAL_WINDOW: Duration = Duration::from_secs(10);
 
 /// Caches and renews one user's access token for one server, or the service's.
-pub struct Bearer {
+pub struct BearerTokenCache {
     /// `None` for the service.
     pub user: Option<User>,
     /// The id of the stored credential, which is new each time the user connects. Empty if nothing
@@ -53,11 +53,11 @@ pub struct AccessToken {
     since_refusal: Option<Instant>,
 }
 
-impl Bearer {
+impl BearerTokenCache {
     /// A bearer whose tokens are fetched when needed, and never stored.
-    pub(super) fn on_demand(source: Arc<TokenSource>, user: Option<User>) -> Bearer {
+    pub(super) fn on_demand(source: Arc<TokenSource>, user: Option<User>) -> BearerTokenCache {
         let (id, ended, scopes, token, renewing) = Default::default();
-        Bearer {
+        BearerTokenCache {
             user,
             id,
             ended,
@@ -72,13 +72,13 @@ impl Bearer {
         source: Arc<TokenSource>,
         user: User,
         stored: &StoredCredential,
-    ) -> Bearer {
+    ) -> BearerTokenCache {
         let token = AccessToken::new(&source, &stored.token, stored.obtained, stored.expires);
-        Bearer {
+        BearerTokenCache {
             id: stored.id.clone(),
             scopes: stored.scopes(),
             token: RwLock::new(token.map(Arc::new)),
-            ..Bearer::on_demand(source, Some(user))
+            ..BearerTokenCache::on_demand(source, Some(user))
         }
     }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::store::{StoredCredential, UpstreamGrant};
-use super::{CONNECT_PATH, Keyring, store_failure};
+use super::{CONNECT_PATH, ServerCredentials, store_failure};
 use crate::identity::Identity;
 use crate::oauth::{AuthorizationResponse, Pkce, TokenError};
 use crate::state::{Binding, Purpose, random};
@@ -33,7 +33,7 @@ pub struct ConnectionStatus {
     pub scopes: Vec<String>,
 }
 
-impl Keyring {
+impl ServerCredentials {
     /// The URL at which a user connects. It grants nothing: its ticket only says whom it is for,
     /// and which scopes to add.
     pub fn link(&self, user: &str, scopes: &[String]) -> Result<String, String> {

@@ -8,7 +8,7 @@ use parking_lot::RwLock;
 
 use super::resource::ProtectedResource;
 use super::source::TokenSource;
-use super::{Bearer, Challenge, Credentials, store};
+use super::{BearerTokenCache, Challenge, Credentials, store};
 use crate::config::{ServerAuth, ServerConfig};
 use crate::identity::User;
 use crate::state::{Space, Store, StoreResult, now};
@@ -19,9 +19,9 @@ const IDLE_SECONDS: u64 = 3600;
 const MAX_ADOPTED_ISSUERS: usize = 1000;
 
 /// One server's credentials: the service's bearer, and a cache of its users' bearers.
-pub struct Keyring {
+pub struct ServerCredentials {
     pub(super) source: Arc<TokenSource>,
-    pub service: Option<Arc<Bearer>>,
+    pub service: Option<Arc<BearerTokenCache>>,
     /// Whether the server takes no request without a user's credential.
     is_required: AtomicBool,
     /// Whether any user may have a credential. Until it is set, calls do not look for one.
@@ -30,17 +30,17 @@ pub struct Keyring {
 }
 
 struct CachedUser {
-    bearer: Option<Arc<Bearer>>,
+    bearer: Option<Arc<BearerTokenCache>>,
     last_seen: AtomicU64,
 }
 
-impl Keyring {
-    pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> Keyring {
+impl ServerCredentials {
+    pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> ServerCredentials {
         let resource = ProtectedResource::new(config);
         let source = Arc::new(TokenSource::new(config, resource, shared));
         let is_service = matches!(config.auth, ServerAuth::ClientCredentials(_));
-        Keyring {
-            service: is_service.then(|| Arc::new(Bearer::on_demand(source.clone(), None))),
+        ServerCredentials {
+            service: is_service.then(|| Arc::new(BearerTokenCache::on_demand(source.clone(), None))),
             source,
             is_required: config.auth.is_per_user().into(),
             is_in_use: config.auth.is_per_user().into(),
@@ -135,7 +135,7 @@ impl Keyring {
     }
 
     /// The user's cached bearer, if any. The outer `None` means that the user is not cached.
-    pub fn cached_bearer(&self, user: &str) -> Option<Option<Arc<Bearer>>> {
+    pub fn cached_bearer(&self, user: &str) -> Option<Option<Arc<BearerTokenCache>>> {
         let users = self.users.read();
         let known = users.get(user)?;
         known.last_seen.store(now(), Ordering::Relaxed);
@@ -144,22 +144,22 @@ impl Keyring {
 
     /// Reads the user's bearer from the store. It returns the cached one if that is still the same
     /// credential.
-    pub async fn read(&self, user: &User) -> StoreResult<Option<Arc<Bearer>>> {
+    pub async fn read(&self, user: &User) -> StoreResult<Option<Arc<BearerTokenCache>>> {
         let (source, known) = (self.source.clone(), self.cached_bearer(user).flatten());
         if matches!(source.resource.auth, ServerAuth::TokenExchange(_)) {
-            let on_demand = || Arc::new(Bearer::on_demand(source, Some(user.clone())));
+            let on_demand = || Arc::new(BearerTokenCache::on_demand(source, Some(user.clone())));
             return Ok(Some(known.unwrap_or_else(on_demand)));
         }
         let Some(stored) = source.store.get(user).await? else {
             return Ok(None);
         };
         let same = known.filter(|known| known.id == stored.id && !known.ended.is_cancelled());
-        let loaded = || Arc::new(Bearer::from_stored(source, user.clone(), &stored));
+        let loaded = || Arc::new(BearerTokenCache::from_stored(source, user.clone(), &stored));
         Ok(Some(same.unwrap_or_else(loaded)))
     }
 
     /// Caches the user's bearer, or that they have none.
-    pub fn cache_bearer(&self, user: &User, bearer: Option<Arc<Bearer>>) {
+    pub fn cache_bearer(&self, user: &User, bearer: Option<Arc<BearerTokenCache>>) {
         self.is_in_use.fetch_or(bearer.is_some(), Ordering::Relaxed);
         let last_seen = now().into();
         let known = CachedUser { bearer, last_seen };

@@ -19,7 +19,7 @@ pub trait Gates {
     fn refresh_listing(&mut self) -> impl Future<Output = Result<bool, Self::Error>> + Send;
 
     /// Checks the headers against the arguments, and addresses the request by its server's own name.
-    fn address(&mut self) -> Result<(), Self::Error>;
+    fn prepare_request(&mut self) -> Result<(), Self::Error>;
 
     /// Checks the limits without counting, before an inspector or a person spends time on the call.
     fn check_limits(&mut self) -> impl Future<Output = Result<(), Self::Error>> + Send;
@@ -41,7 +41,7 @@ pub async fn admit<G: Gates>(gates: &mut G) -> Result<(), G::Error> {
     if gates.refresh_listing().await? {
         effect = gates.authorize().await?;
     }
-    gates.address()?;
+    gates.prepare_request()?;
     gates.check_limits().await?;
     if gates.inspect().await? {
         effect = gates.authorize().await?;
@@ -99,7 +99,7 @@ mod tests {
             Ok(false)
         }
 
-        fn address(&mut self) -> Result<(), ()> {
+        fn prepare_request(&mut self) -> Result<(), ()> {
             Ok(())
         }
 

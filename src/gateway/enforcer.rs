@@ -170,7 +170,7 @@ impl Gates for Enforcer<'_, '_> {
         Ok(false)
     }
 
-    fn address(&mut self) -> Result<(), Failure> {
+    fn prepare_request(&mut self) -> Result<(), Failure> {
         self.target.check_param_headers(self.call)?;
         self.target.set_original_name(self.call);
         // What follows waits for others, and is not the gateway's overhead.

@@ -63,7 +63,7 @@ impl Target {
     /// Checks that the `Mcp-Param-*` headers agree with the arguments, since a load balancer may
     /// have routed by them.
     pub fn check_param_headers(&self, call: &Call) -> Result<(), Failure> {
-        for mirror in self.route.tool.iter().flat_map(|tool| &tool.mirrors) {
+        for mirror in self.route.tool.iter().flat_map(|tool| &tool.header_params) {
             mirror
                 .check(call.params.get("arguments"))
                 .map_err(|wide| RpcError::invalid_params(format!("Invalid params: {wide}")))?;

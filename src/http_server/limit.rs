@@ -26,7 +26,7 @@ impl ConnectionLimit {
             ConnectionLimit::Clients => &CLIENT_PERMITS,
             ConnectionLimit::Admin => &ADMIN_PERMITS,
         };
-        budget.take(None, permits as u64)
+        budget.try_reserve(None, permits as u64)
     }
 
     /// Takes the permit for a new connection, unless permits or file descriptors have run out.

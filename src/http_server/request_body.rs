@@ -120,7 +120,7 @@ fn reserve_memory(
     if charge > reservation.as_ref().map_or(2 * LARGE, Reservation::amount) {
         *reservation = None;
         let full = || RpcError::not_run(OverloadCause::Memory.shed());
-        let taken = MEMORY.take(user, charge);
+        let taken = MEMORY.try_reserve(user, charge);
         *reservation = Some(taken.ok_or_else(|| (StatusCode::SERVICE_UNAVAILABLE, full()))?);
     }
     Ok(())

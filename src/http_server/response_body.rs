@@ -100,7 +100,7 @@ pub fn chunks(message: Rope) -> impl Stream<Item = io::Result<Bytes>> + Send {
     stream::iter(message.into_pieces()).flat_map(|piece| match piece {
         Piece::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
         Piece::Spooled(span) => {
-            let (reservation, _) = MEMORY.add(None, PER_TRANSFER);
+            let (reservation, _) = MEMORY.force_reserve(None, PER_TRANSFER);
             let chunks = reservation.attach_to_stream(spool::chunks(span));
             chunks.boxed().right_stream()
         }

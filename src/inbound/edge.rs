@@ -38,7 +38,7 @@ impl Edge {
     }
 
     /// The edge for another configuration's gateway, with the same clients.
-    pub fn renewed(&self, gateway: Arc<Gateway>) -> Arc<Edge> {
+    pub fn with_gateway(&self, gateway: Arc<Gateway>) -> Arc<Edge> {
         Arc::new(Edge {
             gateway,
             ..self.clone()

@@ -59,7 +59,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
         .await
     {
         if let Some(gateway) = edge.gateway.successor() {
-            edge = edge.renewed(gateway);
+            edge = edge.with_gateway(gateway);
             identity = Identity::named(LOCAL, Vec::new());
         }
         let mut peer = Peer {

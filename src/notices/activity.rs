@@ -68,7 +68,7 @@ impl CallActivity {
     }
 
     /// How long the server has been silent, if it has ever sent progress or an input request.
-    pub fn silence(&self) -> Option<Duration> {
+    pub fn idle_time(&self) -> Option<Duration> {
         let state = self.state.lock();
         if state.open_input_requests > 0 {
             return Some(Duration::ZERO);

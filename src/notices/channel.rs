@@ -82,7 +82,7 @@ impl CallChannel {
     }
 
     /// Queues an input request. The receiver gets the client's answer.
-    pub fn ask(
+    pub fn request_input(
         &self,
         server: Arc<str>,
         method: Method,

@@ -51,8 +51,8 @@ impl<T> Mailbox<T> {
         // A reader that keeps up loses nothing, however short memory is.
         let is_behind = queue.bytes + queue.items.len() as u64 * PER_ITEM > LARGE;
         let reservation = is_behind.then(|| match priority {
-            Priority::Low => MEMORY.take_spare(bytes + PER_ITEM),
-            Priority::High => MEMORY.take(None, bytes + PER_ITEM),
+            Priority::Low => MEMORY.try_reserve_spare(bytes + PER_ITEM),
+            Priority::High => MEMORY.try_reserve(None, bytes + PER_ITEM),
         });
         if matches!(reservation, Some(None)) {
             return false;

@@ -183,7 +183,7 @@ impl Instance {
         let mut limits = self.server().time_limits();
         // A server is meant to keep silent on this one for as long as its task takes.
         if request.method == Method::TaskResult {
-            limits.silence = Duration::MAX;
+            limits.inactivity = Duration::MAX;
         }
         let answer = link.request(request, tool.as_deref(), limits).await;
         let error = answer.as_ref().err();

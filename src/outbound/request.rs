@@ -87,7 +87,7 @@ impl<'a> UpstreamRequest<'a> {
         {
             mirrored.push((headers::NAME, headers::encode(&target)));
         }
-        for mirror in tool.iter().flat_map(|tool| &tool.mirrors) {
+        for mirror in tool.iter().flat_map(|tool| &tool.header_params) {
             let value = mirror.value(self.params.get("arguments"));
             mirrored.extend(value.map(|value| (mirror.header.clone(), value)));
         }

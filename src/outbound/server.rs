@@ -39,7 +39,7 @@ use super::listing::restore_baseline;
 use super::request::UpstreamRequest;
 use crate::catalog::ServerId;
 use crate::config::ServerConfig;
-use crate::credentials::Keyring;
+use crate::credentials::ServerCredentials;
 use crate::identity::{Principal, User};
 use crate::notices::{ClientPreferences, Listener};
 use crate::protocol::{
@@ -353,7 +353,7 @@ impl Server {
         Subscription::new(lease, topic, listener)
     }
 
-    pub fn keyring(&self) -> &Keyring {
+    pub fn keyring(&self) -> &ServerCredentials {
         &self.context.keyring
     }
 

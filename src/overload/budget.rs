@@ -63,15 +63,15 @@ impl Budget {
 
     /// Reserves `amount` if it fits the holder's share. With no holder, only the limit applies.
     #[inline]
-    pub fn take(&'static self, holder: Option<&Arc<str>>, amount: u64) -> Option<Reservation> {
-        let (reservation, fits) = self.add(holder, amount);
+    pub fn try_reserve(&'static self, holder: Option<&Arc<str>>, amount: u64) -> Option<Reservation> {
+        let (reservation, fits) = self.force_reserve(holder, amount);
         fits.then_some(reservation)
     }
 
     /// Reserves `amount` even if it does not fit, and says whether it did. This is for what is in use
     /// already and cannot be refused.
     #[inline]
-    pub fn add(&'static self, holder: Option<&Arc<str>>, amount: u64) -> (Reservation, bool) {
+    pub fn force_reserve(&'static self, holder: Option<&Arc<str>>, amount: u64) -> (Reservation, bool) {
         let (before, limit) = (self.held.fetch_add(amount, Relaxed), self.limit());
         let mut reservation = Reservation {
             budget: self,
@@ -85,8 +85,8 @@ impl Budget {
     }
 
     /// Reserves `amount` only within the first half of the budget, for work that can wait or be dropped.
-    pub fn take_spare(&'static self, amount: u64) -> Option<Reservation> {
-        let reservation = self.take(None, amount)?;
+    pub fn try_reserve_spare(&'static self, amount: u64) -> Option<Reservation> {
+        let reservation = self.try_reserve(None, amount)?;
         (self.held() <= self.limit() / 2).then_some(reservation)
     }
 }
@@ -154,14 +154,14 @@ mod tests {
         for (flooders, each) in [(1, 3000), (2, 2000), (9, 600)] {
             let names: Vec<Arc<str>> = (0..flooders).map(|at| at.to_string().into()).collect();
             let turns = names.iter().cycle().take(20_000);
-            let reservations: Vec<_> = turns.flat_map(|of| BUDGET.take(Some(of), 1)).collect();
+            let reservations: Vec<_> = turns.flat_map(|of| BUDGET.try_reserve(Some(of), 1)).collect();
             assert_eq!(reservations.len(), 2000 + flooders * each);
-            assert!(BUDGET.take(Some(&"other".into()), 300).is_some());
-            assert!(BUDGET.take_spare(1).is_none());
+            assert!(BUDGET.try_reserve(Some(&"other".into()), 300).is_some());
+            assert!(BUDGET.try_reserve_spare(1).is_none());
             drop(reservations);
             assert_eq!((BUDGET.held(), BUDGET.shares.lock().len()), (0, 0));
         }
-        let unowned = std::iter::from_fn(|| BUDGET.take(None, 1));
+        let unowned = std::iter::from_fn(|| BUDGET.try_reserve(None, 1));
         assert_eq!(Vec::from_iter(unowned).len(), 8000);
     }
 
@@ -169,16 +169,16 @@ mod tests {
     fn a_holder_whose_large_holds_are_refused_still_gets_small_ones() {
         static BUDGET: Budget = Budget::new(512 << 20);
         let user = "local".into();
-        let uploads = Vec::from_iter(std::iter::from_fn(|| BUDGET.take(Some(&user), 64 << 20)));
+        let uploads = Vec::from_iter(std::iter::from_fn(|| BUDGET.try_reserve(Some(&user), 64 << 20)));
         assert_eq!(uploads.len(), 5);
-        assert!(BUDGET.take(Some(&user), super::super::PER_CALL).is_some());
+        assert!(BUDGET.try_reserve(Some(&user), super::super::PER_CALL).is_some());
     }
 
     #[test]
     fn tied_bytes_are_held_until_their_last_slice_goes() {
         static BUDGET: Budget = Budget::new(100);
         let slice = BUDGET
-            .add(None, 7)
+            .force_reserve(None, 7)
             .0
             .attach_to_bytes("message".into())
             .slice(..2);

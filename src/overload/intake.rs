@@ -46,12 +46,12 @@ impl ReceiveReservation {
     /// would wait for each other.
     pub async fn grow(&mut self, server: &str) {
         let (mut reservation, mut permit) =
-            (MEMORY.take_spare(MAX_IN_MEMORY.min(2 * self.size)), None);
+            (MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size)), None);
         let mut backoff = MIN_BACKOFF;
         // No user's name has a control character.
         let holder = Arc::from(format!("\n{server}"));
         while reservation.is_none() {
-            let (taken, fits) = MEMORY.add(Some(&holder), MAX_IN_MEMORY);
+            let (taken, fits) = MEMORY.force_reserve(Some(&holder), MAX_IN_MEMORY);
             if !fits && backoff == MAX_BACKOFF && MEMORY.held() < MEMORY.limit() + MAX_IN_MEMORY {
                 permit = LAST_RESORT.try_acquire().ok();
             }

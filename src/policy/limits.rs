@@ -74,11 +74,11 @@ pub struct Permit(Option<(Counters, Vec<u64>)>);
 
 impl Limits {
     pub fn new(configured: &[LimitConfig], has_users: bool) -> Limits {
-        Limits::default().renewed(configured, has_users)
+        Limits::default().reloaded(configured, has_users)
     }
 
     /// The limits of a reloaded configuration. Unchanged limits keep their counts.
-    pub fn renewed(&self, configured: &[LimitConfig], has_users: bool) -> Limits {
+    pub fn reloaded(&self, configured: &[LimitConfig], has_users: bool) -> Limits {
         let built_in = has_users.then(|| LimitConfig {
             patterns: vec![Pattern::new("*")],
             per: Per {

@@ -10,15 +10,15 @@ const MAX_FIELD: usize = 4096;
 
 /// What the decoder yields: a slice of an event's data, or the event's end.
 #[derive(Debug, PartialEq)]
-pub enum Token {
+pub enum EventPart {
     Data(Bytes),
     /// The end of an event that had data.
-    End(Kind),
+    End(EventType),
 }
 
 /// An event's type, from its `event` field.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Kind {
+pub enum EventType {
     #[default]
     Message,
     /// The HTTP+SSE transport's first event, which says where to post.
@@ -33,7 +33,7 @@ pub struct Decoder {
     field: Vec<u8>,
     after_cr: bool,
     has_data: bool,
-    kind: Kind,
+    kind: EventType,
     id: Option<Bytes>,
     /// The id of the last complete event, from which a broken stream can be resumed.
     pub last_id: Option<Bytes>,
@@ -63,7 +63,7 @@ impl Decoder {
     }
 
     /// Takes the next token from `input`. `None` means that `input` is used up.
-    pub fn next(&mut self, input: &mut Bytes) -> Option<Token> {
+    pub fn next(&mut self, input: &mut Bytes) -> Option<EventPart> {
         loop {
             let first = *input.first()?;
             if std::mem::take(&mut self.after_cr) && first == b'\n' {
@@ -74,7 +74,7 @@ impl Decoder {
                 DecoderState::StreamStart => self.begin(first, input),
                 DecoderState::Bare => {
                     self.has_data = true;
-                    Some(Token::Data(std::mem::take(input)))
+                    Some(EventPart::Data(std::mem::take(input)))
                 }
                 DecoderState::Field => self.field(input),
                 DecoderState::DataStart => {
@@ -88,7 +88,7 @@ impl Decoder {
                     if end.is_some() {
                         self.end_line(input);
                     }
-                    (!data.is_empty()).then_some(Token::Data(data))
+                    (!data.is_empty()).then_some(EventPart::Data(data))
                 }
             };
             if token.is_some() {
@@ -98,12 +98,12 @@ impl Decoder {
     }
 
     /// Ends the event that the stream's end cut short. Some servers omit the last blank line.
-    pub fn finish(&mut self) -> Option<Token> {
+    pub fn finish(&mut self) -> Option<EventPart> {
         let kind = std::mem::take(&mut self.kind);
-        std::mem::take(&mut self.has_data).then_some(Token::End(kind))
+        std::mem::take(&mut self.has_data).then_some(EventPart::End(kind))
     }
 
-    fn begin(&mut self, first: u8, input: &mut Bytes) -> Option<Token> {
+    fn begin(&mut self, first: u8, input: &mut Bytes) -> Option<EventPart> {
         match first {
             // A byte-order mark, or blank lines.
             0xEF | 0xBB | 0xBF | b'\r' | b'\n' => input.advance(1),
@@ -114,7 +114,7 @@ impl Decoder {
         None
     }
 
-    fn field(&mut self, input: &mut Bytes) -> Option<Token> {
+    fn field(&mut self, input: &mut Bytes) -> Option<EventPart> {
         const DATA: &[u8] = b"data:";
         if let Some(rest) = DATA.strip_prefix(&self.field[..])
             && input.starts_with(rest)
@@ -144,9 +144,9 @@ impl Decoder {
     }
 
     /// Gives the break between this line of data and the one before it.
-    fn begin_data(&mut self) -> Option<Token> {
+    fn begin_data(&mut self) -> Option<EventPart> {
         let is_further_line = std::mem::replace(&mut self.has_data, true);
-        is_further_line.then(|| Token::Data(Bytes::from_static(b"\n")))
+        is_further_line.then(|| EventPart::Data(Bytes::from_static(b"\n")))
     }
 
     fn apply_field(&mut self) {
@@ -154,9 +154,9 @@ impl Decoder {
         let name = parts.next().unwrap_or_default();
         let value = parts.next().unwrap_or_default();
         match (name, value.strip_prefix(b" ").unwrap_or(value)) {
-            (b"event", b"message" | b"") => self.kind = Kind::Message,
-            (b"event", b"endpoint") => self.kind = Kind::Endpoint,
-            (b"event", _) => self.kind = Kind::Other,
+            (b"event", b"message" | b"") => self.kind = EventType::Message,
+            (b"event", b"endpoint") => self.kind = EventType::Endpoint,
+            (b"event", _) => self.kind = EventType::Other,
             (b"id", id) if !id.contains(&0) => self.id = Some(Bytes::copy_from_slice(id)),
             (b"retry", millis) if millis.iter().all(u8::is_ascii_digit) => {
                 let millis = String::from_utf8_lossy(millis).parse().ok();
@@ -176,7 +176,7 @@ impl Decoder {
 mod tests {
     use super::*;
 
-    fn events(stream: &'static str, chunk_size: usize) -> (Vec<(Kind, String)>, Decoder) {
+    fn events(stream: &'static str, chunk_size: usize) -> (Vec<(EventType, String)>, Decoder) {
         let (mut decoder, mut tokens) = (Decoder::default(), Vec::new());
         for chunk in stream.as_bytes().chunks(chunk_size) {
             let mut chunk = Bytes::from_static(chunk);
@@ -186,8 +186,8 @@ mod tests {
         let (mut events, mut data) = (Vec::new(), Vec::new());
         for token in tokens {
             match token {
-                Token::Data(part) => data.extend_from_slice(&part),
-                Token::End(kind) => {
+                EventPart::Data(part) => data.extend_from_slice(&part),
+                EventPart::End(kind) => {
                     events.push((kind, String::from_utf8(std::mem::take(&mut data)).unwrap()));
                 }
             }
@@ -195,7 +195,7 @@ mod tests {
         (events, decoder)
     }
 
-    fn check(stream: &'static str, expected: &[(Kind, &str)]) {
+    fn check(stream: &'static str, expected: &[(EventType, &str)]) {
         let expected: Vec<_> = expected
             .iter()
             .map(|(k, data)| (*k, data.to_string()))
@@ -211,7 +211,7 @@ mod tests {
 
     #[test]
     fn every_line_ending_and_every_split_gives_the_same_events() {
-        let expected = [(Kind::Message, "a\n b"), (Kind::Endpoint, "/x")];
+        let expected = [(EventType::Message, "a\n b"), (EventType::Endpoint, "/x")];
         check(
             "\u{feff}: hi\ndata: a\ndata:  b\n\nevent: endpoint\ndata:/x\n\n",
             &expected,
@@ -228,7 +228,7 @@ mod tests {
 
     #[test]
     fn a_field_needs_no_colon_and_a_malformed_one_is_ignored() {
-        check("data\ndata: a\ndata\n\n", &[(Kind::Message, "\na\n")]);
+        check("data\ndata: a\ndata\n\n", &[(EventType::Message, "\na\n")]);
         let (_, decoder) = events("id: 1\nid: 2\0\nretry: +5\n\n", 3);
         assert_eq!(
             (decoder.last_id.unwrap(), decoder.retry),
@@ -238,7 +238,7 @@ mod tests {
 
     #[test]
     fn plain_json_is_one_event() {
-        check("{\n\"a\": 1\n\n}", &[(Kind::Message, "{\n\"a\": 1\n\n}")]);
+        check("{\n\"a\": 1\n\n}", &[(EventType::Message, "{\n\"a\": 1\n\n}")]);
     }
 
     #[test]

@@ -108,7 +108,7 @@ impl Audit {
     }
 
     /// Another handle on the same sink, for a new configuration.
-    pub fn renewed(&self, has_arguments: bool) -> Audit {
+    pub fn with_arguments(&self, has_arguments: bool) -> Audit {
         Audit {
             shared: self.shared.clone(),
             has_arguments,

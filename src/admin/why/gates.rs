@@ -38,7 +38,7 @@ impl Gates for Explainer<'_> {
         Ok(false)
     }
 
-    fn address(&mut self) -> Result<(), Infallible> {
+    fn prepare_request(&mut self) -> Result<(), Infallible> {
         Ok(())
     }
 

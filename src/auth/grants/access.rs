@@ -6,7 +6,7 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use super::token::{Kind, Token};
+use super::token::{GrantTokenKind, GrantToken};
 use super::{GrantError, Grants};
 use crate::auth::api_keys::CredentialHash;
 use crate::auth::audience::{TokenAudience, VerifiedToken};
@@ -51,7 +51,7 @@ impl Grants {
 
     async fn look_up(&self, bearer: &[u8]) -> Result<VerifiedToken, AuthError> {
         let text = str::from_utf8(bearer).map_err(|_| REVOKED)?;
-        if Token::parse(text).is_some_and(|claimed| claimed.number <= now()) {
+        if GrantToken::parse(text).is_some_and(|claimed| claimed.number <= now()) {
             return Err(EXPIRED);
         }
         match self.load_access_token(text).await {
@@ -62,9 +62,9 @@ impl Grants {
 
     /// Verifies an access token against the store, and caches it.
     pub(super) async fn load_access_token(&self, text: &str) -> Result<VerifiedToken, GrantError> {
-        let claimed = Token::parse(text).ok_or(super::UNKNOWN)?;
+        let claimed = GrantToken::parse(text).ok_or(super::UNKNOWN)?;
         let revoked = self.provider.revocations.watch(claimed.grant);
-        let (grant, expires) = self.open(text, Kind::Access).await?;
+        let (grant, expires) = self.open(text, GrantTokenKind::Access).await?;
         let identity = self.provider.stored_identity(&grant.sign_in, expires);
         let mut identity = identity.await?;
         identity.revoked = Some(revoked);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::GrantError;
-use super::token::{Kind, Token};
+use super::token::{GrantTokenKind, GrantToken};
 use crate::auth::SignInId;
 use crate::state::{digest, now};
 
@@ -74,8 +74,8 @@ impl Grant {
     }
 
     /// The text of a code or token of this grant, which is stored under `key`.
-    pub(super) fn token(&self, key: &str, kind: Kind, number: u64) -> String {
-        let token = Token {
+    pub(super) fn token(&self, key: &str, kind: GrantTokenKind, number: u64) -> String {
+        let token = GrantToken {
             kind,
             grant: key,
             number,

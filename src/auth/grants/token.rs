@@ -11,7 +11,7 @@ pub const ACCESS_PREFIX: &[u8] = b"tl.a.";
 const MAX_LENGTH: usize = 160;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum GrantTokenKind {
     Code,
     /// Its number is its expiry.
     Access,
@@ -20,24 +20,24 @@ pub enum Kind {
 }
 
 /// The parts of a code or token, without its tag.
-pub struct Token<'a> {
-    pub kind: Kind,
+pub struct GrantToken<'a> {
+    pub kind: GrantTokenKind,
     pub grant: &'a str,
     pub number: u64,
 }
 
-impl<'a> Token<'a> {
+impl<'a> GrantToken<'a> {
     /// Splits a token into its parts, without verifying it.
-    pub fn parse(text: &'a str) -> Option<Token<'a>> {
+    pub fn parse(text: &'a str) -> Option<GrantToken<'a>> {
         let rest = text.strip_prefix("tl.");
         let mut parts = rest.filter(|_| text.len() <= MAX_LENGTH)?.split('.');
         let kind = match parts.next()? {
-            "c" => Kind::Code,
-            "a" => Kind::Access,
-            "r" => Kind::Refresh,
+            "c" => GrantTokenKind::Code,
+            "a" => GrantTokenKind::Access,
+            "r" => GrantTokenKind::Refresh,
             _ => return None,
         };
-        Some(Token {
+        Some(GrantToken {
             kind,
             grant: parts.next()?,
             number: parts.next()?.parse().ok()?,
@@ -47,9 +47,9 @@ impl<'a> Token<'a> {
     /// The token's text, with its tag under `secret`.
     pub fn write(&self, secret: &str) -> String {
         let kind = match self.kind {
-            Kind::Code => 'c',
-            Kind::Access => 'a',
-            Kind::Refresh => 'r',
+            GrantTokenKind::Code => 'c',
+            GrantTokenKind::Access => 'a',
+            GrantTokenKind::Refresh => 'r',
         };
         let text = format!("tl.{kind}.{}.{}", self.grant, self.number);
         let key = hmac::Key::new(HMAC_SHA256, secret.as_bytes());

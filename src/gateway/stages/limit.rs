@@ -32,8 +32,8 @@ impl Limiter {
     ) -> Limiter {
         let (local, shares) = match earlier {
             Some(earlier) => (
-                earlier.local.renewed(configured, false),
-                earlier.shares.renewed(&[], has_users),
+                earlier.local.reloaded(configured, false),
+                earlier.shares.reloaded(&[], has_users),
             ),
             None => (Limits::new(configured, false), Limits::new(&[], has_users)),
         };

@@ -32,7 +32,7 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
     finish: impl FnOnce(Result<BackendReply, Failure>, Cap) -> F,
 ) -> Result<Object, Failure> {
     let arrived = members(reply.as_ref().map(|reply| &reply.result)).map_or(0, memory_cost);
-    let (reservation, fits) = MEMORY.add(Some(user), arrived);
+    let (reservation, fits) = MEMORY.force_reserve(Some(user), arrived);
     if !fits && arrived > PER_CALL {
         cap.max_bytes = cap.max_bytes.min(PER_CALL / 2);
         cap.max_binary_bytes = cap.max_binary_bytes.min(PER_CALL / 4);
@@ -42,7 +42,7 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
     let leaving = members(finished.as_ref()).map_or(0, memory_cost);
     let has_room = leaving <= PER_CALL
         || fits && leaving <= 2 * arrived
-        || MEMORY.take(Some(user), leaving).is_some();
+        || MEMORY.try_reserve(Some(user), leaving).is_some();
     if !has_room {
         return Err(Failure::ResultDropped(OverloadCause::Memory.shed()));
     }
@@ -52,7 +52,7 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
         if let Raw::Memory(bytes) = value
             && bytes.len() as u64 > LARGE / 2
         {
-            let (reservation, _) = MEMORY.add(Some(user), bytes.len() as u64);
+            let (reservation, _) = MEMORY.force_reserve(Some(user), bytes.len() as u64);
             *bytes = reservation.attach_to_bytes(std::mem::take(bytes));
         }
     }

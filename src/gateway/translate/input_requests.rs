@@ -83,7 +83,7 @@ pub async fn ask(
 ) -> Result<Object, Failure> {
     let (channel, server) = (&exchange.call.channel, exchange.server.name());
     let answers = requests.into_iter().map(|request| {
-        let answered = channel.ask(server.clone(), request.method, request.params, false);
+        let answered = channel.request_input(server.clone(), request.method, request.params, false);
         async {
             let outcome = answered.await.or(Err("the client gave none"))?;
             let refused =

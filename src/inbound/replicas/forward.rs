@@ -148,7 +148,7 @@ impl Forwarder<'_> {
         {
             server.assume_stateless();
         }
-        let reserve = |bytes| MEMORY.add(Some(user), bytes).0;
+        let reserve = |bytes| MEMORY.force_reserve(Some(user), bytes).0;
         let max_size = body.size_hint().upper();
         let body = if headers::has_content_type(&head.headers, headers::EVENT_STREAM) {
             let reservation = plan.has_call().then(|| reserve(PER_CALL));

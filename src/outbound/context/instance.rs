@@ -12,7 +12,7 @@ use super::tasks::RunningTasks;
 use super::topics::Topics;
 use crate::catalog::ListKind;
 use crate::config::{ProcessConfig, ServerAuth, TokenPlacement};
-use crate::credentials::Bearer;
+use crate::credentials::BearerTokenCache;
 use crate::identity::{Principal, User};
 use crate::outbound::process::{SpawnSpec, StderrTail, user_dir_path};
 use crate::outbound::transport::TransportContext;
@@ -26,7 +26,7 @@ pub struct InstanceContext {
     /// Unset while the instance is shared, or has yet to go to a user.
     pub owner: OnceLock<Principal>,
     /// Set for an instance that has its owner's own credential.
-    pub user_bearer: OnceLock<Arc<Bearer>>,
+    pub user_bearer: OnceLock<Arc<BearerTokenCache>>,
     pub topics: Topics,
     pub tasks: RunningTasks,
     pub roots: InstanceRoots,
@@ -61,7 +61,7 @@ impl InstanceContext {
     }
 
     /// The source of the instance's token: its owner's credential, or else the service's.
-    pub fn bearer(&self) -> Option<&Arc<Bearer>> {
+    pub fn bearer(&self) -> Option<&Arc<BearerTokenCache>> {
         let service = self.server.keyring.service.as_ref();
         self.user_bearer.get().or(service)
     }

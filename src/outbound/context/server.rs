@@ -14,7 +14,7 @@ use super::time_limits::TimeLimits;
 use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
 use crate::config::{ServerConfig, TransportConfig, USER_DIR};
-use crate::credentials::{CredentialError, Keyring};
+use crate::credentials::{CredentialError, ServerCredentials};
 use crate::identity::Principal;
 use crate::notices::Hub;
 use crate::outbound::error::UpstreamError;
@@ -35,7 +35,7 @@ pub struct ServerContext {
     /// Whether the entry uses `${userDir}`. Each instance is then set up for one user, and no
     /// user's can serve as the baseline.
     pub uses_user_dir: bool,
-    pub keyring: Arc<Keyring>,
+    pub keyring: Arc<ServerCredentials>,
     /// The latest listings obtained with users' own credentials, so that users with equal listings
     /// share one.
     recent: Mutex<VecDeque<Weak<Listing>>>,
@@ -54,7 +54,7 @@ impl ServerContext {
             | ClientCapabilities::ROOTS.only_if(named.roots);
         let settings = transport_settings(&config);
         ServerContext {
-            keyring: Arc::new(Keyring::new(&config, services.credentials.clone())),
+            keyring: Arc::new(ServerCredentials::new(&config, services.credentials.clone())),
             recent: Mutex::default(),
             id,
             name: config.name.as_str().into(),
@@ -121,7 +121,7 @@ impl ServerContext {
 
     pub fn time_limits(&self) -> TimeLimits {
         TimeLimits {
-            silence: self.config.timeout,
+            inactivity: self.config.timeout,
             total: self.config.max_duration,
         }
     }

@@ -11,14 +11,14 @@ use crate::notices::CallActivity;
 #[derive(Clone, Copy)]
 pub struct TimeLimits {
     /// The longest time without progress. The time that an input request is open does not count.
-    pub silence: Duration,
+    pub inactivity: Duration,
     pub total: Duration,
 }
 
 impl From<Duration> for TimeLimits {
     fn from(limit: Duration) -> TimeLimits {
         TimeLimits {
-            silence: limit,
+            inactivity: limit,
             total: limit,
         }
     }
@@ -28,19 +28,19 @@ impl TimeLimits {
     /// Returns when either limit is reached, with the cause of the request's failure.
     pub async fn reached(self, activity: Option<&CallActivity>) -> String {
         let began = Instant::now();
-        let mut left = self.silence.min(self.total);
+        let mut left = self.inactivity.min(self.total);
         loop {
             sleep(left).await;
             let total = began.elapsed();
-            let silence = activity.and_then(CallActivity::silence);
+            let silence = activity.and_then(CallActivity::idle_time);
             let silence = silence.map_or(total, |silence| silence.min(total));
-            if silence >= self.silence {
-                let limit = format_duration(self.silence);
+            if silence >= self.inactivity {
+                let limit = format_duration(self.inactivity);
                 return format!("it timed out, with no answer within {limit}");
             } else if total >= self.total {
                 return self.too_long(activity.is_some_and(CallActivity::is_awaiting_input));
             }
-            left = (self.silence - silence).min(self.total - total);
+            left = (self.inactivity - silence).min(self.total - total);
         }
     }
 
@@ -64,7 +64,7 @@ mod tests {
     use super::*;
 
     const LIMITS: TimeLimits = TimeLimits {
-        silence: Duration::from_secs(10),
+        inactivity: Duration::from_secs(10),
         total: Duration::from_secs(100),
     };
 

@@ -9,7 +9,7 @@ use super::announce::{announce_changes, report_withheld};
 use super::listed::ListingMessage;
 use super::startup_barrier;
 use crate::catalog::Listing;
-use crate::credentials::Bearer;
+use crate::credentials::BearerTokenCache;
 use crate::identity::{Principal, User};
 use crate::outbound::context::ServerContext;
 use crate::state::{Space, digest};
@@ -60,8 +60,8 @@ pub async fn restore_baseline(context: &ServerContext) {
 pub async fn restore_personal(
     context: &ServerContext,
     user: &User,
-    old: Option<&Bearer>,
-    new: Option<&Bearer>,
+    old: Option<&BearerTokenCache>,
+    new: Option<&BearerTokenCache>,
     should_announce: bool,
 ) {
     let owner = Principal::of_user(user.clone());
@@ -89,7 +89,7 @@ pub async fn restore_personal(
     }
 }
 
-pub fn personal_key(context: &ServerContext, user: &str, bearer: &Bearer) -> String {
+pub fn personal_key(context: &ServerContext, user: &str, bearer: &BearerTokenCache) -> String {
     hex::encode(digest([&context.listing_key(), user, &bearer.id]))
 }
 

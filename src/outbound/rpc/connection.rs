@@ -136,7 +136,7 @@ impl Connection {
             cause = limits.reached(request.channel.map(|channel| &*channel.activity)) => Err(cause),
         };
         let answer = answer.unwrap_or_else(|cause| {
-            let waited = format_duration(limits.silence.min(limits.total));
+            let waited = format_duration(limits.inactivity.min(limits.total));
             let error = match guard.cancel() {
                 Delivery::NotSent => {
                     UpstreamError::not_sent(format!("it read none of its input for {waited}"))

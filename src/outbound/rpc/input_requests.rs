@@ -220,7 +220,7 @@ impl PendingInput {
             let message = self.params.string("message").unwrap_or_default();
             params.set("message", Raw::of(&format!("{warning}\n\n{message}")));
         }
-        let answered = channel.ask(server, self.method, params, calls.len() > 1);
+        let answered = channel.request_input(server, self.method, params, calls.len() > 1);
         self.tried.push(channel.clone());
         Ok(Some(answered))
     }

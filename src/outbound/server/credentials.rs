@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::pool::InstancePool;
-use crate::credentials::Bearer;
+use crate::credentials::BearerTokenCache;
 use crate::identity::{Principal, User};
 use crate::outbound::context::ServerContext;
 use crate::outbound::error::UpstreamError;
@@ -36,7 +36,7 @@ impl UserCredentials {
     }
 
     /// Reads the user's listing from the store, unless an instance of theirs has listed here.
-    pub async fn reload_listing(&self, user: &User, bearer: &Bearer) {
+    pub async fn reload_listing(&self, user: &User, bearer: &BearerTokenCache) {
         let _reloading = self.reloading.lock().await;
         let has_listed =
             |one: &Arc<Instance>| one.context.belongs_to(user) && one.listing.get().is_some();
@@ -48,7 +48,7 @@ impl UserCredentials {
 
     /// Reads the user's credential from the store, and returns it. If it has changed, ends their
     /// instances and replaces their listing.
-    pub async fn reload(&self, user: &User) -> Result<Option<Arc<Bearer>>, UpstreamError> {
+    pub async fn reload(&self, user: &User) -> Result<Option<Arc<BearerTokenCache>>, UpstreamError> {
         let _reloading = self.reloading.lock().await;
         let known = self.context.keyring.cached_bearer(user);
         let read = self.context.keyring.read(user).await;

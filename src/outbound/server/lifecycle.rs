@@ -13,7 +13,7 @@ use super::pool::{InstanceOwner, InstancePool};
 use super::status::{ServerState, ServerStatus};
 use crate::catalog::Listing;
 use crate::config::Isolation;
-use crate::credentials::Bearer;
+use crate::credentials::BearerTokenCache;
 use crate::outbound::backoff::backoff;
 use crate::outbound::context::{InstanceContext, ServerContext};
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
@@ -116,7 +116,7 @@ impl Lifecycle {
         self: &Arc<Self>,
         pool: &mut InstancePool,
         owner: &InstanceOwner,
-        bearer: Option<Arc<Bearer>>,
+        bearer: Option<Arc<BearerTokenCache>>,
     ) -> Result<Arc<Instance>, UpstreamError> {
         let cap = match self.context.config.max_instances {
             cap if bearer.is_some() && self.status.is_stateless() => cap.max(MAX_STATELESS_USERS),

@@ -9,7 +9,7 @@ use super::lifecycle::Lifecycle;
 use super::pool::{InstanceOwner, InstancePool};
 use super::status::ServerStatus;
 use crate::config::Isolation;
-use crate::credentials::{Bearer, CredentialError};
+use crate::credentials::{BearerTokenCache, CredentialError};
 use crate::identity::Principal;
 use crate::notices::CallChannel;
 use crate::outbound::context::{ClientRoots, ServerContext};
@@ -253,7 +253,7 @@ impl InstanceSelector {
     fn lease_personal(
         &self,
         owner: Principal,
-        bearer: &Arc<Bearer>,
+        bearer: &Arc<BearerTokenCache>,
     ) -> Result<InstanceLease, UpstreamError> {
         let (owner, mut pool) = (Some(owner), self.pool.lock());
         if let Some(instance) = pool.get(&owner) {

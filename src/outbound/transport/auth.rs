@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::StatusCode;
 
 use super::context::TransportContext;
-use crate::credentials::{AccessToken, Bearer, Challenge, CredentialError};
+use crate::credentials::{AccessToken, BearerTokenCache, Challenge, CredentialError};
 use crate::outbound::error::{Delivery, UpstreamError, UpstreamErrorKind};
 
 /// Makes an attempt with the instance's token, and once more with a new one if that is refused.
@@ -29,7 +29,7 @@ pub async fn with_authorization<T, F: Future<Output = Result<T, UpstreamError>>>
 
 async fn attempt_with_token<T, F: Future<Output = Result<T, UpstreamError>>>(
     context: &TransportContext,
-    bearer: &Arc<Bearer>,
+    bearer: &Arc<BearerTokenCache>,
     attempt: impl Fn(Option<Arc<AccessToken>>) -> F,
 ) -> Result<T, UpstreamError> {
     let from_credential = |error| UpstreamError::from_credential(context.mask(), error);

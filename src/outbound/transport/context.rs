@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::tap::{Tap, TapEvent};
-use crate::credentials::{Bearer, Keyring};
+use crate::credentials::{BearerTokenCache, ServerCredentials};
 use crate::spool::Spool;
 use crate::telemetry::Mask;
 
@@ -18,9 +18,9 @@ pub struct TransportContext {
     pub spool: Spool,
     pub tap: Option<Arc<Tap>>,
     /// The source of the token that requests carry, if they carry one.
-    pub bearer: Option<Arc<Bearer>>,
+    pub bearer: Option<Arc<BearerTokenCache>>,
     /// Set if users may sign in to the server when it asks for a token.
-    pub sign_in: Option<Arc<Keyring>>,
+    pub sign_in: Option<Arc<ServerCredentials>>,
     /// Cancelled when the gateway shuts down.
     pub stop: CancellationToken,
     /// The tasks that shutdown waits for.

@@ -13,7 +13,7 @@ use super::context::TransportContext;
 use crate::outbound::decode::Frame;
 use crate::overload::ReceiveReservation;
 use crate::protocol::headers::{EVENT_STREAM, has_content_type};
-use crate::protocol::sse::{Decoder, Kind, Token};
+use crate::protocol::sse::{Decoder, EventType, EventPart};
 use crate::spool::Collector;
 
 /// How long a stream that has given its answer is read on, so that its socket can be reused.
@@ -53,7 +53,7 @@ impl EventReader {
     }
 
     /// The data of the next event that has any.
-    pub async fn next_message(&mut self) -> Result<Option<(Kind, Frame)>, hyper::Error> {
+    pub async fn next_message(&mut self) -> Result<Option<(EventType, Frame)>, hyper::Error> {
         loop {
             let token = if self.has_ended {
                 self.decoder.finish()
@@ -61,21 +61,21 @@ impl EventReader {
                 self.decoder.next(&mut self.unread)
             };
             match token {
-                Some(Token::Data(data)) => {
+                Some(EventPart::Data(data)) => {
                     let must_grow = self.reservation.outgrows(data.len());
                     self.collector.push(data).await;
                     if must_grow {
                         Box::pin(self.reservation.grow(&self.server)).await;
                     }
                     if self.is_for_one_request && self.collector.has_failed() {
-                        return Ok(Some((Kind::Message, self.collector.finish().await)));
+                        return Ok(Some((EventType::Message, self.collector.finish().await)));
                     }
                 }
-                Some(Token::End(_)) if self.collector.is_empty() => {}
-                Some(Token::End(kind)) => {
+                Some(EventPart::End(_)) if self.collector.is_empty() => {}
+                Some(EventPart::End(kind)) => {
                     let frame = self.collector.finish().await;
                     self.reservation = ReceiveReservation::default();
-                    if kind != Kind::Other {
+                    if kind != EventType::Other {
                         return Ok(Some((kind, frame)));
                     }
                 }

@@ -13,7 +13,7 @@ use super::http::{deliver_error, open_stream};
 use super::remote::{RemoteClient, RequestTarget};
 use super::sink::{FrameSink, OutgoingMessage};
 use crate::outbound::error::{Symptom, UpstreamError};
-use crate::protocol::sse::Kind;
+use crate::protocol::sse::EventType;
 use crate::spool::Collected;
 
 const ENDPOINT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ pub async fn connect_sse<S: FrameSink>(
 ) -> Result<Arc<S>, UpstreamError> {
     let (mut events, moved) = open_stream(&remote, &context, || remote.target.clone()).await?;
     let first = tokio::time::timeout(ENDPOINT_TIMEOUT, events.next_message()).await;
-    let Ok(Ok(Some((Kind::Endpoint, Ok(Collected::Memory(endpoint)))))) = first else {
+    let Ok(Ok(Some((EventType::Endpoint, Ok(Collected::Memory(endpoint)))))) = first else {
         let error =
             UpstreamError::not_sent("its event stream did not begin with an `endpoint` event");
         return Err(error.with_symptom(match first {

@@ -10,14 +10,14 @@ const KEYWORD: &str = "x-mcp-header";
 
 /// A tool parameter whose value is mirrored into an HTTP header.
 #[derive(Debug)]
-pub struct Mirror {
+pub struct HeaderParam {
     pub header: HeaderName,
     /// The member names that lead from `arguments` to the parameter.
     path: Vec<String>,
 }
 
 /// The mirrored parameters of an input schema, or what is wrong with them.
-pub fn find(schema: &Raw) -> Result<Vec<Mirror>, String> {
+pub fn find(schema: &Raw) -> Result<Vec<HeaderParam>, String> {
     let mut mirrors = Vec::new();
     if schema.json().is_some_and(|json| json.contains(KEYWORD)) {
         let schema: Value = schema.parse().ok_or("its inputSchema nests too deeply")?;
@@ -27,7 +27,7 @@ pub fn find(schema: &Raw) -> Result<Vec<Mirror>, String> {
 }
 
 /// Collects the annotations in a schema. `path` is `None` below any keyword but `properties`.
-fn walk(schema: &Value, path: Option<&[String]>, found: &mut Vec<Mirror>) -> Result<(), String> {
+fn walk(schema: &Value, path: Option<&[String]>, found: &mut Vec<HeaderParam>) -> Result<(), String> {
     let keywords = match schema {
         Value::Array(all) => return all.iter().try_for_each(|one| walk(one, None, found)),
         Value::Object(keywords) => keywords,
@@ -55,7 +55,7 @@ fn walk(schema: &Value, path: Option<&[String]>, found: &mut Vec<Mirror>) -> Res
     Ok(())
 }
 
-fn mirror(name: &Value, types: &Value, path: Option<&[String]>) -> Result<Mirror, String> {
+fn mirror(name: &Value, types: &Value, path: Option<&[String]>) -> Result<HeaderParam, String> {
     let header = (name.as_str().filter(|name| !name.is_empty()))
         .and_then(|name| HeaderName::try_from(format!("{}{name}", headers::PARAM_PREFIX)).ok())
         .ok_or_else(|| format!("its {KEYWORD} {name} is not a header name"))?;
@@ -72,10 +72,10 @@ fn mirror(name: &Value, types: &Value, path: Option<&[String]>) -> Result<Mirror
         ));
     }
     let path = path.to_vec();
-    Ok(Mirror { header, path })
+    Ok(HeaderParam { header, path })
 }
 
-impl Mirror {
+impl HeaderParam {
     fn argument(&self, arguments: Option<&Raw>) -> Result<Option<Raw>, TooManyMembersError> {
         let mut value = arguments.cloned().unwrap_or(Raw::NULL);
         for name in &self.path {
@@ -130,7 +130,7 @@ mod tests {
     use super::*;
     use serde_json::json;
 
-    fn with_property(property: Value) -> Result<Vec<Mirror>, String> {
+    fn with_property(property: Value) -> Result<Vec<HeaderParam>, String> {
         find(&Raw::of(
             &json!({"type": "object", "properties": {"p": property}}),
         ))

@@ -144,7 +144,7 @@ impl Inspectors {
                 let message = format!("The client does not support {}.", needed.name());
                 return Some(Err(RpcError::new(code::METHOD_NOT_FOUND, message)));
             }
-            let answer = client.ask(request.server, method, params, is_ambiguous);
+            let answer = client.request_input(request.server, method, params, is_ambiguous);
             answer.await.ok()
         };
         let outcome = tokio::select! {
