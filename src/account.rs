@@ -52,18 +52,18 @@ impl Account {
         authenticator: Option<Arc<Authenticator>>,
         site: Site,
     ) -> Account {
-        let services = &gateway.services;
+        let shared = &gateway.shared;
         let grants = authenticator.as_ref().and_then(|auth| auth.grants.clone());
         let documents = grants
             .as_ref()
             .map(|grants| ClientDocuments::new(&grants.provider.config));
         Account {
             login: grants.zip(documents),
-            credentials: services.credentials.clone(),
+            credentials: shared.credentials.clone(),
             dashboard: None,
             context: PageContext {
-                sessions: BrowserSessions::new(site.clone(), services.vault.clone(), authenticator),
-                auth_failures: services.metrics.auth_failures.clone(),
+                sessions: BrowserSessions::new(site.clone(), shared.vault.clone(), authenticator),
+                auth_failures: shared.metrics.auth_failures.clone(),
                 is_for_links_only: false,
                 gateway,
                 site,

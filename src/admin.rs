@@ -105,7 +105,7 @@ impl Admin {
         settings: AdminSettings,
         running: TaskTracker,
     ) -> io::Result<Arc<Admin>> {
-        let (metrics, vault) = (&gateway.services.metrics, &gateway.services.vault);
+        let (metrics, vault) = (&gateway.shared.metrics, &gateway.shared.vault);
         let admin = Arc::new(Admin {
             metrics: metrics.clone(),
             vault: vault.clone(),
@@ -125,11 +125,11 @@ impl Admin {
     /// Makes the sessions of this replica's admin token valid on the other replicas, until
     /// shutdown.
     pub fn lease_token(&self) {
-        let services = &self.gateway.load().services;
+        let shared = &self.gateway.load().shared;
         if self.vault.store.is_shared() {
-            let (vault, stop) = (self.vault.clone(), services.stop.clone());
+            let (vault, stop) = (self.vault.clone(), shared.stop.clone());
             let lease = token_lease::hold(vault, self.token_digest(), stop);
-            services.cleanup.spawn(lease);
+            shared.cleanup.spawn(lease);
         }
     }
 

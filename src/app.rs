@@ -112,7 +112,7 @@ impl App {
         let gateway = generation::start(config, mode, None).await?;
         gateway.make_latest();
         let edge = Edge::new(gateway.clone()).await;
-        if gateway.services.store.is_shared() {
+        if gateway.shared.store.is_shared() {
             tokio::spawn(gateway.clone().follow_store());
         }
         tokio::spawn(sweep_disk(gateway.watch_latest()));
@@ -126,8 +126,8 @@ impl App {
 
     /// Lets running calls finish, unless another signal comes, and then ends every server.
     async fn shut_down(self, signals: &mut Signals) {
-        let (gateway, services) = (&self.edge.gateway, &self.edge.gateway.services);
-        tracing::info!(running = services.metrics.in_flight.get(), "draining");
+        let (gateway, shared) = (&self.edge.gateway, &self.edge.gateway.shared);
+        tracing::info!(running = shared.metrics.in_flight.get(), "draining");
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         self.running.close();
         let stop_accepting = || {
@@ -147,12 +147,12 @@ impl App {
         }
         stop_accepting();
         // Calls that are still running fail now, and say so to their clients.
-        services.stop.cancel();
-        services.cleanup.close();
+        shared.stop.cancel();
+        shared.cleanup.close();
         let ended = async {
             let _ = timeout(CLEANUP_TIMEOUT / 4, self.running.wait()).await;
             let closed = OptionFuture::from(self.replica.as_ref().map(Replica::close));
-            tokio::join!(closed, services.cleanup.wait(), traces::finish());
+            tokio::join!(closed, shared.cleanup.wait(), traces::finish());
         };
         let _ = timeout(CLEANUP_TIMEOUT, ended).await;
         if let Some(audit) = &gateway.audit {
@@ -171,7 +171,7 @@ fn is_reached_over_tls(server: &ServerConfig) -> bool {
 async fn sweep_disk(latest: watch::Receiver<Weak<Gateway>>) -> Option<()> {
     loop {
         let gateway = latest.borrow().upgrade()?;
-        let (store, output) = (gateway.services.store.clone(), gateway.output().cloned());
+        let (store, output) = (gateway.shared.store.clone(), gateway.output().cloned());
         drop(gateway);
         let spills = OptionFuture::from(output.as_ref().map(Output::sweep));
         let state = (store.remove_expired())

@@ -43,11 +43,11 @@ use tokio_util::sync::CancellationToken;
 
 use crate::approvals::{Approval, Approvals, Approver, SettleError};
 use crate::auth::Authenticator;
-use crate::catalog::{EndpointId, Layout, ServerId, built_in};
+use crate::catalog::{Catalog, EndpointId, Layout, ServerId, built_in};
 use crate::cluster::Cluster;
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
 use crate::identity::User;
-use crate::outbound::{ServerState, Services, UpstreamError};
+use crate::outbound::{ServerState, Services, SharedServices, UpstreamError};
 use crate::output::Output;
 use crate::policy::{LimitError, PatternTarget};
 use crate::protocol::{Method, Object};
@@ -75,7 +75,9 @@ pub struct Gateway {
     pub config: Config,
     /// `None` when there is no `auth`.
     pub authenticator: Option<Arc<Authenticator>>,
-    pub services: Arc<Services>,
+    pub shared: Arc<SharedServices>,
+    pub catalog: Arc<Catalog>,
+    pub mask: Arc<Mask>,
     pub sealer: Sealer,
     pub approvals: Approvals,
     pub audit: Option<Arc<Audit>>,
@@ -130,23 +132,18 @@ impl Gateway {
         }
         let servers = Servers::start(&config, &services, earlier.map(|old| &*old.servers)).await;
         let (servers, sealer) = (Arc::new(servers), parts.sealer);
-        let (audit, metrics) = (parts.audit.map(Arc::new), &services.metrics);
-        let mask = Arc::new(Mask::new(&config.sensitive));
+        let (shared, mask) = (&services.shared, &services.mask);
+        let (audit, metrics) = (parts.audit.map(Arc::new), &shared.metrics);
         let caps = OutputCaps::new(&config, servers.clone(), metrics.clone(), parts.output);
         let caps = Arc::new(caps);
-        let task_ids = Arc::new(TaskIds::new(
-            services.clone(),
-            servers.clone(),
-            sealer.clone(),
-            earlier.map(|old| &*old.resolver.task_ids),
-        ));
+        let task_ids = Arc::new(TaskIds::new(servers.clone(), sealer.clone()));
         let gateway = Arc::new(Gateway {
             responder: CatalogResponder::new(servers.clone(), task_ids.clone(), is_bridge),
             resolver: Resolver::new(servers.clone(), task_ids.clone(), mask.clone(), !is_bridge),
             limiter: Limiter::new(
                 &config.limits,
                 services.has_users,
-                services.store.clone(),
+                shared.store.clone(),
                 earlier.map(|old| &old.limiter),
             ),
             authorizer: earlier.map_or_else(Authorizer::default, |old| old.authorizer.clone()),
@@ -156,14 +153,19 @@ impl Gateway {
                 metrics.clone(),
                 audit.clone(),
             ),
-            approval: ApprovalGate::new(&services, mask, &sealer, earlier.map(|old| &old.approval)),
+            approval: ApprovalGate::new(
+                shared,
+                mask.clone(),
+                &sealer,
+                earlier.map(|old| &old.approval),
+            ),
             rewriter: Rewriter::new(servers.clone(), task_ids.clone(), caps.clone()),
             builtin: BuiltinBackend::new(servers.clone(), caps.clone()),
             caps,
-            sinks: ObserverSinks::new(services.clone(), audit.clone()),
+            sinks: ObserverSinks::new(&services, audit.clone()),
             router: ReplicaRouter::new(servers.clone(), task_ids),
             reconciler: Reconciler::new(
-                services.clone(),
+                shared,
                 servers.clone(),
                 audit.clone(),
                 earlier.map(|old| &old.reconciler),
@@ -176,10 +178,12 @@ impl Gateway {
             latest: earlier.map(|old| old.latest.clone()).unwrap_or_default(),
             is_replaced: AtomicBool::new(false),
             draining: earlier.map(|old| old.draining.clone()).unwrap_or_default(),
-            approvals: Approvals(services.store.clone()),
+            approvals: Approvals(shared.store.clone()),
             authenticator: parts.authenticator,
             config,
-            services,
+            shared: shared.clone(),
+            catalog: services.catalog.clone(),
+            mask: mask.clone(),
             sealer,
             audit,
             servers,
@@ -200,7 +204,7 @@ impl Gateway {
                 earlier.is_replaced.store(true, Ordering::Release);
             }
         });
-        self.services.hub.assume_changed();
+        self.shared.hub.assume_changed();
         if let Some(earlier) = earlier {
             earlier.reconciler.stop();
             drop(earlier);
@@ -239,7 +243,7 @@ impl Gateway {
     }
 
     pub fn layout(&self) -> &Layout {
-        self.services.catalog.layout()
+        self.catalog.layout()
     }
 
     pub fn endpoint_name(&self, endpoint: EndpointId) -> &str {
@@ -264,7 +268,7 @@ impl Gateway {
 
     /// `None` unless this is one of several replicas.
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
-        self.services.cluster()
+        self.shared.cluster.get()
     }
 
     /// Whether it is a replica that has begun to shut down.
@@ -280,7 +284,7 @@ impl Gateway {
             .iter()
             .for_each(|server| server.forget_absent_users());
         let exists = |name: &str| name == RESERVED_NAME || self.servers.named(name).is_some();
-        self.services.metrics.retain_servers(exists);
+        self.shared.metrics.retain_servers(exists);
         self.limiter.sweep();
     }
 

@@ -25,7 +25,7 @@ pub struct PageContext {
 
 impl PageContext {
     pub fn mask(&self) -> &Mask {
-        &self.gateway.services.mask
+        &self.gateway.mask
     }
 
     /// Records in the audit that a user gave a client consent, or revoked it.

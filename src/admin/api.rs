@@ -106,8 +106,7 @@ impl Admin {
             ("POST", ["why"]) => explain(gateway, &user, &read(&mut body).await?).await?,
             ("POST", ["call"]) => {
                 let body = read(&mut body).await?;
-                let call =
-                    test_call::call(gateway, user.identity, &body, gateway.services.cluster());
+                let call = test_call::call(gateway, user.identity, &body, gateway.cluster());
                 return self.running.track_future(call).await;
             }
             ("GET", ["calls"]) => {
@@ -138,7 +137,7 @@ impl Admin {
             "waiting": waiting,
             "reload": gateway.reload_status(),
             "warnings": gateway.config.warnings(),
-            "replica": gateway.services.cluster().map(|cluster| cluster.status()),
+            "replica": gateway.cluster().map(|cluster| cluster.status()),
             "servers": servers::all(gateway),
         })
     }
@@ -171,7 +170,9 @@ async fn explain(gateway: &Gateway, user: &AdminUser, body: &Bytes) -> Result<Va
 
     let context = WhyContext {
         config: &gateway.config,
-        services: &gateway.services,
+        catalog: &gateway.catalog,
+        mask: &gateway.mask,
+        store: &gateway.shared.store,
         gateway: Some(gateway),
         user_view: user_view(gateway, user, &request.viewer)?,
     };
@@ -190,7 +191,7 @@ fn user_view(
     user: &AdminUser,
     viewer: &Viewer,
 ) -> Result<UserView, JsonResponse> {
-    let (catalog, requester) = (&gateway.services.catalog, user.identity.clone());
+    let (catalog, requester) = (&gateway.catalog, user.identity.clone());
     let authenticator = gateway.authenticator.as_ref();
     let claims = authenticator.map(|known| &*known.groups_claims);
     viewer

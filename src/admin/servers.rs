@@ -28,7 +28,7 @@ pub fn all(gateway: &Gateway) -> Value {
 }
 
 fn summary(gateway: &Gateway, server: &Server) -> Value {
-    let baseline = gateway.services.catalog.baseline(server.id());
+    let baseline = gateway.catalog.baseline(server.id());
     let baseline = baseline.filter(|listing| !listing.is_sign_in);
     let transport = match &server.config().transport {
         TransportConfig::Process(_) => "stdio",
@@ -60,7 +60,7 @@ fn new_version(candidate: &Candidate) -> Value {
 }
 
 pub fn detail(gateway: &Gateway, server: &Server) -> Value {
-    let (config, mask) = (server.config(), &gateway.services.mask);
+    let (config, mask) = (server.config(), &gateway.mask);
     let mut instances = server.report_instances();
     instances.sort_by_key(|instance| {
         let owner = instance.owner.as_ref()?;
@@ -69,7 +69,7 @@ pub fn detail(gateway: &Gateway, server: &Server) -> Value {
     let running = instances.into_iter().map(|one| {
         json!({"user": one.owner.map(|owner| owner.user), "state": one.state.as_str(), "cause": one.cause, "stderr": one.stderr})
     });
-    let baseline = gateway.services.catalog.baseline(server.id());
+    let baseline = gateway.catalog.baseline(server.id());
     let withheld = baseline.iter().flat_map(|listing| &listing.withheld).take(MAX_WITHHELD).map(|item| {
         json!({"list": item.list.member(), "name": mask.excerpt(&item.name), "cause": mask.excerpt(&item.cause)})
     });

@@ -32,7 +32,7 @@ pub fn list(
     states: &HashMap<ServerId, (ServerState, String)>,
     filter: &ToolQuery,
 ) -> Value {
-    let (layout, mask) = (gateway.layout(), &gateway.services.mask);
+    let (layout, mask) = (gateway.layout(), &gateway.mask);
     let query = filter.q.as_deref().unwrap_or_default().to_lowercase();
     let words: Vec<_> = query.split_whitespace().collect();
     let only = view.endpoint().only_server();

@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::viewer::{UserView, Viewer};
+use crate::catalog::Catalog;
 use crate::catalog::built_in::AUTHENTICATE;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::outbound::Services;
 use crate::protocol::{Raw, strict};
+use crate::state::Store;
 use crate::state::StoreResult;
+use crate::telemetry::Mask;
 use find::WhySubject;
 
 /// A request to explain a tool or a server, as one user sees it.
@@ -53,7 +56,9 @@ pub struct WhyStep {
 /// What the explanation is drawn from.
 pub struct WhyContext<'a> {
     pub config: &'a Config,
-    pub services: &'a Services,
+    pub catalog: &'a Catalog,
+    pub mask: &'a Mask,
+    pub store: &'a Store,
     /// `None` when only the stored listings are known.
     pub gateway: Option<&'a Gateway>,
     pub user_view: UserView,
@@ -146,7 +151,7 @@ impl WhyContext<'_> {
         let mut explanation = builder.build(self.gateway.is_some());
         let findings = explanation.findings.iter_mut().map(|one| &mut one.says);
         for text in findings.chain([&mut explanation.verdict]) {
-            *text = self.services.mask.apply(text);
+            *text = self.mask.apply(text);
         }
         Ok(explanation)
     }

@@ -55,7 +55,7 @@ pub async fn doctor(
     let scratch = tempfile::tempdir().map_err(start_error("cannot make a temporary folder"))?;
     run.config.data_dir = scratch.path().join("trunkline");
     let services = services::open(&run.config, false).await?;
-    let records = records.as_ref().unwrap_or(&services.store);
+    let records = records.as_ref().unwrap_or(&services.shared.store);
 
     let (mut targets, mut missing) = (Vec::new(), std::mem::take(&mut run.missing_inputs));
     let servers = run.config.servers.iter().enumerate();
@@ -94,9 +94,9 @@ pub async fn doctor(
         () = testing => {}
         () = signals.until_stop() => {}
     }
-    services.stop.cancel();
-    services.cleanup.close();
-    let _ = timeout(CLEANUP_TIMEOUT, services.cleanup.wait()).await;
+    services.shared.stop.cancel();
+    services.shared.cleanup.close();
+    let _ = timeout(CLEANUP_TIMEOUT, services.shared.cleanup.wait()).await;
     Ok(records.risks())
 }
 

@@ -27,10 +27,10 @@ pub async fn start(
         Some(previous) => services::renew(&config, previous).await?,
         None => services::open(&config, spills).await?,
     };
-    let (sealer, vault) = (services::sealer(&config)?, &services.vault);
+    let (sealer, vault) = (services::sealer(&config)?, &services.shared.vault);
     let known = previous.and_then(|previous| previous.authenticator.as_deref());
     let auth = config.auth.as_ref();
-    let last_provider = services.provider.load_full();
+    let last_provider = services.shared.provider.load_full();
     let known_claims = known.map(|known| &*known.groups_claims);
     let claims = GroupsClaims::start(auth, vault, known_claims).await;
     let provider = Provider::start(auth, vault, claims.clone(), last_provider.as_deref()).await;
@@ -47,11 +47,11 @@ pub async fn start(
     };
     let output = (output.transpose()).map_err(start_error("cannot open the store for output"))?;
     // Quotas are shared only with `output.store`. Otherwise each replica has its own spills.
-    if services.store.is_shared()
+    if services.shared.store.is_shared()
         && config.output.store.is_some()
         && let Some(output) = &output
     {
-        output.share_quotas(&services.store);
+        output.share_quotas(&services.shared.store);
     }
     let hooks = Hooks::new(&config.hooks, Mask::new(&config.sensitive));
     let open_audit = |audit| open_audit(audit, mode, &services, previous);
@@ -62,7 +62,7 @@ pub async fn start(
         hooks: hooks.map_err(start_error("cannot set up a hook"))?,
         audit: config.audit.as_ref().map(open_audit).transpose()?,
     };
-    services.provider.store(provider);
+    services.shared.provider.store(provider);
     services::rotate_secret(&config, vault, sealer).await;
     let gateway = Gateway::start(config, services, parts, previous).await;
     if let Some(previous) = previous {
@@ -89,6 +89,10 @@ fn open_audit(
         AuditSink::Stdout if mode == RunMode::Listener => (AuditOutput::Stdout, "stdout".into()),
         AuditSink::Stdout => (AuditOutput::Stderr, "stderr".into()),
     };
-    Audit::open(sink, config.arguments, services.metrics.audit_lost.clone())
-        .map_err(start_error(format!("cannot write the audit to {name}")))
+    Audit::open(
+        sink,
+        config.arguments,
+        services.shared.metrics.audit_lost.clone(),
+    )
+    .map_err(start_error(format!("cannot write the audit to {name}")))
 }

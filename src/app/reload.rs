@@ -103,7 +103,7 @@ impl App {
             return files.mark_active();
         };
         self.revoke_keys(files, install).await;
-        let cause = previous.services.mask.apply(&cause);
+        let cause = previous.mask.apply(&cause);
         previous.record_reload(Some(cause.clone()));
         tracing::error!(cause, "reload failed; the old configuration stays in force");
     }
@@ -112,7 +112,7 @@ impl App {
     async fn switch_to(&mut self, config: Config, install: &mut Install<'_>) -> Result<(), String> {
         let previous = self.edge.gateway.clone();
         let gateway = generation::start(config, self.mode, Some(&previous)).await;
-        let gateway = gateway.map_err(|error| previous.services.mask.apply(&error.to_string()))?;
+        let gateway = gateway.map_err(|error| previous.mask.apply(&error.to_string()))?;
         self.edge = self.edge.with_gateway(gateway.clone());
         install(&self.edge);
         gateway.make_latest();

@@ -41,8 +41,8 @@ impl Replica {
         running: &TaskTracker,
         http_services: Arc<ArcSwap<HttpService>>,
     ) -> Result<Option<Replica>, StartError> {
-        let (config, services) = (&gateway.config, &gateway.services);
-        if !services.store.is_shared() {
+        let (config, shared) = (&gateway.config, &gateway.shared);
+        if !shared.store.is_shared() {
             return Ok(None);
         }
         let (listener, bound) = bind(match config.peers.listen {
@@ -58,11 +58,11 @@ impl Replica {
         };
         let keys = ClusterKeys::new(&config.secrets)
             .map_err(start_error("cannot derive the replicas' key"))?;
-        let metrics = services.metrics.register_cluster();
+        let metrics = shared.metrics.register_cluster();
         let metrics = metrics.map_err(start_error("cannot set up the metrics"))?;
-        let (store, hub) = (services.store.clone(), services.hub.clone());
+        let (store, hub) = (shared.store.clone(), shared.hub.clone());
         let cluster = Cluster::new(address, keys, store, hub, metrics);
-        let _ = services.cluster.set(cluster.clone());
+        let _ = shared.cluster.set(cluster.clone());
 
         let serve = move |request: Request<Incoming>| {
             let http_service = http_services.load_full();
@@ -111,7 +111,7 @@ impl Replica {
 
 pub fn rotate_keys(edge: &Edge) {
     let gateway = &edge.gateway;
-    if let Some(cluster) = gateway.services.cluster()
+    if let Some(cluster) = gateway.cluster()
         && let Err(cause) = cluster.keys.rotate(&gateway.config.secrets)
     {
         tracing::error!(%cause, "the replicas' key could not be derived; the old one stays");

@@ -130,7 +130,7 @@ fn http_service(
     {
         resource.add_own_issuer(site.clone());
     }
-    *gateway.services.credentials.base.write() = Some(site.url(""));
+    *gateway.shared.credentials.base.write() = Some(site.url(""));
     let mut account = Account::new(gateway.clone(), gateway.authenticator.clone(), site);
     account.dashboard = admin.clone().map(Admin::dashboard_link);
     HttpService::new(

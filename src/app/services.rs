@@ -14,7 +14,7 @@ use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::gateway::Gateway;
 use crate::notices::Hub;
-use crate::outbound::Services;
+use crate::outbound::{Services, SharedServices};
 use crate::spool::Spool;
 use crate::state::{Sealer, Store, Vault, create_private_dir, generated_secret};
 use crate::telemetry::{Mask, Metrics};
@@ -107,53 +107,19 @@ pub async fn open(config: &Config, spills: bool) -> Result<Arc<Services>, StartE
     let catalog = Catalog::new(Layout::new(config, spills));
     load_pins(&catalog, &store, |_| true).await?;
     let metrics = Metrics::new().map_err(start_error("cannot set up the metrics"))?;
-    let vault = Vault::new(store.clone(), sealer(config)?);
-    let (provider, cleanup) = (Arc::default(), TaskTracker::new());
-    Ok(Arc::new(Services {
-        credentials: Credentials::new(vault.clone(), Arc::clone(&provider), cleanup.clone()),
-        catalog,
-        cluster: Default::default(),
-        hub: Hub::new(metrics.dropped_messages.clone()),
-        metrics: Arc::new(metrics),
-        vault,
-        provider,
-        store,
-        spool: Spool::new(spool_dir),
-        mask: Mask::new(&config.sensitive),
-        data_dir: config.data_dir.clone(),
-        has_users: config.auth.is_some(),
-        stop: CancellationToken::new(),
-        cleanup,
-    }))
+    let vault = Vault::new(store, sealer(config)?);
+    let shared = SharedServices::new(config, vault, Spool::new(spool_dir), metrics);
+    Ok(Services::new(config, Arc::new(shared), catalog))
 }
 
 /// The services for a reloaded configuration.
 pub async fn renew(config: &Config, previous: &Gateway) -> Result<Arc<Services>, StartError> {
-    let (last, services, ids) = (
-        previous.layout(),
-        &previous.services,
-        previous.ids_for(config),
-    );
+    let (last, ids) = (previous.layout(), previous.ids_for(config));
     let layout = Layout::with_ids(config, last.spills, ids, last.built_in());
-    let catalog = services.catalog.reloaded(layout);
+    let catalog = previous.catalog.reloaded(layout);
     let is_new = |id| previous.servers().any_version(id).is_none();
-    load_pins(&catalog, &services.store, is_new).await?;
-    Ok(Arc::new(Services {
-        catalog,
-        cluster: services.cluster.clone(),
-        hub: services.hub.clone(),
-        metrics: services.metrics.clone(),
-        store: services.store.clone(),
-        vault: services.vault.clone(),
-        credentials: services.credentials.clone(),
-        provider: services.provider.clone(),
-        spool: services.spool.clone(),
-        mask: Mask::new(&config.sensitive),
-        data_dir: config.data_dir.clone(),
-        has_users: config.auth.is_some(),
-        stop: services.stop.clone(),
-        cleanup: services.cleanup.clone(),
-    }))
+    load_pins(&catalog, &previous.shared.store, is_new).await?;
+    Ok(Services::new(config, previous.shared.clone(), catalog))
 }
 
 /// Loads the pins of new servers. A failure is fatal, since going on would trust whatever a server

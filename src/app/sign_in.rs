@@ -32,7 +32,7 @@ pub fn serve(gateway: &Arc<Gateway>) {
         }
     };
     let base = format!("http://{address}");
-    *gateway.services.credentials.base.write() = Some(base.clone());
+    *gateway.shared.credentials.base.write() = Some(base.clone());
     let gateways = gateway.watch_latest();
     let serve = move |request: Request<Incoming>| {
         let (latest, site) = (gateways.borrow().upgrade(), Site::new(base.clone()));

@@ -12,14 +12,14 @@ pub async fn why(
     request: &WhyRequest,
 ) -> Result<Result<Explanation, String>, StartError> {
     let services = services::open(config, true).await?;
-    services::check_available(config, &services.store)?;
+    services::check_available(config, &services.shared.store)?;
     let ids = services.catalog.layout().server_ids();
     for (id, server) in ids.iter().zip(&config.servers) {
         let context = ServerContext::new(*id, server.clone(), services.clone());
         outbound::restore_baseline(&context).await;
     }
     let requester = admin::operator(config);
-    let claims = GroupsClaims::start(config.auth.as_ref(), &services.vault, None).await;
+    let claims = GroupsClaims::start(config.auth.as_ref(), &services.shared.vault, None).await;
     let (viewer, catalog) = (&request.viewer, &services.catalog);
     let view = match viewer.resolve(config, catalog, requester, Vec::new(), Some(&claims)) {
         Ok(view) => view,
@@ -27,7 +27,9 @@ pub async fn why(
     };
     let context = WhyContext {
         config,
-        services: &services,
+        catalog,
+        mask: &services.mask,
+        store: &services.shared.store,
         gateway: None,
         user_view: view,
     };

@@ -22,7 +22,7 @@ use crate::identity::{User, owner};
 use crate::oauth::Pkce;
 use crate::state::{Space, StoreResult, VaultEntry, now, random};
 use record::Grant;
-use token::{GrantTokenKind, GrantToken};
+use token::{GrantToken, GrantTokenKind};
 
 const CODE_LIFETIME: Duration = Duration::from_secs(120);
 const IDLE_LIFETIME: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -227,7 +227,11 @@ impl Grants {
     }
 
     /// Verifies a code or token, and returns its grant and its number.
-    async fn open(&self, text: &str, kind: GrantTokenKind) -> Result<(VaultEntry<Grant>, u64), GrantError> {
+    async fn open(
+        &self,
+        text: &str,
+        kind: GrantTokenKind,
+    ) -> Result<(VaultEntry<Grant>, u64), GrantError> {
         let token = GrantToken::parse(text).filter(|token| token.kind == kind);
         let (token, vault) = (token.ok_or(UNKNOWN)?, &self.provider.vault);
         let grant = vault.get::<Grant>(Space::Grants, token.grant).await?;

@@ -40,7 +40,8 @@ impl ServerCredentials {
         let source = Arc::new(TokenSource::new(config, resource, shared));
         let is_service = matches!(config.auth, ServerAuth::ClientCredentials(_));
         ServerCredentials {
-            service: is_service.then(|| Arc::new(BearerTokenCache::on_demand(source.clone(), None))),
+            service: is_service
+                .then(|| Arc::new(BearerTokenCache::on_demand(source.clone(), None))),
             source,
             is_required: config.auth.is_per_user().into(),
             is_in_use: config.auth.is_per_user().into(),

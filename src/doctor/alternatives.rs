@@ -51,7 +51,7 @@ pub async fn find_working_settings(
         }
     }
     let attempt = async |(config, finding): (ServerConfig, Finding)| {
-        let server = ServerContext::new(context.id, config, context.services.clone());
+        let server = context.with_config(config);
         let session = Probe::new(server).handshake().await.ok()?;
         let (revision, transport) = (session.revision().as_str(), session.transport());
         let works = format!("with the fix below, it connects over {transport} with MCP {revision}");

@@ -77,7 +77,9 @@ impl Call {
     /// Sends the client an elicitation of the gateway's own. Returns `None` if no answer comes.
     pub async fn elicit(&self, params: Object, timeout: Duration) -> Option<Outcome> {
         let server = RESERVED_NAME.into();
-        let answer = self.channel.request_input(server, Method::Elicit, params, false);
+        let answer = self
+            .channel
+            .request_input(server, Method::Elicit, params, false);
         tokio::time::timeout(timeout, answer).await.ok()?.ok()
     }
 }

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use super::call::Call;
 use super::failure::{Failure, Refusal};
-use crate::catalog::{Layout, Route, ServerId};
+use crate::catalog::{Catalog, Layout, Route, ServerId};
 use crate::outbound::{Delivery, Services};
 use crate::policy::Effect;
 use crate::protocol::{Method, Object, Raw, ResultType};
 use crate::telemetry::traces::{self, Context};
-use crate::telemetry::{Audit, CallMetrics, CallOutcome};
+use crate::telemetry::{Audit, CallMetrics, CallOutcome, Mask, Metrics};
 use audit::AuditRecord;
 use trace::ServerSpan;
 
@@ -21,7 +21,9 @@ const UNAUDITED: Refusal = Refusal::Unchecked("the gateway's audit cannot be wri
 
 /// Where the calls of one configuration are reported.
 pub struct ObserverSinks {
-    services: Arc<Services>,
+    metrics: Arc<Metrics>,
+    catalog: Arc<Catalog>,
+    mask: Arc<Mask>,
     audit: Option<Arc<Audit>>,
     /// The metrics of requests that name no listed tool, by server and method. The last row is for
     /// requests that reach no server.
@@ -29,33 +31,34 @@ pub struct ObserverSinks {
 }
 
 impl ObserverSinks {
-    pub fn new(services: Arc<Services>, audit: Option<Arc<Audit>>) -> ObserverSinks {
+    pub fn new(services: &Services, audit: Option<Arc<Audit>>) -> ObserverSinks {
         let rows = 0..=services.catalog.layout().server_count();
         let by_method = rows
             .map(|_| std::array::from_fn(|_| OnceLock::new()))
             .collect();
         ObserverSinks {
-            services,
+            metrics: services.shared.metrics.clone(),
+            catalog: services.catalog.clone(),
+            mask: services.mask.clone(),
             audit,
             by_method,
         }
     }
 
     fn layout(&self) -> &Layout {
-        self.services.catalog.layout()
+        self.catalog.layout()
     }
 
     /// Counts a request that an edge refused before it became a call.
     pub fn record_refusal(&self, method: Method) {
-        let (metrics, meters) = (&self.services.metrics, self.meters_of(None, method));
+        let (metrics, meters) = (&self.metrics, self.meters_of(None, method));
         metrics.record(meters, CallOutcome::Error, Duration::ZERO);
     }
 
     fn meters_of(&self, server: Option<ServerId>, method: Method) -> &CallMetrics {
         let row = &self.by_method[server.unwrap_or(self.layout().server_count())];
         let name = || server.map_or("", |server| self.layout().server_name(server));
-        row[method as usize]
-            .get_or_init(|| Box::new(self.services.metrics.call_metrics(name(), method, "")))
+        row[method as usize].get_or_init(|| Box::new(self.metrics.call_metrics(name(), method, "")))
     }
 }
 
@@ -78,7 +81,7 @@ pub struct CallObserver<'a> {
 
 impl<'a> CallObserver<'a> {
     pub fn begin(sinks: &'a ObserverSinks, method: Method) -> CallObserver<'a> {
-        sinks.services.metrics.in_flight.inc();
+        sinks.metrics.in_flight.inc();
         let (began, outcome) = (Instant::now(), CallOutcome::Cancelled);
         CallObserver {
             sinks,
@@ -99,7 +102,7 @@ impl<'a> CallObserver<'a> {
     pub fn of_call(sinks: &'a ObserverSinks, call: &mut Call) -> CallObserver<'a> {
         let mut observer = CallObserver::begin(sinks, call.method);
         if let Some(tracer) = traces::tracer() {
-            let span = ServerSpan::begin(tracer, call, &sinks.services.mask);
+            let span = ServerSpan::begin(tracer, call, &sinks.mask);
             observer.span = Some(Box::new(span));
         }
         observer
@@ -108,18 +111,18 @@ impl<'a> CallObserver<'a> {
     /// Begins the call's audit record, if there is an audit or somebody watches the live calls. A
     /// call that cannot be audited is not run.
     pub fn begin_audit(&mut self, call: &Call) -> Result<(), Failure> {
-        let (services, audit) = (&self.sinks.services, &self.sinks.audit);
-        if audit.is_none() && !services.metrics.feed.is_watched() {
+        let sinks = &self.sinks;
+        if sinks.audit.is_none() && !sinks.metrics.feed.is_watched() {
             return Ok(());
         }
         let trace_id = match &self.span {
             Some(span) => span.trace_id(),
             None => trace::parent(call).map_or_else(Context::new_trace_id, |span| span.trace_id),
         };
-        let record = AuditRecord::begin(call, self.sinks.layout(), &services.mask, trace_id);
+        let record = AuditRecord::begin(call, sinks.layout(), &sinks.mask, trace_id);
         self.record = Some(Box::new(record));
         self.set_arguments(call.params.get_non_null("arguments"));
-        match audit {
+        match &sinks.audit {
             Some(audit) if !audit.has_room() => Err(UNAUDITED.into()),
             _ => Ok(()),
         }
@@ -164,7 +167,7 @@ impl<'a> CallObserver<'a> {
         if let (Some(audit), Some(arguments)) = (&sinks.audit, arguments)
             && audit.has_arguments
         {
-            self.note(|record| record.set_arguments(arguments, &sinks.services.mask));
+            self.note(|record| record.set_arguments(arguments, &sinks.mask));
         }
     }
 
@@ -223,12 +226,12 @@ impl<'a> CallObserver<'a> {
         };
         route.metrics.get_or_init(|| {
             // A tool that only one user's instance lists could have a name of that user's making.
-            let baseline = sinks.services.catalog.baseline(route.server);
+            let baseline = sinks.catalog.baseline(route.server);
             let is_public =
                 baseline.is_some_and(|listing| listing.tool(&route.original_name).is_some());
             let tool = if is_public { &route.original_name } else { "" };
             let server = sinks.layout().server_name(route.server);
-            let metrics = &sinks.services.metrics;
+            let metrics = &sinks.metrics;
             metrics.call_metrics(server, self.method, tool)
         })
     }
@@ -236,7 +239,7 @@ impl<'a> CallObserver<'a> {
 
 impl Drop for CallObserver<'_> {
     fn drop(&mut self) {
-        let (metrics, now) = (&self.sinks.services.metrics, Instant::now());
+        let (metrics, now) = (&self.sinks.metrics, Instant::now());
         let duration = now - self.began;
         metrics.in_flight.dec();
         metrics.record(self.meters(), self.outcome, duration);
@@ -249,7 +252,7 @@ impl Drop for CallObserver<'_> {
         }
         if let Some(span) = self.span.take() {
             let server = self.server.map(|id| self.sinks.layout().server_name(id));
-            let (mask, route) = (&self.sinks.services.mask, self.route.as_ref());
+            let (mask, route) = (&self.sinks.mask, self.route.as_ref());
             let target = route.map(|route| mask.apply_configured(&route.original_name));
             span.end(server, target.as_deref(), self.outcome);
         }

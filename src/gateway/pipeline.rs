@@ -56,7 +56,7 @@ impl Gateway {
         observer: &mut CallObserver<'_>,
         is_via_meta_tool: bool,
     ) -> Result<Object, Failure> {
-        if let Some(answer) = self.responder.answer(&self.services.catalog, call) {
+        if let Some(answer) = self.responder.answer(&self.catalog, call) {
             return answer.await;
         }
         observer.begin_audit(call)?;

@@ -12,7 +12,7 @@ use super::servers::Servers;
 use crate::approvals::{Approval, ApprovalKind, ApprovalStatus, Approvals, Approver, SettleError};
 use crate::catalog::{ServerId, ToolChange};
 use crate::notices::{Audience, Hub, Notification};
-use crate::outbound::Services;
+use crate::outbound::SharedServices;
 use crate::protocol::{Method, Object, canonical};
 use crate::state::{StoreError, digest};
 use crate::telemetry::Audit;
@@ -34,14 +34,14 @@ pub struct Reconciler {
 
 impl Reconciler {
     pub fn new(
-        services: Arc<Services>,
+        shared: &SharedServices,
         servers: Arc<Servers>,
         audit: Option<Arc<Audit>>,
         earlier: Option<&Reconciler>,
     ) -> Reconciler {
         Reconciler {
-            approvals: Approvals(services.store.clone()),
-            hub: services.hub.clone(),
+            approvals: Approvals(shared.store.clone()),
+            hub: shared.hub.clone(),
             servers,
             audit,
             filed: earlier.map_or_else(Arc::default, |last| last.filed.clone()),

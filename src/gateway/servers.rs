@@ -102,10 +102,10 @@ impl Servers {
             catalog.reserve_servers(id + 1);
             // Pins that cannot be read hold every tool, and are read again when it takes over.
             let named = [(id, &*entry.name)];
-            catalog.pins.load(&services.store, &named).await;
+            catalog.pins.load(&services.shared.store, &named).await;
             let server = start_server(id, entry, services, Some(earlier)).await;
             let changed = earlier.candidate_changed.clone();
-            Candidate::start(server, old.clone(), changed, &services.stop)
+            Candidate::start(server, old.clone(), changed, &services.shared.stop)
         };
         self.candidates = join_all(outdated.zip(free).map(start)).await;
     }
@@ -144,7 +144,11 @@ impl Servers {
 
     /// This replica's id, if it is one of several.
     pub fn replica(&self) -> Option<ReplicaId> {
-        self.services.cluster().map(|cluster| cluster.id())
+        self.services
+            .shared
+            .cluster
+            .get()
+            .map(|cluster| cluster.id())
     }
 
     pub fn catalog(&self) -> &Catalog {

@@ -55,7 +55,7 @@ impl Subscriptions {
     ) -> Arc<Subscriptions> {
         let (gateway, principal) = (gateway.clone(), caller.principal.clone());
         let servers = gateway.servers.view(&caller).servers().to_vec();
-        let registration = gateway.services.hub.register(principal, servers, methods);
+        let registration = gateway.shared.hub.register(principal, servers, methods);
         let gateways = gateway.watch_latest();
         let this = Arc::new(Subscriptions {
             scope: Mutex::new(Arc::new(SubscriptionScope { gateway, caller })),
@@ -81,7 +81,7 @@ impl Subscriptions {
     /// Whether it still runs, and decides for `caller` as a new one would.
     pub fn is_valid_for(&self, caller: &Caller) -> bool {
         let scope = self.scope();
-        let (own, catalog) = (&scope.caller.identity, &scope.gateway.services.catalog);
+        let (own, catalog) = (&scope.caller.identity, &scope.gateway.catalog);
         !self.registration.listener.ended.is_cancelled()
             && own.groups == caller.identity.groups
             && catalog.class_of(own) == catalog.class_of(&caller.identity)
@@ -175,7 +175,7 @@ impl Subscriptions {
 
     /// Tells the client of the lists that changed after `since`, while it had no stream.
     pub fn catch_up(&self, since: SystemTime) {
-        let hub = &self.scope().gateway.services.hub;
+        let hub = &self.scope().gateway.shared.hub;
         hub.catch_up(&self.registration.listener, since);
     }
 

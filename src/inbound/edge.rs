@@ -30,7 +30,7 @@ impl Edge {
     pub async fn new(gateway: Arc<Gateway>) -> Arc<Edge> {
         let requests = Arc::<RunningRequests>::default();
         Arc::new(Edge {
-            legacy: LegacyEdge::new(&gateway.services.store, requests.clone()).await,
+            legacy: LegacyEdge::new(&gateway.shared.store, requests.clone()).await,
             modern: ModernEdge::new(Arc::default(), requests.clone()),
             gateway,
             requests,

@@ -197,7 +197,7 @@ impl HttpService {
     }
 
     fn challenge(&self, head: &Parts, refused: Option<AuthError>) -> Box<Response<ResponseBody>> {
-        self.edge.gateway.services.metrics.auth_failures.inc();
+        self.edge.gateway.shared.metrics.auth_failures.inc();
         if let Some(refused) = refused {
             tracing::debug!(cause = refused.to_string(), "a credential was refused");
         }

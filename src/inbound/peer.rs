@@ -123,7 +123,7 @@ impl Peer<'_> {
                 .object(meta::CLIENT_INFO)
                 .map(|info| ClientName::read(&info))
                 .or(self.session().map(|session| session.client));
-            let mask = &self.gateway.services.mask;
+            let mask = &self.gateway.mask;
             caller.client = client.map(|client| mask.apply_configured(client.as_str()).into());
         }
         if is_audited || traces::tracer().is_some() {

@@ -63,7 +63,11 @@ impl Budget {
 
     /// Reserves `amount` if it fits the holder's share. With no holder, only the limit applies.
     #[inline]
-    pub fn try_reserve(&'static self, holder: Option<&Arc<str>>, amount: u64) -> Option<Reservation> {
+    pub fn try_reserve(
+        &'static self,
+        holder: Option<&Arc<str>>,
+        amount: u64,
+    ) -> Option<Reservation> {
         let (reservation, fits) = self.force_reserve(holder, amount);
         fits.then_some(reservation)
     }
@@ -71,7 +75,11 @@ impl Budget {
     /// Reserves `amount` even if it does not fit, and says whether it did. This is for what is in use
     /// already and cannot be refused.
     #[inline]
-    pub fn force_reserve(&'static self, holder: Option<&Arc<str>>, amount: u64) -> (Reservation, bool) {
+    pub fn force_reserve(
+        &'static self,
+        holder: Option<&Arc<str>>,
+        amount: u64,
+    ) -> (Reservation, bool) {
         let (before, limit) = (self.held.fetch_add(amount, Relaxed), self.limit());
         let mut reservation = Reservation {
             budget: self,
@@ -154,7 +162,9 @@ mod tests {
         for (flooders, each) in [(1, 3000), (2, 2000), (9, 600)] {
             let names: Vec<Arc<str>> = (0..flooders).map(|at| at.to_string().into()).collect();
             let turns = names.iter().cycle().take(20_000);
-            let reservations: Vec<_> = turns.flat_map(|of| BUDGET.try_reserve(Some(of), 1)).collect();
+            let reservations: Vec<_> = turns
+                .flat_map(|of| BUDGET.try_reserve(Some(of), 1))
+                .collect();
             assert_eq!(reservations.len(), 2000 + flooders * each);
             assert!(BUDGET.try_reserve(Some(&"other".into()), 300).is_some());
             assert!(BUDGET.try_reserve_spare(1).is_none());
@@ -169,9 +179,15 @@ mod tests {
     fn a_holder_whose_large_holds_are_refused_still_gets_small_ones() {
         static BUDGET: Budget = Budget::new(512 << 20);
         let user = "local".into();
-        let uploads = Vec::from_iter(std::iter::from_fn(|| BUDGET.try_reserve(Some(&user), 64 << 20)));
+        let uploads = Vec::from_iter(std::iter::from_fn(|| {
+            BUDGET.try_reserve(Some(&user), 64 << 20)
+        }));
         assert_eq!(uploads.len(), 5);
-        assert!(BUDGET.try_reserve(Some(&user), super::super::PER_CALL).is_some());
+        assert!(
+            BUDGET
+                .try_reserve(Some(&user), super::super::PER_CALL)
+                .is_some()
+        );
     }
 
     #[test]

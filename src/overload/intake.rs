@@ -45,8 +45,10 @@ impl ReceiveReservation {
     /// Otherwise it takes all that it may need, since messages that each waited for a little more
     /// would wait for each other.
     pub async fn grow(&mut self, server: &str) {
-        let (mut reservation, mut permit) =
-            (MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size)), None);
+        let (mut reservation, mut permit) = (
+            MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size)),
+            None,
+        );
         let mut backoff = MIN_BACKOFF;
         // No user's name has a control character.
         let holder = Arc::from(format!("\n{server}"));

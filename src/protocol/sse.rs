@@ -238,7 +238,10 @@ mod tests {
 
     #[test]
     fn plain_json_is_one_event() {
-        check("{\n\"a\": 1\n\n}", &[(EventType::Message, "{\n\"a\": 1\n\n}")]);
+        check(
+            "{\n\"a\": 1\n\n}",
+            &[(EventType::Message, "{\n\"a\": 1\n\n}")],
+        );
     }
 
     #[test]

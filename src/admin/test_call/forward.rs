@@ -55,7 +55,7 @@ pub async fn serve_forwarded_test_call(
     let Ok(identity) = serde_json::from_slice::<Arc<Identity>>(&first) else {
         return respond(bad_request("the call did not reach its replica whole"));
     };
-    if let Some(cluster) = gateway.services.cluster()
+    if let Some(cluster) = gateway.cluster()
         && let Ok(Home::There(_)) = cluster.find_uncached(&identity.user).await
     {
         return misdirected();

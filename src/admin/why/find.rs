@@ -20,7 +20,7 @@ impl WhyContext<'_> {
     /// Looks a name up as the exposed name, Claude Code's spelling of that, `server__tool` in
     /// original names, a server's name, or a tool's bare name.
     pub(super) fn find(&self, asked: &str, builder: &mut ExplanationBuilder) -> Option<WhySubject> {
-        let (layout, view) = (self.services.catalog.layout(), &self.user_view.view);
+        let (layout, view) = (self.catalog.layout(), &self.user_view.view);
         let rest = asked.strip_prefix("mcp__");
         let behind_gateway = rest.and_then(|rest| Some(rest.split_once("__")?.1));
         let spellings = [Some(asked), rest, behind_gateway].into_iter().flatten();
@@ -60,7 +60,7 @@ impl WhyContext<'_> {
 
     /// A bare name is answered for one server, which may not be the one that was meant.
     fn mention_same_names(&self, chosen: ServerId, name: &str, builder: &mut ExplanationBuilder) {
-        let layout = self.services.catalog.layout();
+        let layout = self.catalog.layout();
         let is_other = |server: &_| *server != chosen && self.offers(*server, name);
         let qualified = |server| format!("`{}__{name}`", layout.server_name(server));
         let others = self.ids().filter(is_other).take(MAX_LISTED_SERVERS);
@@ -79,7 +79,7 @@ impl WhyContext<'_> {
     }
 
     fn ids(&self) -> impl Iterator<Item = ServerId> + Clone {
-        self.services.catalog.layout().server_ids().iter().copied()
+        self.catalog.layout().server_ids().iter().copied()
     }
 
     fn exposed(&self, name: &str) -> Option<WhySubject> {
@@ -95,7 +95,7 @@ impl WhyContext<'_> {
     /// Splits a name into a server and a tool. One server's name may begin another's, so a split
     /// whose tool is listed comes first.
     fn guessed(&self, name: &str) -> Option<WhySubject> {
-        let (layout, view) = (self.services.catalog.layout(), &self.user_view.view);
+        let (layout, view) = (self.catalog.layout(), &self.user_view.view);
         let guesses = self.ids().flat_map(|server| {
             let in_original_names = name.strip_prefix(layout.server_name(server));
             let by_prefix = layout.guess_original(Layout::MERGED, server, name);
@@ -113,7 +113,7 @@ impl WhyContext<'_> {
     }
 
     fn server(&self, name: &str) -> Option<WhySubject> {
-        let layout = self.services.catalog.layout();
+        let layout = self.catalog.layout();
         let found = self.ids().find(|id| layout.server_name(*id) == name);
         found.map(WhySubject::Server)
     }

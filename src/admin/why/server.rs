@@ -10,7 +10,7 @@ use crate::state::StoreResult;
 impl WhyContext<'_> {
     /// A server's entry, or `None` for the built-in tools.
     pub(super) fn settings_of(&self, server: ServerId) -> Option<&ServerConfig> {
-        let name = self.services.catalog.layout().server_name(server);
+        let name = self.catalog.layout().server_name(server);
         self.config.servers.iter().find(|one| one.name == name)
     }
 
@@ -45,7 +45,7 @@ impl WhyContext<'_> {
             return Ok(false);
         }
         if let Some((key, _)) = Approval::of_server(server) {
-            let approval = Approvals(self.services.store.clone()).get(&key).await?;
+            let approval = Approvals(self.store.clone()).get(&key).await?;
             if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.standing) {
                 let says = format!("it comes from another client's file, and {by} approved it");
                 builder.pass("approval", says);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use moka::policy::EvictionPolicy;
 use moka::sync::Cache;
 
-use super::token::{GrantTokenKind, GrantToken};
+use super::token::{GrantToken, GrantTokenKind};
 use super::{GrantError, Grants};
 use crate::auth::api_keys::CredentialHash;
 use crate::auth::audience::{TokenAudience, VerifiedToken};

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::GrantError;
-use super::token::{GrantTokenKind, GrantToken};
+use super::token::{GrantToken, GrantTokenKind};
 use crate::auth::SignInId;
 use crate::state::{digest, now};
 

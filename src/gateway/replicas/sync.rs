@@ -19,8 +19,8 @@ type LatestGateway = watch::Receiver<Weak<Gateway>>;
 /// Follows the store for the life of the process, through every reload. Each kind of state is
 /// followed at its own pace, since catching up on many users takes a while.
 pub async fn run(gateway: Arc<Gateway>) {
-    let (store, gateways) = (gateway.services.store.clone(), gateway.watch_latest());
-    let is_up = gateway.services.metrics.store_up.clone();
+    let (store, gateways) = (gateway.shared.store.clone(), gateway.watch_latest());
+    let is_up = gateway.shared.metrics.store_up.clone();
     drop(gateway);
     let presence = async {
         loop {
@@ -57,9 +57,7 @@ async fn pins(store: &Store, mut gateways: LatestGateway) {
         let servers = gateway.servers.iter();
         let (unread, read): (Vec<_>, Vec<_>) = servers
             .filter(|server| name.as_ref().is_none_or(|name| **name == **server.name()))
-            .partition(|server| {
-                server.config().pin && gateway.services.catalog.pins.is_unread(server.id())
-            });
+            .partition(|server| server.config().pin && gateway.catalog.pins.is_unread(server.id()));
         for server in read {
             server.sync_pins().await;
         }
@@ -84,7 +82,7 @@ async fn grants(store: &Store, space: Space, gateways: &LatestGateway) {
             (None, Space::Grants) => String::new(),
             (None, _) => continue,
         };
-        if let Some(provider) = gateway.services.provider.load_full()
+        if let Some(provider) = gateway.shared.provider.load_full()
             && let Err(error) = provider.recheck_grants(&prefix).await
         {
             error.log("revocations cannot be read");
@@ -111,7 +109,7 @@ async fn listings(store: &Store, gateways: &LatestGateway) {
             continue;
         };
         if let Some(ListingMessage { server, user }) =
-            ListingMessage::open(&gateway.services.vault, &sealed)
+            ListingMessage::open(&gateway.shared.vault, &sealed)
             && let Some(server) = gateway.servers.named(&server)
         {
             server.sync_listing(&user).await;

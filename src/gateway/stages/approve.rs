@@ -17,7 +17,7 @@ use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, PendingApproval, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::outbound::Services;
+use crate::outbound::SharedServices;
 use crate::policy::Decision;
 use crate::protocol::{ClientCapabilities, Object, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
@@ -40,17 +40,17 @@ pub struct ApprovalGate {
 
 impl ApprovalGate {
     pub fn new(
-        services: &Services,
+        shared: &SharedServices,
         mask: Arc<Mask>,
         sealer: &Sealer,
         earlier: Option<&Self>,
     ) -> Self {
         ApprovalGate {
             mask,
-            credentials: services.credentials.clone(),
-            provider: services.provider.clone(),
+            credentials: shared.credentials.clone(),
+            provider: shared.provider.clone(),
             sealer: sealer.clone(),
-            approvals: Approvals(services.store.clone()),
+            approvals: Approvals(shared.store.clone()),
             lacks_account_page: earlier
                 .map_or_else(Arc::default, |old| old.lacks_account_page.clone()),
         }

@@ -38,7 +38,7 @@ pub struct TaskIds {
 }
 
 impl TaskIds {
-    pub fn new(_: Arc<Services>, servers: Arc<Servers>, sealer: Sealer, _: Option<&Self>) -> Self {
+    pub fn new(servers: Arc<Servers>, sealer: Sealer) -> Self {
         TaskIds { servers, sealer }
     }
 

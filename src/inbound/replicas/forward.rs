@@ -117,7 +117,7 @@ impl Forwarder<'_> {
                 _ => ForwardOutcome::NotSent,
             })
         };
-        let stop = &self.edge.gateway.services.stop;
+        let stop = &self.edge.gateway.shared.stop;
         let outcome = match stop.run_until_cancelled(sending).await {
             Some(Some(outcome)) => outcome,
             Some(None) => return Some(misdirected()),
@@ -186,7 +186,7 @@ impl Forwarder<'_> {
         };
         let until = match listening {
             Some(_) => gateway.draining.clone(),
-            None => gateway.services.stop.clone(),
+            None => gateway.shared.stop.clone(),
         };
         let last_frame = move |broken: Option<hyper::Error>| match (&listening, broken) {
             (Some(id), None) => id.as_ref().map(modern::closing),

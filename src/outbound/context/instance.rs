@@ -47,7 +47,7 @@ pub struct StaleLists {
 impl InstanceContext {
     pub fn new(server: Arc<ServerContext>) -> Arc<InstanceContext> {
         Arc::new(InstanceContext {
-            stop: server.services.stop.child_token(),
+            stop: server.services.shared.stop.child_token(),
             server,
             owner: OnceLock::new(),
             user_bearer: OnceLock::new(),
@@ -78,14 +78,14 @@ impl InstanceContext {
 
     /// Gathers what the transport of a new connection needs.
     pub fn transport_context(&self) -> Arc<TransportContext> {
-        let (server, services) = (&self.server, &self.server.services);
+        let (server, services) = (&self.server, &self.server.services.shared);
         let can_sign_in = matches!(
             server.config.auth,
             ServerAuth::Detect | ServerAuth::Oauth(_)
         );
         Arc::new(TransportContext {
             server: server.name.clone(),
-            mask: services.clone(),
+            mask: server.mask().clone(),
             spool: services.spool.clone(),
             tap: server.tap.clone(),
             bearer: self.bearer().cloned(),
@@ -98,7 +98,7 @@ impl InstanceContext {
     /// Describes this instance's process, with its owner's folder and token filled in.
     pub fn spawn_spec(&self, config: &ProcessConfig) -> SpawnSpec {
         let (server, user) = (&self.server, self.owner.get().map(|owner| &*owner.user));
-        let user_dir = || user_dir_path(&server.services.data_dir, user, &server.name);
+        let user_dir = || user_dir_path(&server.services.shared.data_dir, user, &server.name);
         let mut spec = SpawnSpec::new(config, server.uses_user_dir.then(user_dir));
         if let Some(TokenPlacement::Variable(name)) = server.config.auth.placement()
             && let Some(token) = self.bearer().and_then(|bearer| bearer.last())

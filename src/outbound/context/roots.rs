@@ -74,7 +74,8 @@ impl ClientRoots {
     ) -> Result<ClientRoots, UpstreamError> {
         let can_say = (channel.preferences.capabilities).has(ClientCapabilities::ROOTS);
         if can_say && channel.roots.get().is_none() {
-            let answered = channel.request_input(server.clone(), Method::ListRoots, Object::new(), false);
+            let answered =
+                channel.request_input(server.clone(), Method::ListRoots, Object::new(), false);
             let Ok(Ok(answer)) = timeout(ANSWER_TIMEOUT, answered).await else {
                 let cause = "it needs the client's roots, and none came";
                 return Err(UpstreamError::not_sent(cause));

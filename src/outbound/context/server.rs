@@ -41,7 +41,7 @@ pub struct ServerContext {
     recent: Mutex<VecDeque<Weak<Listing>>>,
     /// Records all traffic. Only a `Probe` sets it.
     pub tap: Option<Arc<Tap>>,
-    pub services: Arc<Services>,
+    pub(super) services: Arc<Services>,
     pub drain: Drain,
 }
 
@@ -54,7 +54,10 @@ impl ServerContext {
             | ClientCapabilities::ROOTS.only_if(named.roots);
         let settings = transport_settings(&config);
         ServerContext {
-            keyring: Arc::new(ServerCredentials::new(&config, services.credentials.clone())),
+            keyring: Arc::new(ServerCredentials::new(
+                &config,
+                services.shared.credentials.clone(),
+            )),
             recent: Mutex::default(),
             id,
             name: config.name.as_str().into(),
@@ -67,7 +70,12 @@ impl ServerContext {
         }
     }
 
-    pub fn mask(&self) -> &Mask {
+    /// The same server with other settings, for `doctor` to try.
+    pub fn with_config(&self, config: ServerConfig) -> ServerContext {
+        ServerContext::new(self.id, config, self.services.clone())
+    }
+
+    pub fn mask(&self) -> &Arc<Mask> {
         &self.services.mask
     }
 
@@ -85,28 +93,28 @@ impl ServerContext {
     }
 
     pub fn hub(&self) -> &Hub {
-        &self.services.hub
+        &self.services.shared.hub
     }
 
     pub fn metrics(&self) -> &Metrics {
-        &self.services.metrics
+        &self.services.shared.metrics
     }
 
     pub fn cluster(&self) -> Option<&Arc<Cluster>> {
-        self.services.cluster()
+        self.services.shared.cluster.get()
     }
 
     pub fn vault(&self) -> &Vault {
-        &self.services.vault
+        &self.services.shared.vault
     }
 
     /// The work that must finish before the gateway exits.
     pub fn cleanup(&self) -> &TaskTracker {
-        &self.services.cleanup
+        &self.services.shared.cleanup
     }
 
     pub fn is_shutting_down(&self) -> bool {
-        self.services.stop.is_cancelled()
+        self.services.shared.stop.is_cancelled()
     }
 
     pub fn has_users(&self) -> bool {

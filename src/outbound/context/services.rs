@@ -1,4 +1,4 @@
-//! The gateway's shared services, as servers use them.
+//! What the process shares, and what each configuration adds to that.
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -10,15 +10,15 @@ use tokio_util::task::TaskTracker;
 use crate::auth::Provider;
 use crate::catalog::Catalog;
 use crate::cluster::Cluster;
+use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::notices::Hub;
 use crate::spool::Spool;
 use crate::state::{Store, Vault};
 use crate::telemetry::{Mask, Metrics};
 
-/// The services of one configuration. A server keeps those with which it was started.
-pub struct Services {
-    pub catalog: Catalog,
+/// The services that last as long as the process, through every reload.
+pub struct SharedServices {
     pub hub: Arc<Hub>,
     pub metrics: Arc<Metrics>,
     pub store: Store,
@@ -29,25 +29,66 @@ pub struct Services {
     pub provider: Arc<ArcSwapOption<Provider>>,
     pub credentials: Arc<Credentials>,
     pub spool: Spool,
-    pub mask: Mask,
     pub data_dir: PathBuf,
-    /// Whether there is `auth`, and so more than one user.
-    pub has_users: bool,
     /// Cancelled at shutdown, which ends every instance.
     pub stop: CancellationToken,
     /// The work that must finish before the gateway exits, such as ending processes.
     pub cleanup: TaskTracker,
 }
 
-impl Services {
-    /// `None` unless this is one of several replicas.
-    pub fn cluster(&self) -> Option<&Arc<Cluster>> {
-        self.cluster.get()
+impl SharedServices {
+    pub fn new(config: &Config, vault: Vault, spool: Spool, metrics: Metrics) -> SharedServices {
+        let (provider, cleanup) = (Arc::default(), TaskTracker::new());
+        SharedServices {
+            credentials: Credentials::new(vault.clone(), Arc::clone(&provider), cleanup.clone()),
+            cluster: OnceLock::new(),
+            hub: Hub::new(metrics.dropped_messages.clone()),
+            metrics: Arc::new(metrics),
+            store: vault.store.clone(),
+            vault,
+            provider,
+            spool,
+            data_dir: config.data_dir.clone(),
+            stop: CancellationToken::new(),
+            cleanup,
+        }
     }
 }
 
-impl AsRef<Mask> for Services {
-    fn as_ref(&self) -> &Mask {
-        &self.mask
+/// The services of one configuration. A server keeps those with which it was started.
+pub struct Services {
+    pub shared: Arc<SharedServices>,
+    pub catalog: Arc<Catalog>,
+    pub mask: Arc<Mask>,
+    /// Whether there is `auth`, and so more than one user.
+    pub has_users: bool,
+}
+
+impl Services {
+    pub fn new(config: &Config, shared: Arc<SharedServices>, catalog: Catalog) -> Arc<Services> {
+        Arc::new(Services {
+            shared,
+            catalog: Arc::new(catalog),
+            mask: Arc::new(Mask::new(&config.sensitive)),
+            has_users: config.auth.is_some(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::catalog::Layout;
+    use crate::state::Sealer;
+
+    impl Services {
+        /// Services whose store is in `folder`.
+        pub fn in_folder(config: &Config, folder: &tempfile::TempDir) -> Arc<Services> {
+            let store = Store::open(&folder.path().join("state.db")).unwrap();
+            let vault = Vault::new(store, Sealer::new(&["secret".into()]).unwrap());
+            let (spool, metrics) = (Spool::new(folder.path().into()), Metrics::new().unwrap());
+            let shared = Arc::new(SharedServices::new(config, vault, spool, metrics));
+            Services::new(config, shared, Catalog::new(Layout::new(config, true)))
+        }
     }
 }

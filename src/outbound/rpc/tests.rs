@@ -41,28 +41,6 @@ struct Call {
     task: JoinHandle<()>,
 }
 
-fn services(config: &Config, data_dir: &TempDir) -> Arc<Services> {
-    let store = Store::open(&data_dir.path().join("state.db")).unwrap();
-    let sealer = Sealer::new(&["s".repeat(32).into()]).unwrap();
-    let (vault, metrics) = (Vault::new(store.clone(), sealer), Metrics::new().unwrap());
-    Arc::new(Services {
-        catalog: Catalog::new(Layout::new(config, false)),
-        hub: Hub::new(metrics.dropped_messages.clone()),
-        metrics: Arc::new(metrics),
-        store,
-        cluster: Default::default(),
-        credentials: Credentials::new(vault.clone(), Arc::default(), TaskTracker::new()),
-        vault,
-        provider: Arc::default(),
-        spool: Spool::new(data_dir.path().into()),
-        mask: Mask::default(),
-        data_dir: data_dir.path().into(),
-        has_users: false,
-        stop: Default::default(),
-        cleanup: TaskTracker::new(),
-    })
-}
-
 impl Server {
     /// An instance that every user shares.
     fn shared() -> Server {
@@ -72,7 +50,7 @@ impl Server {
         let mut entry = config.servers[0].clone();
         entry.client_features.elicitation = true;
         entry.client_features.sampling = true;
-        let server = ServerContext::new(0, entry, services(&config, &data_dir));
+        let server = ServerContext::new(0, entry, Services::in_folder(&config, &data_dir));
         let instance = InstanceContext::new(Arc::new(server));
         let (connection, input) =
             write_queue(|queue| Connection::new(instance, TransportHandle::Queue(queue)));

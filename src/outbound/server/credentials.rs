@@ -48,7 +48,10 @@ impl UserCredentials {
 
     /// Reads the user's credential from the store, and returns it. If it has changed, ends their
     /// instances and replaces their listing.
-    pub async fn reload(&self, user: &User) -> Result<Option<Arc<BearerTokenCache>>, UpstreamError> {
+    pub async fn reload(
+        &self,
+        user: &User,
+    ) -> Result<Option<Arc<BearerTokenCache>>, UpstreamError> {
         let _reloading = self.reloading.lock().await;
         let known = self.context.keyring.cached_bearer(user);
         let read = self.context.keyring.read(user).await;

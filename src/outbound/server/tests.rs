@@ -18,6 +18,7 @@ use tokio_util::task::TaskTracker;
 
 use super::*;
 use crate::catalog::{Catalog, Layout, ListKind};
+use crate::config::Auth;
 use crate::credentials::Credentials;
 use crate::notices::Hub;
 use crate::outbound::instance::Instance;
@@ -49,8 +50,13 @@ impl Fixture {
         });
         let mut config = crate::config::of_url(&url, None).unwrap();
         config.servers[0].idle_timeout = Duration::from_secs(600);
+        config.auth = Some(Auth {
+            keys: Vec::new(),
+            issuers: Vec::new(),
+            login: None,
+        });
         let folder = tempfile::tempdir().unwrap();
-        let services = services(Layout::new(&config, true), &folder);
+        let services = Services::in_folder(&config, &folder);
         let id = services.catalog.layout().server_ids()[0];
         let fixture = Fixture {
             server: Server::start(id, config.servers.remove(0), services, None).await,
@@ -99,28 +105,6 @@ impl Fixture {
         let baseline = self.server.context.catalog().baseline(self.server.id());
         baseline.unwrap().tool(tool).is_some()
     }
-}
-
-fn services(layout: Layout, folder: &TempDir) -> Arc<Services> {
-    let store = Store::open(&folder.path().join("state.db")).unwrap();
-    let vault = Vault::new(store.clone(), Sealer::new(&["secret".into()]).unwrap());
-    let (metrics, cleanup) = (Metrics::new().unwrap(), TaskTracker::new());
-    Arc::new(Services {
-        catalog: Catalog::new(layout),
-        hub: Hub::new(metrics.dropped_messages.clone()),
-        metrics: Arc::new(metrics),
-        store,
-        cluster: Default::default(),
-        credentials: Credentials::new(vault.clone(), Arc::default(), cleanup.clone()),
-        vault,
-        provider: Arc::default(),
-        spool: Spool::new(folder.path().into()),
-        mask: Mask::default(),
-        data_dir: folder.path().into(),
-        has_users: true,
-        stop: Default::default(),
-        cleanup,
-    })
 }
 
 /// Answers as a legacy server with sessions. What is not routine goes to the test.

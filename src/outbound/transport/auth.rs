@@ -32,7 +32,7 @@ async fn attempt_with_token<T, F: Future<Output = Result<T, UpstreamError>>>(
     bearer: &Arc<BearerTokenCache>,
     attempt: impl Fn(Option<Arc<AccessToken>>) -> F,
 ) -> Result<T, UpstreamError> {
-    let from_credential = |error| UpstreamError::from_credential(context.mask(), error);
+    let from_credential = |error| UpstreamError::from_credential(&context.mask, error);
     let token = bearer.token().await.map_err(from_credential)?;
     let mut error = match attempt(Some(token.clone())).await {
         Ok(done) => return Ok(done),
@@ -86,8 +86,7 @@ async fn explain_missing_token(
         Ok(issuer) => {
             let cause = format!("each user signs in to it, at {issuer}");
             let sign_in = CredentialError::SignIn { cause, scopes };
-            UpstreamError::from_credential(context.mask(), sign_in)
-                .with_delivery(Delivery::Rejected)
+            UpstreamError::from_credential(&context.mask, sign_in).with_delivery(Delivery::Rejected)
         }
         Err(why) => {
             error.cause += &format!("; nobody can sign in to it, since {}", context.quote(&why));

@@ -14,7 +14,7 @@ use crate::telemetry::Mask;
 pub struct TransportContext {
     /// The server's name, for logs and memory accounts.
     pub server: Arc<str>,
-    pub mask: Arc<dyn AsRef<Mask> + Send + Sync>,
+    pub mask: Arc<Mask>,
     pub spool: Spool,
     pub tap: Option<Arc<Tap>>,
     /// The source of the token that requests carry, if they carry one.
@@ -28,10 +28,6 @@ pub struct TransportContext {
 }
 
 impl TransportContext {
-    pub fn mask(&self) -> &Mask {
-        (*self.mask).as_ref()
-    }
-
     /// Records an event, if `doctor` is listening.
     pub fn record(&self, event: impl FnOnce() -> TapEvent) {
         if let Some(tap) = &self.tap {
@@ -41,6 +37,6 @@ impl TransportContext {
 
     /// Masks and shortens a server's text, for a log line or an error.
     pub fn quote(&self, text: &str) -> String {
-        self.mask().excerpt(text)
+        self.mask.excerpt(text)
     }
 }

@@ -13,7 +13,7 @@ use super::context::TransportContext;
 use crate::outbound::decode::Frame;
 use crate::overload::ReceiveReservation;
 use crate::protocol::headers::{EVENT_STREAM, has_content_type};
-use crate::protocol::sse::{Decoder, EventType, EventPart};
+use crate::protocol::sse::{Decoder, EventPart, EventType};
 use crate::spool::Collector;
 
 /// How long a stream that has given its answer is read on, so that its socket can be reused.

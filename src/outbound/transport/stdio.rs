@@ -45,7 +45,7 @@ async fn run(
     let (sink, closed) = (queue.sink.clone(), queue.closed.clone());
     let mut draining = tokio::spawn({
         let context = context.clone();
-        async move { tail.drain(stderr, &context.server, context.mask()).await }
+        async move { tail.drain(stderr, &context.server, &context.mask).await }
     });
     let mut reading = pin!(read(stdout, &sink, &context.spool).fuse());
 

@@ -27,7 +27,11 @@ pub fn find(schema: &Raw) -> Result<Vec<HeaderParam>, String> {
 }
 
 /// Collects the annotations in a schema. `path` is `None` below any keyword but `properties`.
-fn walk(schema: &Value, path: Option<&[String]>, found: &mut Vec<HeaderParam>) -> Result<(), String> {
+fn walk(
+    schema: &Value,
+    path: Option<&[String]>,
+    found: &mut Vec<HeaderParam>,
+) -> Result<(), String> {
     let keywords = match schema {
         Value::Array(all) => return all.iter().try_for_each(|one| walk(one, None, found)),
         Value::Object(keywords) => keywords,
