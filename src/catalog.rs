@@ -225,7 +225,12 @@ mod tests {
             when: Some(Arc::new(condition)),
             ..Rule::new(Effect::Deny, Pattern::new("*"), "own")
         });
-        let catalog = Catalog::new(Layout::with_ids(&config, false, vec![0], 399));
+        let catalog = Catalog::new(Layout::with_ids(
+            &config,
+            false,
+            vec![ServerId(0)],
+            ServerId(399),
+        ));
         let users = (0..).map(|number| Identity::named(&format!("{number}"), Vec::new()));
         for (count, user) in (0..=MAX_CLASSES).zip(users) {
             catalog.class_of(&user);

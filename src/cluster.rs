@@ -42,7 +42,10 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const CLAIM_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Identifies one run of one replica.
-pub type ReplicaId = u64;
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct ReplicaId(pub u64);
 
 /// A replica, and the address where the others reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,7 +82,10 @@ impl Cluster {
         metrics: ClusterMetrics,
     ) -> Arc<Cluster> {
         let id = u64::from_ne_bytes(random());
-        let me = Member { id, address };
+        let me = Member {
+            id: ReplicaId(id),
+            address,
+        };
         Arc::new(Cluster {
             me,
             links: ReplicaLinks::new(keys.clone()),

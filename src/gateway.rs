@@ -247,7 +247,7 @@ impl Gateway {
     }
 
     pub fn endpoint_name(&self, endpoint: EndpointId) -> &str {
-        &self.layout().endpoints()[endpoint].name
+        &self.layout().endpoint(endpoint).name
     }
 
     pub fn servers(&self) -> &Servers {

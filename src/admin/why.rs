@@ -14,7 +14,6 @@ use crate::catalog::Catalog;
 use crate::catalog::built_in::AUTHENTICATE;
 use crate::config::Config;
 use crate::gateway::Gateway;
-use crate::outbound::Services;
 use crate::protocol::{Raw, strict};
 use crate::state::Store;
 use crate::state::StoreResult;

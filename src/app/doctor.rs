@@ -9,6 +9,7 @@ use tokio::time::timeout;
 
 use super::{CLEANUP_TIMEOUT, Signals, StartError, protect_process, services, start_error};
 use crate::approvals::{self, Approval, Approvals};
+use crate::catalog::ServerId;
 use crate::catalog::{Listing, recorded_tools};
 use crate::config::{Config, MissingInputs, ServerConfig, TransportConfig};
 use crate::doctor::{ClientPath, Doctor, DoctorTarget, Report, TargetStatus};
@@ -60,7 +61,7 @@ pub async fn doctor(
     let (mut targets, mut missing) = (Vec::new(), std::mem::take(&mut run.missing_inputs));
     let servers = run.config.servers.iter().enumerate();
     for (id, server) in servers.filter(|(_, server)| run.includes(server)) {
-        let entry = ServerContext::new(id, server.clone(), services.clone());
+        let entry = ServerContext::new(ServerId(id), server.clone(), services.clone());
         let unreadable = || start_error("cannot read the gateway's records");
         // Without the recorded issuers, a client secret could be sent to an issuer that the gateway
         // would not trust with it.

@@ -5,19 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use secrecy::SecretString;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
 
 use super::{StartError, start_error};
 use crate::catalog::{Catalog, Layout, ServerId};
 use crate::config::Config;
-use crate::credentials::Credentials;
 use crate::gateway::Gateway;
-use crate::notices::Hub;
 use crate::outbound::{Services, SharedServices};
 use crate::spool::Spool;
 use crate::state::{Sealer, Store, Vault, create_private_dir, generated_secret};
-use crate::telemetry::{Mask, Metrics};
+use crate::telemetry::Metrics;
 
 pub const DATABASE: &str = "state.db";
 const SECRET_FILE: &str = "secret";

@@ -1,6 +1,7 @@
 //! The part of the catalog that the configuration fixes: servers, endpoints and policy.
 
 use std::collections::HashMap;
+use std::ops::{Index, IndexMut};
 
 use super::names::{CALL_TOOL, LIST_RESOURCES, Naming, READ_RESOURCE, SEARCH_TOOLS};
 use crate::config::{Config, HookPoint, Profile, RESERVED_NAME, ServerConfig};
@@ -9,9 +10,26 @@ use crate::policy::{PartialDecision, Pattern, Policy, RuleId, RuleIndex, ServerR
 
 /// Identifies a server across reloads. At start-up it is the server's index in the configuration,
 /// and the gateway's own tools come last.
-pub type ServerId = usize;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServerId(pub usize);
+
+impl<T> Index<ServerId> for Vec<T> {
+    type Output = T;
+
+    fn index(&self, id: ServerId) -> &T {
+        &self[id.0]
+    }
+}
+
+impl<T> IndexMut<ServerId> for Vec<T> {
+    fn index_mut(&mut self, id: ServerId) -> &mut T {
+        &mut self[id.0]
+    }
+}
+
 /// The index of an endpoint. It is valid for one layout only.
-pub type EndpointId = usize;
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct EndpointId(pub usize);
 
 /// The servers, endpoints and policy of one configuration.
 pub struct Layout {
@@ -99,13 +117,18 @@ impl Endpoint {
 
 impl Layout {
     /// The endpoint at `/mcp`.
-    pub const MERGED: EndpointId = 0;
+    pub const MERGED: EndpointId = EndpointId(0);
     /// The first server's own endpoint, unless policy hides that server.
-    pub const FIRST_SERVER: EndpointId = 1;
+    pub const FIRST_SERVER: EndpointId = EndpointId(1);
 
     pub fn new(config: &Config, spills: bool) -> Layout {
         let count = config.servers.len();
-        Layout::with_ids(config, spills, (0..count).collect(), count)
+        Layout::with_ids(
+            config,
+            spills,
+            (0..count).map(ServerId).collect(),
+            ServerId(count),
+        )
     }
 
     /// Builds a layout in which the configured servers have the given `ids`, in order.
@@ -142,14 +165,14 @@ impl Layout {
         let names = endpoints.iter().map(|endpoint| endpoint.name.clone());
 
         let highest = ids.iter().fold(built_in, |highest, id| highest.max(*id));
-        let mut servers = Vec::from_iter((0..=highest).map(|_| ServerLayout::default()));
+        let mut servers = Vec::from_iter((0..=highest.0).map(|_| ServerLayout::default()));
         servers[built_in].naming = Naming::new(RESERVED_NAME, RESERVED_NAME, &[], usize::MAX);
         for (id, server) in configured() {
             servers[id] = ServerLayout::new(config, server);
         }
         Layout {
             rule_index: policy.index(servers.iter().map(|server| &server.rules)),
-            by_name: names.zip(0..).collect(),
+            by_name: names.zip((0..).map(EndpointId)).collect(),
             servers,
             ids,
             built_in,
@@ -186,8 +209,8 @@ impl Layout {
         &self.servers[server].naming
     }
 
-    pub fn endpoints(&self) -> &[Endpoint] {
-        &self.endpoints
+    pub fn endpoint(&self, id: EndpointId) -> &Endpoint {
+        &self.endpoints[id.0]
     }
 
     /// The endpoint at `/mcp/<name>`.
@@ -196,7 +219,7 @@ impl Layout {
     }
 
     pub fn server_named(&self, endpoint: EndpointId, name: &str) -> Option<ServerId> {
-        let mut servers = self.endpoints[endpoint].servers.iter().copied();
+        let mut servers = self.endpoint(endpoint).servers.iter().copied();
         servers.find(|server| self.server_name(*server) == name)
     }
 
@@ -206,7 +229,7 @@ impl Layout {
 
     /// Whether the endpoint exists for this user. A hidden server's does not.
     pub fn is_open_to(&self, endpoint: EndpointId, user: &Identity) -> bool {
-        let only = self.endpoints[endpoint].only_server();
+        let only = self.endpoint(endpoint).only_server();
         only.is_none_or(|server| self.policy.may_see(Some(user), self.server_name(server)))
     }
 
@@ -230,7 +253,7 @@ impl Layout {
         server: ServerId,
         subject: Subject,
     ) -> PartialDecision {
-        let endpoint = &self.endpoints[endpoint];
+        let endpoint = self.endpoint(endpoint);
         let includes = |one: &Pattern| one.matches(subject.target());
         match endpoint.profile() {
             _ if server == self.built_in && endpoint.offers_built_in(subject.tool) => {
@@ -251,21 +274,21 @@ impl Layout {
     /// Whether a decision on one of the server's tools depends on its definition, and so must be
     /// made again if that changes.
     pub fn decides_by_definition(&self, server: ServerId) -> bool {
-        let server = self.servers.get(server);
+        let server = self.servers.get(server.0);
         server.is_some_and(|server| server.decides_by_definition)
     }
 
     /// Whether the gateway runs the server's tasks itself instead of relaying them. A relayed task
     /// would outlive its call, and so escape the call's hooks and concurrency limits.
     pub fn runs_tasks_in_gateway(&self, server: ServerId) -> bool {
-        let server = self.servers.get(server);
+        let server = self.servers.get(server.0);
         server.is_some_and(|server| server.runs_tasks_in_gateway)
     }
 
     /// Whether a tool name that `server` does not list may be sent to it. Not if policy
     /// distinguishes its tools, because the name might be another spelling of a refused one.
     pub fn forwards_unlisted_tools(&self, server: ServerId) -> bool {
-        let server = self.servers.get(server);
+        let server = self.servers.get(server.0);
         server.is_none_or(|server| !server.distinguishes_tools)
     }
 
@@ -277,7 +300,7 @@ impl Layout {
         server: ServerId,
         exposed: &'a str,
     ) -> Option<&'a str> {
-        match self.endpoints[endpoint].only_server {
+        match self.endpoint(endpoint).only_server {
             Some(_) => Some(exposed),
             None => self.naming(server).guess_original(exposed),
         }

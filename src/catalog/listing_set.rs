@@ -31,10 +31,10 @@ impl ListingSet {
             for (server, listing) in self.all.iter().enumerate() {
                 let Some(listing) = listing else { continue };
                 for item in listing.items(ListKind::Resources) {
-                    claims.add_uri(server, &item.key);
+                    claims.add_uri(ServerId(server), &item.key);
                 }
                 for item in listing.items(ListKind::Templates) {
-                    claims.add_template(server, &item.key);
+                    claims.add_template(ServerId(server), &item.key);
                 }
             }
             claims

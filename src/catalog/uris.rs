@@ -101,14 +101,17 @@ mod tests {
     #[test]
     fn a_listing_comes_before_a_template_and_a_tie_is_refused() {
         let mut claims = UriOwners::default();
-        claims.add_template(0, "db://{table}/rows{?limit}");
-        claims.add_uri(1, "db://users/rows");
-        claims.add_template(1, "db://logs/{+rest}");
-        assert_eq!(claims.owner("db://users/rows", |_| true), Ok(1));
-        assert_eq!(claims.owner("db://orders/rows?limit=5", |_| true), Ok(0));
+        claims.add_template(ServerId(0), "db://{table}/rows{?limit}");
+        claims.add_uri(ServerId(1), "db://users/rows");
+        claims.add_template(ServerId(1), "db://logs/{+rest}");
+        assert_eq!(claims.owner("db://users/rows", |_| true), Ok(ServerId(1)));
+        assert_eq!(
+            claims.owner("db://orders/rows?limit=5", |_| true),
+            Ok(ServerId(0))
+        );
         assert_eq!(
             claims.owner("db://logs/rows", |_| true),
-            Err(RouteError::Contested(vec![0, 1]))
+            Err(RouteError::Contested(vec![ServerId(0), ServerId(1)]))
         );
         assert_eq!(
             claims.owner("file:///x", |_| true),
@@ -119,9 +122,9 @@ mod tests {
     #[test]
     fn a_uri_past_16_kib_matches_no_template() {
         let mut claims = UriOwners::default();
-        claims.add_template(0, "db://{table}");
+        claims.add_template(ServerId(0), "db://{table}");
         let uri = |length: usize| format!("db://{}", "x".repeat(length - 5));
-        assert_eq!(claims.owner(&uri(16_384), |_| true), Ok(0));
+        assert_eq!(claims.owner(&uri(16_384), |_| true), Ok(ServerId(0)));
         assert_eq!(
             claims.owner(&uri(16_385), |_| true),
             Err(RouteError::Unclaimed)

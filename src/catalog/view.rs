@@ -72,10 +72,10 @@ impl View {
         listings: Arc<ListingSet>,
     ) -> View {
         let (layout, pins) = (&catalog.layout, &catalog.pins);
-        let mut servers = layout.endpoints()[endpoint].servers.clone();
+        let mut servers = layout.endpoint(endpoint).servers.clone();
         let policy = layout.policy();
         servers.retain(|server| policy.may_see(Some(&user), layout.server_name(*server)));
-        let bare = layout.endpoints()[endpoint].only_server();
+        let bare = layout.endpoint(endpoint).only_server();
         let part = |server: ServerId| {
             let listing = listings.get(server)?.clone();
             Some(ServerView {
@@ -112,7 +112,7 @@ impl View {
     }
 
     pub fn endpoint(&self) -> &Endpoint {
-        &self.layout.endpoints()[self.endpoint]
+        self.layout.endpoint(self.endpoint)
     }
 
     fn part(&self, server: ServerId) -> Option<&ServerView> {

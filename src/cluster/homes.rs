@@ -292,7 +292,7 @@ impl Cluster {
     pub async fn record_instance(&self, server: &str, of: &Principal) -> Option<bool> {
         let session = of.session.map(|session| session.0).unwrap_or_default();
         let key = hex::encode(digest([server.as_bytes(), of.user.as_bytes(), &session]));
-        let (store, own) = (&self.store, self.me.id.to_string().into_bytes());
+        let (store, own) = (&self.store, self.me.id.0.to_string().into_bytes());
         let last = store.get(Space::Instances, key.clone());
         let last = self.membership.query_store(last).await.ok()?;
         let has_moved = last.is_some_and(|last| last != own);

@@ -68,7 +68,7 @@ impl ReplicaLinks {
         let Some(mut sender) = link.lock().await.sender(to.address, &self.keys).await else {
             return ForwardOutcome::NotSent;
         };
-        request.headers_mut().insert(REPLICA_HEADER, to.id.into());
+        request.headers_mut().insert(REPLICA_HEADER, to.id.0.into());
         match sender.try_send_request(request).await {
             Ok(response) if response.status() == StatusCode::MISDIRECTED_REQUEST => {
                 ForwardOutcome::NotSent

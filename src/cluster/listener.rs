@@ -106,7 +106,7 @@ impl ReplicaListener {
 /// `None` for any other.
 fn answer_locally(cluster: &Cluster, request: &Request<Incoming>) -> Option<bool> {
     let path = request.uri().path();
-    if request.headers().get(REPLICA_HEADER) != Some(&HeaderValue::from(cluster.me.id)) {
+    if request.headers().get(REPLICA_HEADER) != Some(&HeaderValue::from(cluster.me.id.0)) {
         return Some(false);
     } else if path == IN_SERVICE_PATH {
         return Some(!cluster.left.is_cancelled());

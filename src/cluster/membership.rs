@@ -71,7 +71,7 @@ impl Heartbeat {
 }
 
 fn key(id: ReplicaId) -> String {
-    format!("{id:016x}")
+    format!("{:016x}", id.0)
 }
 
 impl Membership {

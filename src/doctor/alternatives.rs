@@ -9,9 +9,7 @@ use super::report::Finding;
 use super::target::ClientPath;
 use super::transcript::Transcript;
 use crate::config::{ProtocolChoice, RemoteConfig, RemoteKind, ServerConfig, TransportConfig};
-use crate::outbound::{
-    OPTIONAL_STEP_TIMEOUT, Probe, ServerContext, Symptom, UpstreamError, UpstreamErrorKind,
-};
+use crate::outbound::{OPTIONAL_STEP_TIMEOUT, Probe, Symptom, UpstreamError, UpstreamErrorKind};
 
 const COMMON_PATHS: [&str; 2] = ["/mcp", "/sse"];
 

@@ -56,7 +56,7 @@ impl ObserverSinks {
     }
 
     fn meters_of(&self, server: Option<ServerId>, method: Method) -> &CallMetrics {
-        let row = &self.by_method[server.unwrap_or(self.layout().server_count())];
+        let row = &self.by_method[server.map_or(self.layout().server_count(), |id| id.0)];
         let name = || server.map_or("", |server| self.layout().server_name(server));
         row[method as usize].get_or_init(|| Box::new(self.metrics.call_metrics(name(), method, "")))
     }
@@ -122,7 +122,7 @@ impl<'a> CallObserver<'a> {
         let record = AuditRecord::begin(call, sinks.layout(), &sinks.mask, trace_id);
         self.record = Some(Box::new(record));
         self.set_arguments(call.params.get_non_null("arguments"));
-        match &sinks.audit {
+        match &self.sinks.audit {
             Some(audit) if !audit.has_room() => Err(UNAUDITED.into()),
             _ => Ok(()),
         }

@@ -99,7 +99,7 @@ impl Servers {
                 return waiting.clone();
             }
             let catalog = &services.catalog;
-            catalog.reserve_servers(id + 1);
+            catalog.reserve_servers(id.0 + 1);
             // Pins that cannot be read hold every tool, and are read again when it takes over.
             let named = [(id, &*entry.name)];
             catalog.pins.load(&services.shared.store, &named).await;
@@ -171,7 +171,7 @@ impl Servers {
 
     /// The servers that an endpoint offers.
     pub fn at(&self, endpoint: EndpointId) -> impl Iterator<Item = &Arc<Server>> {
-        let ids = self.layout().endpoints()[endpoint].servers.iter();
+        let ids = self.layout().endpoint(endpoint).servers.iter();
         ids.map(|server| &self[*server])
     }
 
@@ -242,7 +242,7 @@ impl Servers {
 
     fn free_ids(&self) -> impl Iterator<Item = ServerId> {
         let retired = self.sweep_retired();
-        (0..).filter(move |id| {
+        (0..).map(ServerId).filter(move |id| {
             *id != self.layout().built_in()
                 && self.any_version(*id).is_none()
                 && !retired.contains(id)
@@ -297,7 +297,7 @@ impl Servers {
 
     /// A server's index in the configuration.
     pub fn position(&self, server: ServerId) -> Option<usize> {
-        *self.indexes.get(server)?
+        *self.indexes.get(server.0)?
     }
 }
 

@@ -92,7 +92,7 @@ impl Listener {
     pub fn post_list_change(&self, method: Method) {
         if self.methods.contains(&method) {
             self.post(Notification {
-                server: ServerId::MAX,
+                server: ServerId(usize::MAX),
                 method,
                 params: Object::new(),
             });

@@ -85,7 +85,11 @@ impl BuiltinBackend {
     /// Rewrites a call to a meta-tool into the request that it stands for. The error is the
     /// meta-tool's result.
     pub fn unwrap_meta_tool(&self, call: &mut Call) -> Result<Option<MetaTool>, Object> {
-        let profile = self.servers.layout().endpoints()[call.caller.endpoint].profile();
+        let profile = self
+            .servers
+            .layout()
+            .endpoint(call.caller.endpoint)
+            .profile();
         let Some(profile) = profile.filter(|_| call.method == Method::CallTool) else {
             return Ok(None);
         };

@@ -73,7 +73,7 @@ impl AuditRecord {
         AuditRecord {
             user: call.caller.identity.name.clone(),
             client: call.caller.client.clone(),
-            endpoint: match &*layout.endpoints()[call.caller.endpoint].name {
+            endpoint: match &*layout.endpoint(call.caller.endpoint).name {
                 "" => "/mcp".into(),
                 name => ["/mcp/", name].concat(),
             },

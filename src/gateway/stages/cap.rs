@@ -51,9 +51,9 @@ impl OutputCaps {
     /// there is none.
     pub fn cap_for(&self, caller: &Caller, server: Option<ServerId>, tool: Option<&Tool>) -> Cap {
         let global = &self.global;
-        let of_server = server.and_then(|server| self.by_server.get(server));
+        let of_server = server.and_then(|server| self.by_server.get(server.0));
         let (mut text, mut binary) = of_server.copied().unwrap_or_default();
-        if let Some(profile) = self.servers.layout().endpoints()[caller.endpoint].profile() {
+        if let Some(profile) = self.servers.layout().endpoint(caller.endpoint).profile() {
             text = text.or(profile.max_output_bytes);
             binary = binary.or(profile.max_binary_bytes);
         }

@@ -126,7 +126,7 @@ impl Rewriter {
         if !ClientProfile::of(caller).has_elicitation_ids {
             params.remove("elicitationId");
         }
-        let endpoint = &self.servers.layout().endpoints()[caller.endpoint];
+        let endpoint = self.servers.layout().endpoint(caller.endpoint);
         if endpoint.only_server().is_some() {
             return;
         }

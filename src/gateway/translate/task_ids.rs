@@ -8,7 +8,7 @@ use crate::catalog::ServerId;
 use crate::cluster::ReplicaId;
 use crate::gateway::call::{Call, Caller};
 use crate::gateway::servers::Servers;
-use crate::outbound::{Server, Services, TaskOrigin};
+use crate::outbound::{Server, TaskOrigin};
 use crate::protocol::{Object, Raw, meta};
 use crate::state::{Binding, Purpose, Sealer};
 

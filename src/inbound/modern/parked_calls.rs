@@ -78,11 +78,11 @@ pub struct ParkedCallId(pub u128);
 
 impl ParkedCallId {
     fn random(replica: ReplicaId) -> ParkedCallId {
-        ParkedCallId(u128::from(replica) << 64 | u128::from(u64::from_ne_bytes(random())))
+        ParkedCallId(u128::from(replica.0) << 64 | u128::from(u64::from_ne_bytes(random())))
     }
 
     pub fn replica(self) -> ReplicaId {
-        (self.0 >> 64) as ReplicaId
+        ReplicaId((self.0 >> 64) as u64)
     }
 }
 
@@ -102,7 +102,7 @@ impl ParkedCalls {
         }
         call.running.channel.set_client_reading(false);
         let cluster = call.running.gateway.cluster();
-        let id = ParkedCallId::random(cluster.map_or(0, |cluster| cluster.id()));
+        let id = ParkedCallId::random(cluster.map_or(ReplicaId(0), |cluster| cluster.id()));
         calls.push(ParkedCall {
             id,
             call,

@@ -9,21 +9,17 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::task::JoinHandle;
 use tokio::time::advance;
-use tokio_util::task::TaskTracker;
 
 use super::Connection;
-use crate::catalog::{Catalog, Layout};
-use crate::config::{self, Config};
-use crate::credentials::Credentials;
+use crate::catalog::ServerId;
+use crate::config::{self};
 use crate::identity::{Principal, SessionId};
-use crate::notices::{CallChannel, ChannelEvent, ClientPreferences, Hub};
+use crate::notices::{CallChannel, ChannelEvent, ClientPreferences};
 use crate::outbound::context::{InstanceContext, ServerContext, Services};
 use crate::outbound::request::UpstreamRequest;
 use crate::outbound::transport::{FrameSink, QueueReceiver, TransportHandle, write_queue};
 use crate::protocol::{ClientCapabilities, Method, Object, Raw};
-use crate::spool::{Collected, Spool};
-use crate::state::{Sealer, Store, Vault};
-use crate::telemetry::{Mask, Metrics};
+use crate::spool::Collected;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -50,7 +46,8 @@ impl Server {
         let mut entry = config.servers[0].clone();
         entry.client_features.elicitation = true;
         entry.client_features.sampling = true;
-        let server = ServerContext::new(0, entry, Services::in_folder(&config, &data_dir));
+        let server =
+            ServerContext::new(ServerId(0), entry, Services::in_folder(&config, &data_dir));
         let instance = InstanceContext::new(Arc::new(server));
         let (connection, input) =
             write_queue(|queue| Connection::new(instance, TransportHandle::Queue(queue)));

@@ -14,17 +14,11 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{self, sleep};
-use tokio_util::task::TaskTracker;
 
 use super::*;
-use crate::catalog::{Catalog, Layout, ListKind};
+use crate::catalog::ListKind;
 use crate::config::Auth;
-use crate::credentials::Credentials;
-use crate::notices::Hub;
 use crate::outbound::instance::Instance;
-use crate::spool::Spool;
-use crate::state::{Sealer, Store, Vault};
-use crate::telemetry::{Mask, Metrics};
 
 /// A request's method, and the way to give its result.
 type Received = (Value, oneshot::Sender<Value>);
