@@ -24,10 +24,11 @@ pub use services::{DATABASE, open_store};
 pub use stdio::{bridge, stdio};
 pub use why::why;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
+use futures_util::future::{OptionFuture, TryFutureExt};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
@@ -111,10 +112,10 @@ impl App {
         let gateway = generation::start(config, mode, None).await?;
         gateway.make_latest();
         let edge = Edge::new(gateway.clone()).await;
-        if gateway.services.store.is_shared() {
+        if gateway.shared.store.is_shared() {
             tokio::spawn(gateway.clone().follow_store());
         }
-        tokio::spawn(sweep_disk(gateway));
+        tokio::spawn(sweep_disk(gateway.watch_latest()));
         Ok(App {
             mode,
             edge,
@@ -125,8 +126,8 @@ impl App {
 
     /// Lets running calls finish, unless another signal comes, and then ends every server.
     async fn shut_down(self, signals: &mut Signals) {
-        let (gateway, services) = (&self.edge.gateway, &self.edge.gateway.services);
-        tracing::info!(running = services.metrics.in_flight.get(), "draining");
+        let (gateway, shared) = (&self.edge.gateway, &self.edge.gateway.shared);
+        tracing::info!(running = shared.metrics.in_flight.get(), "draining");
         let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         self.running.close();
         let stop_accepting = || {
@@ -146,12 +147,12 @@ impl App {
         }
         stop_accepting();
         // Calls that are still running fail now, and say so to their clients.
-        services.stop.cancel();
-        services.cleanup.close();
+        shared.stop.cancel();
+        shared.cleanup.close();
         let ended = async {
             let _ = timeout(CLEANUP_TIMEOUT / 4, self.running.wait()).await;
             let closed = OptionFuture::from(self.replica.as_ref().map(Replica::close));
-            tokio::join!(closed, services.cleanup.wait(), traces::finish());
+            tokio::join!(closed, shared.cleanup.wait(), traces::finish());
         };
         let _ = timeout(CLEANUP_TIMEOUT, ended).await;
         if let Some(audit) = &gateway.audit {
@@ -167,25 +168,15 @@ fn is_reached_over_tls(server: &ServerConfig) -> bool {
 
 /// Periodically removes expired state and spills. It has its own task, since a bucket that hangs
 /// can block it.
-async fn sweep_disk(first: Arc<Gateway>) {
-    let successions = first.watch_latest();
-    drop(first);
+async fn sweep_disk(latest: watch::Receiver<Weak<Gateway>>) -> Option<()> {
     loop {
-        let latest = successions.borrow().upgrade();
-        let parts =
-            latest.map(|gateway| (gateway.services.store.clone(), gateway.output().cloned()));
-        let Some((store, output)) = parts else {
-            return;
-        };
-        let state = async {
-            if let Err(error) = store.remove_expired().await {
-                error.log("expired state could not be removed");
-            }
-        };
-        tokio::join!(
-            state,
-            OptionFuture::from(output.as_ref().map(Output::sweep))
-        );
+        let gateway = latest.borrow().upgrade()?;
+        let (store, output) = (gateway.shared.store.clone(), gateway.output().cloned());
+        drop(gateway);
+        let spills = OptionFuture::from(output.as_ref().map(Output::sweep));
+        let state = (store.remove_expired())
+            .map_err(|error| error.log("expired state could not be removed"));
+        let _ = tokio::join!(state, spills);
         drop(output);
         sleep(DISK_SWEEP_INTERVAL).await;
     }

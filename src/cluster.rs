@@ -10,9 +10,10 @@ mod listener;
 mod membership;
 mod wire;
 
-pub use forward::{ForwardOutcome, ForwardRetry};
+pub use forward::ForwardRetry;
 pub use homes::{Home, HomeLease, INSTANCE_RECORD_INTERVAL};
 pub use keys::ClusterKeys;
+pub use link::ForwardOutcome;
 pub use listener::ReplicaListener;
 pub use wire::{misdirected, request};
 
@@ -41,7 +42,10 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const CLAIM_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Identifies one run of one replica.
-pub type ReplicaId = u64;
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+pub struct ReplicaId(pub u64);
 
 /// A replica, and the address where the others reach it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,7 +82,10 @@ impl Cluster {
         metrics: ClusterMetrics,
     ) -> Arc<Cluster> {
         let id = u64::from_ne_bytes(random());
-        let me = Member { id, address };
+        let me = Member {
+            id: ReplicaId(id),
+            address,
+        };
         Arc::new(Cluster {
             me,
             links: ReplicaLinks::new(keys.clone()),
@@ -102,13 +109,8 @@ impl Cluster {
     }
 
     pub fn status(&self) -> Value {
-        let others: Vec<_> = self
-            .membership
-            .others()
-            .iter()
-            .map(|one| one.address)
-            .collect();
-        json!({"address": self.me.address, "users": self.homes.count(), "others": others})
+        let others = Vec::from_iter(self.membership.others().iter().map(|one| one.address));
+        json!({"address": self.me.address, "users": self.user_count(), "others": others})
     }
 }
 

@@ -27,11 +27,11 @@ mod server;
 mod session;
 mod transport;
 
-pub use self::context::{ServerContext, Services, Topic};
+pub use self::context::{ServerContext, Services, SharedServices, Topic};
 pub use self::error::{Delivery, Symptom, UpstreamError, UpstreamErrorKind};
 pub use self::instance::Subscription;
 pub use self::listing::{LISTING_TOPIC, ListEnd, ListingMessage, restore_baseline};
 pub use self::probe::{OPTIONAL_STEP_TIMEOUT, Probe, ProbeSession};
 pub use self::request::UpstreamRequest;
-pub use self::server::{Server, ServerState};
+pub use self::server::{Server, ServerState, TaskOrigin};
 pub use self::transport::{Recording, TapEvent};

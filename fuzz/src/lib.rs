@@ -87,13 +87,6 @@ mod product {
         pub mod uri;
 
         pub use path::resolve_dots;
-
-        pub mod condition {
-            pub enum ConditionError {
-                Ambiguous(String),
-                TooLarge,
-            }
-        }
     }
 
     pub(crate) mod state {

@@ -58,22 +58,11 @@ impl UriOwners {
         uri: &str,
         counts: impl Fn(&ServerId) -> bool,
     ) -> Result<ServerId, RouteError> {
-        let mut owners: Vec<_> = self
-            .listed
-            .get(uri)
-            .into_iter()
-            .flatten()
-            .copied()
-            .filter(&counts)
-            .collect();
+        let listed = self.listed.get(uri).into_iter().flatten();
+        let mut owners = Vec::from_iter(listed.copied().filter(&counts));
         if owners.is_empty() && uri.len() <= MAX_TEMPLATED {
-            owners.extend(
-                self.templates
-                    .iter()
-                    .filter(|(_, glob)| glob.matches(uri))
-                    .map(|(server, _)| *server)
-                    .filter(&counts),
-            );
+            let matching = self.templates.iter().filter(|(_, glob)| glob.matches(uri));
+            owners.extend(matching.map(|(server, _)| *server).filter(&counts));
         }
         owners.dedup();
         match owners[..] {
@@ -101,10 +90,8 @@ pub fn unqualify(uri: &str) -> Option<(Cow<'_, str>, String)> {
         None => ("", uri.strip_prefix(QUALIFIED)?),
     };
     let (server, original) = rest.split_once('/')?;
-    Some((
-        percent_decode_str(server).decode_utf8().ok()?,
-        format!("{scheme}{original}"),
-    ))
+    let server = percent_decode_str(server).decode_utf8().ok()?;
+    Some((server, format!("{scheme}{original}")))
 }
 
 #[cfg(test)]
@@ -114,14 +101,17 @@ mod tests {
     #[test]
     fn a_listing_comes_before_a_template_and_a_tie_is_refused() {
         let mut claims = UriOwners::default();
-        claims.add_template(0, "db://{table}/rows{?limit}");
-        claims.add_uri(1, "db://users/rows");
-        claims.add_template(1, "db://logs/{+rest}");
-        assert_eq!(claims.owner("db://users/rows", |_| true), Ok(1));
-        assert_eq!(claims.owner("db://orders/rows?limit=5", |_| true), Ok(0));
+        claims.add_template(ServerId(0), "db://{table}/rows{?limit}");
+        claims.add_uri(ServerId(1), "db://users/rows");
+        claims.add_template(ServerId(1), "db://logs/{+rest}");
+        assert_eq!(claims.owner("db://users/rows", |_| true), Ok(ServerId(1)));
+        assert_eq!(
+            claims.owner("db://orders/rows?limit=5", |_| true),
+            Ok(ServerId(0))
+        );
         assert_eq!(
             claims.owner("db://logs/rows", |_| true),
-            Err(RouteError::Contested(vec![0, 1]))
+            Err(RouteError::Contested(vec![ServerId(0), ServerId(1)]))
         );
         assert_eq!(
             claims.owner("file:///x", |_| true),
@@ -132,9 +122,9 @@ mod tests {
     #[test]
     fn a_uri_past_16_kib_matches_no_template() {
         let mut claims = UriOwners::default();
-        claims.add_template(0, "db://{table}");
+        claims.add_template(ServerId(0), "db://{table}");
         let uri = |length: usize| format!("db://{}", "x".repeat(length - 5));
-        assert_eq!(claims.owner(&uri(16_384), |_| true), Ok(0));
+        assert_eq!(claims.owner(&uri(16_384), |_| true), Ok(ServerId(0)));
         assert_eq!(
             claims.owner(&uri(16_385), |_| true),
             Err(RouteError::Unclaimed)

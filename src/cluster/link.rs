@@ -27,9 +27,6 @@ const FAILURE_CACHE_TIME: Duration = Duration::from_millis(250);
 type RequestSender = SendRequest<Full<Bytes>>;
 
 #[derive(Default)]
-struct ReplicaLink(tokio::sync::Mutex<LinkState>);
-
-#[derive(Default)]
 enum LinkState {
     #[default]
     Unused,
@@ -37,9 +34,11 @@ enum LinkState {
     Failed(Instant, String),
 }
 
-pub enum LinkError {
+/// What became of a request to another replica.
+pub enum ForwardOutcome {
     /// The request was not sent, or the replica rejected it unread.
     NotSent,
+    Answered(Response<Incoming>),
     /// The request may have been served. The string is the cause.
     MaybeRan(String),
 }
@@ -47,7 +46,7 @@ pub enum LinkError {
 /// This replica's connections to the others.
 pub struct ReplicaLinks {
     keys: Arc<ClusterKeys>,
-    links: Mutex<HashMap<ReplicaId, Arc<ReplicaLink>>>,
+    links: Mutex<HashMap<ReplicaId, Arc<tokio::sync::Mutex<LinkState>>>>,
 }
 
 impl ReplicaLinks {
@@ -64,46 +63,47 @@ impl ReplicaLinks {
     }
 
     /// Sends a request once, connecting first if need be.
-    pub async fn send(
-        &self,
-        to: Member,
-        mut request: ReplicaRequest,
-    ) -> Result<Response<Incoming>, LinkError> {
+    pub async fn send(&self, to: Member, mut request: ReplicaRequest) -> ForwardOutcome {
         let link = self.links.lock().entry(to.id).or_default().clone();
-        let sender = link.sender(to.address, &self.keys).await;
-        request.headers_mut().insert(REPLICA_HEADER, to.id.into());
-        let sent = sender.ok_or(LinkError::NotSent)?.try_send_request(request);
-        match sent.await {
+        let Some(mut sender) = link.lock().await.sender(to.address, &self.keys).await else {
+            return ForwardOutcome::NotSent;
+        };
+        request.headers_mut().insert(REPLICA_HEADER, to.id.0.into());
+        match sender.try_send_request(request).await {
             Ok(response) if response.status() == StatusCode::MISDIRECTED_REQUEST => {
-                Err(LinkError::NotSent)
+                ForwardOutcome::NotSent
             }
-            Ok(response) => Ok(response),
-            Err(error) if error.message().is_some() => Err(LinkError::NotSent),
-            Err(error) => Err(LinkError::MaybeRan(explain(&error.into_error()))),
+            Ok(response) => ForwardOutcome::Answered(response),
+            Err(error) if error.message().is_some() => ForwardOutcome::NotSent,
+            Err(error) => ForwardOutcome::MaybeRan(explain(&error.into_error())),
         }
     }
 }
 
-impl ReplicaLink {
-    async fn sender(&self, address: SocketAddr, keys: &Arc<ClusterKeys>) -> Option<RequestSender> {
-        let mut state = self.0.lock().await;
-        match &*state {
+impl LinkState {
+    /// The open connection, or a new one. The lock is held meanwhile, so that only one is made.
+    async fn sender(
+        &mut self,
+        address: SocketAddr,
+        keys: &Arc<ClusterKeys>,
+    ) -> Option<RequestSender> {
+        match &*self {
             LinkState::Open(sender) if !sender.is_closed() => return Some(sender.clone()),
             LinkState::Failed(at, _) if at.elapsed() < FAILURE_CACHE_TIME => return None,
             _ => {}
         }
         let cause = match timeout(HEARTBEAT, Box::pin(connect(address, keys))).await {
             Ok(Ok(sender)) => {
-                *state = LinkState::Open(sender.clone());
+                *self = LinkState::Open(sender.clone());
                 return Some(sender);
             }
             Ok(Err(error)) => explain(&*error),
             Err(_) => "it did not answer in time".into(),
         };
-        if !matches!(&*state, LinkState::Failed(_, known) if *known == cause) {
+        if !matches!(&*self, LinkState::Failed(_, known) if *known == cause) {
             tracing::warn!(%address, cause, "a replica cannot be reached");
         }
-        *state = LinkState::Failed(Instant::now(), cause);
+        *self = LinkState::Failed(Instant::now(), cause);
         None
     }
 }
@@ -135,8 +135,6 @@ async fn connect(address: SocketAddr, keys: &Arc<ClusterKeys>) -> Result<Request
         tokio::spawn(connection);
         return Ok(sender);
     }
-    Err(
-        format!("the handshake failed, as it does without a `secret` in common ({last_error})")
-            .into(),
-    )
+    let cause = "the handshake failed, as it does without a `secret` in common";
+    Err(format!("{cause} ({last_error})").into())
 }

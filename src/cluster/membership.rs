@@ -2,7 +2,6 @@
 //! has.
 
 use std::collections::HashMap;
-
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -72,7 +71,7 @@ impl Heartbeat {
 }
 
 fn key(id: ReplicaId) -> String {
-    format!("{id:016x}")
+    format!("{:016x}", id.0)
 }
 
 impl Membership {

@@ -51,8 +51,8 @@ impl<T> Mailbox<T> {
         // A reader that keeps up loses nothing, however short memory is.
         let is_behind = queue.bytes + queue.items.len() as u64 * PER_ITEM > LARGE;
         let reservation = is_behind.then(|| match priority {
-            Priority::Low => MEMORY.take_spare(bytes + PER_ITEM),
-            Priority::High => MEMORY.take(None, bytes + PER_ITEM),
+            Priority::Low => MEMORY.try_reserve_spare(bytes + PER_ITEM),
+            Priority::High => MEMORY.try_reserve(None, bytes + PER_ITEM),
         });
         if matches!(reservation, Some(None)) {
             return false;
@@ -79,22 +79,15 @@ impl<T> Mailbox<T> {
 
     pub fn poll_take(&self, cx: &mut Context) -> Poll<T> {
         let mut queue = self.0.lock();
-        match queue.items.pop_front() {
-            Some((item, bytes, _reservation)) => {
-                queue.bytes -= bytes;
-                Poll::Ready(item)
+        let Some((item, bytes, _reservation)) = queue.items.pop_front() else {
+            match &mut queue.reader {
+                Some(reader) => reader.clone_from(cx.waker()),
+                none => *none = Some(cx.waker().clone()),
             }
-            None => {
-                if !queue
-                    .reader
-                    .as_ref()
-                    .is_some_and(|reader| reader.will_wake(cx.waker()))
-                {
-                    queue.reader = Some(cx.waker().clone());
-                }
-                Poll::Pending
-            }
-        }
+            return Poll::Pending;
+        };
+        queue.bytes -= bytes;
+        Poll::Ready(item)
     }
 }
 

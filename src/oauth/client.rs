@@ -8,7 +8,7 @@ use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use url::{Url, form_urlencoded};
+use url::Url;
 
 use super::{IssuerMetadata, OauthHttp};
 use crate::state::{digest, now, random};
@@ -43,7 +43,8 @@ pub enum ClientAuth {
 }
 
 /// The private key that signs client assertions.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("{:?}", header.alg)]
 pub struct SigningKey {
     header: Box<Header>,
     key: EncodingKey,
@@ -96,16 +97,14 @@ impl OauthClient {
             return Ok(());
         }
         let url = metadata.endpoint("revocation_endpoint", &metadata.revocation_endpoint)?;
-        match self
-            .post(http, metadata, &url, &[("token", token)])
-            .await?
-            .status()
-        {
+        let response = self.post(http, metadata, &url, &[("token", token)]).await?;
+        match response.status() {
             status if status.is_success() => Ok(()),
             status => Err(format!("the issuer answered {status}")),
         }
     }
 
+    /// Posts `form`, with the client's authentication.
     async fn post(
         &self,
         http: &OauthHttp,
@@ -115,43 +114,33 @@ impl OauthClient {
     ) -> Result<Response<Bytes>, String> {
         let media_type = HeaderValue::from_static("application/x-www-form-urlencoded");
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, media_type)]);
-        let body = self.authenticated_body(metadata, form, &mut headers)?;
-        let sent = http.post(url, headers, body).await;
-        sent.map_err(|cause| format!("the issuer cannot be reached ({cause})"))
-    }
-
-    /// Encodes `form`, and adds the client's authentication to it or to `headers`.
-    fn authenticated_body(
-        &self,
-        metadata: &IssuerMetadata,
-        form: &[(&str, &str)],
-        headers: &mut HeaderMap,
-    ) -> Result<String, String> {
-        let mut body = form_urlencoded::Serializer::new(String::new());
-        body.extend_pairs(form.iter().filter(|(_, value)| !value.is_empty()));
+        let mut form = Vec::from_iter(form.iter().copied().filter(|(_, value)| !value.is_empty()));
         let uses_basic_auth = metadata.supports_auth_method("client_secret_basic")
             || !metadata.supports_auth_method("client_secret_post");
+        let assertion;
         match &self.proof {
             ClientAuth::Secret(secret) if uses_basic_auth => {
                 let [id, secret] = [&*self.id, secret.expose_secret()]
                     .map(|part| utf8_percent_encode(part, RESERVED));
                 let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{id}:{secret}")));
                 headers.extend(basic.parse().ok().map(|value| (AUTHORIZATION, value)));
-                return Ok(body.finish());
             }
             ClientAuth::Secret(secret) | ClientAuth::SecretInBody(secret) => {
-                body.append_pair("client_secret", secret.expose_secret());
+                form.push(("client_secret", secret.expose_secret()))
             }
             ClientAuth::Key(key) => {
-                body.append_pair("client_assertion_type", ASSERTION_TYPE);
-                body.append_pair(
-                    "client_assertion",
-                    &key.client_assertion(&self.id, &metadata.issuer)?,
-                );
+                assertion = key.client_assertion(&self.id, &metadata.issuer)?;
+                form.push(("client_assertion_type", ASSERTION_TYPE));
+                form.push(("client_assertion", &assertion));
             }
             ClientAuth::None => {}
         }
-        Ok(body.append_pair("client_id", &self.id).finish())
+        if !headers.contains_key(AUTHORIZATION) {
+            form.push(("client_id", &self.id));
+        }
+        let body = serde_urlencoded::to_string(form).unwrap_or_default();
+        let sent = http.post(url, headers, body).await;
+        sent.map_err(|cause| format!("the issuer cannot be reached ({cause})"))
     }
 }
 
@@ -203,53 +192,33 @@ impl PartialEq for ClientAuth {
     }
 }
 
-impl std::fmt::Debug for SigningKey {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.header.alg.fmt(formatter)
-    }
-}
-
 fn parse_token_response(response: &Response<Bytes>) -> Result<TokenResponse, TokenError> {
     let status = response.status();
     let body: Value = serde_json::from_slice(response.body()).unwrap_or_default();
-    let text = |name: &str| {
-        Some(
-            body[name]
-                .as_str()
-                .filter(|text| !text.is_empty())?
-                .to_owned(),
-        )
-    };
+    let text = |name: &str| body[name].as_str().filter(|text| !text.is_empty());
     let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+    let unavailable = |answer| TokenError::Unavailable(format!("the issuer answered {answer}"));
     // Some servers send an error with status 200, and some a lifetime as a string.
-    match (text("error"), text("access_token")) {
-        (Some(code), _) => {
-            let message = describe_oauth_error(&code, body["error_description"].as_str());
-            if is_transient || matches!(&*code, "server_error" | "temporarily_unavailable") {
-                Err(TokenError::Unavailable(format!(
-                    "the issuer answered {message}"
-                )))
-            } else {
-                Err(TokenError::Refused { code, message })
-            }
+    if let Some(code) = text("error") {
+        let message = describe_oauth_error(code, body["error_description"].as_str());
+        if is_transient || matches!(code, "server_error" | "temporarily_unavailable") {
+            return Err(unavailable(message));
         }
-        (None, Some(access_token)) if status.is_success() => {
-            let lifetime = body["expires_in"]
-                .as_u64()
-                .or_else(|| text("expires_in")?.parse().ok());
-            Ok(TokenResponse {
-                access_token,
-                refresh_token: text("refresh_token"),
-                id_token: text("id_token"),
-                expires: lifetime
-                    .filter(|seconds| *seconds > 0)
-                    .map(|seconds| now().saturating_add(seconds)),
-            })
-        }
-        _ => Err(TokenError::Unavailable(format!(
-            "the issuer answered {status} with no token"
-        ))),
+        let code = code.to_owned();
+        return Err(TokenError::Refused { code, message });
     }
+    let Some(access_token) = text("access_token").filter(|_| status.is_success()) else {
+        return Err(unavailable(format!("{status} with no token")));
+    };
+    let quoted = || text("expires_in")?.parse().ok();
+    let lifetime = body["expires_in"].as_u64().or_else(quoted);
+    let lifetime = lifetime.filter(|seconds| *seconds > 0);
+    Ok(TokenResponse {
+        access_token: access_token.to_owned(),
+        refresh_token: text("refresh_token").map(str::to_owned),
+        id_token: text("id_token").map(str::to_owned),
+        expires: lifetime.map(|seconds| now().saturating_add(seconds)),
+    })
 }
 
 /// An OAuth error, short and on one line.

@@ -29,11 +29,8 @@ impl ReceiveReservation {
     #[inline]
     pub fn outgrows(&mut self, bytes: usize) -> bool {
         self.size = MAX_IN_MEMORY.min(self.size + bytes as u64);
-        self.size
-            > self
-                .reservation
-                .as_ref()
-                .map_or(PER_CALL / 2, |held| held.0.amount())
+        let reserved = self.reservation.as_ref().map(|held| held.0.amount());
+        self.size > reserved.unwrap_or(PER_CALL / 2)
     }
 
     /// Waits until the budget has room for a message that has arrived whole.
@@ -48,13 +45,15 @@ impl ReceiveReservation {
     /// Otherwise it takes all that it may need, since messages that each waited for a little more
     /// would wait for each other.
     pub async fn grow(&mut self, server: &str) {
-        let (mut reservation, mut permit) =
-            (MEMORY.take_spare(MAX_IN_MEMORY.min(2 * self.size)), None);
+        let (mut reservation, mut permit) = (
+            MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size)),
+            None,
+        );
         let mut backoff = MIN_BACKOFF;
         // No user's name has a control character.
         let holder = Arc::from(format!("\n{server}"));
         while reservation.is_none() {
-            let (taken, fits) = MEMORY.add(Some(&holder), MAX_IN_MEMORY);
+            let (taken, fits) = MEMORY.force_reserve(Some(&holder), MAX_IN_MEMORY);
             if !fits && backoff == MAX_BACKOFF && MEMORY.held() < MEMORY.limit() + MAX_IN_MEMORY {
                 permit = LAST_RESORT.try_acquire().ok();
             }

@@ -4,26 +4,35 @@
 mod field;
 
 use std::cell::{RefCell, RefMut};
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashMap};
 
 pub use self::field::Field;
 use super::document::ConfigDocument;
-use super::missing::{MissingInput, MissingInputs};
 use super::variables::Environment;
 use crate::config::diagnostic::{ConfigError, Diagnostic, Location};
 use crate::config::model::Config;
 use crate::config::secrets::SecretSet;
 
+/// The variables and files that a server's entry needs and this machine lacks. A gateway refuses to
+/// start without them; `doctor` reports that one server and tests the others.
+pub struct MissingInput {
+    pub unset_variables: BTreeSet<String>,
+    pub errors: ConfigError,
+}
+
+/// What is missing, by server name. These servers' settings are incomplete, so none may be started.
+pub type MissingInputs = HashMap<String, MissingInput>;
+
 /// The files of one load, and the diagnostics and secrets that were found in them so far.
 pub struct ConfigReader<'a> {
-    documents: &'a [ConfigDocument],
-    environment: &'a Environment,
+    pub documents: &'a [ConfigDocument],
+    pub environment: &'a Environment,
     diagnostics: RefCell<Vec<Diagnostic>>,
     sensitive: RefCell<SecretSet>,
     unset_variables: RefCell<BTreeSet<String>>,
-    /// What each server lacks. Only a lenient reader has it.
-    missing: Option<RefCell<MissingInputs>>,
+    /// What each server lacks. With it the reader is lenient: a server's missing variable or file
+    /// does not fail the load.
+    pub missing: Option<RefCell<MissingInputs>>,
 }
 
 impl<'a> ConfigReader<'a> {
@@ -36,14 +45,6 @@ impl<'a> ConfigReader<'a> {
             sensitive: RefCell::default(),
             unset_variables: RefCell::default(),
             missing: None,
-        }
-    }
-
-    /// Makes a reader for which a server's missing variable or file does not fail the load.
-    pub fn lenient(self) -> Self {
-        ConfigReader {
-            missing: Some(RefCell::default()),
-            ..self
         }
     }
 
@@ -61,42 +62,24 @@ impl<'a> ConfigReader<'a> {
         if !own.is_empty() {
             let needs = MissingInput {
                 unset_variables: self.unset_variables.take(),
-                errors: self.locate(own),
+                errors: ConfigDocument::locate(self.documents, own),
             };
             missing.borrow_mut().insert(entry.name.to_owned(), needs);
         }
         server
     }
 
-    pub fn take_missing(&self) -> MissingInputs {
-        self.missing.as_ref().map(RefCell::take).unwrap_or_default()
-    }
-
     /// The top level of each `-c` file.
     pub fn roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.all_roots().filter(|root| !root.is_included())
+        let named = self.documents.iter().filter(|file| !file.is_included);
+        named.filter_map(|file| Field::root(self, file))
     }
 
-    /// The map of servers of each included file.
-    pub fn included_roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.all_roots().filter(|root| root.is_included())
-    }
-
-    /// The absolute path of every file.
-    pub fn files(&self) -> impl Iterator<Item = PathBuf> {
-        self.documents
-            .iter()
-            .filter_map(|file| std::path::absolute(&file.path).ok())
-    }
-
-    pub fn environment(&self) -> &Environment {
-        self.environment
-    }
-
-    fn all_roots(&self) -> impl Iterator<Item = Field<'_>> {
-        self.documents
-            .iter()
-            .filter_map(|document| Field::root(self, document))
+    /// The entries of the servers in the included files.
+    pub fn included_servers(&self) -> impl Iterator<Item = Field<'_>> {
+        let included = self.documents.iter().filter(|file| file.is_included);
+        let maps = included.filter_map(|file| Field::root(self, file)?.entries());
+        maps.flatten()
     }
 
     /// Whether every file was parsed. If not, what seems to be missing may be in the broken one.
@@ -105,30 +88,23 @@ impl<'a> ConfigReader<'a> {
     }
 
     pub fn report(&self, location: Location, cause: impl Into<String>) {
-        self.diagnostics
-            .borrow_mut()
-            .push(Diagnostic::new(location, cause));
+        self.diagnostics.borrow_mut().push(location.error(cause));
     }
 
     pub fn sensitive(&self) -> RefMut<'_, SecretSet> {
         self.sensitive.borrow_mut()
     }
 
-    fn locate(&self, diagnostics: Vec<Diagnostic>) -> ConfigError {
-        let files = self.documents.iter().map(|file| (&*file.path, &*file.text));
-        ConfigError::new(diagnostics, &files.collect::<Vec<_>>())
-    }
-
-    pub fn finish(self, mut config: Config) -> Result<Config, ConfigError> {
+    pub fn finish(&self, mut config: Config) -> Result<Config, ConfigError> {
         config.sensitive = self.sensitive.take().longest_first();
         self.checked(config)
     }
 
     /// Returns `value`, unless there was an error.
-    pub fn checked<T>(self, value: T) -> Result<T, ConfigError> {
+    pub fn checked<T>(&self, value: T) -> Result<T, ConfigError> {
         match self.diagnostics.take() {
             diagnostics if diagnostics.is_empty() => Ok(value),
-            diagnostics => Err(self.locate(diagnostics)),
+            diagnostics => Err(ConfigDocument::locate(self.documents, diagnostics)),
         }
     }
 

@@ -19,8 +19,8 @@ type LatestGateway = watch::Receiver<Weak<Gateway>>;
 /// Follows the store for the life of the process, through every reload. Each kind of state is
 /// followed at its own pace, since catching up on many users takes a while.
 pub async fn run(gateway: Arc<Gateway>) {
-    let (store, gateways) = (gateway.services.store.clone(), gateway.watch_latest());
-    let is_up = gateway.services.metrics.store_up.clone();
+    let (store, gateways) = (gateway.shared.store.clone(), gateway.watch_latest());
+    let is_up = gateway.shared.metrics.store_up.clone();
     drop(gateway);
     let presence = async {
         loop {
@@ -57,9 +57,7 @@ async fn pins(store: &Store, mut gateways: LatestGateway) {
         let servers = gateway.servers.iter();
         let (unread, read): (Vec<_>, Vec<_>) = servers
             .filter(|server| name.as_ref().is_none_or(|name| **name == **server.name()))
-            .partition(|server| {
-                server.config().pin && gateway.services.catalog.pins.is_unread(server.id())
-            });
+            .partition(|server| server.config().pin && gateway.catalog.pins.is_unread(server.id()));
         for server in read {
             server.sync_pins().await;
         }
@@ -78,17 +76,13 @@ async fn pins(store: &Store, mut gateways: LatestGateway) {
 /// Applies revocations. A grant's key begins with that of its sign-in, so one prefix covers both.
 async fn grants(store: &Store, space: Space, gateways: &LatestGateway) {
     let mut changes = store.changes(space);
-    loop {
-        let key = changes.next_key().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (key, Some(gateway)) = (changes.next_key().await, latest(gateways)) {
         let prefix = match (key, space) {
             (Some(key), _) => key,
             (None, Space::Grants) => String::new(),
             (None, _) => continue,
         };
-        if let Some(provider) = gateway.services.provider.load_full()
+        if let Some(provider) = gateway.shared.provider.load_full()
             && let Err(error) = provider.recheck_grants(&prefix).await
         {
             error.log("revocations cannot be read");
@@ -98,11 +92,7 @@ async fn grants(store: &Store, space: Space, gateways: &LatestGateway) {
 
 async fn credentials(store: &Store, gateways: &LatestGateway) {
     let mut changes = store.changes(Space::Credentials);
-    loop {
-        let key = changes.next_key().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (key, Some(gateway)) = (changes.next_key().await, latest(gateways)) {
         for server in gateway.servers.iter() {
             server.sync_credential(key.as_deref()).await;
         }
@@ -111,11 +101,7 @@ async fn credentials(store: &Store, gateways: &LatestGateway) {
 
 async fn listings(store: &Store, gateways: &LatestGateway) {
     let mut events = store.subscribe(LISTING_TOPIC);
-    loop {
-        let event = events.next().await;
-        let Some(gateway) = latest(gateways) else {
-            return;
-        };
+    while let (event, Some(gateway)) = (events.next().await, latest(gateways)) {
         let PubSubEvent::Message(sealed) = event else {
             for server in gateway.servers.iter() {
                 server.sync_missing_listings().await;
@@ -123,7 +109,7 @@ async fn listings(store: &Store, gateways: &LatestGateway) {
             continue;
         };
         if let Some(ListingMessage { server, user }) =
-            ListingMessage::open(&gateway.services.vault, &sealed)
+            ListingMessage::open(&gateway.shared.vault, &sealed)
             && let Some(server) = gateway.servers.named(&server)
         {
             server.sync_listing(&user).await;

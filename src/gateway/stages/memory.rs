@@ -28,22 +28,21 @@ pub fn reserve_list(user: &User, list: Raw) -> Result<Raw, Failure> {
 pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
     user: &User,
     reply: Result<BackendReply, Failure>,
-    cap: Cap,
+    mut cap: Cap,
     finish: impl FnOnce(Result<BackendReply, Failure>, Cap) -> F,
 ) -> Result<Object, Failure> {
     let arrived = members(reply.as_ref().map(|reply| &reply.result)).map_or(0, memory_cost);
-    let (reservation, fits) = MEMORY.add(Some(user), arrived);
-    let cap = if !fits && arrived > PER_CALL {
-        tighten(cap)
-    } else {
-        cap
-    };
+    let (reservation, fits) = MEMORY.force_reserve(Some(user), arrived);
+    if !fits && arrived > PER_CALL {
+        cap.max_bytes = cap.max_bytes.min(PER_CALL / 2);
+        cap.max_binary_bytes = cap.max_binary_bytes.min(PER_CALL / 4);
+    }
     let finished = finish(reply, cap).await;
     drop(reservation);
     let leaving = members(finished.as_ref()).map_or(0, memory_cost);
     let has_room = leaving <= PER_CALL
         || fits && leaving <= 2 * arrived
-        || MEMORY.take(Some(user), leaving).is_some();
+        || MEMORY.try_reserve(Some(user), leaving).is_some();
     if !has_room {
         return Err(Failure::ResultDropped(OverloadCause::Memory.shed()));
     }
@@ -53,7 +52,7 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
         if let Raw::Memory(bytes) = value
             && bytes.len() as u64 > LARGE / 2
         {
-            let (reservation, _) = MEMORY.add(Some(user), bytes.len() as u64);
+            let (reservation, _) = MEMORY.force_reserve(Some(user), bytes.len() as u64);
             *bytes = reservation.attach_to_bytes(std::mem::take(bytes));
         }
     }
@@ -63,14 +62,6 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
 #[inline]
 pub fn is_large(reply: &Result<BackendReply, Failure>) -> bool {
     members(reply.as_ref().map(|reply| &reply.result)).is_some_and(|members| members.size() > LARGE)
-}
-
-fn tighten(cap: Cap) -> Cap {
-    Cap {
-        max_bytes: cap.max_bytes.min(PER_CALL / 2),
-        max_binary_bytes: cap.max_binary_bytes.min(PER_CALL / 4),
-        ..cap
-    }
 }
 
 fn members<'a>(outcome: Result<&'a Object, &'a Failure>) -> Option<&'a Object> {

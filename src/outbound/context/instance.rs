@@ -12,7 +12,7 @@ use super::tasks::RunningTasks;
 use super::topics::Topics;
 use crate::catalog::ListKind;
 use crate::config::{ProcessConfig, ServerAuth, TokenPlacement};
-use crate::credentials::Bearer;
+use crate::credentials::BearerTokenCache;
 use crate::identity::{Principal, User};
 use crate::outbound::process::{SpawnSpec, StderrTail, user_dir_path};
 use crate::outbound::transport::TransportContext;
@@ -26,14 +26,14 @@ pub struct InstanceContext {
     /// Unset while the instance is shared, or has yet to go to a user.
     pub owner: OnceLock<Principal>,
     /// Set for an instance that has its owner's own credential.
-    pub user_bearer: OnceLock<Arc<Bearer>>,
+    pub user_bearer: OnceLock<Arc<BearerTokenCache>>,
     pub topics: Topics,
     pub tasks: RunningTasks,
     pub roots: InstanceRoots,
     /// The end of what the latest process wrote on stderr.
     pub stderr: Mutex<Arc<StderrTail>>,
     stale: Mutex<StaleLists>,
-    went_stale: Notify,
+    pub went_stale: Notify,
 }
 
 /// The lists that need to be fetched again, as flags indexed by `ListKind`.
@@ -47,7 +47,7 @@ pub struct StaleLists {
 impl InstanceContext {
     pub fn new(server: Arc<ServerContext>) -> Arc<InstanceContext> {
         Arc::new(InstanceContext {
-            stop: server.services.stop.child_token(),
+            stop: server.services.shared.stop.child_token(),
             server,
             owner: OnceLock::new(),
             user_bearer: OnceLock::new(),
@@ -61,10 +61,9 @@ impl InstanceContext {
     }
 
     /// The source of the instance's token: its owner's credential, or else the service's.
-    pub fn bearer(&self) -> Option<&Arc<Bearer>> {
-        self.user_bearer
-            .get()
-            .or(self.server.keyring.service.as_ref())
+    pub fn bearer(&self) -> Option<&Arc<BearerTokenCache>> {
+        let service = self.server.keyring.service.as_ref();
+        self.user_bearer.get().or(service)
     }
 
     /// The last lines of stderr as a clause to append to a cause, or nothing if there are none.
@@ -79,14 +78,14 @@ impl InstanceContext {
 
     /// Gathers what the transport of a new connection needs.
     pub fn transport_context(&self) -> Arc<TransportContext> {
-        let (server, services) = (&self.server, &self.server.services);
+        let (server, services) = (&self.server, &self.server.services.shared);
         let can_sign_in = matches!(
             server.config.auth,
             ServerAuth::Detect | ServerAuth::Oauth(_)
         );
         Arc::new(TransportContext {
             server: server.name.clone(),
-            mask: services.clone(),
+            mask: server.mask().clone(),
             spool: services.spool.clone(),
             tap: server.tap.clone(),
             bearer: self.bearer().cloned(),
@@ -99,7 +98,7 @@ impl InstanceContext {
     /// Describes this instance's process, with its owner's folder and token filled in.
     pub fn spawn_spec(&self, config: &ProcessConfig) -> SpawnSpec {
         let (server, user) = (&self.server, self.owner.get().map(|owner| &*owner.user));
-        let user_dir = || user_dir_path(&server.services.data_dir, user, &server.name);
+        let user_dir = || user_dir_path(&server.services.shared.data_dir, user, &server.name);
         let mut spec = SpawnSpec::new(config, server.uses_user_dir.then(user_dir));
         if let Some(TokenPlacement::Variable(name)) = server.config.auth.placement()
             && let Some(token) = self.bearer().and_then(|bearer| bearer.last())
@@ -117,22 +116,17 @@ impl InstanceContext {
 
     /// Marks as stale the lists that a `list_changed` notification is about.
     pub fn list_changed(&self, notification: Method) {
-        for list in ListKind::ALL
-            .into_iter()
-            .filter(|list| list.changed() == notification)
-        {
-            self.stale.lock().announced[list as usize] = true;
-            self.mark_stale(list);
+        for list in ListKind::ALL {
+            if list.changed() == notification {
+                self.stale.lock().announced[list as usize] = true;
+                self.mark_stale(list);
+            }
         }
     }
 
     pub fn mark_stale(&self, list: ListKind) {
         self.stale.lock().to_fetch[list as usize] = true;
         self.went_stale.notify_one();
-    }
-
-    pub async fn until_stale(&self) {
-        self.went_stale.notified().await;
     }
 
     pub fn take_stale(&self) -> StaleLists {

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::credentials::UserCredentials;
 use super::lifecycle::Lifecycle;
 use super::pool::{InstanceOwner, InstancePool};
 use super::status::ServerStatus;
 use crate::config::Isolation;
-use crate::credentials::{Bearer, CredentialError};
+use crate::credentials::{BearerTokenCache, CredentialError};
 use crate::identity::Principal;
 use crate::notices::CallChannel;
 use crate::outbound::context::{ClientRoots, ServerContext};
-use crate::outbound::error::{Delivery, UpstreamError, UpstreamErrorKind};
+use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 use crate::outbound::instance::{Instance, InstanceLease};
 use crate::outbound::session::ServerLink;
 use crate::protocol::{ClientCapabilities, Era};
@@ -25,32 +27,35 @@ pub type Acquired = (InstanceLease, Arc<ServerLink>);
 
 /// Chooses the instance that serves a caller, by the server's isolation and era and by the caller's
 /// credential and roots.
+#[derive(Clone)]
 pub struct InstanceSelector {
     pub context: Arc<ServerContext>,
     pub status: Arc<ServerStatus>,
-    pub pool: Arc<InstancePool>,
+    pub pool: Arc<Mutex<InstancePool>>,
     pub credentials: Arc<UserCredentials>,
     pub lifecycle: Arc<Lifecycle>,
 }
 
 impl InstanceSelector {
-    /// The instance that `who` would call, if it exists.
-    pub fn own_instance(&self, who: &Principal) -> Option<Arc<Instance>> {
-        self.pool.get(&self.owner_for(who))
+    /// The instance that `caller` would call, if it exists.
+    pub fn own_instance(&self, caller: &Principal) -> Option<Arc<Instance>> {
+        let owner = self.owner_for(caller);
+        self.pool.lock().get(&owner)
     }
 
     /// The link of the caller's instance, if that is up and no other user shares it.
-    pub fn own_link(&self, who: &Principal) -> Option<Arc<ServerLink>> {
-        let owner = Some(self.owner_for(who)?);
-        self.pool.get(&owner)?.current_link()
+    pub fn own_link(&self, caller: &Principal) -> Option<Arc<ServerLink>> {
+        let owner = Some(self.owner_for(caller)?);
+        let instance = self.pool.lock().get(&owner)?;
+        instance.current_link()
     }
 
     /// The configured isolation, unless the caller's session has its own instance because of its
     /// roots.
-    fn isolation_for(&self, who: &Principal) -> Isolation {
+    fn isolation_for(&self, caller: &Principal) -> Isolation {
         let has_session_instance = self.context.features.has(ClientCapabilities::ROOTS)
-            && who.session.is_some()
-            && self.pool.get(&Some(who.clone())).is_some();
+            && caller.session.is_some()
+            && self.pool.lock().get(&Some(caller.clone())).is_some();
         if has_session_instance {
             Isolation::Session
         } else {
@@ -58,52 +63,48 @@ impl InstanceSelector {
         }
     }
 
-    fn owner_for(&self, who: &Principal) -> InstanceOwner {
-        self.owner_under(self.isolation_for(who), who)
+    pub fn owner_for(&self, caller: &Principal) -> InstanceOwner {
+        self.owner_under(self.isolation_for(caller), caller)
     }
 
-    fn owner_under(&self, isolation: Isolation, who: &Principal) -> InstanceOwner {
+    fn owner_under(&self, isolation: Isolation, caller: &Principal) -> InstanceOwner {
+        let keyring = &self.context.keyring;
         match isolation {
-            _ if self.context.keyring.is_in_use()
-                && self
-                    .context
-                    .keyring
-                    .cached_bearer(&who.user)
-                    .flatten()
-                    .is_some() =>
+            _ if keyring.is_in_use()
+                && matches!(keyring.cached_bearer(&caller.user), Some(Some(_))) =>
             {
-                Some(self.personal_owner(isolation, who))
+                Some(self.personal_owner(isolation, caller))
             }
             _ if self.status.is_stateless() => None,
             Isolation::Shared => None,
-            Isolation::User => Some(who.user_wide()),
-            Isolation::Session => Some(who.clone()),
+            Isolation::User => Some(caller.user_wide()),
+            Isolation::Session => Some(caller.clone()),
         }
     }
 
-    fn personal_owner(&self, isolation: Isolation, who: &Principal) -> Principal {
+    fn personal_owner(&self, isolation: Isolation, caller: &Principal) -> Principal {
         match isolation {
-            Isolation::Session if !self.status.is_stateless() => who.clone(),
-            _ => who.user_wide(),
+            Isolation::Session if !self.status.is_stateless() => caller.clone(),
+            _ => caller.user_wide(),
         }
     }
 
     /// Leases the caller's instance, starting it if need be, and returns it with its link.
     pub fn acquire(
         &self,
-        who: &Principal,
+        caller: &Principal,
     ) -> impl Future<Output = Result<Acquired, UpstreamError>> {
-        self.acquire_under(self.isolation_for(who), who)
+        self.acquire_under(self.isolation_for(caller), caller)
     }
 
     /// Like `acquire`, but picks an instance that has the roots of this call's client, or gives
     /// them to one.
     pub async fn acquire_with_roots(
         &self,
-        who: &Principal,
+        caller: &Principal,
         channel: &CallChannel,
     ) -> Result<Acquired, UpstreamError> {
-        let (lease, link) = self.acquire(who).await?;
+        let (lease, link) = self.acquire(caller).await?;
         let held = &lease.context.roots;
         if link.connection.era() == Era::Modern || link.is_shared() {
             return Ok((lease, link));
@@ -113,21 +114,17 @@ impl InstanceSelector {
         if !held.are_used() {
             return Ok((lease, link));
         }
-        let roots = match held.of_session(who.session) {
+        let roots = match held.of_session(caller.session) {
             Some(roots) => roots,
-            None => ClientRoots::ask(channel, &self.context.name).await?,
+            None => ClientRoots::request(channel, &self.context.name).await?,
         };
         let session_owner = Principal {
-            user: who.user.clone(),
+            user: caller.user.clone(),
             session: Some(roots.client),
         };
-        let is_user_wide = lease
-            .context
-            .owner
-            .get()
-            .is_some_and(|of| of.session.is_none());
+        let is_user_wide = (lease.context.owner.get()).is_some_and(|owner| owner.session.is_none());
         let has_session_instance =
-            is_user_wide && self.pool.get(&Some(session_owner.clone())).is_some();
+            is_user_wide && self.pool.lock().get(&Some(session_owner.clone())).is_some();
         if !has_session_instance && link.set_roots(&roots).await? {
             return Ok((lease, link));
         }
@@ -141,27 +138,26 @@ impl InstanceSelector {
     async fn acquire_under(
         &self,
         isolation: Isolation,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<Acquired, UpstreamError> {
         // Whose instance it is depends on the server's era, which connecting may reveal or change.
         // So the choice is repeated until the link agrees with it. No request has been sent yet.
         let mut mismatched: Option<Arc<ServerLink>> = None;
         for _ in 0..MAX_CHOICES {
-            if let Some(cluster) = self.status.cluster_to_ask(who) {
-                Box::pin(cluster.admit(&who.user))
-                    .await
-                    .map_err(UpstreamError::not_sent)?;
+            if let Some(cluster) = self.status.cluster_to_ask(caller) {
+                let admitted = Box::pin(cluster.admit(&caller.user)).await;
+                admitted.map_err(UpstreamError::not_sent)?;
             }
             if self.context.keyring.is_in_use()
                 && self.status.is_admitted()
-                && let Some(own) = Box::pin(self.acquire_personal(isolation, who)).await?
+                && let Some(own) = Box::pin(self.acquire_personal(isolation, caller)).await?
             {
-                if own.0.context.owner.get() == Some(&self.personal_owner(isolation, who)) {
+                if own.0.context.owner.get() == Some(&self.personal_owner(isolation, caller)) {
                     return Ok(own);
                 }
                 continue;
             }
-            let owner = self.owner_under(isolation, who);
+            let owner = self.owner_under(isolation, caller);
             let (lease, is_spare) = self.lease(&owner)?;
             let link = match lease.link().await {
                 // This attempt has shown that the server needs a sign-in, which the caller may have.
@@ -177,16 +173,9 @@ impl InstanceSelector {
             if let Some(other) = mismatched.replace(link.clone())
                 && other.connection.is_stateless() != is_stateless
             {
-                let older = if other.opened < link.opened {
-                    other
-                } else {
-                    link
-                };
-                let changed = UpstreamError::new(
-                    Delivery::NotSent,
-                    UpstreamErrorKind::Changed,
-                    "its era has changed",
-                );
+                let older = std::cmp::min_by_key(link, other, |link| link.opened);
+                let mut changed = UpstreamError::not_sent("its era has changed");
+                changed.kind = UpstreamErrorKind::Changed;
                 older.connection.mark_failed(&changed);
             }
         }
@@ -198,43 +187,39 @@ impl InstanceSelector {
     /// Leases the caller's instance, even if it is down for now.
     pub async fn lease_even_if_down(
         &self,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<InstanceLease, UpstreamError> {
-        match self.acquire(who).await {
+        match self.acquire(caller).await {
             Ok((lease, _)) => Ok(lease),
-            Err(error) => self.pool.lease(&self.owner_for(who)).ok_or(error),
+            Err(error) => {
+                let owner = self.owner_for(caller);
+                self.pool.lock().lease(&owner).ok_or(error)
+            }
         }
     }
 
     /// Leases the owner's instance. The flag is true if it is the spare instead, which the owner is
     /// to get once it has connected.
     fn lease(&self, owner: &InstanceOwner) -> Result<(InstanceLease, bool), UpstreamError> {
-        if let Some(lease) = self.pool.lease(owner) {
+        let mut pool = self.pool.lock();
+        if let Some(lease) = pool.lease(owner) {
             return Ok((lease, false));
         } else if !self.status.is_admitted() {
-            return Err(UpstreamError::not_sent(format!(
-                "it is {}: {}",
-                self.status.state().as_str(),
-                self.status.cause()
-            )));
+            let (state, cause) = (self.status.state().as_str(), self.status.cause());
+            return Err(UpstreamError::not_sent(format!("it is {state}: {cause}")));
         }
-        self.pool.with(|pool| {
-            if let Some(instance) = pool.owned.get(owner) {
-                return Ok((instance.lease(), false));
-            }
-            let instance = match pool.spare.clone().filter(|_| !self.context.uses_user_dir) {
-                Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
-                Some(spare) => {
-                    pool.spare = None;
-                    if let Some(owner) = owner {
-                        spare.give_to(owner.clone());
-                    }
-                    spare
+        let instance = match pool.spare.clone().filter(|_| !self.context.uses_user_dir) {
+            Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
+            Some(spare) => {
+                pool.spare = None;
+                if let Some(owner) = owner {
+                    spare.give_to(owner.clone());
                 }
-                None => self.lifecycle.start_instance(pool, owner, None)?,
-            };
-            Ok((pool.insert_and_lease(owner.clone(), instance), false))
-        })
+                spare
+            }
+            None => self.lifecycle.start_instance(&mut pool, owner, None)?,
+        };
+        Ok((pool.insert_and_lease(owner.clone(), instance), false))
     }
 
     /// Like `acquire`, with the caller's own credential. Returns `None` if they have none and need
@@ -242,28 +227,22 @@ impl InstanceSelector {
     async fn acquire_personal(
         &self,
         isolation: Isolation,
-        who: &Principal,
+        caller: &Principal,
     ) -> Result<Option<Acquired>, UpstreamError> {
         let is_required = self.context.keyring.is_required();
-        let bearer = match self.context.keyring.cached_bearer(&who.user) {
+        let bearer = match self.context.keyring.cached_bearer(&caller.user) {
             Some(Some(bearer)) if !bearer.ended.is_cancelled() => Some(bearer),
             Some(None) if !is_required => None,
-            _ => self.credentials.reload(&who.user).await?,
+            _ => self.credentials.reload(&caller.user).await?,
         };
-        let not_connected = || {
-            UpstreamError::from_credential(
-                self.context.mask(),
-                CredentialError::sign_in(NOT_CONNECTED),
-            )
+        let not_connected =
+            || (self.context).credential_error(CredentialError::sign_in(NOT_CONNECTED));
+        let bearer = match bearer {
+            Some(bearer) => bearer,
+            None if is_required => return Err(not_connected()),
+            None => return Ok(None),
         };
-        let Some(bearer) = bearer else {
-            return if is_required {
-                Err(not_connected())
-            } else {
-                Ok(None)
-            };
-        };
-        let lease = self.lease_personal(self.personal_owner(isolation, who), &bearer)?;
+        let lease = self.lease_personal(self.personal_owner(isolation, caller), &bearer)?;
         match lease.link().await {
             Ok(link) => Ok(Some((lease, link))),
             Err(_) if bearer.ended.is_cancelled() => Err(not_connected()),
@@ -274,26 +253,16 @@ impl InstanceSelector {
     fn lease_personal(
         &self,
         owner: Principal,
-        bearer: &Arc<Bearer>,
+        bearer: &Arc<BearerTokenCache>,
     ) -> Result<InstanceLease, UpstreamError> {
-        let owner = Some(owner);
-        let has_bearer = |one: &Instance| {
-            one.context
-                .user_bearer
-                .get()
-                .is_some_and(|own| Arc::ptr_eq(own, bearer))
-        };
-
-        self.pool.with(|pool| {
-            match pool.owned.get(&owner).cloned() {
-                Some(instance) if has_bearer(&instance) => return Ok(instance.lease()),
-                Some(outdated) => pool.remove(&outdated),
-                None => {}
+        let (owner, mut pool) = (Some(owner), self.pool.lock());
+        if let Some(instance) = pool.get(&owner) {
+            if (instance.context.user_bearer.get()).is_some_and(|own| Arc::ptr_eq(own, bearer)) {
+                return Ok(instance.lease());
             }
-            let instance = self
-                .lifecycle
-                .start_instance(pool, &owner, Some(bearer.clone()))?;
-            Ok(pool.insert_and_lease(owner, instance))
-        })
+            pool.remove(&instance);
+        }
+        let instance = (self.lifecycle).start_instance(&mut pool, &owner, Some(bearer.clone()))?;
+        Ok(pool.insert_and_lease(owner, instance))
     }
 }

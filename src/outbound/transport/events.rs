@@ -13,7 +13,7 @@ use super::context::TransportContext;
 use crate::outbound::decode::Frame;
 use crate::overload::ReceiveReservation;
 use crate::protocol::headers::{EVENT_STREAM, has_content_type};
-use crate::protocol::sse::{Decoder, Kind, Token};
+use crate::protocol::sse::{Decoder, EventPart, EventType};
 use crate::spool::Collector;
 
 /// How long a stream that has given its answer is read on, so that its socket can be reused.
@@ -25,7 +25,7 @@ pub struct EventReader {
     pub decoder: Decoder,
     unread: Bytes,
     collector: Collector,
-    intake: ReceiveReservation,
+    reservation: ReceiveReservation,
     server: Arc<str>,
     has_ended: bool,
     /// Whether the response belongs to one request. If so, a message over the size limit fails at
@@ -45,7 +45,7 @@ impl EventReader {
             },
             unread: Bytes::new(),
             collector: context.spool.collector(),
-            intake: ReceiveReservation::default(),
+            reservation: ReceiveReservation::default(),
             server: context.server.clone(),
             has_ended: false,
             is_for_one_request: false,
@@ -53,7 +53,7 @@ impl EventReader {
     }
 
     /// The data of the next event that has any.
-    pub async fn next_message(&mut self) -> Result<Option<(Kind, Frame)>, hyper::Error> {
+    pub async fn next_message(&mut self) -> Result<Option<(EventType, Frame)>, hyper::Error> {
         loop {
             let token = if self.has_ended {
                 self.decoder.finish()
@@ -61,21 +61,21 @@ impl EventReader {
                 self.decoder.next(&mut self.unread)
             };
             match token {
-                Some(Token::Data(data)) => {
-                    let must_grow = self.intake.outgrows(data.len());
+                Some(EventPart::Data(data)) => {
+                    let must_grow = self.reservation.outgrows(data.len());
                     self.collector.push(data).await;
                     if must_grow {
-                        Box::pin(self.intake.grow(&self.server)).await;
+                        Box::pin(self.reservation.grow(&self.server)).await;
                     }
                     if self.is_for_one_request && self.collector.has_failed() {
-                        return Ok(Some((Kind::Message, self.collector.finish().await)));
+                        return Ok(Some((EventType::Message, self.collector.finish().await)));
                     }
                 }
-                Some(Token::End(_)) if self.collector.is_empty() => {}
-                Some(Token::End(kind)) => {
+                Some(EventPart::End(_)) if self.collector.is_empty() => {}
+                Some(EventPart::End(kind)) => {
                     let frame = self.collector.finish().await;
-                    self.intake = ReceiveReservation::default();
-                    if kind != Kind::Other {
+                    self.reservation = ReceiveReservation::default();
+                    if kind != EventType::Other {
                         return Ok(Some((kind, frame)));
                     }
                 }

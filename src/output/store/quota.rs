@@ -2,7 +2,7 @@
 
 use std::collections::BinaryHeap;
 use std::io;
-use std::time::Duration;
+use std::sync::Arc;
 
 use super::allowances::{Allowances, QuotaScope};
 use super::backend::{ObjectBackend, ObjectListing};
@@ -14,63 +14,50 @@ use crate::output::id::SpillId;
 const STEPS: u64 = 16;
 
 pub struct Quotas {
-    per_user: u64,
-    total: u64,
-    keep_for: Duration,
+    backend: Arc<ObjectBackend>,
+    config: OutputConfig,
     pub allowances: Allowances,
 }
 
 impl Quotas {
-    pub fn new(config: &OutputConfig) -> Quotas {
+    pub fn new(backend: Arc<ObjectBackend>, config: &OutputConfig) -> Quotas {
         Quotas {
-            per_user: config.quota_per_user,
-            total: config.quota_total,
-            keep_for: config.keep_for,
-            allowances: Allowances::default(),
+            config: config.clone(),
+            allowances: Allowances::new(backend.clone()),
+            backend,
         }
     }
 
     /// The most that one result can store.
     pub fn largest(&self) -> u64 {
-        self.per_user.min(self.total)
+        self.config.quota_per_user.min(self.config.quota_total)
     }
 
     /// Accounts for `added` bytes that were just stored, and if necessary evicts objects that are
     /// not `protected`.
-    pub fn charge(
-        &self,
-        backend: &ObjectBackend,
-        owner: OwnerHash,
-        added: u64,
-        protected: &[SpillId],
-    ) -> io::Result<()> {
+    pub fn charge(&self, owner: OwnerHash, added: u64, protected: &[SpillId]) -> io::Result<()> {
         for scope in [Some(owner), None] {
-            if !self.allowances.spend(backend, scope, added) {
-                self.trim(backend, scope, protected)?;
+            if !self.allowances.spend(scope, added) {
+                self.trim(scope, protected)?;
             }
         }
         Ok(())
     }
 
-    pub fn sweep(&self, backend: &ObjectBackend) -> io::Result<()> {
+    pub fn sweep(&self) -> io::Result<()> {
         self.allowances.forget_users();
-        self.trim(backend, None, &[])
+        self.trim(None, &[])
     }
 
-    fn trim(
-        &self,
-        backend: &ObjectBackend,
-        scope: QuotaScope,
-        protected: &[SpillId],
-    ) -> io::Result<()> {
-        let quota = scope.map_or(self.total, |_| self.per_user);
+    fn trim(&self, scope: QuotaScope, protected: &[SpillId]) -> io::Result<()> {
+        let quota = scope.map_or(self.config.quota_total, |_| self.config.quota_per_user);
         // Granted ahead, so that spills which arrive meanwhile do not each list the store too.
         let step = quota / STEPS;
-        self.allowances.grant(backend, scope, step);
-        let (evicted, kept) = self.select_evictions(backend.list(scope)?, protected);
+        self.allowances.grant(scope, step);
+        let (evicted, kept) = self.select_evictions(self.backend.list(scope)?, protected);
         self.allowances
-            .spend(backend, scope, (kept + step).saturating_sub(quota));
-        backend.remove(evicted)
+            .spend(scope, (kept + step).saturating_sub(quota));
+        self.backend.remove(evicted)
     }
 
     /// The objects to remove, and the size of the rest.
@@ -80,21 +67,18 @@ impl Quotas {
         protected: &[SpillId],
     ) -> (Vec<ObjectKey>, u64) {
         let (mut evicted, mut usages) = (Vec::new(), BinaryHeap::new());
+        let is_expired = |(id, _): &(SpillId, u64)| id.age() > self.config.keep_for;
         for (owner, objects) in listing {
             let mut usage = UserUsage::new(owner, objects, protected);
-            while usage
-                .removable
-                .last()
-                .is_some_and(|(id, _)| id.age() > self.keep_for)
-            {
+            while usage.removable.last().is_some_and(is_expired) {
                 usage.evict_oldest(&mut evicted);
             }
-            let target_size = target_size(usage.size, self.per_user);
+            let target_size = target_size(usage.size, self.config.quota_per_user);
             while usage.size > target_size && usage.evict_oldest(&mut evicted).is_some() {}
             usages.push(usage);
         }
         let mut kept = usages.iter().map(|usage| usage.size).sum();
-        let target_size = target_size(kept, self.total);
+        let target_size = target_size(kept, self.config.quota_total);
         while kept > target_size
             && let Some(mut largest) = usages.pop()
         {
@@ -142,10 +126,8 @@ impl UserUsage {
     fn evict_oldest(&mut self, evicted: &mut Vec<ObjectKey>) -> Option<u64> {
         let (id, size) = self.removable.pop()?;
         self.size -= size;
-        evicted.push(ObjectKey {
-            owner: self.owner,
-            id,
-        });
+        let owner = self.owner;
+        evicted.push(ObjectKey { owner, id });
         Some(size)
     }
 }

@@ -6,15 +6,11 @@ use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode_str;
 use secrecy::{ExposeSecret, SecretString};
-use url::Url;
 
 use crate::config::diagnostic::{Location, quoted, quoted_redacted};
 use crate::config::model::{RemoteConfig, RemoteKind};
-use crate::config::parse::address;
-use crate::config::parse::key::keys;
-use crate::config::parse::reader::{ConfigReader, Field};
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::certificates;
+use crate::config::parse::{ConfigReader, ConfigSection, Field, address, keys};
 
 keys! {
     pub mod key {
@@ -54,7 +50,9 @@ const OWNED_HEADERS: &[&str] = &[
 
 pub fn read(url: Field, kind: Option<RemoteKind>, entry: &mut ConfigSection) -> RemoteConfig {
     let remote = url.parse(|text| from_url(url.reader, text, kind));
-    let mut remote = remote.unwrap_or_else(unresolved);
+    // This stands in for a URL that has an error, or an unset variable in a disabled server.
+    let unresolved = || from_url(url.reader, "http://unresolved.invalid/", None);
+    let mut remote = remote.unwrap_or_else(|| unresolved().expect("the literal is a URL"));
     let has_credentials = remote.headers.contains_key(AUTHORIZATION);
     for (field, name, value) in entry.map(key::HEADERS, header) {
         let from_url = has_credentials && name == AUTHORIZATION;
@@ -77,15 +75,13 @@ pub fn from_argument(
     url: &str,
     bearer: Option<SecretString>,
 ) -> Option<RemoteConfig> {
+    let report = |name, cause: &str| reader.report(Location::Named(name), cause);
     let remote = from_url(reader, url, None);
-    let mut remote = remote
-        .map_err(|cause| reader.report(Location::Named(location), cause))
-        .ok()?;
+    let mut remote = remote.map_err(|cause| report(location, &cause)).ok()?;
     if let Some(key) = bearer {
         let credentials = format!("Bearer {}", key.expose_secret().trim());
-        let value = header_value(reader, AUTHORIZATION.as_str(), &credentials)
-            .map_err(|cause| reader.report(Location::Named("the key"), cause))
-            .ok()?;
+        let value = header_value(reader, AUTHORIZATION.as_str(), &credentials);
+        let value = value.map_err(|cause| report("the key", cause)).ok()?;
         remote.headers.insert(AUTHORIZATION, value);
     }
     Some(remote)
@@ -124,16 +120,6 @@ fn from_url(
         headers,
         extra_roots: Vec::new(),
     })
-}
-
-/// Stands in for a URL that has an error, or an unset variable in a disabled server.
-fn unresolved() -> RemoteConfig {
-    RemoteConfig {
-        url: Url::parse("http://unresolved.invalid/").expect("the literal is a URL"),
-        kind: RemoteKind::Detect,
-        headers: HeaderMap::new(),
-        extra_roots: Vec::new(),
-    }
 }
 
 fn header(field: Field) -> Option<(Field, HeaderName, HeaderValue)> {
