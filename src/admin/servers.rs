@@ -43,6 +43,8 @@ fn summary(gateway: &Gateway, server: &Server) -> Value {
         "state": server.state().as_str(),
         "cause": server.cause(),
         "transport": transport,
+        "sandbox": server.config().is_sandboxed(),
+        "package": server.package(),
         "personal": server.keyring().is_required(),
         "tools": baseline.as_ref().map(|listing| listing.tool_count()),
         "withheld": baseline.map_or(0, |listing| listing.withheld.len()),

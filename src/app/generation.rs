@@ -63,6 +63,10 @@ pub async fn start(
         audit: config.audit.as_ref().map(open_audit).transpose()?,
     };
     services.shared.provider.store(provider);
+    services.shared.sandboxes.protect(&config);
+    if mode == RunMode::Listener {
+        services.shared.sandboxes.remove_unused(&config);
+    }
     services::rotate_secret(&config, vault, sealer).await;
     let gateway = Gateway::start(config, services, parts, previous).await;
     if let Some(previous) = previous {

@@ -104,6 +104,7 @@ fn new_version(screen: Screen, server: &Value) -> Option<String> {
 }
 
 pub(super) fn table(screen: Screen, servers: &[Value]) -> String {
+    let has_packages = servers.iter().any(|server| server["package"].is_string());
     let row = |server: &Value| {
         let tools = match (server["tools"].as_u64(), server["withheld"].as_u64()) {
             (None, _) => "-".into(),
@@ -114,9 +115,12 @@ pub(super) fn table(screen: Screen, servers: &[Value]) -> String {
         // For a connected server, the API's `cause` only gives its MCP revision.
         let cause = (server["state"] != "connected").then(|| text(&server["cause"]));
         let (state, cause) = (state_cell(&server["state"]), cause.unwrap_or_default());
-        [name, state, tools.into(), instances, cause.into()]
+        let package = has_packages.then(|| text(&server["package"]).into());
+        let cells = [name, state, tools.into(), instances].into_iter();
+        cells.chain(package).chain([cause.into()])
     };
-    let headings = ["SERVER", "STATE", "TOOLS", "INSTANCES", "CAUSE"];
+    let mut headings = vec!["SERVER", "STATE", "TOOLS", "INSTANCES", "PACKAGE", "CAUSE"];
+    headings.retain(|heading| has_packages || *heading != "PACKAGE");
     screen.table(&headings, servers.iter().map(row))
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use http::HeaderMap;
 use object_store::aws::AmazonS3ConfigKey;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use strum::{EnumIter, EnumString, VariantNames};
 use url::Url;
 
@@ -22,6 +22,7 @@ pub use self::server_auth::{
 };
 pub use crate::policy::LimitConfig;
 use crate::policy::{Pattern, Policy};
+use crate::sandbox::SandboxConfig;
 use crate::state::RedisAddress;
 
 /// The server name that the gateway's own tools go by.
@@ -81,6 +82,8 @@ pub struct Config {
     pub output: OutputConfig,
     /// Values that no log line or error may show, should a server echo them.
     pub sensitive: Vec<SecretString>,
+    /// The gateway's own files and folders, which no sandbox grants.
+    pub private_paths: Vec<PathBuf>,
 }
 
 /// Where a replica serves the others, and where they are told to find it.
@@ -151,6 +154,18 @@ pub struct ProcessConfig {
     /// Globs of further variable names to pass on.
     pub inherit_env: Vec<String>,
     pub cwd: PathBuf,
+    /// Whether `cwd` is the entry's own, and not the folder of its file.
+    pub is_cwd_set: bool,
+    /// How it is confined, or `None` if it is not.
+    pub sandbox: Option<SandboxConfig>,
+}
+
+impl ProcessConfig {
+    pub fn uses_user_dir(&self) -> bool {
+        let values = self.env.iter().map(|(_, value)| value.expose_secret());
+        let texts = self.args.iter().map(String::as_str).chain(values);
+        (texts.chain(self.cwd.to_str())).any(|text| text.contains(USER_DIR))
+    }
 }
 
 /// A server that is reached by URL.

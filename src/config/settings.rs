@@ -178,13 +178,17 @@ pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
         servers,
         server_policy: server_policy.as_written(),
         sensitive: Vec::new(),
+        private_paths: Vec::new(),
     };
     top.finish();
     config.policy.rules.extend(tool_filters);
+    let private = exposure::private_paths(reader, &entries, &config);
+    config.private_paths = private.iter().map(|(path, _)| path.clone()).collect();
+    server::sandbox::complete(&entries, &mut config);
     if let Some(auth) = auth_field.filter(|_| config.auth.is_some()) {
         auth::login::check_address(auth, &config);
         open_issuers::check(auth, &config);
-        exposure::check(reader, &entries, &config);
+        exposure::check(&private, &entries, &config);
     }
     config
 }

@@ -10,6 +10,7 @@ mod output;
 mod reference;
 mod revocation;
 mod rules;
+mod sandbox;
 pub mod schema;
 mod secrets;
 mod servers;
@@ -102,7 +103,9 @@ impl Case {
     #[track_caller]
     fn settings(self) -> String {
         let (outcome, folder) = self.load();
-        let config = outcome.unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
+        let mut config = outcome.unwrap_or_else(|diagnostics| panic!("{diagnostics}"));
+        // These have the files' own names.
+        config.private_paths.clear();
         describe(&config).replace(&folder, "DIR")
     }
 }

@@ -67,6 +67,10 @@ causes! {
             "Make the file executable, or put its interpreter in `command` and the script in `args`.";
         WRONG_FOLDER "wrong-folder"
             "Create the folder, or correct `cwd`. A relative path is resolved from the configuration file's folder.";
+        NO_SANDBOX "no-sandbox" "Correct what is named above, or set `sandbox: false` to run the server unconfined.";
+        SANDBOX_DENIED "sandbox-denied" "If the server needs this, add the line above to its entry.";
+        INSTALL_FAILED "install-failed"
+            "Check the package's name and version, and the npm or uv configuration of the account that runs the gateway.";
         EXITED "exited"
             "Check the server's stderr for the error. Servers start with a clean environment, so list the variables that it needs in `env` or `inheritEnv`.";
         START_TIMEOUT "start-timeout"

@@ -44,6 +44,8 @@ pub async fn explain(
             Symptom::NoCommand => failure(COMMAND_NOT_FOUND).and(command_hint(probe)),
             Symptom::NoFolder => failure(WRONG_FOLDER),
             Symptom::NotStartable => failure(COMMAND_NOT_EXECUTABLE),
+            Symptom::NoSandbox => failure(NO_SANDBOX),
+            Symptom::NotInstalled => failure(INSTALL_FAILED),
             Symptom::Blocked(kind) => failure(connect_cause(kind)),
             Symptom::Redirect => {
                 let target = transcript.last_header(LOCATION);

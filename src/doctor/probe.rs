@@ -10,13 +10,14 @@ use tokio::time::timeout;
 
 use super::causes::*;
 use super::errors::TestStep;
-use super::report::{Finding, Report};
+use super::report::{Finding, Report, Severity};
 use super::target::{ClientPath, DoctorTarget, TargetStatus};
 use super::transcript::Transcript;
 use super::{alternatives, compatibility, credentials, errors, tools};
 use crate::catalog::{ListKind, Listing, RawListing};
 use crate::outbound::{OPTIONAL_STEP_TIMEOUT, Probe, ProbeSession, UpstreamError};
 use crate::protocol::{Era, Object, meta};
+use crate::sandbox::LandlockAbi;
 
 /// How many servers are tested at a time.
 const MAX_CONCURRENT_TESTS: usize = 32;
@@ -89,6 +90,7 @@ impl Doctor {
             Ok(session) => test.check_session(&session).await,
             Err(error) => test.explain_failed_handshake(&error).await,
         }
+        test.check_sandbox();
         test.finish()
     }
 }
@@ -126,6 +128,20 @@ struct ServerTest<'a> {
 impl ServerTest<'_> {
     fn add_findings(&mut self, findings: impl IntoIterator<Item = Finding>) {
         self.report.findings.extend(findings);
+    }
+
+    /// Reports what the sandbox denied, and what it cannot deny on this kernel.
+    fn check_sandbox(&mut self) {
+        let denials = self.probe.denials().into_iter();
+        let denied = if (self.report.findings.iter()).any(|it| it.severity == Severity::Failure) {
+            SANDBOX_DENIED.failure_if_any(denials)
+        } else {
+            SANDBOX_DENIED.warning_if_any(denials)
+        };
+        self.report.findings.splice(..0, denied);
+        let is_sandboxed = self.probe.server().config.is_sandboxed();
+        let abi = LandlockAbi::detect().ok().filter(|_| is_sandboxed);
+        self.report.sandbox = abi.map(LandlockAbi::describe_gaps);
     }
 
     async fn explain_failed_handshake(&mut self, error: &UpstreamError) {

@@ -61,6 +61,9 @@ pub struct Report {
     pub tools: Option<usize>,
     pub handshake_ms: Option<u128>,
     pub list_ms: Option<u128>,
+    /// For a confined server, a sentence on what its sandbox cannot prevent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sandbox: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub frames: Option<Vec<TranscriptFrame>>,
 }

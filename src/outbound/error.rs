@@ -70,6 +70,8 @@ pub enum Symptom {
     NoCommand,
     NoFolder,
     NotStartable,
+    NoSandbox,
+    NotInstalled,
     Blocked(ConnectErrorKind),
     /// No token could be had, or none with the scope that the server asks for.
     NoToken,

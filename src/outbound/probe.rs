@@ -81,6 +81,11 @@ impl Probe {
         (cause.unwrap_or(&error.cause), lines)
     }
 
+    /// What the sandbox has denied the process.
+    pub fn denials(&self) -> Vec<String> {
+        self.instance.stderr.lock().denials(self.server().mask())
+    }
+
     /// The lines on a process's stdout that are not messages, or have something in front of one.
     pub fn stray_output(&self) -> Vec<String> {
         let stray = |(_, event)| {

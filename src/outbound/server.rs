@@ -145,6 +145,7 @@ impl Server {
             return false;
         }
         self.status.set(ServerState::Pending, "it is reconnecting");
+        self.context.launcher.resolve_again();
         let instances = self.pool.lock().all();
         for instance in &instances {
             instance.restart.notify_one();
@@ -166,6 +167,11 @@ impl Server {
 
     pub fn awaits_approval(&self) -> bool {
         self.config().approval.is_some() && !self.status.is_admitted()
+    }
+
+    /// The name and version of the installed package that it runs, if it has one.
+    pub fn package(&self) -> Option<String> {
+        self.context.launcher.package()
     }
 
     pub fn cause(&self) -> String {
@@ -277,7 +283,7 @@ impl Server {
             self.features().has(ClientCapabilities::ROOTS) && request.method != Method::Complete;
         // Held through the retry, so that the instance is not ended as idle between the two.
         let mut first_lease = None;
-        let (lease, link, outcome) = loop {
+        let (lease, link, mut outcome) = loop {
             let (lease, link) = if may_need_roots || request.method.is_about_task() {
                 Box::pin(self.acquire_for(caller, request, may_need_roots)).await?
             } else {
@@ -295,6 +301,12 @@ impl Server {
         };
         if let Ok(result) = &outcome {
             self.tasks.observe(caller, &lease, &link, request, result);
+        }
+        if let Ok(result) = &mut outcome
+            && self.config().is_sandboxed()
+            && result.is_true("isError")
+        {
+            lease.context.explain_denial(result);
         }
         let is_final = |result: &Object| {
             ResultType::of(result) == ResultType::Complete && result.get("task").is_none()

@@ -45,6 +45,10 @@ impl FileAccess {
         let link = |path: &Path| Some(resolve_links(path.parent()?).join(path.file_name()?));
         let both = |path: &PathBuf| link(path).into_iter().chain([resolve_links(path)]);
         let mut protected: Vec<_> = protected.iter().flat_map(both).collect();
+        // An audit to `/dev/stdout` or a configuration from a pipe is no file to protect.
+        protected.retain(|path| {
+            !path.starts_with("/proc") && path.parent().is_none_or(|it| it != "/dev")
+        });
         protected.dedup();
         FileAccess {
             own: Vec::new(),

@@ -132,7 +132,10 @@ impl Mock {
     pub fn entry(&self) -> Value {
         let url = self.url("127.0.0.1");
         let entry = match self.kind.transport {
-            Transport::Stdio => json!({"command": transports::relay(), "args": [self.address()]}),
+            Transport::Stdio => {
+                // Not every machine has Landlock, so tests/interop tries the sandbox.
+                json!({"command": transports::relay(), "args": [self.address()], "sandbox": false})
+            }
             Transport::Http => json!({"url": url}),
             Transport::Sse => json!({"url": url, "type": "sse"}),
             Transport::WebSocket => json!({"url": url, "type": "ws"}),

@@ -57,9 +57,11 @@ pub fn summary(screen: Screen, reports: &[Report]) -> String {
             Health::Warning => format!("{count} with warnings"),
             _ => format!("{count} {}", health_label(health).1),
         });
+    let gaps = reports.iter().find_map(|report| report.sandbox.as_ref());
+    let gaps = gaps.map_or(String::new(), |gaps| format!("{gaps}\n\n"));
     let table = screen.table(&headings, reports.iter().map(row));
     let servers = counted(reports.len(), "server");
-    format!("{table}\n\n{servers}: {}.", counts.join(", "))
+    format!("{table}\n\n{gaps}{servers}: {}.", counts.join(", "))
 }
 
 fn health_label(health: Health) -> (Tone, &'static str) {

@@ -127,10 +127,20 @@ impl EntryTranslator<'_> {
                 return self.approvals(entry);
             }
             "sandboxEnabled" if text != Some("false") => {
-                let cause = "VS Code runs it in a sandbox, and the gateway has none";
+                let cause = "VS Code runs it in a sandbox, whose settings the gateway does not read; give it a `sandbox` of the gateway's";
                 return translator.block(entry.location, cause);
             }
-            "sandboxEnabled" | "sandbox" => return,
+            "sandboxEnabled" => return,
+            // VS Code's setting of this name is a map of maps, which the gateway's is not.
+            "sandbox"
+                if entry
+                    .node
+                    .members()
+                    .iter()
+                    .any(|it| !it.node.members().is_empty()) =>
+            {
+                return;
+            }
             // Servers' manuals give seconds here, for other clients. Of these, only Gemini CLI heeds so few milliseconds.
             "timeout"
                 if client.is_some_and(|client| client != ClientApp::Gemini)

@@ -2,7 +2,9 @@
 
 use secrecy::ExposeSecret;
 
-use super::{Config, EntryApproval, OutputConfig, ProcessConfig, ServerConfig, StoreConfig};
+use super::{
+    Config, EntryApproval, OutputConfig, ProcessConfig, ServerConfig, StoreConfig, TransportConfig,
+};
 
 impl Config {
     /// The settings that differ in `next` and only take effect after a restart.
@@ -37,6 +39,18 @@ impl OutputConfig {
 }
 
 impl ServerConfig {
+    /// The settings of its process, if it is one.
+    pub fn process(&self) -> Option<&ProcessConfig> {
+        match &self.transport {
+            TransportConfig::Process(process) => Some(process),
+            TransportConfig::Remote(_) => None,
+        }
+    }
+
+    pub fn is_sandboxed(&self) -> bool {
+        self.process().is_some_and(|it| it.sandbox.is_some())
+    }
+
     /// Whether the server may start: it is enabled, not blocked, and needs no approval.
     pub fn may_start(&self) -> bool {
         !self.disabled && self.blocked.is_none() && self.approval.is_none()
@@ -72,12 +86,15 @@ impl PartialEq for ProcessConfig {
             env: _,
             inherit_env,
             cwd,
+            is_cwd_set,
+            sandbox,
         } = self;
         *command == other.command
             && *args == other.args
             && self.exposed_env().eq(other.exposed_env())
             && *inherit_env == other.inherit_env
-            && *cwd == other.cwd
+            && (cwd, is_cwd_set) == (&other.cwd, &other.is_cwd_set)
+            && *sandbox == other.sandbox
     }
 }
 

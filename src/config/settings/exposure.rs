@@ -12,11 +12,19 @@ use crate::config::model::{
 use crate::config::parse::{ConfigReader, Field};
 
 /// The files and folders that the gateway keeps in the data folder.
-const DATA_DIR_ENTRIES: [&str; 5] = ["secret", "admin-token", "state.db", "output", "users"];
+const DATA_DIR_ENTRIES: [&str; 8] = [
+    "secret",
+    "admin-token",
+    "state.db",
+    "output",
+    "users",
+    "sandboxes",
+    "packages",
+    "tmp",
+];
 
 /// Reports each argument that leads to a private file. `entries` are those of `config.servers`.
-pub fn check(reader: &ConfigReader, entries: &[ServerEntry], config: &Config) {
-    let private = private_paths(reader, entries, config);
+pub fn check(private: &[(PathBuf, &str)], entries: &[ServerEntry], config: &Config) {
     let data_dir = real(&config.data_dir);
     let user_dir = real(&some_user_dir(&config.data_dir));
     let kept = DATA_DIR_ENTRIES.map(|name| data_dir.join(name));
@@ -47,7 +55,7 @@ pub fn check(reader: &ConfigReader, entries: &[ServerEntry], config: &Config) {
 }
 
 /// The files and folders that no server's users may reach, each with its name in messages.
-fn private_paths(
+pub fn private_paths(
     reader: &ConfigReader,
     entries: &[ServerEntry],
     config: &Config,

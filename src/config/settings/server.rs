@@ -3,6 +3,7 @@
 pub mod auth;
 mod process;
 pub mod remote;
+pub mod sandbox;
 
 use std::time::Duration;
 

@@ -14,9 +14,9 @@ use crate::catalog::ListKind;
 use crate::config::{ProcessConfig, ServerAuth, TokenPlacement};
 use crate::credentials::BearerTokenCache;
 use crate::identity::{Principal, User};
-use crate::outbound::process::{SpawnSpec, StderrTail, user_dir_path};
+use crate::outbound::process::{ChildProcess, LaunchError, Pipes, StderrTail};
 use crate::outbound::transport::TransportContext;
-use crate::protocol::Method;
+use crate::protocol::{Method, Object, Raw, content};
 
 /// Who an instance belongs to, and where its connections put what belongs to no call.
 pub struct InstanceContext {
@@ -95,17 +95,35 @@ impl InstanceContext {
         })
     }
 
-    /// Describes this instance's process, with its owner's folder and token filled in.
-    pub fn spawn_spec(&self, config: &ProcessConfig) -> SpawnSpec {
+    /// Starts this instance's process, with its owner's folders and token.
+    pub async fn launch(
+        &self,
+        config: &ProcessConfig,
+    ) -> Result<(ChildProcess, Pipes), LaunchError> {
         let (server, user) = (&self.server, self.owner.get().map(|owner| &*owner.user));
-        let user_dir = || user_dir_path(&server.services.shared.data_dir, user, &server.name);
-        let mut spec = SpawnSpec::new(config, server.uses_user_dir.then(user_dir));
-        if let Some(TokenPlacement::Variable(name)) = server.config.auth.placement()
-            && let Some(token) = self.bearer().and_then(|bearer| bearer.last())
-        {
-            spec.env.push((name.into(), token.secret.expose().into()));
+        let token = self.bearer().and_then(|bearer| bearer.last());
+        let variable = match (server.config.auth.placement(), token) {
+            (Some(TokenPlacement::Variable(name)), Some(token)) => {
+                Some((name.clone(), token.secret.expose().into()))
+            }
+            _ => None,
+        };
+        server
+            .launcher
+            .launch(config, user, variable, server.mask())
+            .await
+    }
+
+    /// Adds to a tool's error what the sandbox denied it, if the error shows that.
+    pub fn explain_denial(&self, result: &mut Object) {
+        let content = result
+            .get("content")
+            .and_then(Raw::json)
+            .unwrap_or_default();
+        let stderr = self.stderr.lock().clone();
+        if let Some(note) = stderr.explain_denial(content, self.server.mask()) {
+            content::append_text(result, &format!("Note for the gateway's operator: {note}."));
         }
-        spec
     }
 
     pub fn mark_all_stale(&self) {

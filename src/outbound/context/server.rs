@@ -13,11 +13,12 @@ use super::services::Services;
 use super::time_limits::TimeLimits;
 use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
-use crate::config::{ServerConfig, TransportConfig, USER_DIR};
+use crate::config::{Isolation, ProcessConfig, ServerConfig, TransportConfig};
 use crate::credentials::{CredentialError, ServerCredentials};
 use crate::identity::Principal;
 use crate::notices::Hub;
 use crate::outbound::error::UpstreamError;
+use crate::outbound::process::Launcher;
 use crate::outbound::transport::Tap;
 use crate::protocol::ClientCapabilities;
 use crate::state::{Vault, digest};
@@ -32,9 +33,10 @@ pub struct ServerContext {
     pub config: ServerConfig,
     /// The capabilities of clients that this server may learn of and use.
     pub features: ClientCapabilities,
-    /// Whether the entry uses `${userDir}`. Each instance is then set up for one user, and no
-    /// user's can serve as the baseline.
-    pub uses_user_dir: bool,
+    /// Whether each process has its user's folders, from `${userDir}` or its sandbox. No user can then
+    /// take over the process that read the baseline, and no user's can serve as the baseline.
+    pub has_user_folders: bool,
+    pub launcher: Launcher,
     pub keyring: Arc<ServerCredentials>,
     /// The latest listings obtained with users' own credentials, so that users with equal listings
     /// share one.
@@ -52,7 +54,8 @@ impl ServerContext {
             | ClientCapabilities::ELICITATION.only_if(named.elicitation)
             | ClientCapabilities::ALL_SAMPLING.only_if(named.sampling)
             | ClientCapabilities::ROOTS.only_if(named.roots);
-        let settings = transport_settings(&config);
+        let has_user_folders = config.process().is_some_and(ProcessConfig::uses_user_dir)
+            || config.is_sandboxed() && config.isolation != Isolation::Shared;
         ServerContext {
             keyring: Arc::new(ServerCredentials::new(
                 &config,
@@ -60,10 +63,11 @@ impl ServerContext {
             )),
             recent: Mutex::default(),
             id,
+            launcher: Launcher::new(&config.name, services.shared.sandboxes.clone()),
             name: config.name.as_str().into(),
             config,
             features,
-            uses_user_dir: settings.iter().any(|text| text.contains(USER_DIR)),
+            has_user_folders,
             tap: None,
             services,
             drain: Drain::default(),

@@ -1,6 +1,5 @@
 //! What the process shares, and what each configuration adds to that.
 
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -13,6 +12,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::notices::Hub;
+use crate::outbound::process::Sandboxes;
 use crate::spool::Spool;
 use crate::state::{Store, Vault};
 use crate::telemetry::{Mask, Metrics};
@@ -29,7 +29,7 @@ pub struct SharedServices {
     pub provider: Arc<ArcSwapOption<Provider>>,
     pub credentials: Arc<Credentials>,
     pub spool: Spool,
-    pub data_dir: PathBuf,
+    pub sandboxes: Arc<Sandboxes>,
     /// Cancelled at shutdown, which ends every instance.
     pub stop: CancellationToken,
     /// The work that must finish before the gateway exits, such as ending processes.
@@ -48,7 +48,7 @@ impl SharedServices {
             vault,
             provider,
             spool,
-            data_dir: config.data_dir.clone(),
+            sandboxes: Sandboxes::new(config),
             stop: CancellationToken::new(),
             cleanup,
         }

@@ -162,7 +162,13 @@ impl<H: InstanceHost> Supervisor<'_, H> {
             self.attempt().await
         };
         let time_limit = server.config.startup_timeout;
-        timeout(time_limit, attempts).await.unwrap_or_else(|_| {
+        let timed = async { timeout(time_limit, attempts).await };
+        let outcome = if server.config.is_sandboxed() {
+            server.launcher.sandboxes.in_turn(timed).await
+        } else {
+            timed.await
+        };
+        outcome.unwrap_or_else(|_| {
             let mut error = startup_timed_out(time_limit);
             error.cause += &instance.context.stderr_clause();
             Err(error)

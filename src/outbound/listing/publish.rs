@@ -130,7 +130,7 @@ impl InstanceListing {
         // tool.
         self.context.user_bearer.get().is_none()
             && !self.server().keyring.is_required()
-            && (self.context.owner.get().is_none() || is_unused && !self.server().uses_user_dir)
+            && (self.context.owner.get().is_none() || is_unused && !self.server().has_user_folders)
     }
 
     /// Gives the instance to a user, whose listing it is from now on.

@@ -141,7 +141,8 @@ mod tests {
         };
         let began = Instant::now();
         let start = async |takes| {
-            sandboxes.in_turn(sleep(Duration::from_millis(takes))).await;
+            let start = async { sleep(Duration::from_millis(takes)).await };
+            sandboxes.in_turn(start).await;
             began.elapsed().as_millis()
         };
         let ends = tokio::join!(biased; start(200), start(60_000), start(200));

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use secrecy::ExposeSecret;
@@ -136,6 +136,19 @@ impl SpawnSpec {
             for (_, value) in &mut self.env {
                 *value = absolute_variable(&self.cwd, value);
             }
+        }
+        // `npx` runs the packages of the project that it is started in.
+        let has_packages = |folder: &&Path| folder.join("node_modules").is_dir();
+        if Path::new(&self.program).ends_with("npx")
+            && let Some(project) = self.cwd.ancestors().find(has_packages)
+        {
+            for name in ["node_modules", "package.json"] {
+                sandbox.files.allow(&project.join(name), Access::Read);
+            }
+            self.args
+                .insert(0, format!("--prefix={}", project.display()));
+        }
+        if !self.is_cwd_set {
             self.cwd = sandbox.working_folder();
         }
         self.inherited.extend(sandbox.variables());

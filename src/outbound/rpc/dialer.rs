@@ -1,15 +1,14 @@
 //! Opening a connection over the transport that a server's entry names.
 
-use std::io;
 use std::sync::Arc;
 
 use tokio::sync::OnceCell;
 
 use super::connection::Connection;
-use crate::config::{ProcessConfig, RemoteConfig, RemoteKind, TransportConfig, USER_DIR};
+use crate::config::{ProcessConfig, RemoteConfig, RemoteKind, TransportConfig};
 use crate::outbound::context::InstanceContext;
 use crate::outbound::error::{Symptom, UpstreamError};
-use crate::outbound::process::{StderrTail, launch};
+use crate::outbound::process::{LaunchError, StderrTail};
 use crate::outbound::transport::{
     HttpTransport, RemoteClient, TransportHandle, connect_sse, connect_stdio, connect_websocket,
 };
@@ -26,7 +25,7 @@ impl Dialer {
         instance: &Arc<InstanceContext>,
     ) -> Result<Arc<Connection>, UpstreamError> {
         match &instance.server.config.transport {
-            TransportConfig::Process(config) => dial_process(instance, config),
+            TransportConfig::Process(config) => dial_process(instance, config).await,
             TransportConfig::Remote(remote) => {
                 self.dial_remote(instance, remote, remote.kind).await
             }
@@ -73,39 +72,24 @@ impl Dialer {
     }
 }
 
-fn dial_process(
+async fn dial_process(
     instance: &Arc<InstanceContext>,
     config: &ProcessConfig,
 ) -> Result<Arc<Connection>, UpstreamError> {
-    let process = launch(&instance.spawn_spec(config))
-        .map_err(|error| launch_error(instance, config, &error))?;
-    let tail = Arc::new(StderrTail::default());
+    let process = instance.launch(config).await.map_err(|error| {
+        let symptom = match error {
+            LaunchError::NoFolder(_) => Symptom::NoFolder,
+            LaunchError::NoCommand(_) => Symptom::NoCommand,
+            LaunchError::NotStartable(..) => Symptom::NotStartable,
+            LaunchError::Sandbox(_) => Symptom::NoSandbox,
+            LaunchError::Install(_) => Symptom::NotInstalled,
+        };
+        let cause = instance.server.mask().apply(&error.to_string());
+        UpstreamError::not_sent(cause).with_symptom(symptom)
+    })?;
+    let tail = Arc::new(StderrTail::of(&process.0));
     *instance.stderr.lock() = tail.clone();
     let new_sink = |queue| Connection::new(instance.clone(), TransportHandle::Queue(queue));
     let context = instance.transport_context();
     Ok(connect_stdio(context, process, tail, new_sink))
-}
-
-fn launch_error(
-    instance: &InstanceContext,
-    config: &ProcessConfig,
-    error: &io::Error,
-) -> UpstreamError {
-    let (command, cwd) = (&config.command, &config.cwd);
-    let lacks_folder = !cwd.to_string_lossy().contains(USER_DIR) && !cwd.is_dir();
-    let (symptom, cause) = match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory if lacks_folder => (
-            Symptom::NoFolder,
-            format!("its working folder {} does not exist", cwd.display()),
-        ),
-        io::ErrorKind::NotFound => (
-            Symptom::NoCommand,
-            format!("its command `{command}` was not found"),
-        ),
-        _ => (
-            Symptom::NotStartable,
-            format!("its command `{command}` could not be started: {error}"),
-        ),
-    };
-    UpstreamError::not_sent(instance.server.masked_excerpt(&cause)).with_symptom(symptom)
 }

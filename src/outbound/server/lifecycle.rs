@@ -87,7 +87,7 @@ impl Lifecycle {
         let mut pool = self.pool.lock();
         let is_recent = |started: Instant| started.elapsed() < REDISCOVERY_INTERVAL;
         let is_too_soon =
-            self.context.uses_user_dir && pool.spare_started_at.is_some_and(is_recent);
+            self.context.has_user_folders && pool.spare_started_at.is_some_and(is_recent);
         if let Some(spare) = &pool.spare {
             spare.context.mark_all_stale();
             spare.connect_requested.notify_one();
@@ -273,7 +273,7 @@ impl InstanceHost for Lifecycle {
             self.renew_baseline();
         }
         // No user can take over a process that was started with the discovery folder.
-        if self.context.uses_user_dir && instance.context.owner.get().is_none() {
+        if self.context.has_user_folders && instance.context.owner.get().is_none() {
             self.pool.lock().remove(instance);
         }
     }

@@ -208,7 +208,11 @@ impl InstanceSelector {
             let (state, cause) = (self.status.state().as_str(), self.status.cause());
             return Err(UpstreamError::not_sent(format!("it is {state}: {cause}")));
         }
-        let instance = match pool.spare.clone().filter(|_| !self.context.uses_user_dir) {
+        let instance = match pool
+            .spare
+            .clone()
+            .filter(|_| !self.context.has_user_folders)
+        {
             Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
             Some(spare) => {
                 pool.spare = None;

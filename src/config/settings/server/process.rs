@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use secrecy::SecretString;
 
+use super::sandbox;
 use crate::config::diagnostic::quoted_redacted;
 use crate::config::model::{ProcessConfig, USER_DIR};
 use crate::config::parse::values::non_blank;
@@ -14,7 +15,8 @@ keys! {
     pub mod key {
         /// The arguments of `command`.
         ARGS = "args": List(&Text);
-        /// The folder in which `command` runs, by default that of the file.
+        /// The folder in which `command` runs, by default that of the file, or in the sandbox a
+        /// folder of its own.
         CWD = "cwd": Text;
         /// The variables to set for `command`. They win over `envFile`.
         ENV = "env": Named(&Text);
@@ -24,6 +26,9 @@ keys! {
         /// Names or globs of variables to pass on to `command`, beyond `PATH`, `HOME` and the user,
         /// locale, temp, proxy and CA variables.
         INHERIT_ENV = "inheritEnv": List(&Text);
+        /// Whether it runs in the [sandbox](security.md#the-sandbox), or what it may do there. The
+        /// default is `true` with `auth`, and `false` without.
+        SANDBOX = "sandbox": AnyOf(&[Flag, Section(&[sandbox::key::ALL])]);
     }
 }
 
@@ -43,6 +48,8 @@ pub fn read(server: Field, entry: &mut ConfigSection, shared: bool) -> ProcessCo
         args,
         env,
         inherit_env: entry.list(key::INHERIT_ENV, inherited),
+        is_cwd_set: cwd.is_some(),
+        sandbox: entry.read(key::SANDBOX, sandbox::read),
         cwd: cwd.unwrap_or_else(|| server.document.folder.clone()),
     }
 }

@@ -5,14 +5,12 @@ use std::path::{Path, PathBuf};
 use super::ServerEntry;
 use crate::config::diagnostic::quoted;
 use crate::config::model::{Config, TransportConfig};
-use crate::config::parse::key::{Shape, keys};
-use crate::config::parse::reader::Field;
-use crate::config::parse::section::ConfigSection;
 use crate::config::parse::values::{count, flag, size};
+use crate::config::parse::{ConfigSection, Field, keys};
 use crate::sandbox::{SandboxConfig, resolve_links};
 
 keys! {
-    mod key {
+    pub mod key {
         /// Further files and folders that it may read and run.
         READ = "read": List(&Text);
         /// Further files and folders that it may change, and Unix sockets that it may use.
@@ -28,8 +26,6 @@ keys! {
         DISK = "disk": Size = "10GiB";
     }
 }
-
-pub const SHAPE: Shape = Shape::AnyOf(&[Shape::Flag, Shape::Section(&[key::ALL])]);
 
 /// The least `memory` and `disk`. A smaller number has probably lost its unit.
 const MIN_SIZE: u64 = 1 << 20;

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness.dashboard import operated, team
+from harness.paths import NODE_MODULES
 
 USERS = ["author", "lead", "admin", "guest"]
 
@@ -141,3 +142,14 @@ def test_memory_without_its_variable_fails_with_a_text_that_names_it(serve):
         answer = gateway.call("create_entities", {"entities": [entity]}, "author")
         assert "error" in answer or answer["result"]["isError"]
         assert "MEMORY_FILE_PATH" in json.dumps(answer)
+
+
+def test_npx_runs_the_package_that_the_operators_project_has(registry, tmp_path):
+    (tmp_path / "node_modules").symlink_to(NODE_MODULES)
+    entry = {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-everything"]}
+    (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": {"local": entry}}))
+    settings = team() | {"include": [{"file": tmp_path / "servers.json", "trust": True}]}
+    registry.requests.clear()
+    with operated(settings, registry.operator_env(tmp_path / "home")) as gateway:
+        assert "5" in gateway.text("local__get-sum", "author", a=2, b=3)
+    assert registry.requests == []
