@@ -148,7 +148,7 @@ def test_npx_runs_the_package_that_the_operators_project_has(registry, tmp_path)
     (tmp_path / "node_modules").symlink_to(NODE_MODULES)
     entry = {"command": "npx", "args": ["-y", "@modelcontextprotocol/server-everything"]}
     (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": {"local": entry}}))
-    settings = team() | {"include": [{"file": tmp_path / "servers.json", "trust": True}]}
+    settings = team() | {"include": [{"path": tmp_path / "servers.json", "trust": True}]}
     registry.requests.clear()
     with operated(settings, registry.operator_env(tmp_path / "home")) as gateway:
         assert "5" in gateway.text("local__get-sum", "author", a=2, b=3)
