@@ -104,12 +104,16 @@ impl SpawnSpec {
     pub fn use_package(&mut self, package: &InstalledPackage, own_args: usize) {
         self.program = package.program.to_string_lossy().into_owned();
         self.args.drain(..self.args.len() - own_args);
+        self.prepend_to_path(&package.bin);
+    }
+
+    fn prepend_to_path(&mut self, folder: &Path) {
         let path = self
             .variables()
             .into_iter()
             .rfind(|(name, _)| name == "PATH");
         let path = path.map_or("/bin:/usr/bin".into(), |(_, path)| path);
-        let path = format!("{}:{}", package.bin.display(), path.display());
+        let path = format!("{}:{}", folder.display(), path.display());
         self.env.push(("PATH".into(), path));
     }
 
@@ -140,13 +144,14 @@ impl SpawnSpec {
         // `npx` runs the packages of the project that it is started in.
         let has_packages = |folder: &&Path| folder.join("node_modules").is_dir();
         if Path::new(&self.program).ends_with("npx")
-            && let Some(project) = self.cwd.ancestors().find(has_packages)
+            && let Some(project) = self.cwd.clone().ancestors().find(has_packages)
         {
             for name in ["node_modules", "package.json"] {
                 sandbox.files.allow(&project.join(name), Access::Read);
             }
             self.args
                 .insert(0, format!("--prefix={}", project.display()));
+            self.prepend_to_path(&project.join("node_modules/.bin"));
         }
         if !self.is_cwd_set {
             self.cwd = sandbox.working_folder();
