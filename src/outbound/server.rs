@@ -219,8 +219,8 @@ impl Server {
         }
     }
 
-    /// Sends a request about a task. A server without sessions may have given the id to a later
-    /// task, which only `tasks/get` shows, so there that is sent first.
+    /// Sends a request about a task. The server may have given the id to a later task, which only
+    /// `tasks/get` shows, so that is sent first.
     async fn call_about_task(
         &self,
         caller: &Principal,
@@ -228,7 +228,6 @@ impl Server {
     ) -> Result<UpstreamReply, UpstreamError> {
         let id = request.params.string("taskId").unwrap_or_default();
         if let Some(known) = self.tasks.relayed(caller, &id)
-            && known.is_sessionless
             && known.origin.created_at.is_some()
         {
             let (mut poll, params) = (request, Object::new().with("taskId", Raw::of(&id)));

@@ -42,7 +42,9 @@ impl Config {
             }
             (TransportConfig::Remote(old), TransportConfig::Remote(new)) => {
                 old.kind = new.kind;
-                if without_host(&old.url) == without_host(&new.url) {
+                if without_host(&old.url) == without_host(&new.url)
+                    && !self.loses_secret(old.url.as_str(), new.url.as_str())
+                {
                     old.url = new.url.clone();
                 }
             }
@@ -59,14 +61,19 @@ impl Config {
         for (old, new) in old.args.iter_mut().zip(&new.args) {
             let is_package = may_be_package && !old.starts_with('-') && !new.starts_with('-');
             may_be_package &= RUNNER_WORDS.contains(&old.as_str());
-            let mut secrets = self.sensitive.iter().map(ExposeSecret::expose_secret);
-            let loses_secret = secrets.any(|secret| old.contains(secret) && !new.contains(secret));
             let is_same_package = without_version(old, has_tags) == without_version(new, has_tags);
-            if (is_package || is_same_package) && !loses_secret {
+            if (is_package || is_same_package) && !self.loses_secret(old, new) {
                 old.clone_from(new);
             }
         }
-        old.command.clone_from(&new.command);
+        if !self.loses_secret(&old.command, &new.command) {
+            old.command.clone_from(&new.command);
+        }
+    }
+
+    fn loses_secret(&self, old: &str, new: &str) -> bool {
+        let mut secrets = self.sensitive.iter().map(ExposeSecret::expose_secret);
+        secrets.any(|secret| old.contains(secret) && !new.contains(secret))
     }
 }
 

@@ -54,6 +54,7 @@ fn any_other_change_to_what_a_server_is_given_revokes_access() {
         "command: docker, args: [run, -v, 'data:/data«|:ro»', image]",
         "command: docker, args: [run, -u, '0:«0|1000»', image]",
         "command: docker, args: [run, -e, 'MODE=«write|read»', image]",
+        "url: 'https://«${API_TOKEN}|other».example.com/mcp'",
         "url: 'https://a/mcp«|/readonly»'",
         "url: 'https://a/mcp«|?read_only=true»'",
         "url: '«http|https»://a/mcp'",

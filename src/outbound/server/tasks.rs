@@ -151,7 +151,10 @@ impl ServerTasks {
         KnownTask {
             origin,
             pool: Arc::downgrade(&self.selector.pool),
-            is_sessionless: !link.is_some_and(ServerLink::can_hold_state),
+            is_sessionless: match link {
+                Some(link) => !link.can_hold_state(),
+                None => self.selector.status.is_stateless(),
+            },
             is_relayed: false,
         }
     }
@@ -170,10 +173,10 @@ impl ServerTasks {
     }
 }
 
-/// Whether a server without sessions has described a later task under a known one's id.
+/// Whether the server has described a later task under a known one's id.
 pub(super) fn is_another(known: &KnownTask, task: &Object) -> bool {
     let times = known.origin.created_at.zip(created_at(task));
-    known.is_sessionless && times.is_some_and(|(known, given)| known.abs_diff(given) >= ROUNDING)
+    times.is_some_and(|(known, given)| known.abs_diff(given) >= ROUNDING)
 }
 
 fn created_at(task: &Object) -> Option<i64> {

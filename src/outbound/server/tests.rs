@@ -26,7 +26,7 @@ type Received = (Value, oneshot::Sender<Value>);
 /// A connected `Server`, and the other end of its connections.
 struct Fixture {
     server: Arc<Server>,
-    received: tokio::sync::Mutex<mpsc::UnboundedReceiver<Received>>,
+    received: tokio::sync::Mutex<mpsc::Receiver<Received>>,
     _folder: TempDir,
 }
 
@@ -34,7 +34,7 @@ impl Fixture {
     async fn start() -> Fixture {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap());
-        let (sender, received) = mpsc::unbounded_channel();
+        let (sender, received) = mpsc::channel(64);
         tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 let sender = sender.clone();
@@ -104,7 +104,7 @@ impl Fixture {
 /// Answers as a legacy server with sessions. What is not routine goes to the test.
 async fn respond(
     request: Request<Incoming>,
-    test: mpsc::UnboundedSender<Received>,
+    test: mpsc::Sender<Received>,
 ) -> Result<Response<String>, Infallible> {
     let empty = |status| {
         Ok(Response::builder()
@@ -126,7 +126,7 @@ async fn respond(
         Some("ping") => json!({}),
         _ => {
             let (reply, result) = oneshot::channel();
-            let _ = test.send((message["method"].clone(), reply));
+            let _ = test.send((message["method"].clone(), reply)).await;
             result.await.unwrap_or_default()
         }
     };

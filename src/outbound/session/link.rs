@@ -147,9 +147,13 @@ impl ServerLink {
     /// The level that the session must be set to, if any. It only ever gets more verbose, since
     /// several clients share the session.
     fn level_to_set(&self, client: ClientPreferences) -> Option<Level> {
-        let (level, set) = (client.log_level?, *self.log_level.lock());
+        let has_logging = self.description.capabilities.logging;
+        let (level, set) = (
+            client.log_level.filter(|_| has_logging)?,
+            *self.log_level.lock(),
+        );
         let is_new = set.map_or(client.is_log_level_explicit, |set| level < set);
-        (is_new && self.description.capabilities.logging).then_some(level)
+        is_new.then_some(level)
     }
 
     /// Whether the server may be keeping something for the user that ends with this link.

@@ -84,19 +84,22 @@ async fn a_task_id_outlasts_a_restart_of_the_gateway() {
     assert_eq!(result["content"][0]["text"], "done");
 }
 
-/// A server without sessions that gives every task the same id, as after restarts. It creates its
+/// A server that gives every task the same id, as after restarts. It creates its
 /// tasks at these times, and knows only the latest.
-fn reusing_ids(times: [&'static str; 2]) -> Mock {
-    let mock = worker("mock", MODERN_HTTP, "done");
+fn reusing_ids(kind: Kind, times: [&'static str; 2]) -> Mock {
+    let mock = worker("mock", kind, "done");
     let calls = mock.clone();
     let latest = move || {
         let number = calls.calls().len() - 1;
         let own = json!({"createdAt": times[number], "statusMessage": format!("task {number}")});
-        merged(task(Modern, "working"), own)
+        merged(task(kind.era, "working"), own)
     };
     let polled = latest.clone();
     mock.on("tools/call", move |request| {
-        request.reply(merged(latest(), json!({"resultType": "task"})))
+        request.reply(match kind.era {
+            Legacy => json!({"task": latest()}),
+            Modern => merged(latest(), json!({"resultType": "task"})),
+        })
     })
     .on("tasks/get", move |request| request.reply(polled()))
 }
@@ -104,26 +107,41 @@ fn reusing_ids(times: [&'static str; 2]) -> Mock {
 #[tokio::test]
 async fn an_old_id_does_not_reach_the_task_that_has_reused_it() {
     let (first, later) = ("2026-01-01T00:00:00Z", "2026-01-01T00:05:00Z");
-    let rows = [(first, false), (later, false), (later, true)];
-    each(rows, async |(second, restarts)| {
-        let mock = reusing_ids([first, second]);
+    let rows = [
+        (MODERN_HTTP, first, false),
+        (MODERN_HTTP, later, false),
+        (MODERN_HTTP, later, true),
+        (LEGACY_HTTP, later, false),
+        (LEGACY_HTTP, later, true),
+    ];
+    each(rows, async |(kind, second, restarts)| {
+        let mock = reusing_ids(kind, [first, second]);
         let mut gateway = Gateway::before([&mock])
             .users(&["author", "reviewer"])
             .await;
-        let client =
-            |gateway: &Gateway, user| gateway.client(Modern).user(user).capabilities(extension());
+        let client = |gateway: &Gateway, user| {
+            gateway
+                .client(kind.era)
+                .user(user)
+                .capabilities(extension())
+        };
         let old = create(&client(&gateway, "author"), "mock__work").await;
         let new = create(&client(&gateway, "reviewer"), "mock__work").await;
         if restarts {
             gateway = gateway.stop().await.await;
         }
-        for method in ["tasks/cancel", "tasks/update", "tasks/get"] {
+        let of_era = if kind.era == Legacy {
+            "tasks/result"
+        } else {
+            "tasks/update"
+        };
+        for method in ["tasks/cancel", of_era, "tasks/get"] {
             let params = merged(old.clone(), json!({"inputResponses": {}}));
             let answer = client(&gateway, "author").request(method, params).await;
             answer.error(-32602);
         }
         assert!(mock.received("tasks/cancel").is_empty());
-        assert!(mock.received("tasks/update").is_empty());
+        assert!(mock.received(of_era).is_empty());
         let polled = client(&gateway, "reviewer").request("tasks/get", new).await;
         assert_eq!(polled.result()["statusMessage"], "task 1");
     })
