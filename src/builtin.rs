@@ -5,4 +5,4 @@ mod discovery;
 mod meta_tool;
 
 pub use discovery::CatalogSearch;
-pub use meta_tool::{MetaTool, resource_as_result};
+pub use meta_tool::{resource_as_result, unwrap_meta_tool};

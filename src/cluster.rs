@@ -42,9 +42,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 const CLAIM_LIFETIME: Duration = Duration::from_secs(300);
 
 /// Identifies one run of one replica.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ReplicaId(pub u64);
 
 /// A replica, and the address where the others reach it.
@@ -62,7 +60,6 @@ pub struct Cluster {
     pub keys: Arc<ClusterKeys>,
     links: ReplicaLinks,
     membership: Membership,
-
     homes: Homes,
     /// Cancelled when shutdown begins, some seconds before the listener closes.
     pub leaving: CancellationToken,
@@ -81,11 +78,8 @@ impl Cluster {
         hub: Arc<Hub>,
         metrics: ClusterMetrics,
     ) -> Arc<Cluster> {
-        let id = u64::from_ne_bytes(random());
-        let me = Member {
-            id: ReplicaId(id),
-            address,
-        };
+        let id = ReplicaId(u64::from_ne_bytes(random()));
+        let me = Member { id, address };
         Arc::new(Cluster {
             me,
             links: ReplicaLinks::new(keys.clone()),

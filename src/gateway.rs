@@ -8,7 +8,6 @@ mod call;
 mod call_stream;
 mod enforcer;
 mod failure;
-
 mod observe;
 mod pipeline;
 mod reconcile;
@@ -25,7 +24,7 @@ mod translate;
 pub use admission::{Gates, admit};
 pub use call::{Call, Caller};
 pub use call_stream::{CallEvent, CallStream};
-pub use failure::Failure;
+pub use failure::{CallResult, Failure};
 pub use replicas::placement::Destination;
 pub use request_info::RequestInfo;
 pub use servers::{Candidate, Servers};
@@ -35,6 +34,7 @@ pub use translate::as_request;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use itertools::Itertools;
 use tokio::sync::watch;
@@ -54,13 +54,11 @@ use crate::protocol::{Method, Object};
 use crate::state::{Sealer, StoreError};
 use crate::telemetry::{Audit, Mask};
 use backends::{AnyBackend, BuiltinBackend, McpBackend};
-
 use observe::ObserverSinks;
 use reconcile::Reconciler;
 use reloads::ReloadTracker;
 use replicas::placement::{Placement, ReplicaRouter};
 use stages::approve::ApprovalGate;
-use stages::authorize::Authorizer;
 use stages::cap::OutputCaps;
 use stages::discover::CatalogResponder;
 use stages::inspect::Inspectors;
@@ -89,17 +87,18 @@ pub struct Gateway {
     responder: CatalogResponder,
     resolver: Resolver,
     limiter: Limiter,
-    authorizer: Authorizer,
     inspectors: Inspectors,
     approval: ApprovalGate,
     builtin: BuiltinBackend,
     rewriter: Rewriter,
     caps: Arc<OutputCaps>,
-    sinks: ObserverSinks,
+    pub sinks: ObserverSinks,
 
     router: ReplicaRouter,
     reconciler: Reconciler,
-    reloads: ReloadTracker,
+    reloads: Arc<ReloadTracker>,
+    /// When this configuration was loaded.
+    loaded: SystemTime,
     /// Shared by all gateways of the process.
     latest: watch::Sender<Weak<Gateway>>,
     is_replaced: AtomicBool,
@@ -139,26 +138,20 @@ impl Gateway {
         let task_ids = Arc::new(TaskIds::new(servers.clone(), sealer.clone()));
         let gateway = Arc::new(Gateway {
             responder: CatalogResponder::new(servers.clone(), task_ids.clone(), is_bridge),
-            resolver: Resolver::new(servers.clone(), task_ids.clone(), mask.clone(), !is_bridge),
+            resolver: Resolver::new(servers.clone(), task_ids.clone(), !is_bridge),
             limiter: Limiter::new(
                 &config.limits,
                 services.has_users,
                 shared.store.clone(),
                 earlier.map(|old| &old.limiter),
             ),
-            authorizer: earlier.map_or_else(Authorizer::default, |old| old.authorizer.clone()),
             inspectors: Inspectors::new(
                 parts.hooks.0,
                 mask.clone(),
                 metrics.clone(),
                 audit.clone(),
             ),
-            approval: ApprovalGate::new(
-                shared,
-                mask.clone(),
-                &sealer,
-                earlier.map(|old| &old.approval),
-            ),
+            approval: ApprovalGate::new(&services, &sealer, earlier.map(|old| &old.approval)),
             rewriter: Rewriter::new(servers.clone(), task_ids.clone(), caps.clone()),
             builtin: BuiltinBackend::new(servers.clone(), caps.clone()),
             caps,
@@ -170,11 +163,8 @@ impl Gateway {
                 audit.clone(),
                 earlier.map(|old| &old.reconciler),
             ),
-            reloads: ReloadTracker::new(
-                servers.clone(),
-                metrics.clone(),
-                earlier.map(|old| &old.reloads),
-            ),
+            reloads: earlier.map(|old| old.reloads.clone()).unwrap_or_default(),
+            loaded: SystemTime::now(),
             latest: earlier.map(|old| old.latest.clone()).unwrap_or_default(),
             is_replaced: AtomicBool::new(false),
             draining: earlier.map(|old| old.draining.clone()).unwrap_or_default(),
@@ -221,11 +211,6 @@ impl Gateway {
             Some(server) => AnyBackend::Mcp(McpBackend { server, rewriter }),
             None => AnyBackend::Builtin(&self.builtin),
         }
-    }
-
-    /// Counts a request that an edge refused before it became a call.
-    pub fn record_refusal(&self, method: Method) {
-        self.sinks.record_refusal(method);
     }
 
     /// The cause of a server's error as its users may see it, which is after the inspectors.
@@ -280,9 +265,9 @@ impl Gateway {
     /// Removes the rate limits' expired counts, and what is kept of servers that are gone.
     pub fn sweep(&self) {
         self.servers.sweep_retired();
-        self.servers
-            .iter()
-            .for_each(|server| server.forget_absent_users());
+        for server in self.servers.iter() {
+            server.forget_absent_users();
+        }
         let exists = |name: &str| name == RESERVED_NAME || self.servers.named(name).is_some();
         self.shared.metrics.retain_servers(exists);
         self.limiter.sweep();
@@ -340,16 +325,18 @@ impl Gateway {
         self.servers.ids_for(&self.config, next)
     }
 
+    /// Returns when a candidate has failed, or is ready to take over.
     pub async fn until_candidate_changes(&self) {
-        self.servers.until_candidate_changes().await;
+        self.servers.candidate_changed.notified().await;
     }
 
     pub fn record_reload(&self, refusal: Option<String>) {
         self.reloads.note(refusal);
+        self.count_reload();
     }
 
     pub fn count_reload(&self) {
-        self.reloads.count();
+        self.reloads.count(&self.servers, &self.shared.metrics);
     }
 
     pub fn was_reload_refused(&self) -> bool {
@@ -357,7 +344,7 @@ impl Gateway {
     }
 
     pub fn reload_status(&self) -> serde_json::Value {
-        self.reloads.status()
+        self.reloads.status(&self.servers, self.loaded)
     }
 
     /// The replica on which a request belongs.

@@ -11,6 +11,6 @@ mod response_body;
 pub mod tls;
 
 pub use guard::HostGuard;
-pub use listener::{GracefulShutdown, listen, listen_for_admin};
+pub use listener::{GracefulShutdown, Handler, listen, listen_for_admin};
 pub use request_body::{MAX_MESSAGE, RequestBody, too_large};
 pub use response_body::{ResponseBody, chunks};

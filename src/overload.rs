@@ -3,11 +3,11 @@
 
 mod budget;
 pub mod descriptors;
-mod intake;
 pub mod lag;
+mod receive;
 
 pub use budget::{Budget, Reservation};
-pub use intake::ReceiveReservation;
+pub use receive::ReceiveReservation;
 
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -73,7 +73,7 @@ impl OverloadCause {
 /// Admits a call and reserves its memory, or says why it is refused.
 #[inline]
 pub fn admit(user: &Arc<str>) -> Result<Reservation, &'static str> {
-    if !lag::admits(user) {
+    if !lag::LAG.admits(user) {
         return Err(OverloadCause::Cpu.shed());
     }
     reserve(user, PER_CALL)

@@ -10,32 +10,29 @@ use crate::protocol::{Era, Object, Raw, content};
 /// Left free under the cap for the text around a list, and for what the edge adds.
 const MARGIN: u64 = 1024;
 
-/// Runs the two tools for one caller. Each awaits the view only if its arguments are valid.
+/// Runs the two tools for one caller.
 #[derive(derive_more::Constructor)]
 pub struct CatalogSearch {
+    view: Arc<View>,
     /// The era in whose format definitions are given.
     format: Era,
     cap: Cap,
 }
 
 impl CatalogSearch {
-    pub async fn search_tools(
-        &self,
-        view: impl Future<Output = Arc<View>>,
-        arguments: Option<Object>,
-    ) -> Object {
-        let arguments = arguments.unwrap_or_default();
-        let limit = whole_number(&arguments, "limit", DEFAULT_MATCHES).filter(|limit| *limit > 0);
+    pub async fn search_tools(self, arguments: &Object) -> Object {
+        let limit = whole_number(arguments, "limit", DEFAULT_MATCHES).filter(|limit| *limit > 0);
         let (Some(query), Some(limit)) = (arguments.string("query").map(String::from), limit)
         else {
             return content::tool_error(
                 "Not searched: give `query` as text, and `limit`, if at all, as a whole number above 0.",
             );
         };
-        let (view, format) = (view.await, self.format);
-
         // The first search of a view builds its index.
-        let search = move || view.search(&query, limit.min(MAX_MATCHES), format);
+        let search = move || {
+            self.view
+                .search(&query, limit.min(MAX_MATCHES), self.format)
+        };
         let Ok(mut found) = tokio::task::spawn_blocking(search).await else {
             return content::tool_error("Not searched: the search failed.");
         };
@@ -51,18 +48,13 @@ impl CatalogSearch {
         structured(Object::new().with("tools", Raw::array(found)), note)
     }
 
-    pub async fn list_resources(
-        &self,
-        view: impl Future<Output = Arc<View>>,
-        arguments: Option<Object>,
-    ) -> Object {
-        let Some(offset) = whole_number(&arguments.unwrap_or_default(), "offset", 0) else {
+    pub fn list_resources(self, arguments: &Object) -> Object {
+        let Some(offset) = whole_number(arguments, "offset", 0) else {
             return content::tool_error("Not listed: `offset` must be a whole number.");
         };
-        let view = view.await;
-
         let all = [ListKind::Templates, ListKind::Resources]
-            .map(|list| view.list(list, self.format).items().unwrap_or_default())
+            .map(|list| self.view.list(list, self.format))
+            .map(|list| list.items().unwrap_or_default())
             .concat();
         let rest = all.get(offset..).unwrap_or_default();
         let page = &rest[..fitting(rest, self.cap)];

@@ -9,64 +9,45 @@ use crate::spool;
 /// The largest resource that is loaded into memory to become a tool's result.
 const MAX_CONTENTS: u64 = 64 << 20;
 
-/// A built-in tool that stands for another request.
-#[derive(Clone, Copy, PartialEq)]
-pub enum MetaTool {
-    CallTool,
-    ReadResource,
-}
-
-impl MetaTool {
-    /// The method of the request that it stands for.
-    pub fn method(self) -> Method {
-        match self {
-            MetaTool::CallTool => Method::CallTool,
-            MetaTool::ReadResource => Method::ReadResource,
-        }
+/// If a `tools/call` is to a meta-tool, replaces its parameters with those of the inner request, and
+/// returns that request's method. The error is the tool's result.
+pub fn unwrap_meta_tool(profile: &Profile, params: &mut Object) -> Result<Option<Method>, Object> {
+    let (method, target) = match own_name(params).as_deref() {
+        Some(CALL_TOOL) if profile.searches_tools => (Method::CallTool, "name"),
+        Some(READ_RESOURCE) if profile.resource_tools => (Method::ReadResource, "uri"),
+        _ => return Ok(None),
+    };
+    let refuse = |why: String| content::tool_error(&format!("Not run: {why}."));
+    let inner = params.get("arguments").map_or(Ok(None), Raw::open);
+    let inner = inner
+        .map_err(|wide| refuse(wide.to_string()))?
+        .unwrap_or_default();
+    strict::unambiguous(&inner, &[target, "arguments"]).map_err(refuse)?;
+    let named = inner
+        .get(target)
+        .filter(|named| named.is_string())
+        .ok_or_else(|| refuse(format!("`{target}` must be text")))?;
+    // A tool's argument that is put beside `arguments` would otherwise be dropped in silence.
+    let is_known = |name: &str| name == target || name == "arguments" && method == Method::CallTool;
+    if let Some((stray, _)) = inner.iter().find(|(key, _)| !is_known(&key.name())) {
+        let name = stray.name();
+        return Err(refuse(format!(
+            "`{name:.100}` is no parameter of this tool"
+        )));
     }
-
-    /// If a `tools/call` is to a meta-tool, replaces its parameters with those of the inner
-    /// request. The error is the tool's result.
-    pub fn unwrap(profile: &Profile, params: &mut Object) -> Result<Option<MetaTool>, Object> {
-        let (meta_tool, target) = match own_name(params).as_deref() {
-            Some(CALL_TOOL) if profile.searches_tools => (MetaTool::CallTool, "name"),
-            Some(READ_RESOURCE) if profile.resource_tools => (MetaTool::ReadResource, "uri"),
-            _ => return Ok(None),
-        };
-        let refuse = |why: String| content::tool_error(&format!("Not run: {why}."));
-        let inner = params.get("arguments").map_or(Ok(None), Raw::open);
-        let inner = inner
-            .map_err(|wide| refuse(wide.to_string()))?
-            .unwrap_or_default();
-        strict::unambiguous(&inner, &[target, "arguments"]).map_err(refuse)?;
-        let named = inner
-            .get(target)
-            .filter(|named| named.is_string())
-            .ok_or_else(|| refuse(format!("`{target}` must be text")))?;
-        // A tool's argument that is put beside `arguments` would otherwise be dropped in silence.
-        let is_known =
-            |name: &str| name == target || name == "arguments" && meta_tool == MetaTool::CallTool;
-        if let Some((stray, _)) = inner.iter().find(|(key, _)| !is_known(&key.name())) {
-            let name = stray.name();
-            return Err(refuse(format!(
-                "`{name:.100}` is no parameter of this tool"
-            )));
-        }
-        if meta_tool == MetaTool::CallTool
-            && matches!(own_name(&inner).as_deref(), Some(CALL_TOOL | READ_RESOURCE))
-        {
-            return Err(refuse("call that tool directly".into()));
-        }
-        for outer in ["name", "arguments", "task"] {
-            params.remove(outer);
-        }
-        params.set(target, named.clone());
-        if let Some(arguments) = inner.get_non_null("arguments") {
-            params.set("arguments", arguments.clone());
-        }
-
-        Ok(Some(meta_tool))
+    if method == Method::CallTool
+        && matches!(own_name(&inner).as_deref(), Some(CALL_TOOL | READ_RESOURCE))
+    {
+        return Err(refuse("call that tool directly".into()));
     }
+    for outer in ["name", "arguments", "task"] {
+        params.remove(outer);
+    }
+    params.set(target, named.clone());
+    if let Some(arguments) = inner.get_non_null("arguments") {
+        params.set("arguments", arguments.clone());
+    }
+    Ok(Some(method))
 }
 
 /// Turns the result of a `resources/read` into that of a tool.

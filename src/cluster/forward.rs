@@ -83,15 +83,11 @@ impl Cluster {
         &self,
         make: impl Fn() -> ReplicaRequest,
     ) -> Vec<(Member, Response<Incoming>)> {
-        let send = |member| {
-            let sent = timeout(HEARTBEAT * 2, self.links.send(member, make()));
-            async move {
-                match sent.await {
-                    Ok(ForwardOutcome::Answered(response)) => Some((member, response)),
-                    _ => None,
-                }
-            }
-        };
+        let send =
+            async |member| match timeout(HEARTBEAT * 2, self.links.send(member, make())).await {
+                Ok(ForwardOutcome::Answered(response)) => Some((member, response)),
+                _ => None,
+            };
         let others = self.membership.refreshed_others().await;
         let answers = join_all(others.into_iter().map(send)).await;
         answers.into_iter().flatten().collect()

@@ -199,9 +199,8 @@ impl Cluster {
     /// another replica.
     async fn insert_claim(&self, user: &str) -> StoreResult<Option<(Vec<u8>, Option<Member>)>> {
         let own = self.new_claim();
-        let stored = self
-            .store
-            .insert(Space::Homes, owner(user), own.clone(), CLAIM_LIFETIME);
+        let (store, key) = (&self.store, owner(user));
+        let stored = store.insert(Space::Homes, key, own.clone(), CLAIM_LIFETIME);
         let stored = stored.await?;
         let holder = self.other_holder(&stored);
         Ok((stored != own).then_some((stored, holder)))

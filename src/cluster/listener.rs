@@ -1,13 +1,10 @@
 //! Serving the other replicas.
 
 use std::convert::Infallible;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use http::{HeaderValue, Request, Response};
-use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::server::conn::http2::Builder;
@@ -24,6 +21,7 @@ use super::wire::{
     misdirected,
 };
 use super::{Cluster, HEARTBEAT, LEASE};
+use crate::http_server::{Handler, ResponseBody};
 
 const MAX_STREAMS: u32 = 100_000;
 const MAX_HANDSHAKES: usize = 256;
@@ -43,17 +41,12 @@ impl ReplicaListener {
     }
 
     /// Starts serving with `handle`. Each request counts in `requests` until its response has ended.
-    pub fn start<H, F, B>(
+    pub fn start(
         cluster: &Arc<Cluster>,
         listener: TcpListener,
-        handle: H,
+        handle: impl Handler,
         requests: TaskTracker,
-    ) -> Result<ReplicaListener, rustls::Error>
-    where
-        H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-        F: Future<Output = Response<B>> + Send + 'static,
-        B: Body<Data = Bytes, Error = io::Error> + Default + Send + 'static,
-    {
+    ) -> Result<ReplicaListener, rustls::Error> {
         let (cluster, tls) = (cluster.clone(), cluster.keys.acceptor()?);
         let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
         let started = ReplicaListener {
@@ -69,7 +62,8 @@ impl ReplicaListener {
                     Ok(false) => misdirected(),
                     Err(serving) => serving.await,
                 };
-                let tracked = |body: B| body.map_err(move |error| (&unfinished, error).1);
+                let tracked =
+                    |body: ResponseBody| body.map_err(move |error| (&unfinished, error).1);
                 Ok::<_, Infallible>(response.map(tracked))
             }
         });

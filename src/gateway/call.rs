@@ -46,6 +46,18 @@ impl Caller {
     }
 }
 
+/// What is passed on to a modern client for it to continue by itself. The gateway does the rest on
+/// its behalf, as it does everything for a legacy client.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Relay {
+    /// Nothing is relayed, since inspectors must see every input request and result.
+    Nothing,
+    /// Only tasks are relayed. An approval or a limit counts one call, so its rounds stay within it.
+    Tasks,
+    /// The client also gets each `input_required` result, and repeats the call with its answers.
+    RoundsAndTasks,
+}
+
 /// One request from a client, as the pipeline sees it.
 #[derive(Clone)]
 pub struct Call {
@@ -59,19 +71,30 @@ pub struct Call {
     pub param_headers: Option<Vec<(HeaderName, HeaderValue)>>,
     /// Carries progress, log messages and input requests to the client.
     pub channel: Arc<CallChannel>,
+    /// The most that may be relayed. Each stage that needs more of the call to stay in the gateway
+    /// lowers it.
+    pub relay: Relay,
+    /// Set with the result, if the server was restarted or reconnected since the caller's last call.
+    pub lost_state: bool,
 }
 
 impl Call {
-    /// A call whose client takes no notifications and answers no input requests.
-    pub fn plain(caller: Caller, method: Method, params: Object) -> Call {
+    pub fn new(caller: Caller, method: Method, params: Object, client: ClientPreferences) -> Call {
         Call {
             caller,
             method,
             params,
             meta: Object::new(),
             param_headers: None,
-            channel: CallChannel::new(ClientPreferences::default()),
+            channel: CallChannel::new(client),
+            relay: Relay::RoundsAndTasks,
+            lost_state: false,
         }
+    }
+
+    /// A call whose client takes no notifications and answers no input requests.
+    pub fn plain(caller: Caller, method: Method, params: Object) -> Call {
+        Call::new(caller, method, params, ClientPreferences::default())
     }
 
     /// Sends the client an elicitation of the gateway's own. Returns `None` if no answer comes.
@@ -82,11 +105,4 @@ impl Call {
             .request_input(server, Method::Elicit, params, false);
         tokio::time::timeout(timeout, answer).await.ok()?.ok()
     }
-}
-
-/// What a backend returned for a call.
-pub struct BackendReply {
-    pub result: Object,
-    /// Whether the server was restarted or reconnected since the caller's last call.
-    pub lost_state: bool,
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, Fuse, FusedFuture};
+use tokio::task::AbortHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Gateway;
 use super::call::{Call, Caller};
-use super::failure::Failure;
+use super::failure::{CallResult, Failure};
 use crate::notices::{CallChannel, ChannelEvent, InputRequest};
 use crate::protocol::{Method, Object};
 
@@ -18,22 +19,19 @@ pub struct CallStream {
     pub gateway: Arc<Gateway>,
     pub caller: Caller,
     pub channel: Arc<CallChannel>,
-    state: CallState,
-}
-
-enum CallState {
-    /// Driven by whoever polls the stream, which spares a plain call a task of its own.
-    Inline(BoxFuture<'static, Result<Object, Failure>>),
-    Spawned(AbortOnDropHandle<Result<Object, Failure>>),
-    Finished(Result<Object, Failure>),
-    Taken,
+    /// At first it is driven by whoever polls the stream, which spares a plain call a task of its own.
+    running: Fuse<BoxFuture<'static, CallResult>>,
+    /// Set once the call has moved to a task.
+    task: Option<AbortHandle>,
+    /// Held back until the call's events have been taken.
+    outcome: Option<CallResult>,
 }
 
 /// Something that a running call has for its client.
 pub enum CallEvent {
     Notification(Method, Object),
     InputRequest(InputRequest),
-    Done(Result<Object, Failure>),
+    Done(CallResult),
 }
 
 impl CallStream {
@@ -43,7 +41,9 @@ impl CallStream {
             gateway: gateway.clone(),
             caller: call.caller.clone(),
             channel: call.channel.clone(),
-            state: CallState::Inline(gateway.clone().run(call).boxed()),
+            running: gateway.clone().run(call).boxed().fuse(),
+            task: None,
+            outcome: None,
         }
     }
 
@@ -52,12 +52,13 @@ impl CallStream {
         self.drive(cx);
         while let Poll::Ready(event) = self.channel.poll_event(cx) {
             // From here on the client sets the pace of polling, and must not set the server's.
-            self.state = match std::mem::replace(&mut self.state, CallState::Taken) {
-                CallState::Inline(call) => {
-                    CallState::Spawned(AbortOnDropHandle::new(tokio::spawn(call)))
-                }
-                other => other,
-            };
+            if self.task.is_none() && !self.running.is_terminated() {
+                let call = std::mem::replace(&mut self.running, Fuse::terminated());
+                let task = AbortOnDropHandle::new(tokio::spawn(call));
+                self.task = Some(task.abort_handle());
+                let outcome = task.map(|joined| joined.unwrap_or(Err(Failure::Panicked)));
+                self.running = outcome.boxed().fuse();
+            }
             match event {
                 ChannelEvent::Notification(method, params) => {
                     return Poll::Ready(CallEvent::Notification(method, params));
@@ -68,44 +69,24 @@ impl CallStream {
                     self.drive(cx)
                 }
                 ChannelEvent::InputRequest(mut request) => {
-                    let (rewriter, params) = (&self.gateway.rewriter, &mut request.params);
-                    rewriter.rewrite_input_request(
-                        &self.caller,
-                        &request.server,
-                        request.method,
-                        params,
-                    );
+                    let (rewriter, caller) = (&self.gateway.rewriter, &self.caller);
+                    let (server, params) = (&request.server, &mut request.params);
+                    rewriter.rewrite_input_request(caller, server, request.method, params);
                     return Poll::Ready(CallEvent::InputRequest(request));
                 }
             }
         }
-        match std::mem::replace(&mut self.state, CallState::Taken) {
-            CallState::Finished(outcome) => Poll::Ready(CallEvent::Done(outcome)),
-            other => {
-                self.state = other;
-                Poll::Pending
-            }
-        }
+        let done = self.outcome.take().map(CallEvent::Done);
+        done.map_or(Poll::Pending, Poll::Ready)
     }
 
     pub fn is_finished(&self) -> bool {
-        match &self.state {
-            CallState::Inline(_) => false,
-            CallState::Spawned(task) => task.is_finished(),
-            CallState::Finished(_) | CallState::Taken => true,
-        }
+        self.running.is_terminated() || self.task.as_ref().is_some_and(AbortHandle::is_finished)
     }
 
     fn drive(&mut self, cx: &mut Context) {
-        let polled = match &mut self.state {
-            CallState::Inline(call) => call.poll_unpin(cx),
-            CallState::Spawned(task) => task
-                .poll_unpin(cx)
-                .map(|joined| joined.unwrap_or(Err(Failure::Panicked))),
-            CallState::Finished(_) | CallState::Taken => Poll::Pending,
-        };
-        if let Poll::Ready(outcome) = polled {
-            self.state = CallState::Finished(outcome);
+        if let Poll::Ready(outcome) = self.running.poll_unpin(cx) {
+            self.outcome = Some(outcome);
         }
     }
 }

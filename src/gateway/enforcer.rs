@@ -6,13 +6,12 @@ use std::time::Duration;
 use super::Gateway;
 use super::admission::{self, Gates};
 use super::backend::Backend;
-use super::call::Call;
+use super::call::{Call, Relay};
 use super::failure::{Failure, Refusal};
 use super::observe::CallObserver;
 use super::stages::authorize;
 use super::stages::limit::LimitPermit;
 use super::target::Target;
-use super::translate::Relay;
 use crate::policy::{Decision, Effect, PatternTarget, Permit};
 use crate::protocol::Method;
 
@@ -21,19 +20,9 @@ use crate::protocol::Method;
 pub struct Admitted {
     limit: Option<LimitPermit>,
     _share: Option<Permit>,
-    was_approved: bool,
 }
 
 impl Admitted {
-    /// An approval or a limit counts one call, so the gateway keeps its rounds within that call.
-    pub fn relay(&self) -> Relay {
-        if self.was_approved || self.limit.is_some() {
-            Relay::Tasks
-        } else {
-            Relay::RoundsAndTasks
-        }
-    }
-
     /// Releases the limit's permit before replying: the client's next call may go to another
     /// replica and need it. A local permit needs no wait.
     pub async fn release(&mut self) {
@@ -104,8 +93,7 @@ impl Enforcer<'_, '_> {
     async fn obtain_approval(&mut self, decision: Decision) -> Result<(), Failure> {
         let (gateway, target) = (self.gateway, &*self.target);
         let name = gateway.layout().server_name(target.route.server);
-        let backend = gateway.backend(target.route.server);
-        let server = backend.server();
+        let server = gateway.servers.get(target.route.server);
         let _drain_guard = server.map(|server| server.defer_drain());
         let timeout = server.map_or(Duration::MAX, |server| server.config().max_duration);
         gateway
@@ -147,10 +135,7 @@ impl Gates for Enforcer<'_, '_> {
     }
 
     async fn authorize(&mut self) -> Result<Effect, Failure> {
-        let authorizer = &self.gateway.authorizer;
-        let decision = authorizer
-            .authorize(self.call, self.target, self.observer)
-            .await?;
+        let decision = authorize::authorize(self.call, self.target, self.observer).await?;
         let effect = decision.effect;
         if effect == Effect::Ask && self.call.method == Method::Subscribe {
             return Err(Refusal::cannot_ask().into());
@@ -203,7 +188,7 @@ impl Gates for Enforcer<'_, '_> {
     async fn approve(&mut self) -> Result<(), Failure> {
         let decision = self.ask.take().ok_or_else(Refusal::cannot_ask)?;
         Box::pin(self.obtain_approval(decision)).await?;
-        self.admitted.was_approved = true;
+        self.call.relay = Relay::Tasks;
         Ok(())
     }
 
@@ -214,6 +199,9 @@ impl Gates for Enforcer<'_, '_> {
         let (limiter, user) = (&self.gateway.limiter, &self.call.caller.principal.user);
         let permit = limiter.charge(user, target).await;
         self.admitted.limit = permit.map_err(|refusal| self.refuse(refusal))?;
+        if self.admitted.limit.is_some() {
+            self.call.relay = Relay::Tasks;
+        }
         Ok(())
     }
 }

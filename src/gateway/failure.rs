@@ -11,6 +11,9 @@ use crate::policy::LimitError;
 use crate::protocol::{Object, Raw, RpcError, code};
 use crate::telemetry::CallOutcome;
 
+/// A call's result, or why it has none.
+pub type CallResult = Result<Object, Failure>;
+
 /// Why a call has no result. It displays as the message for the model.
 #[derive(Clone, Debug, Display, From)]
 pub enum Failure {

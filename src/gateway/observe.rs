@@ -7,11 +7,11 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::call::Call;
-use super::failure::{Failure, Refusal};
+use super::failure::{CallResult, Failure, Refusal};
 use crate::catalog::{Catalog, Layout, Route, ServerId};
 use crate::outbound::{Delivery, Services};
 use crate::policy::Effect;
-use crate::protocol::{Method, Object, Raw, ResultType};
+use crate::protocol::{Method, Raw, ResultType};
 use crate::telemetry::traces::{self, Context};
 use crate::telemetry::{Audit, CallMetrics, CallOutcome, Mask, Metrics};
 use audit::AuditRecord;
@@ -51,11 +51,12 @@ impl ObserverSinks {
 
     /// Counts a request that an edge refused before it became a call.
     pub fn record_refusal(&self, method: Method) {
-        let (metrics, meters) = (&self.metrics, self.meters_of(None, method));
-        metrics.record(meters, CallOutcome::Error, Duration::ZERO);
+        let call_metrics = self.method_metrics(None, method);
+        self.metrics
+            .record(call_metrics, CallOutcome::Error, Duration::ZERO);
     }
 
-    fn meters_of(&self, server: Option<ServerId>, method: Method) -> &CallMetrics {
+    fn method_metrics(&self, server: Option<ServerId>, method: Method) -> &CallMetrics {
         let row = &self.by_method[server.map_or(self.layout().server_count(), |id| id.0)];
         let name = || server.map_or("", |server| self.layout().server_name(server));
         row[method as usize].get_or_init(|| Box::new(self.metrics.call_metrics(name(), method, "")))
@@ -189,7 +190,7 @@ impl<'a> CallObserver<'a> {
         self.working_since = Some(Instant::now());
     }
 
-    pub fn end(mut self, outcome: &Result<Object, Failure>) {
+    pub fn end(mut self, outcome: &CallResult) {
         self.outcome = match outcome {
             Ok(result) if result.is_true("isError") => CallOutcome::ToolError,
             Ok(result) if ResultType::of(result) == ResultType::InputRequired => {
@@ -219,10 +220,10 @@ impl<'a> CallObserver<'a> {
         }
     }
 
-    fn meters(&self) -> &CallMetrics {
+    fn call_metrics(&self) -> &CallMetrics {
         let sinks = self.sinks;
         let Some(route) = self.route.as_ref().filter(|route| route.tool.is_some()) else {
-            return sinks.meters_of(self.server, self.method);
+            return sinks.method_metrics(self.server, self.method);
         };
         route.metrics.get_or_init(|| {
             // A tool that only one user's instance lists could have a name of that user's making.
@@ -231,8 +232,7 @@ impl<'a> CallObserver<'a> {
                 baseline.is_some_and(|listing| listing.tool(&route.original_name).is_some());
             let tool = if is_public { &route.original_name } else { "" };
             let server = sinks.layout().server_name(route.server);
-            let metrics = &sinks.metrics;
-            metrics.call_metrics(server, self.method, tool)
+            sinks.metrics.call_metrics(server, self.method, tool)
         })
     }
 }
@@ -242,7 +242,7 @@ impl Drop for CallObserver<'_> {
         let (metrics, now) = (&self.sinks.metrics, Instant::now());
         let duration = now - self.began;
         metrics.in_flight.dec();
-        metrics.record(self.meters(), self.outcome, duration);
+        metrics.record(self.call_metrics(), self.outcome, duration);
         if let Some(effect) = self.effect {
             metrics.decisions[effect as usize].inc();
         }

@@ -13,7 +13,7 @@ use super::Gateway;
 use super::backend::Backend;
 use super::call::Call;
 use super::enforcer::enforce;
-use super::failure::Failure;
+use super::failure::{CallResult, Failure};
 use super::observe::CallObserver;
 use super::stages::memory;
 use super::target::Target;
@@ -22,9 +22,9 @@ use crate::protocol::{Method, Object, Raw, content};
 
 impl Gateway {
     /// Runs a call under an observer, with a meta-tool unwrapped before and wrapped again after.
-    pub(super) async fn run(self: Arc<Self>, mut call: Call) -> Result<Object, Failure> {
-        let meta_tool = match self.builtin.unwrap_meta_tool(&mut call) {
-            Ok(meta_tool) => meta_tool,
+    pub(super) async fn run(self: Arc<Self>, mut call: Call) -> CallResult {
+        let is_meta_tool = match self.builtin.unwrap_meta_tool(&mut call) {
+            Ok(is_meta_tool) => is_meta_tool,
             Err(tool_error) => {
                 let mut observer = CallObserver::of_call(&self.sinks, &mut call);
                 observer.begin_audit(&call)?;
@@ -34,9 +34,7 @@ impl Gateway {
             }
         };
         let mut observer = CallObserver::of_call(&self.sinks, &mut call);
-        let outcome = self
-            .pipeline(&mut call, &mut observer, meta_tool.is_some())
-            .await;
+        let outcome = self.pipeline(&mut call, &mut observer, is_meta_tool).await;
         observer.end(&outcome);
         let outcome = match outcome {
             Err(failure) if !self.inspectors.is_empty() => {
@@ -44,10 +42,10 @@ impl Gateway {
             }
             outcome => outcome,
         };
-        match meta_tool {
-            Some(tool) => Box::pin(self.builtin.wrap_meta_tool(tool, &call, outcome)).await,
-            None => outcome,
+        if is_meta_tool {
+            return Box::pin(self.builtin.wrap_meta_tool(&call, outcome)).await;
         }
+        outcome
     }
 
     async fn pipeline(
@@ -55,8 +53,8 @@ impl Gateway {
         call: &mut Call,
         observer: &mut CallObserver<'_>,
         is_via_meta_tool: bool,
-    ) -> Result<Object, Failure> {
-        if let Some(answer) = self.responder.answer(&self.catalog, call) {
+    ) -> CallResult {
+        if let Some(answer) = self.responder.answer(call) {
             return answer.await;
         }
         observer.begin_audit(call)?;
@@ -80,20 +78,18 @@ impl Gateway {
         }
 
         // Call the backend, and inspect what it sends back.
-        let (backend, relay) = (self.backend(target.route.server), admitted.relay());
-        let inspectors = &self.inspectors;
+        let (backend, inspectors) = (self.backend(target.route.server), &self.inspectors);
         let reply = if !inspectors.is_empty()
             && let Some(pattern) = target.pattern_target(self.layout())
         {
-            Box::pin(inspectors.call_inspected(backend, call, &target, pattern, relay, observer))
-                .await
+            Box::pin(inspectors.call_inspected(backend, call, &target, pattern, observer)).await
         } else {
-            backend.call(call, &target, relay).await
+            backend.call(call, &target).await
         };
         admitted.release().await;
         observer.resume();
         if let Ok(reply) = &reply {
-            observer.note(|record| record.result_bytes = Some(reply.result.size()));
+            observer.note(|record| record.result_bytes = Some(reply.size()));
         }
 
         // Cap the result.
@@ -121,7 +117,7 @@ impl Gateway {
         call: &Call,
         target: &Target,
         observer: &mut CallObserver<'_>,
-    ) -> Result<Object, Failure> {
+    ) -> CallResult {
         let server = target.route.server;
         observer.set_route(&target.route);
         observer.pause();

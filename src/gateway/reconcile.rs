@@ -66,7 +66,7 @@ impl Reconciler {
             tokio::select! {
                 () = self.stopped.cancelled() => {}
                 _ = changes.changed() => {
-                    reported = self.report_idle_rules(reported).await;
+                    reported = self.report_unmatched_rules(reported).await;
                     // Servers that start together are looked at together.
                     tokio::time::sleep(POLL_INTERVAL / 10).await;
                 }
@@ -77,7 +77,7 @@ impl Reconciler {
 
     /// Warns of each rule that matches no tool and is not among `reported`, and returns that set
     /// with them added.
-    async fn report_idle_rules(&self, mut reported: HashSet<Arc<str>>) -> HashSet<Arc<str>> {
+    async fn report_unmatched_rules(&self, mut reported: HashSet<Arc<str>>) -> HashSet<Arc<str>> {
         if self.servers.layout().policy().rules.is_empty() {
             return reported;
         }

@@ -1,6 +1,5 @@
 //! How the last reload went. It has succeeded once every changed server's new version serves.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
@@ -9,13 +8,10 @@ use serde_json::{Value, json};
 use super::servers::{Candidate, Servers};
 use crate::telemetry::Metrics;
 
-/// Tracks reloads, for the admin API and the metrics.
+/// Tracks the process's reloads, for the admin API and the metrics.
+#[derive(Default)]
 pub struct ReloadTracker {
-    servers: Arc<Servers>,
-    metrics: Arc<Metrics>,
-    /// When this configuration was loaded.
-    loaded: SystemTime,
-    last: Arc<Mutex<Option<LastReload>>>,
+    last: Mutex<Option<LastReload>>,
 }
 
 #[derive(Clone)]
@@ -28,15 +24,6 @@ struct LastReload {
 }
 
 impl ReloadTracker {
-    pub fn new(servers: Arc<Servers>, metrics: Arc<Metrics>, earlier: Option<&Self>) -> Self {
-        ReloadTracker {
-            servers,
-            metrics,
-            loaded: SystemTime::now(),
-            last: earlier.map_or_else(Arc::default, |earlier| earlier.last.clone()),
-        }
-    }
-
     /// Records a reload. `refusal` is why it was refused, if it was.
     pub fn note(&self, refusal: Option<String>) {
         *self.last.lock() = Some(LastReload {
@@ -44,18 +31,17 @@ impl ReloadTracker {
             refusal,
             counted_as: None,
         });
-        self.count();
     }
 
     /// Counts the last reload once its outcome is known, and again if that changes.
-    pub fn count(&self) {
+    pub fn count(&self, servers: &Servers, metrics: &Metrics) {
         let Some(last) = &mut *self.last.lock() else {
             return;
         };
-        let is_success = last.refusal.is_none() && self.candidate_failures().is_none();
-        let is_undecided = is_success && !self.servers.candidates().is_empty();
+        let is_success = last.refusal.is_none() && candidate_failures(servers).is_none();
+        let is_undecided = is_success && !servers.candidates().is_empty();
         if !is_undecided && last.counted_as.replace(is_success) != Some(is_success) {
-            self.metrics.note_reload(is_success);
+            metrics.note_reload(is_success);
         }
     }
 
@@ -65,26 +51,26 @@ impl ReloadTracker {
     }
 
     /// When the configuration in force was loaded, and how the last reload went.
-    pub fn status(&self) -> Value {
+    pub fn status(&self, servers: &Servers, loaded: SystemTime) -> Value {
         let text = |time| humantime::format_rfc3339_millis(time).to_string();
         let last = self.last.lock().clone();
         let (time, refusal) = last.map(|last| (last.time, last.refusal)).unzip();
         json!({
-            "loaded": text(self.loaded),
+            "loaded": text(loaded),
             "time": time.map(text),
             "applied": refusal.as_ref().map(Option::is_none),
-            "error": refusal.flatten().or_else(|| self.candidate_failures()),
+            "error": refusal.flatten().or_else(|| candidate_failures(servers)),
         })
     }
+}
 
-    /// A line for each new version that has failed.
-    fn candidate_failures(&self) -> Option<String> {
-        let line = |candidate: &Candidate| {
-            let (name, cause) = (candidate.server.name(), candidate.failure()?);
-            Some(format!("the new version of `{name}` failed: {cause}"))
-        };
-        let candidates = self.servers.candidates().iter();
-        let lines: Vec<_> = candidates.filter_map(|one| line(one)).collect();
-        (!lines.is_empty()).then(|| lines.join("\n"))
-    }
+/// A line for each new version that has failed.
+fn candidate_failures(servers: &Servers) -> Option<String> {
+    let line = |candidate: &Candidate| {
+        let (name, cause) = (candidate.server.name(), candidate.failure()?);
+        Some(format!("the new version of `{name}` failed: {cause}"))
+    };
+    let candidates = servers.candidates().iter();
+    let lines: Vec<_> = candidates.filter_map(|one| line(one)).collect();
+    (!lines.is_empty()).then(|| lines.join("\n"))
 }

@@ -40,7 +40,7 @@ pub struct Servers {
     /// Replaced and removed servers, whose ids stay reserved until their last call has ended. The
     /// `Servers` of all configurations share this and `candidate_changed`.
     retired: Arc<Mutex<Vec<RetiredServer>>>,
-    candidate_changed: Arc<Notify>,
+    pub(super) candidate_changed: Arc<Notify>,
 }
 
 type RetiredServer = (ServerId, Weak<ServerContext>);
@@ -144,11 +144,7 @@ impl Servers {
 
     /// This replica's id, if it is one of several.
     pub fn replica(&self) -> Option<ReplicaId> {
-        self.services
-            .shared
-            .cluster
-            .get()
-            .map(|cluster| cluster.id())
+        Some(self.services.shared.cluster.get()?.id())
     }
 
     pub fn catalog(&self) -> &Catalog {
@@ -199,11 +195,6 @@ impl Servers {
                 && policy.may_see(Some(&caller.identity), server.name())
         });
         join_all(uncached.map(|server| server.load_user_listing(principal))).await;
-    }
-
-    /// Returns when a candidate has failed, or is ready to take over.
-    pub async fn until_candidate_changes(&self) {
-        self.candidate_changed.notified().await;
     }
 
     /// The ids for the servers of the next configuration. One that can go on running keeps its
@@ -322,13 +313,8 @@ async fn start_server(
     if let Some(listing) = last_known.filter(|_| entry.may_start()) {
         services.catalog.set_baseline(id, listing);
     }
-    Server::start(
-        id,
-        entry.clone(),
-        services.clone(),
-        predecessor.map(Arc::as_ref),
-    )
-    .await
+    let predecessor = predecessor.map(Arc::as_ref);
+    Server::start(id, entry.clone(), services.clone(), predecessor).await
 }
 
 impl Index<ServerId> for Servers {

@@ -16,14 +16,6 @@ use crate::state::random;
 /// that they have given up on should not run.
 const SIGN_IN_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// Waits until the caller's instance is up, having them connect first if need be.
-pub async fn ensure_connected(call: &Call, server: &Arc<Server>) -> Result<(), Failure> {
-    match server.ensure_connected(&call.caller.principal).await {
-        Err(error) => sign_in_and_connect(call, server, error).await,
-        Ok(()) => Ok(()),
-    }
-}
-
 /// Starts the caller's instance again after `error`, once they have signed in.
 pub async fn sign_in_and_connect(
     call: &Call,

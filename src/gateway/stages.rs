@@ -1,4 +1,4 @@
-//! The stages of the pipeline. Each is a type that owns its state, and none knows the `Gateway`.
+//! The stages of the pipeline. Each owns what state it has, and none knows the `Gateway`.
 
 pub mod approve;
 pub mod authorize;

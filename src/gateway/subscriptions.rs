@@ -11,10 +11,9 @@ use secrecy::SecretSlice;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Gateway;
-use super::backend::Backend;
 use super::call::{Call, Caller};
 use super::enforcer::enforce;
-use super::failure::Failure;
+use super::failure::{CallResult, Failure};
 use super::observe::CallObserver;
 use crate::catalog::{ListKind, ServerId};
 use crate::notices::{ListenerGuard, Notification};
@@ -29,9 +28,9 @@ pub struct Subscriptions {
     scope: Mutex<Arc<SubscriptionScope>>,
     /// The client's key or token, which each new configuration must know too.
     credential: Mutex<Option<SecretSlice<u8>>>,
-    /// Its listener ends when a reload takes the client's credential or endpoint away, or its user
+    /// It ends when a reload takes the client's credential or endpoint away, or its user
     /// moves.
-    registration: ListenerGuard,
+    listener: ListenerGuard,
     /// By the topic as the client names it.
     topics: Mutex<HashMap<Topic, (Arc<Server>, Subscription)>>,
     follower: OnceLock<AbortOnDropHandle<()>>,
@@ -55,12 +54,12 @@ impl Subscriptions {
     ) -> Arc<Subscriptions> {
         let (gateway, principal) = (gateway.clone(), caller.principal.clone());
         let servers = gateway.servers.view(&caller).servers().to_vec();
-        let registration = gateway.shared.hub.register(principal, servers, methods);
+        let listener = gateway.shared.hub.register(principal, servers, methods);
         let gateways = gateway.watch_latest();
         let this = Arc::new(Subscriptions {
             scope: Mutex::new(Arc::new(SubscriptionScope { gateway, caller })),
             credential: Mutex::new(credential),
-            registration,
+            listener,
             topics: Mutex::default(),
             follower: OnceLock::new(),
         });
@@ -82,7 +81,7 @@ impl Subscriptions {
     pub fn is_valid_for(&self, caller: &Caller) -> bool {
         let scope = self.scope();
         let (own, catalog) = (&scope.caller.identity, &scope.gateway.catalog);
-        !self.registration.listener.ended.is_cancelled()
+        !self.listener.ended.is_cancelled()
             && own.groups == caller.identity.groups
             && catalog.class_of(own) == catalog.class_of(&caller.identity)
     }
@@ -92,7 +91,7 @@ impl Subscriptions {
     }
 
     pub fn set_log_level(&self, level: Option<Level>) {
-        *self.registration.listener.log_level.lock() = level;
+        *self.listener.log_level.lock() = level;
     }
 
     pub fn has(&self, topic: &Topic) -> bool {
@@ -119,7 +118,7 @@ impl Subscriptions {
         scope: &SubscriptionScope,
         topic: &Topic,
         observer: &mut CallObserver<'_>,
-    ) -> Result<Object, Failure> {
+    ) -> CallResult {
         let SubscriptionScope { gateway, caller } = scope;
         let mut call = Call::plain(caller.clone(), Method::Subscribe, Object::new());
         if let Topic::Resource(uri) = topic {
@@ -144,13 +143,12 @@ impl Subscriptions {
             }
         };
         observer.pause();
-        let backend = gateway.backend(route.server);
-        let Some(server) = backend.server() else {
+        let Some(server) = gateway.servers.get(route.server) else {
             return Err(Failure::invalid_params("Stored output never changes"));
         };
         let no_response = |error| Failure::no_response(server.name(), error);
 
-        let (principal, listener) = (&caller.principal, self.registration.listener.clone());
+        let (principal, listener) = (&caller.principal, self.listener.clone());
         let subscription = server.subscribe(principal, original, listener).await;
         let subscription = subscription.map_err(no_response)?;
         let answer = subscription.answer();
@@ -176,7 +174,7 @@ impl Subscriptions {
     /// Tells the client of the lists that changed after `since`, while it had no stream.
     pub fn catch_up(&self, since: SystemTime) {
         let hub = &self.scope().gateway.shared.hub;
-        hub.catch_up(&self.registration.listener, since);
+        hub.catch_up(&self.listener, since);
     }
 
     /// Tells the client that a subscribed resource may have changed while updates were not
@@ -186,7 +184,7 @@ impl Subscriptions {
             && let Topic::Resource(uri) = &subscription.topic
         {
             let params = Object::new().with("uri", Raw::of(uri));
-            self.registration.listener.post(Notification {
+            self.listener.post(Notification {
                 server: server.id(),
                 method: Method::ResourceUpdated,
                 params,
@@ -203,11 +201,11 @@ impl Subscriptions {
         loop {
             let notification = tokio::select! {
                 biased;
-                () = self.registration.listener.ended.cancelled() => {
+                () = self.listener.ended.cancelled() => {
                     self.topics.lock().clear();
                     return None;
                 }
-                notification = self.registration.listener.next() => notification,
+                notification = self.listener.next() => notification,
             };
             let method = notification.method;
             if notification.is_list_change() {

@@ -9,7 +9,6 @@ mod rounds;
 mod task_ids;
 mod tasks;
 
-pub use exchange::Relay;
 pub use input_requests::{EmbeddedRequest, as_request, input_requests_of};
 pub use profile::ClientProfile;
 pub use rounds::call_server;

@@ -36,6 +36,21 @@ const REJECTION_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(250);
 
+/// A function that answers a listener's requests.
+pub trait Handler:
+    Fn(Request<Incoming>) -> <Self as Handler>::Future + Clone + Send + 'static
+{
+    type Future: Future<Output = Response<ResponseBody>> + Send + 'static;
+}
+
+impl<H, F> Handler for H
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+    F: Future<Output = Response<ResponseBody>> + Send + 'static,
+{
+    type Future = F;
+}
+
 /// How a listener stops. By default it never does.
 #[derive(Default)]
 pub struct GracefulShutdown {
@@ -47,38 +62,32 @@ pub struct GracefulShutdown {
 }
 
 /// Serves clients with `handle` until draining begins.
-pub async fn listen<H, F>(
+pub async fn listen(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    handle: H,
+    handle: impl Handler,
     end: GracefulShutdown,
-) where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response<ResponseBody>> + Send + 'static,
-{
+) {
     accept_loop(listener, tls, handle, ConnectionLimit::Clients, end).await;
 }
 
 /// Serves the admin listener, which never stops and has its own connection limit.
-pub async fn listen_for_admin<H, F>(listener: TcpListener, tls: Option<TlsAcceptor>, handle: H)
-where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response<ResponseBody>> + Send + 'static,
-{
+pub async fn listen_for_admin(
+    listener: TcpListener,
+    tls: Option<TlsAcceptor>,
+    handle: impl Handler,
+) {
     let never = GracefulShutdown::default();
     accept_loop(listener, tls, handle, ConnectionLimit::Admin, never).await;
 }
 
-async fn accept_loop<H, F>(
+async fn accept_loop(
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
-    handle: H,
+    handle: impl Handler,
     limit: ConnectionLimit,
     end: GracefulShutdown,
-) where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response<ResponseBody>> + Send + 'static,
-{
+) {
     let (draining, linger, running) = (end.draining, end.linger, end.running);
     let mut builder = Builder::new(TokioExecutor::new());
     builder
@@ -176,17 +185,14 @@ async fn tls_handshake(
         .ok()
 }
 
-async fn serve<H, F>(
+async fn serve(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     builder: Arc<Builder<TokioExecutor>>,
-    handle: H,
+    handle: impl Handler,
     limit: ConnectionLimit,
     permit: Option<Reservation>,
     draining: CancellationToken,
-) where
-    H: Fn(Request<Incoming>) -> F + Clone + Send + 'static,
-    F: Future<Output = Response<ResponseBody>> + Send + 'static,
-{
+) {
     let activity = ConnectionActivity::new(limit, permit);
     let request_activity = activity.clone();
     let service = service_fn(move |request: Request<Incoming>| {

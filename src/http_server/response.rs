@@ -21,7 +21,9 @@ pub fn with_content_type(
 ) -> Response<ResponseBody> {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    with_header(response, CONTENT_TYPE, content_type)
+    let content_type = HeaderValue::from_static(content_type);
+    response.headers_mut().insert(CONTENT_TYPE, content_type);
+    response
 }
 
 /// An HTTP error whose body is a JSON-RPC error, since some clients cannot handle any other body.
@@ -46,13 +48,11 @@ pub fn service_unavailable(error: &RpcError) -> Response<ResponseBody> {
     with_header(response, RETRY_AFTER, "1")
 }
 
-pub fn with_header<B>(
-    mut response: Response<B>,
-    name: HeaderName,
-    value: &'static str,
-) -> Response<B> {
-    let value = HeaderValue::from_static(value);
-    response.headers_mut().insert(name, value);
+/// Sets a header, unless `value` is not valid in one.
+pub fn with_header<B>(mut response: Response<B>, name: HeaderName, value: &str) -> Response<B> {
+    if let Ok(value) = HeaderValue::from_str(value) {
+        response.headers_mut().insert(name, value);
+    }
     response
 }
 

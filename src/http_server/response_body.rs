@@ -10,7 +10,7 @@ use http_body::{Frame, SizeHint};
 
 use super::activity::InFlightRequest;
 use crate::overload::{MEMORY, PER_TRANSFER};
-use crate::protocol::{Piece, Rope};
+use crate::protocol::{Raw, Rope};
 use crate::spool;
 
 /// One buffer, or a stream of chunks. It tells the connection's watchdog when it waits for the
@@ -98,8 +98,8 @@ impl http_body::Body for ResponseBody {
 /// Streams a message's bytes. Those in a spool file are read on demand.
 pub fn chunks(message: Rope) -> impl Stream<Item = io::Result<Bytes>> + Send {
     stream::iter(message.into_pieces()).flat_map(|piece| match piece {
-        Piece::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
-        Piece::Spooled(span) => {
+        Raw::Memory(bytes) => stream::iter([Ok(bytes)]).left_stream(),
+        Raw::Spooled(span) => {
             let (reservation, _) = MEMORY.force_reserve(None, PER_TRANSFER);
             let chunks = reservation.attach_to_stream(spool::chunks(span));
             chunks.boxed().right_stream()

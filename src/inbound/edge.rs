@@ -9,7 +9,7 @@ use super::cancel::RunningRequests;
 use super::frames::{ClientReply, EdgeResponse};
 use super::legacy::{self, LegacyEdge};
 use super::modern::ModernEdge;
-use super::peer::{Peer, PeerSession};
+use super::peer::Peer;
 use crate::gateway::Gateway;
 use crate::identity::Principal;
 use crate::protocol::{Envelope, Era, InvalidMessageError, Message, Method, Object, Raw, strict};
@@ -97,14 +97,11 @@ impl Edge {
         meta: Object,
         is_batched: bool,
     ) -> EdgeResponse {
-        let method = match &message {
-            Message::Request(request) => request.method,
-            Message::Notification { .. } | Message::Response { .. } => Method::Unknown,
-        };
-        let era = peer.era(method, &meta);
+        let era = peer.era(&message, &meta);
+        let has_lost_session = peer.has_lost_session(&message, era);
         match message {
             Message::Request(request)
-                if is_batched && (era == Era::Modern || method == Method::Initialize) =>
+                if is_batched && (era == Era::Modern || request.method == Method::Initialize) =>
             {
                 let why = "this request cannot be part of a batch";
                 peer.refuse_invalid(InvalidMessageError::new(Some(&request.id), why))
@@ -112,10 +109,11 @@ impl Edge {
             Message::Request(request) if era == Era::Modern => {
                 self.modern.request(peer, request, meta)
             }
-            Message::Request(request) => self.legacy.request(peer, request, meta),
-            _ if era == Era::Legacy && matches!(peer.session, PeerSession::Invalid) => {
-                ClientReply::session_not_found(&Raw::NULL).into()
+            Message::Request(request) if has_lost_session => {
+                ClientReply::session_not_found(&request.id).into()
             }
+            Message::Request(request) => self.legacy.request(peer, request, meta),
+            _ if has_lost_session => ClientReply::session_not_found(&Raw::NULL).into(),
             Message::Notification { method, params } => {
                 self.handle_notification(peer, method, &params);
                 EdgeResponse::Accepted

@@ -24,15 +24,9 @@ pub enum EdgeResponse {
     Accepted,
     #[from]
     Immediate(ClientReply),
-    /// The request is still running.
-    Streamed {
-        /// What to send, up to the reply. A cancelled request's frames end without one.
-        frames: ClientFrames,
-        /// The session that the request opens.
-        session: Option<Session>,
-        /// Whether the request goes on when its client disconnects, as a legacy one does.
-        outlives_client: bool,
-    },
+    /// The request, from a client of this era, is still running. Its frames end with the reply, or
+    /// without one if it is cancelled. The session is the one that it opens.
+    Streamed(ClientFrames, Era, Option<Session>),
 }
 
 pub type ClientFrames = BoxStream<'static, ClientFrame>;
@@ -52,15 +46,6 @@ pub struct ClientReply {
 }
 
 impl EdgeResponse {
-    /// The response to a running request from a client of `era`.
-    pub fn streamed(frames: ClientFrames, era: Era, session: Option<Session>) -> EdgeResponse {
-        EdgeResponse::Streamed {
-            frames,
-            session,
-            outlives_client: era == Era::Legacy,
-        }
-    }
-
     /// Everything that is to be sent, if anything is.
     pub fn into_frames(self) -> Option<ClientFrames> {
         match self {
@@ -68,7 +53,7 @@ impl EdgeResponse {
             EdgeResponse::Immediate(reply) => {
                 Some(stream::iter([ClientFrame::Reply(reply)]).boxed())
             }
-            EdgeResponse::Streamed { frames, .. } => Some(frames),
+            EdgeResponse::Streamed(frames, ..) => Some(frames),
         }
     }
 }

@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONNECTION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use tokio_util::task::TaskTracker;
@@ -29,7 +29,7 @@ use crate::auth::{AuthError, Authenticator, bearer};
 use crate::catalog::{EndpointId, Layout};
 use crate::gateway::Destination;
 use crate::http_server::response::{
-    empty, error_response, method_not_allowed, overloaded, service_unavailable,
+    empty, error_response, method_not_allowed, overloaded, service_unavailable, with_header,
 };
 use crate::http_server::{HostGuard, RequestBody, ResponseBody, guard};
 use crate::identity::{Identity, LOCAL};
@@ -82,9 +82,8 @@ impl HttpService {
         if Account::serves(head.uri.path()) && self.guard.check_host(&head).is_ok() {
             // The account pages make their own, stricter check of Origin, which ignores
             // `allowedOrigins`.
-            return Box::pin(self.account.serve(&head, body))
-                .await
-                .map(ResponseBody::from);
+            let page = Box::pin(self.account.serve(&head, body)).await;
+            return page.map(ResponseBody::from);
         }
         let mut body = RequestBody::new(body);
         if let Err(why) = self.guard.check_host(&head) {
@@ -118,8 +117,7 @@ impl HttpService {
         // Have the load balancer close the connection now, so that shutdown does not close it under
         // a later request.
         if self.edge.gateway.is_leaving() && head.version == Version::HTTP_11 {
-            let close = HeaderValue::from_static("close");
-            response.headers_mut().insert(CONNECTION, close);
+            return with_header(response, CONNECTION, "close");
         }
         response
     }
@@ -166,9 +164,8 @@ impl HttpService {
         };
         let can_stream = head.headers.get_all(ACCEPT).iter().any(|accept| {
             let accept = accept.to_str().unwrap_or_default();
-            accept.contains(headers::EVENT_STREAM)
-                || accept.contains("*/*")
-                || accept.contains("text/*")
+            let types = [headers::EVENT_STREAM, "*/*", "text/*"];
+            types.iter().any(|media_type| accept.contains(media_type))
         });
         Peer {
             gateway: &self.edge.gateway,
@@ -273,7 +270,7 @@ impl HttpService {
                 }
                 empty(StatusCode::OK)
             }
-            (&Method::GET | &Method::DELETE, _) if matches!(peer.session, PeerSession::Invalid) => {
+            (&Method::GET | &Method::DELETE, _) if peer.session.is_invalid() => {
                 ClientReply::session_not_found(&Raw::NULL).into_response()
             }
             _ => method_not_allowed(

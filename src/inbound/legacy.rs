@@ -2,7 +2,6 @@
 
 mod batch;
 mod call_stream;
-
 mod sessions;
 mod streams;
 
@@ -22,7 +21,7 @@ use super::pending_inputs::PendingInputs;
 use super::session::Session;
 use crate::gateway::{Call, Failure};
 use crate::identity::SessionId;
-use crate::notices::{CallChannel, ClientPreferences, TaskProgressTarget};
+use crate::notices::{ClientPreferences, TaskProgressTarget};
 use crate::outbound::Topic;
 use crate::protocol::{ClientCapabilities, Era, Level, Method, Object, Raw, Request, RpcError};
 use crate::state::{Space, Store};
@@ -70,9 +69,6 @@ impl LegacyEdge {
                 peer.session = PeerSession::Valid(Session::negotiate(&request.params));
                 self.call(&peer, request, meta)
             }
-            _ if matches!(peer.session, PeerSession::Invalid) => {
-                ClientReply::session_not_found(id).into()
-            }
             Ping => ClientReply::ok(id, Object::new()).into(),
             SetLevel | Subscribe | Unsubscribe => self.clone().change_session(peer, request),
             CallTool | GetPrompt | ReadResource | Complete | ListTools | ListPrompts
@@ -104,14 +100,9 @@ impl LegacyEdge {
             preferences.capabilities = preferences.capabilities & ClientCapabilities::APPS;
         }
 
-        let call = Call {
-            caller: peer.audited_caller(Era::Legacy, &id, &Object::new()),
-            method,
-            params,
-            meta,
-            param_headers: None,
-            channel: CallChannel::new(preferences),
-        };
+        let caller = peer.audited_caller(Era::Legacy, &id, &Object::new());
+        let mut call = Call::new(caller, method, params, preferences);
+        call.meta = meta;
         if let (Some(_), Some(_), Some(token)) = (call.params.get("task"), session, &progress_token)
         {
             let _ = call.channel.task_progress.set(TaskProgressTarget {
@@ -123,7 +114,7 @@ impl LegacyEdge {
         let stream = LegacyCallStream::start(pending_inputs, peer, call, &id, progress_token);
         let scope = peer.connection.or(peer.session_id());
         let opened = session.filter(|_| method == Method::Initialize);
-        EdgeResponse::streamed(self.requests.track(scope, &id, stream), Era::Legacy, opened)
+        EdgeResponse::Streamed(self.requests.track(scope, &id, stream), Era::Legacy, opened)
     }
 
     /// Handles `logging/setLevel`, `resources/subscribe` and `resources/unsubscribe`.
@@ -140,7 +131,7 @@ impl LegacyEdge {
                 Err(failure) => ClientReply::failure(&id, method, Era::Legacy, failure),
             })
         };
-        EdgeResponse::streamed(reply.into_stream().boxed(), Era::Legacy, None)
+        EdgeResponse::Streamed(reply.into_stream().boxed(), Era::Legacy, None)
     }
 
     async fn set_level(

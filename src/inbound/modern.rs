@@ -17,7 +17,7 @@ use super::frames::EdgeResponse;
 use super::peer::{Peer, strip_per_hop_meta};
 use crate::cluster::ReplicaId;
 use crate::gateway::{Call, CallStream, Caller, Failure};
-use crate::notices::{CallChannel, ClientPreferences};
+use crate::notices::ClientPreferences;
 use crate::protocol::{ClientCapabilities, Era, Method, Object, Raw, Request, RpcError, headers};
 use call_stream::ModernCallStream;
 use parked_calls::{ParkedCalls, ResumableCall};
@@ -59,7 +59,7 @@ impl ModernEdge {
             }
             _ => return refuse(StatusCode::NOT_FOUND, request.method_not_found()),
         };
-        EdgeResponse::streamed(frames, Era::Modern, None)
+        EdgeResponse::Streamed(frames, Era::Modern, None)
     }
 
     /// Starts a call, or resumes the parked call that the request's `requestState` names.
@@ -90,16 +90,10 @@ impl ModernEdge {
                 if let Some(RequestState::Server(state)) = state {
                     params.set("requestState", state);
                 }
-                let channel = CallChannel::new(preferences);
+                let mut call = Call::new(caller, method, params, preferences);
+                (call.meta, call.param_headers) = (meta, peer.headers.map(param_headers));
+                let channel = &call.channel;
                 channel.set_client_reading(method.allows_input_required());
-                let call = Call {
-                    caller,
-                    method,
-                    params,
-                    meta,
-                    param_headers: peer.headers.map(param_headers),
-                    channel,
-                };
                 ResumableCall::new(CallStream::start(peer.gateway, call))
             }
         };
@@ -111,8 +105,7 @@ impl ModernEdge {
             endpoint: peer.endpoint,
             binding,
             progress_token,
-            log_level: preferences.log_level,
-            capabilities: preferences.capabilities,
+            preferences,
         })
     }
 }

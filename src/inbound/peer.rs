@@ -12,7 +12,8 @@ use crate::catalog::EndpointId;
 use crate::gateway::{Caller, Gateway, RequestInfo};
 use crate::identity::{Identity, SessionId};
 use crate::protocol::{
-    ClientName, Era, InvalidMessageError, Method, Object, Raw, Revision, RpcError, headers, meta,
+    ClientName, Era, InvalidMessageError, Message, Method, Object, Raw, Revision, RpcError,
+    headers, meta,
 };
 use crate::telemetry::traces;
 
@@ -33,7 +34,7 @@ pub struct Peer<'a> {
 }
 
 /// The legacy session that a message presented.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::IsVariant)]
 pub enum PeerSession {
     Absent,
     Valid(Session),
@@ -66,15 +67,13 @@ impl Peer<'_> {
         id: &Raw,
         error: &RpcError,
     ) -> EdgeResponse {
-        self.gateway.record_refusal(method);
+        self.gateway.sinks.record_refusal(method);
         ClientReply::error(status, id, error).into()
     }
 
     /// Refuses a message that is not valid JSON-RPC.
-    pub fn refuse_invalid(
-        &self,
-        InvalidMessageError { id, error }: InvalidMessageError,
-    ) -> EdgeResponse {
+    pub fn refuse_invalid(&self, invalid: InvalidMessageError) -> EdgeResponse {
+        let InvalidMessageError { id, error } = invalid;
         self.refuse(Method::Unknown, StatusCode::BAD_REQUEST, &id, &error)
     }
 
@@ -89,19 +88,24 @@ impl Peer<'_> {
     }
 
     /// A message is modern if its `_meta` or its header names a revision that is not a legacy one.
-    pub fn era(&self, method: Method, meta: &Object) -> Era {
+    pub fn era(&self, message: &Message, meta: &Object) -> Era {
         let in_meta = meta
             .get(meta::PROTOCOL_VERSION)
             .map(|version| version.string().and_then(|text| Revision::legacy(&*text)));
         let in_header = self
             .version_header()
-            .filter(|_| method != Method::Initialize)
+            .filter(|_| !is_initialize(message))
             .map(Revision::legacy);
         if in_meta == Some(None) || in_header == Some(None) {
             Era::Modern
         } else {
             Era::Legacy
         }
+    }
+
+    /// Whether a message needs its session, and that is invalid.
+    pub fn has_lost_session(&self, message: &Message, era: Era) -> bool {
+        self.session.is_invalid() && era == Era::Legacy && !is_initialize(message)
     }
 
     /// The revision of a legacy client: its session's or, for clients that keep no session, its
@@ -135,6 +139,10 @@ impl Peer<'_> {
         }
         caller
     }
+}
+
+fn is_initialize(message: &Message) -> bool {
+    matches!(message, Message::Request(request) if request.method == Method::Initialize)
 }
 
 /// Removes the keys that describe only the client's hop from `_meta`, and returns the progress

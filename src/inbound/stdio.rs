@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use self::lines::{TooLong, read_line};
 use super::edge::Edge;
-use super::frames::{ClientFrame, ClientFrames, ClientReply, EdgeResponse};
+use super::frames::{ClientFrame, ClientReply, EdgeResponse};
 use super::legacy::SessionClient;
 use super::peer::{Peer, PeerSession};
 use crate::catalog::EndpointId;
@@ -40,16 +40,6 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
         drop(writer_modes);
     });
     let permits = Arc::new(Semaphore::new(MAX_RUNNING));
-    let send = async |mut frames: ClientFrames| {
-        let (permit, output) = (permits.clone().acquire_owned().await, output.clone());
-        running.spawn(async move {
-            while let Some(frame) = frames.next().await
-                && output.send(frame).await.is_ok()
-            {}
-            drop(permit);
-        });
-    };
-
     let connection = Some(SessionId::random());
     let (mut identity, mut session) = (Identity::named(LOCAL, Vec::new()), PeerSession::Absent);
     let mut input = BufReader::with_capacity(BUFFER_SIZE, nonblocking::input());
@@ -79,10 +69,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
             }
         };
         let mut opened = None;
-        if let EdgeResponse::Streamed {
-            session: Some(new), ..
-        } = response
-        {
+        if let EdgeResponse::Streamed(_, _, Some(new)) = response {
             if let Some(previous) = peer.session_id() {
                 edge.legacy.streams.end(previous);
             }
@@ -90,19 +77,25 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
             peer.session = session;
             opened = SessionClient::of(&peer, &Raw::NULL);
         }
-        match (response.into_frames(), opened) {
-            (None, _) => {}
-            (Some(frames), None) => send(frames).await,
-            (Some(frames), Some(mut client)) => {
-                // Notifications follow the answer to `initialize`, and start from when it was made.
-                let streams = edge.legacy.streams.clone();
-                let later = stream::once(async move {
-                    client.session.opened = SystemTime::now();
-                    streams.open(client)
-                });
-                send(frames.chain(later.flatten()).boxed()).await;
-            }
+        let Some(mut frames) = response.into_frames() else {
+            continue;
+        };
+        if let Some(mut client) = opened {
+            // Notifications follow the answer to `initialize`, and start from when it was made.
+            let streams = edge.legacy.streams.clone();
+            let later = stream::once(async move {
+                client.session.opened = SystemTime::now();
+                streams.open(client)
+            });
+            frames = frames.chain(later.flatten()).boxed();
         }
+        let (permit, output) = (permits.clone().acquire_owned().await, output.clone());
+        running.spawn(async move {
+            while let Some(frame) = frames.next().await
+                && output.send(frame).await.is_ok()
+            {}
+            drop(permit);
+        });
     }
 }
 

@@ -1,6 +1,7 @@
 //! The signs of life that a server gives for a call before it answers.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -10,13 +11,14 @@ use tokio::time::Instant;
 /// Tracks a call's progress and open input requests, which extend its timeout.
 #[derive(Default)]
 pub struct CallActivity {
+    /// Outside the lock, since every call resets it.
+    has_begun: AtomicBool,
     state: Mutex<ActivityState>,
     contention: Notify,
 }
 
 #[derive(Default)]
 struct ActivityState {
-    has_begun: bool,
     /// The time of the latest progress, or of the end of the latest input request.
     latest: Option<Instant>,
     open_input_requests: usize,
@@ -28,23 +30,21 @@ pub struct InputWait(Arc<CallActivity>);
 impl CallActivity {
     /// Resets `has_begun` for the call's next request.
     pub fn start_request(&self) {
-        self.state.lock().has_begun = false;
+        self.has_begun.store(false, Ordering::Release);
     }
 
     /// Notes a notification for the call. Only progress restarts its timeout.
     pub fn note_message(&self, is_progress: bool) {
-        let mut state = self.state.lock();
-        state.has_begun = true;
+        self.has_begun.store(true, Ordering::Release);
         if is_progress {
-            state.latest = Some(Instant::now());
+            self.state.lock().latest = Some(Instant::now());
         }
     }
 
     /// Stops the call's timeout until the returned guard is dropped.
     pub fn begin_input_wait(self: &Arc<Self>) -> InputWait {
-        let mut state = self.state.lock();
-        state.has_begun = true;
-        state.open_input_requests += 1;
+        self.has_begun.store(true, Ordering::Release);
+        self.state.lock().open_input_requests += 1;
         InputWait(self.clone())
     }
 
@@ -60,7 +60,7 @@ impl CallActivity {
 
     /// Whether the server has sent anything for the present request, and so has begun to run it.
     pub fn has_begun(&self) -> bool {
-        self.state.lock().has_begun
+        self.has_begun.load(Ordering::Acquire)
     }
 
     pub fn is_awaiting_input(&self) -> bool {

@@ -45,8 +45,8 @@ pub enum Audience<'a> {
 /// The queue of one long-lived client stream, and the filter on what it receives.
 pub struct Listener {
     principal: Principal,
-    /// The servers that it listens to, sorted.
-    servers: Mutex<Vec<ServerId>>,
+    /// The servers that it listens to.
+    pub servers: Mutex<Vec<ServerId>>,
     /// The broadcast notifications that it takes. Subscriptions are delivered besides.
     methods: Vec<Method>,
     pub log_level: Mutex<Option<Level>>,
@@ -83,11 +83,6 @@ impl Listener {
         }
     }
 
-    pub fn listen_to(&self, mut servers: Vec<ServerId>) {
-        servers.sort_unstable();
-        *self.servers.lock() = servers;
-    }
-
     /// Queues a list change that no single server caused.
     pub fn post_list_change(&self, method: Method) {
         if self.methods.contains(&method) {
@@ -106,7 +101,7 @@ impl Listener {
     fn accepts(&self, notification: &Notification) -> bool {
         let (server, method) = (&notification.server, notification.method);
         self.methods.contains(&method)
-            && self.servers.lock().binary_search(server).is_ok()
+            && self.servers.lock().contains(server)
             && (method != Method::Log
                 || Level::admits(*self.log_level.lock(), &notification.params))
     }
@@ -122,9 +117,11 @@ pub struct Hub {
 }
 
 /// Keeps a listener in the hub until it is dropped.
+#[derive(derive_more::Deref)]
 pub struct ListenerGuard {
     hub: Arc<Hub>,
-    pub listener: Arc<Listener>,
+    #[deref]
+    listener: Arc<Listener>,
 }
 
 impl Hub {
@@ -169,18 +166,15 @@ impl Hub {
     ) -> ListenerGuard {
         let listener = Arc::new(Listener {
             principal,
-            servers: Mutex::default(),
+            servers: Mutex::new(servers),
             methods,
             log_level: Mutex::new(None),
             ended: CancellationToken::new(),
             mailbox: Mailbox::default(),
             dropped: self.dropped.clone(),
         });
-        listener.listen_to(servers);
         let mut listeners = self.listeners.write();
-        let of_user = listeners
-            .entry(listener.principal.user.clone())
-            .or_default();
+        let of_user = listeners.entry(listener.user().clone()).or_default();
         of_user.insert(Arc::as_ptr(&listener).addr(), listener.clone());
         ListenerGuard {
             hub: self.clone(),

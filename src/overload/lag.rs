@@ -17,18 +17,13 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(250);
 const CALLS_PER_USER: u32 = 32;
 const STUCK_SECONDS: u32 = 60;
 
-static LAG: Lag = Lag::new();
+pub(super) static LAG: Lag = Lag::new();
 
 /// How far the serving runtime is behind.
-struct Lag {
+pub(super) struct Lag {
     seconds: AtomicU32,
     /// How many calls each user has attempted since the process fell behind.
     attempts: Mutex<BTreeMap<Arc<str>, u32>>,
-}
-
-#[inline]
-pub(super) fn admits(user: &Arc<str>) -> bool {
-    LAG.admits(user)
 }
 
 /// Whether the threads that serve calls have stopped altogether.
@@ -54,7 +49,7 @@ impl Lag {
     }
 
     #[inline]
-    fn admits(&self, user: &Arc<str>) -> bool {
+    pub fn admits(&self, user: &Arc<str>) -> bool {
         match self.seconds.load(Relaxed) {
             0 => true,
             seconds => self.count_attempt(user) <= CALLS_PER_USER >> (seconds - 1).min(2),

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use crate::builtin::{self, CatalogSearch, MetaTool};
+use crate::builtin::{self, CatalogSearch};
 use crate::catalog::built_in::{LIST_RESOURCES, SEARCH_TOOLS};
 use crate::gateway::backend::Backend;
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::Call;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::gateway::servers::Servers;
 use crate::gateway::stages::cap::OutputCaps;
 use crate::gateway::target::Target;
-use crate::gateway::translate::{ClientProfile, Relay};
-use crate::outbound::Server;
+use crate::gateway::translate::ClientProfile;
 use crate::output::Cap;
 use crate::protocol::{Method, Object, Raw, ResultType, content};
 
@@ -28,92 +27,65 @@ impl Backend for &BuiltinBackend {
         Ok(())
     }
 
-    async fn call(
-        self,
-        call: &mut Call,
-        target: &Target,
-        _: Relay,
-    ) -> Result<BackendReply, Failure> {
+    async fn call(self, call: &mut Call, target: &Target) -> CallResult {
         let (caller, name) = (&call.caller, &*target.route.original_name);
         let user = &caller.principal.user;
         let cap = self.caps.cap_for(caller, None, None);
-        let result = match (call.method, &self.caps.output) {
+        match (call.method, &self.caps.output) {
             (Method::CallTool, Some(output)) => {
                 let arguments = call.params.get_non_null("arguments");
-                let search = CatalogSearch::new(ClientProfile::of(caller).format, cap);
-                let view = async {
-                    self.servers.wait_for_listings(caller).await;
-                    self.servers.view(caller)
+                let opened = match arguments.map_or(Ok(None), Raw::open) {
+                    Ok(opened) => opened.unwrap_or_default(),
+                    Err(error) => return Ok(content::tool_error(&format!("Not run: {error}."))),
                 };
-                match (name, arguments.map_or(Ok(None), Raw::open)) {
-                    (_, Err(error)) => content::tool_error(&format!("Not run: {error}.")),
-                    (SEARCH_TOOLS, Ok(opened)) => search.search_tools(view, opened).await,
-                    (LIST_RESOURCES, Ok(opened)) => search.list_resources(view, opened).await,
-                    _ => output.call_tool(user, name, arguments, cap.max_bytes).await,
+                if !matches!(name, SEARCH_TOOLS | LIST_RESOURCES) {
+                    return Ok(output.call_tool(user, name, arguments, cap.max_bytes).await);
                 }
+                self.servers.wait_for_listings(caller).await;
+                let format = ClientProfile::of(caller).format;
+                let search = CatalogSearch::new(self.servers.view(caller), format, cap);
+                Ok(match name {
+                    SEARCH_TOOLS => search.search_tools(&opened).await,
+                    _ => search.list_resources(&opened),
+                })
             }
             (Method::ReadResource, Some(output)) => {
                 let read = output.read_resource(user, name, cap.max_bytes, cap.max_binary_bytes);
                 read.await
-                    .map_err(|why| Failure::no_resource(&target.requested_name, why))?
+                    .map_err(|why| Failure::no_resource(&target.requested_name, why).into())
             }
-            _ => return Err(Failure::invalid_params("Stored output can only be read")),
-        };
-        Ok(BackendReply {
-            result,
-            lost_state: false,
-        })
+            _ => Err(Failure::invalid_params("Stored output can only be read")),
+        }
     }
 
-    async fn finish(
-        self,
-        call: &Call,
-        _: &Target,
-        reply: Result<BackendReply, Failure>,
-        cap: Cap,
-    ) -> Result<Object, Failure> {
-        let result = reply?.result;
-        Ok(self.caps.cap(&call.caller, result, cap, call.method).await)
-    }
-
-    fn server(&self) -> Option<&Arc<Server>> {
-        None
+    async fn finish(self, call: &Call, _: &Target, reply: CallResult, cap: Cap) -> CallResult {
+        Ok(self.caps.cap(&call.caller, reply?, cap, call.method).await)
     }
 }
 
 impl BuiltinBackend {
-    /// Rewrites a call to a meta-tool into the request that it stands for. The error is the
-    /// meta-tool's result.
-    pub fn unwrap_meta_tool(&self, call: &mut Call) -> Result<Option<MetaTool>, Object> {
-        let profile = self
-            .servers
-            .layout()
-            .endpoint(call.caller.endpoint)
-            .profile();
-        let Some(profile) = profile.filter(|_| call.method == Method::CallTool) else {
-            return Ok(None);
-        };
-        let meta_tool = MetaTool::unwrap(profile, &mut call.params)?;
-        if let Some(meta_tool) = meta_tool {
-            (call.method, call.param_headers) = (meta_tool.method(), None);
+    /// Rewrites a call to a meta-tool into the request that it stands for, and returns whether it
+    /// was one. The error is the meta-tool's result.
+    pub fn unwrap_meta_tool(&self, call: &mut Call) -> Result<bool, Object> {
+        let endpoint = self.servers.layout().endpoint(call.caller.endpoint);
+        if let (Method::CallTool, Some(profile)) = (call.method, endpoint.profile())
+            && let Some(method) = builtin::unwrap_meta_tool(profile, &mut call.params)?
+        {
+            (call.method, call.param_headers) = (method, None);
+            return Ok(true);
         }
-        Ok(meta_tool)
+        Ok(false)
     }
 
     /// Turns the outcome of a request into the result of the meta-tool that stood for it.
-    pub async fn wrap_meta_tool(
-        &self,
-        meta_tool: MetaTool,
-        call: &Call,
-        outcome: Result<Object, Failure>,
-    ) -> Result<Object, Failure> {
+    pub async fn wrap_meta_tool(&self, call: &Call, outcome: CallResult) -> CallResult {
         match outcome {
             // The tool that was called exists, so what is wrong is for the model to read.
             Err(Failure::Request(error) | Failure::Server(error)) if !error.asks_of_client() => {
                 Ok(content::error_as_result(&error))
             }
             Ok(read)
-                if meta_tool == MetaTool::ReadResource
+                if call.method == Method::ReadResource
                     && ResultType::of(&read) == ResultType::Complete =>
             {
                 let result = builtin::resource_as_result(&read).await;

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use crate::gateway::backend::Backend;
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::Call;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::gateway::sign_in;
 use crate::gateway::stages::rewrite::Rewriter;
 use crate::gateway::target::Target;
-use crate::gateway::translate::{self, Relay};
+use crate::gateway::translate;
 use crate::outbound::Server;
 use crate::output::Cap;
-use crate::protocol::Object;
 
 /// One configured MCP server.
 #[derive(Clone, Copy)]
@@ -21,32 +20,25 @@ pub struct McpBackend<'a> {
 }
 
 impl Backend for McpBackend<'_> {
-    fn list(self, call: &Call) -> impl Future<Output = Result<(), Failure>> + Send {
-        sign_in::ensure_connected(call, self.server)
+    async fn list(self, call: &Call) -> Result<(), Failure> {
+        match self.server.ensure_connected(&call.caller.principal).await {
+            Err(error) => sign_in::sign_in_and_connect(call, self.server, error).await,
+            Ok(()) => Ok(()),
+        }
     }
 
-    fn call(
-        self,
-        call: &mut Call,
-        target: &Target,
-        relay: Relay,
-    ) -> impl Future<Output = Result<BackendReply, Failure>> + Send {
-        let (layout, task_ids) = (self.rewriter.servers.layout(), &self.rewriter.task_ids);
-        translate::call_server(self.server, layout, task_ids, call, target, relay)
+    fn call(self, call: &mut Call, target: &Target) -> impl Future<Output = CallResult> + Send {
+        translate::call_server(self.server, &self.rewriter.task_ids, call, target)
     }
 
     fn finish(
         self,
         call: &Call,
         target: &Target,
-        reply: Result<BackendReply, Failure>,
+        reply: CallResult,
         cap: Cap,
-    ) -> impl Future<Output = Result<Object, Failure>> + Send {
+    ) -> impl Future<Output = CallResult> + Send {
         self.rewriter
             .rewrite_reply(self.server, call, target, reply, cap)
-    }
-
-    fn server(&self) -> Option<&Arc<Server>> {
-        Some(self.server)
     }
 }

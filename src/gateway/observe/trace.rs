@@ -1,9 +1,9 @@
 //! A call's span in its client's trace.
 
 use crate::gateway::call::Call;
-use crate::gateway::failure::Failure;
+use crate::gateway::failure::CallResult;
 use crate::gateway::translate::ClientProfile;
-use crate::protocol::{Era, Method, Object, Raw};
+use crate::protocol::{Era, Method, Raw};
 use crate::telemetry::traces::{
     BAGGAGE, Context, Span, TRACEPARENT, TRACESTATE, Tracer, is_baggage,
 };
@@ -57,7 +57,7 @@ impl ServerSpan {
         self.span.context().trace_id
     }
 
-    pub fn settle(&mut self, outcome: &Result<Object, Failure>) {
+    pub fn settle(&mut self, outcome: &CallResult) {
         match outcome {
             Ok(result) => self.span.answered(result.is_true("isError")),
             Err(failure) => match failure.clone().into_answer(self.method, self.format).1 {

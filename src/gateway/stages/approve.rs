@@ -17,7 +17,7 @@ use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, PendingApproval, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::outbound::SharedServices;
+use crate::outbound::Services;
 use crate::policy::Decision;
 use crate::protocol::{ClientCapabilities, Object, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
@@ -39,18 +39,13 @@ pub struct ApprovalGate {
 }
 
 impl ApprovalGate {
-    pub fn new(
-        shared: &SharedServices,
-        mask: Arc<Mask>,
-        sealer: &Sealer,
-        earlier: Option<&Self>,
-    ) -> Self {
+    pub fn new(services: &Services, sealer: &Sealer, earlier: Option<&Self>) -> Self {
         ApprovalGate {
-            mask,
-            credentials: shared.credentials.clone(),
-            provider: shared.provider.clone(),
+            mask: services.mask.clone(),
+            credentials: services.shared.credentials.clone(),
+            provider: services.shared.provider.clone(),
             sealer: sealer.clone(),
-            approvals: Approvals(shared.store.clone()),
+            approvals: Approvals(services.shared.store.clone()),
             lacks_account_page: earlier
                 .map_or_else(Arc::default, |old| old.lacks_account_page.clone()),
         }

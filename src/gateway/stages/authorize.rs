@@ -2,8 +2,6 @@
 
 mod completion;
 
-use std::sync::Arc;
-
 use tokio::sync::Semaphore;
 
 use crate::catalog::{ListKind, PinHold, View};
@@ -16,66 +14,47 @@ use crate::protocol::{Method, Raw};
 
 /// Conditions on arguments larger than this are evaluated off the threads that serve calls.
 const MAX_INLINE_ARGUMENTS: u64 = 16 << 10;
-const MAX_BLOCKING_EVALUATIONS: usize = 2;
+/// The permits for those evaluations. They bound the process's CPU, whatever its configuration.
+static BLOCKING_EVALUATIONS: Semaphore = Semaphore::const_new(2);
 
-/// Decides whether the rules allow a call. Clones share the permits for large arguments.
-#[derive(Clone)]
-pub struct Authorizer {
-    evaluations: Arc<Semaphore>,
+/// Completes the decision that listed the target, now that the arguments are known. It succeeds
+/// if the call is allowed or needs approval.
+pub async fn authorize(
+    call: &Call,
+    target: &Target,
+    observer: &mut CallObserver<'_>,
+) -> Result<Decision, Failure> {
+    let (partial, user) = (&target.route.decision, &call.caller.identity);
+    let decision = match call.params.get_non_null("arguments") {
+        _ if call.method == Method::Complete => completion::decide(call, target)?,
+        Some(arguments) if partial.reads_arguments() && arguments.size() > MAX_INLINE_ARGUMENTS => {
+            Box::pin(decide_blocking(call, target, arguments.clone())).await?
+        }
+        arguments => partial.decide(user, arguments),
+    };
+    observer.decided(decision.effect, decision.rule.as_ref());
+    match (decision.effect, &target.route.held) {
+        (Effect::Hide, _) => Err(target.not_found_error()),
+        (Effect::Deny, _) => {
+            Err(Refusal::Denied(decision.reason.as_deref().map(str::to_owned)).into())
+        }
+        (_, Some(held)) => Err(refuse_held(held, observer)),
+        (_, None) => Ok(decision),
+    }
 }
 
-impl Default for Authorizer {
-    fn default() -> Authorizer {
-        Authorizer {
-            evaluations: Arc::new(Semaphore::new(MAX_BLOCKING_EVALUATIONS)),
-        }
-    }
-}
-
-impl Authorizer {
-    /// Completes the decision that listed the target, now that the arguments are known. It succeeds
-    /// if the call is allowed or needs approval.
-    pub async fn authorize(
-        &self,
-        call: &Call,
-        target: &Target,
-        observer: &mut CallObserver<'_>,
-    ) -> Result<Decision, Failure> {
-        let (ruling, user) = (&target.route.decision, &call.caller.identity);
-        let decision = match call.params.get_non_null("arguments") {
-            _ if call.method == Method::Complete => completion::decide(call, target)?,
-            Some(arguments)
-                if ruling.reads_arguments() && arguments.size() > MAX_INLINE_ARGUMENTS =>
-            {
-                Box::pin(self.decide_blocking(call, target, arguments.clone())).await?
-            }
-            arguments => ruling.decide(user, arguments),
-        };
-        observer.decided(decision.effect, decision.rule.as_ref());
-        match (decision.effect, &target.route.held) {
-            (Effect::Hide, _) => Err(target.not_found_error()),
-            (Effect::Deny, _) => {
-                Err(Refusal::Denied(decision.reason.as_deref().map(str::to_owned)).into())
-            }
-            (_, Some(held)) => Err(refuse_held(held, observer)),
-            (_, None) => Ok(decision),
-        }
-    }
-
-    async fn decide_blocking(
-        &self,
-        call: &Call,
-        target: &Target,
-        arguments: Raw,
-    ) -> Result<Decision, Refusal> {
-        let permit = self.evaluations.clone().acquire_owned().await;
-        let (ruling, user) = (target.route.decision.clone(), call.caller.identity.clone());
-        let decided =
-            tokio::task::spawn_blocking(move || (ruling.decide(&user, Some(&arguments)), permit).0);
-        decided
-            .await
-            .map_err(|_| Refusal::Unchecked("the rules could not be evaluated"))
-    }
+async fn decide_blocking(
+    call: &Call,
+    target: &Target,
+    arguments: Raw,
+) -> Result<Decision, Refusal> {
+    let permit = BLOCKING_EVALUATIONS.acquire().await;
+    let (partial, user) = (target.route.decision.clone(), call.caller.identity.clone());
+    let decided =
+        tokio::task::spawn_blocking(move || (partial.decide(&user, Some(&arguments)), permit).0);
+    decided
+        .await
+        .map_err(|_| Refusal::Unchecked("the rules could not be evaluated"))
 }
 
 /// Checks an approved call against the latest rules. They, and the time that they read, can change

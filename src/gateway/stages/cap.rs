@@ -5,7 +5,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 
 use crate::catalog::{ServerId, Tool};
-use crate::config::{Config, OutputConfig};
+use crate::config::{Config, OutputConfig, ServerConfig};
 use crate::gateway::call::Caller;
 use crate::gateway::servers::Servers;
 use crate::output::{Cap, Output};
@@ -22,7 +22,7 @@ pub struct OutputCaps {
     /// `None` in a bridge, which caps nothing.
     pub output: Option<Output>,
     global: OutputConfig,
-    /// The `maxOutputBytes` and `maxBinaryBytes` of each server, by id.
+    /// The `maxOutputBytes` and `maxBinaryBytes` of each server, in the order of the configuration.
     by_server: Vec<(Option<u64>, Option<u64>)>,
 }
 
@@ -33,17 +33,13 @@ impl OutputCaps {
         metrics: Arc<Metrics>,
         output: Option<Output>,
     ) -> OutputCaps {
-        let layout = servers.layout();
-        let mut by_server = vec![(None, None); layout.server_count()];
-        for (id, server) in layout.server_ids().iter().zip(&config.servers) {
-            by_server[*id] = (server.max_output_bytes, server.max_binary_bytes);
-        }
+        let caps_of = |server: &ServerConfig| (server.max_output_bytes, server.max_binary_bytes);
         OutputCaps {
             servers,
             metrics,
             output,
             global: config.output.clone(),
-            by_server,
+            by_server: config.servers.iter().map(caps_of).collect(),
         }
     }
 
@@ -51,7 +47,8 @@ impl OutputCaps {
     /// there is none.
     pub fn cap_for(&self, caller: &Caller, server: Option<ServerId>, tool: Option<&Tool>) -> Cap {
         let global = &self.global;
-        let of_server = server.and_then(|server| self.by_server.get(server.0));
+        let of_server =
+            server.and_then(|server| self.by_server.get(self.servers.position(server)?));
         let (mut text, mut binary) = of_server.copied().unwrap_or_default();
         if let Some(profile) = self.servers.layout().endpoint(caller.endpoint).profile() {
             text = text.or(profile.max_output_bytes);

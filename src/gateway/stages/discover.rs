@@ -8,9 +8,9 @@ use futures_util::future::BoxFuture;
 use tokio::time::timeout_at;
 
 use super::memory;
-use crate::catalog::{Catalog, ListKind};
+use crate::catalog::ListKind;
 use crate::gateway::call::{Call, Caller};
-use crate::gateway::failure::Failure;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::gateway::servers::Servers;
 use crate::gateway::sign_in;
 use crate::gateway::translate::{ClientProfile, TaskIds, list_tasks};
@@ -31,31 +31,24 @@ pub struct CatalogResponder {
 
 impl CatalogResponder {
     /// Answers the request, unless it is for one backend.
-    pub fn answer<'a>(
-        &'a self,
-        catalog: &'a Catalog,
-        call: &'a Call,
-    ) -> Option<BoxFuture<'a, Result<Object, Failure>>> {
-        let (caller, task_ids) = (&call.caller, &self.task_ids);
+    pub fn answer<'a>(&'a self, call: &'a Call) -> Option<BoxFuture<'a, CallResult>> {
         Some(match call.method {
-            Method::Initialize | Method::Discover => self.handshake(catalog, caller).boxed(),
-            Method::ListTasks => list_tasks(catalog, &self.servers, task_ids, caller).boxed(),
+            Method::Initialize | Method::Discover => self.handshake(&call.caller).boxed(),
+            Method::ListTasks => list_tasks(&self.task_ids, &call.caller).boxed(),
             method => {
                 let list = ListKind::ALL.iter().find(|list| list.method() == method)?;
-                self.list(catalog, call, *list).boxed()
+                self.list(call, *list).boxed()
             }
         })
     }
 
     /// Waits for the listings. A bridge with no listing has no tool through which a failure could
     /// show, so it fails here.
-    async fn until_listed(&self, catalog: &Catalog, caller: &Caller) -> Result<(), Failure> {
-        let principal = &caller.principal;
+    async fn until_listed(&self, caller: &Caller) -> Result<(), Failure> {
+        let (catalog, principal) = (self.servers.catalog(), &caller.principal);
         let unlisted = self.servers.first().filter(|remote| {
-            self.is_bridge
-                && catalog
-                    .listing(remote.id(), principal)
-                    .is_none_or(|listing| listing.is_sign_in)
+            let listing = || catalog.listing(remote.id(), principal);
+            self.is_bridge && listing().is_none_or(|listing| listing.is_sign_in)
         });
         let Some(remote) = unlisted else {
             self.servers.wait_for_listings(caller).await;
@@ -76,8 +69,8 @@ impl CatalogResponder {
         connected.map_err(|error| Failure::no_response(remote.name(), error))
     }
 
-    async fn handshake(&self, catalog: &Catalog, caller: &Caller) -> Result<Object, Failure> {
-        self.until_listed(catalog, caller).await?;
+    async fn handshake(&self, caller: &Caller) -> CallResult {
+        self.until_listed(caller).await?;
         let (view, format) = (self.servers.view(caller), ClientProfile::of(caller).format);
         let capabilities = ServerCapabilities::of_gateway(format, view.has_tasks(format));
         let mut result = Object::new().with("capabilities", capabilities);
@@ -87,17 +80,12 @@ impl CatalogResponder {
         Ok(result)
     }
 
-    async fn list(
-        &self,
-        catalog: &Catalog,
-        call: &Call,
-        list: ListKind,
-    ) -> Result<Object, Failure> {
+    async fn list(&self, call: &Call, list: ListKind) -> CallResult {
         let (caller, cursor) = (&call.caller, call.params.get_non_null("cursor"));
         if cursor.is_some_and(|cursor| !cursor.is("\"\"")) {
             return Err(RpcError::invalid_params("Invalid cursor: every list is one page").into());
         }
-        self.until_listed(catalog, caller).await?;
+        self.until_listed(caller).await?;
         let (view, client) = (self.servers.view(caller), ClientProfile::of(caller));
         let mut items = view.list(list, client.format);
         if !view.is_cached(list, client.format) {

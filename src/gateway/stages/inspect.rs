@@ -11,8 +11,8 @@ pub use inspector::Inspector;
 
 use std::sync::Arc;
 
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::{Failure, Refusal};
+use crate::gateway::call::Call;
+use crate::gateway::failure::{CallResult, Failure, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::outbound::UpstreamError;
 use crate::policy::{Effect, PatternTarget};
@@ -46,21 +46,20 @@ impl Inspectors {
         let mut was_rewritten = false;
         for inspector in &self.all {
             let inspection = inspector.inspect_call(CallInfo { call, target }).await;
-            let reason = match inspection {
-                Inspection::Skip | Inspection::Allow | Inspection::Rewritten => continue,
-                Inspection::Replace(arguments) => {
+            match inspection.into_replacement() {
+                Ok(None) => {}
+                Ok(Some(arguments)) => {
                     let arguments = arguments.to_raw();
                     observer.note(|record| record.rewritten_by.push(inspector.label().clone()));
                     observer.set_arguments(Some(&arguments));
                     call.params.set("arguments", arguments);
                     was_rewritten = true;
-                    continue;
                 }
-                Inspection::Deny(reason) => reason,
-                Inspection::Unreadable(why) => Some(why.into()),
-            };
-            observer.decided(Effect::Deny, Some(inspector.label()));
-            return Err(Refusal::Denied(reason).into());
+                Err(reason) => {
+                    observer.decided(Effect::Deny, Some(inspector.label()));
+                    return Err(Refusal::Denied(reason).into());
+                }
+            }
         }
         Ok(was_rewritten)
     }
@@ -72,33 +71,33 @@ impl Inspectors {
         server: &str,
         mut text: ServerText<'_>,
         mut report: impl FnMut(&Arc<str>, &Inspection),
-    ) -> Inspection {
+    ) -> Result<Option<Object>, Option<String>> {
         for inspector in &self.all {
             let inspection = inspector.inspect_output(server, &mut text).await;
             report(inspector.label(), &inspection);
-            if !inspection.lets_through() {
-                return inspection;
+            if let Some(replacement) = inspection.into_replacement()? {
+                return Ok(Some(replacement));
             }
         }
-        Inspection::Allow
+        Ok(None)
     }
 
     /// Whether the inspectors let a text through, perhaps rewritten.
     async fn passes(&self, server: &str, text: ServerText<'_>) -> bool {
         let inspect = || Box::pin(self.inspect_output(server, text, |_, _| {}));
-        self.is_empty() || inspect().await.lets_through()
+        self.is_empty() || matches!(inspect().await, Ok(None))
     }
 
     /// Inspects a call's result, or the server's error, which can give away as much.
     async fn inspect_reply(
         &self,
         info: CallInfo<'_>,
-        reply: Result<BackendReply, Failure>,
+        reply: CallResult,
         observer: &mut CallObserver<'_>,
-    ) -> Result<BackendReply, Failure> {
-        let (mut outcome, lost_state) = match reply {
-            Ok(BackendReply { result, lost_state }) => (Ok(result), lost_state),
-            Err(Failure::Server(error)) => (Err(error), false),
+    ) -> CallResult {
+        let mut outcome = match reply {
+            Ok(result) => Ok(result),
+            Err(Failure::Server(error)) => Err(error),
             Err(failure) => return Err(failure),
         };
         let text = ServerText::Outcome(info, &mut outcome);
@@ -109,17 +108,11 @@ impl Inspectors {
             Inspection::Deny(_) => observer.decided(Effect::Deny, Some(label)),
             _ => {}
         };
-        let result = match self.inspect_output(info.target.server, text, report).await {
-            Inspection::Skip | Inspection::Allow | Inspection::Rewritten => {
-                outcome.map_err(Failure::Server)?
-            }
-            Inspection::Replace(result) => result,
-            Inspection::Deny(reason) => return Err(Refusal::ResultDenied(reason).into()),
-            Inspection::Unreadable(why) => {
-                return Err(Refusal::ResultDenied(Some(why.into())).into());
-            }
-        };
-        Ok(BackendReply { result, lost_state })
+        match self.inspect_output(info.target.server, text, report).await {
+            Ok(None) => outcome.map_err(Failure::Server),
+            Ok(Some(replacement)) => Ok(replacement),
+            Err(reason) => Err(Refusal::ResultDenied(reason).into()),
+        }
     }
 
     /// Inspects a failure's cause.
@@ -129,9 +122,8 @@ impl Inspectors {
                 error.cause = self.inspect_cause(server, error).await
             }
             Failure::SignIn { server, cause, .. } => {
-                *cause = self
-                    .inspect_text(server, cause, "it needs an account")
-                    .await
+                let summary = "it needs an account";
+                *cause = self.inspect_text(server, cause, summary).await
             }
             _ => {}
         }

@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use itertools::Itertools;
+
 use crate::gateway::failure::Refusal;
 use crate::identity::User;
 use crate::policy::{LimitConfig, LimitError, Limits, PatternTarget, Permit};
@@ -69,9 +71,8 @@ impl Limiter {
             return Ok(());
         }
         let exceeded = self.exceeded_limit(user, target).await;
-        exceeded
-            .map_err(store_failed)?
-            .map_or(Ok(()), |limit| Err(limit.into()))
+        let exceeded = exceeded.map_err(store_failed)?;
+        exceeded.map_or(Ok(()), |limit| Err(limit.into()))
     }
 
     /// Counts a call that is about to be sent. Returns `None` if no limit covers it.
@@ -135,21 +136,14 @@ impl Limiter {
         user: &User,
         target: PatternTarget,
     ) -> (Vec<&LimitConfig>, Vec<SharedCounter>) {
-        let (mut limits, mut counts) = (Vec::new(), Vec::<SharedCounter>::new());
-        for limit in self.covering(target) {
-            let name = digest(limit.counter_key(user, target));
-            // Two limits with one count would count each call twice.
-            if counts.iter().all(|count| count.name != name) {
-                let rate = limit.rate.map(|rate| (rate.calls, rate.every));
-                counts.push(SharedCounter {
-                    name,
-                    rate,
-                    concurrent: limit.concurrent,
-                });
-                limits.push(limit);
-            }
-        }
-        (limits, counts)
+        let counter = |limit: &LimitConfig| SharedCounter {
+            name: digest(limit.counter_key(user, target)),
+            rate: limit.rate.map(|rate| (rate.calls, rate.every)),
+            concurrent: limit.concurrent,
+        };
+        let counters = self.covering(target).map(|limit| (limit, counter(limit)));
+        // Two limits with one count would count each call twice.
+        counters.unique_by(|(_, counter)| counter.name).unzip()
     }
 }
 

@@ -1,7 +1,7 @@
 //! Counting a call, and then its result, against the memory budget.
 
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::Call;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::identity::User;
 use crate::output::Cap;
 use crate::overload::{self, LARGE, MEMORY, OverloadCause, PER_CALL, PER_TRANSFER, Reservation};
@@ -25,13 +25,13 @@ pub fn reserve_list(user: &User, list: Raw) -> Result<Raw, Failure> {
 
 /// Counts a large result while `finish` works on it, and until it has been written. A result
 /// for which its user has no room is spilled, whatever its cap would have let through.
-pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
+pub async fn hold_large_result<F: Future<Output = CallResult>>(
     user: &User,
-    reply: Result<BackendReply, Failure>,
+    reply: CallResult,
     mut cap: Cap,
-    finish: impl FnOnce(Result<BackendReply, Failure>, Cap) -> F,
-) -> Result<Object, Failure> {
-    let arrived = members(reply.as_ref().map(|reply| &reply.result)).map_or(0, memory_cost);
+    finish: impl FnOnce(CallResult, Cap) -> F,
+) -> CallResult {
+    let arrived = members(&reply).map_or(0, memory_cost);
     let (reservation, fits) = MEMORY.force_reserve(Some(user), arrived);
     if !fits && arrived > PER_CALL {
         cap.max_bytes = cap.max_bytes.min(PER_CALL / 2);
@@ -39,7 +39,7 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
     }
     let finished = finish(reply, cap).await;
     drop(reservation);
-    let leaving = members(finished.as_ref()).map_or(0, memory_cost);
+    let leaving = members(&finished).map_or(0, memory_cost);
     let has_room = leaving <= PER_CALL
         || fits && leaving <= 2 * arrived
         || MEMORY.try_reserve(Some(user), leaving).is_some();
@@ -60,11 +60,11 @@ pub async fn hold_large_result<F: Future<Output = Result<Object, Failure>>>(
 }
 
 #[inline]
-pub fn is_large(reply: &Result<BackendReply, Failure>) -> bool {
-    members(reply.as_ref().map(|reply| &reply.result)).is_some_and(|members| members.size() > LARGE)
+pub fn is_large(reply: &CallResult) -> bool {
+    members(reply).is_some_and(|members| members.size() > LARGE)
 }
 
-fn members<'a>(outcome: Result<&'a Object, &'a Failure>) -> Option<&'a Object> {
+fn members(outcome: &CallResult) -> Option<&Object> {
     match outcome {
         Ok(result) => Some(result),
         Err(Failure::Server(error)) => Some(error.members()),

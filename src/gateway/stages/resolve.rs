@@ -17,7 +17,6 @@ use crate::outbound::Server;
 use crate::output::is_spill_uri;
 use crate::policy::PartialDecision;
 use crate::protocol::{Method, Object, Raw, RpcError, strict};
-use crate::telemetry::Mask;
 
 /// The longest name that is forwarded without being listed, since each rule that could match it
 /// reads all of it.
@@ -38,8 +37,7 @@ fn string_param(params: &Object, name: &str) -> Result<Raw, Failure> {
 #[derive(derive_more::Constructor)]
 pub struct Resolver {
     servers: Arc<Servers>,
-    pub task_ids: Arc<TaskIds>,
-    mask: Arc<Mask>,
+    task_ids: Arc<TaskIds>,
     /// Whether there is stored output, whose URIs lead to the built-in backend.
     has_spills: bool,
 }
@@ -96,7 +94,7 @@ impl Resolver {
             Some(Ok(route)) if !route.decision.is_listed() => Ok(None),
             Some(Ok(route)) => Ok(Some(Target::new(view, route, list, name.clone()))),
             Some(Err(cause)) => {
-                let cause = self.mask.excerpt(&cause);
+                let cause = self.servers.mask().excerpt(&cause);
                 Err(RpcError::invalid_params(format!("`{text:.200}` is withheld: {cause}")).into())
             }
             None => Ok(None),

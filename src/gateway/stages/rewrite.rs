@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::cap::OutputCaps;
 use crate::catalog::{ServerId, View};
-use crate::gateway::call::{BackendReply, Call, Caller};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::{Call, Caller};
+use crate::gateway::failure::{CallResult, Failure};
 use crate::gateway::servers::Servers;
 use crate::gateway::target::Target;
 use crate::gateway::translate::{ClientProfile, EmbeddedRequest, TaskIds, input_requests_of};
@@ -20,7 +20,7 @@ const MAX_LOADED: u64 = 64 << 20;
 /// Puts a server's results, tasks and input requests into the client's terms.
 #[derive(derive_more::Constructor)]
 pub struct Rewriter {
-    pub servers: Arc<Servers>,
+    servers: Arc<Servers>,
     pub task_ids: Arc<TaskIds>,
     caps: Arc<OutputCaps>,
 }
@@ -32,19 +32,19 @@ impl Rewriter {
         server: &Arc<Server>,
         call: &Call,
         target: &Target,
-        reply: Result<BackendReply, Failure>,
+        reply: CallResult,
         cap: Cap,
-    ) -> Result<Object, Failure> {
+    ) -> CallResult {
         let (caller, name) = (&call.caller, &**server.name());
-        let (mut result, lost_state) = match reply {
-            Ok(reply) => (reply.result, reply.lost_state),
+        let mut result = match reply {
+            Ok(result) => result,
             // A tool's error becomes a result, which is what clients show to a model.
             Err(Failure::Server(error))
                 if call.method == Method::CallTool
                     && self.caps.output.is_some()
                     && error.members().size() > cap.max_bytes =>
             {
-                (content::error_as_result(&error), false)
+                content::error_as_result(&error)
             }
             Err(Failure::Server(error)) => {
                 let error = Box::pin(self.caps.cap_error(caller, error, cap)).await;
@@ -58,7 +58,7 @@ impl Rewriter {
             }
             (ResultType::Task, _) | (_, Method::GetTask | Method::CancelTask) => {
                 if !call.method.is_about_task() {
-                    self.task_ids.record(caller, server, &result);
+                    record_task(caller, server, &result);
                 }
                 Box::pin(self.rewrite_task(caller, server, &target.view, &mut result)).await?;
             }
@@ -66,7 +66,7 @@ impl Rewriter {
                 if call.params.get("task").is_some() && result.get("task").is_some() =>
             {
                 result.edit("task", |task| {
-                    self.task_ids.record(caller, server, task);
+                    record_task(caller, server, task);
                     if let Some(id) = self.task_ids.seal(caller, server, task) {
                         task.set("taskId", id);
                     }
@@ -108,7 +108,7 @@ impl Rewriter {
         if call.params.get("task").is_some() || call.params.get("taskId").is_some() {
             self.task_ids.seal_related(caller, name, &mut result);
         }
-        if lost_state {
+        if call.lost_state {
             Box::pin(add_lost_state_note(name, &mut result)).await;
         }
         Ok(result)
@@ -228,6 +228,13 @@ impl Rewriter {
             task.set("result", loaded.map_err(unreadable)?.to_raw());
         }
         Ok(())
+    }
+}
+
+/// Records that the caller is given this task, which they have just created.
+fn record_task(caller: &Caller, server: &Server, task: &Object) {
+    if let Some(id) = task.string("taskId") {
+        server.tasks.mark_relayed(&caller.principal, &id);
     }
 }
 

@@ -36,13 +36,14 @@ impl Subscriptions {
         if let Some(gateway) = earlier.gateway.successor() {
             let Some(caller) = self.caller_at(&gateway, &earlier).await else {
                 self.topics.lock().clear();
-                return self.registration.listener.ended.cancel();
+                return self.listener.ended.cancel();
             };
             gateway.servers.load_user_listings(&caller).await;
-            let listener = &self.registration.listener;
+            let listener = &self.listener;
             let format = ClientProfile::of(&caller).format;
             // Listen before the lists are compared, so that no change falls in between.
-            listener.listen_to(gateway.servers.view(&caller).servers().to_vec());
+            let servers = gateway.servers.view(&caller).servers().to_vec();
+            *listener.servers.lock() = servers;
             let view = gateway.servers.view(&caller);
             let earlier_view = earlier.gateway.servers.view(&earlier.caller);
             *self.scope.lock() = Arc::new(SubscriptionScope { gateway, caller });
@@ -95,7 +96,7 @@ impl Subscriptions {
                     }
                 }
         });
-        let (principal, listener) = (&caller.principal, self.registration.listener.clone());
+        let (principal, listener) = (&caller.principal, self.listener.clone());
         let moved = match server {
             Some(server) if Arc::ptr_eq(server, &earlier) => return,
             Some(server) => {

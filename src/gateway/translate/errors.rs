@@ -36,15 +36,16 @@ impl Failure {
 }
 
 fn in_era(error: RpcError, era: Era) -> (StatusCode, Outcome) {
-    match error.code() {
-        _ if era == Era::Legacy => (StatusCode::OK, Err(error)),
-        code::HEADER_MISMATCH | code::MISSING_CAPABILITY => (StatusCode::BAD_REQUEST, Err(error)),
-        code::RESOURCE_NOT_FOUND => (StatusCode::OK, Err(error.with_code(code::INVALID_PARAMS))),
-        code::URL_ELICITATION_REQUIRED => {
-            (StatusCode::OK, Err(error.with_code(code::INTERNAL_ERROR)))
+    let error = match error.code() {
+        _ if era == Era::Legacy => error,
+        code::HEADER_MISMATCH | code::MISSING_CAPABILITY => {
+            return (StatusCode::BAD_REQUEST, Err(error));
         }
-        _ => (StatusCode::OK, Err(error)),
-    }
+        code::RESOURCE_NOT_FOUND => error.with_code(code::INVALID_PARAMS),
+        code::URL_ELICITATION_REQUIRED => error.with_code(code::INTERNAL_ERROR),
+        _ => error,
+    };
+    (StatusCode::OK, Err(error))
 }
 
 #[cfg(test)]

@@ -10,25 +10,12 @@ use crate::gateway::sign_in;
 use crate::outbound::{Server, UpstreamError, UpstreamRequest};
 use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, ResultType};
 
-/// What is passed on to a modern client for it to continue by itself. The gateway does the rest on
-/// its behalf, as it does everything for a legacy client.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Relay {
-    /// Nothing is relayed, since inspectors must see every input request and result.
-    Nothing,
-    /// Only tasks are relayed. An approval or a limit counts one call, so its rounds stay within it.
-    Tasks,
-    /// The client also gets each `input_required` result, and repeats the call with its answers.
-    RoundsAndTasks,
-}
-
 /// One call's exchange with its server, which may take several requests.
 pub struct UpstreamExchange<'a> {
     pub server: &'a Arc<Server>,
     pub call: &'a mut Call,
     /// What the server is told that the client can do.
     pub capabilities: ClientCapabilities,
-    pub relay: Relay,
     /// The fingerprint of the tool's definition, if the rules decided by it.
     pub checked_fingerprint: Option<[u8; 32]>,
     pub lost_state: bool,

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::exchange::UpstreamExchange;
 use super::profile::ClientProfile;
-use crate::gateway::failure::Failure;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::protocol::{
     ClientCapabilities, Key, Method, Object, Outcome, Raw, ResultType, RpcError,
 };
@@ -77,10 +77,7 @@ fn check(exchange: &UpstreamExchange, needed: ClientCapabilities) -> Result<(), 
 }
 
 /// Puts input requests on the call's channel, and gives the answers as `inputResponses`.
-pub async fn ask(
-    exchange: &UpstreamExchange<'_>,
-    requests: Vec<EmbeddedRequest>,
-) -> Result<Object, Failure> {
+pub async fn ask(exchange: &UpstreamExchange<'_>, requests: Vec<EmbeddedRequest>) -> CallResult {
     let (channel, server) = (&exchange.call.channel, exchange.server.name());
     let answers = requests.into_iter().map(|request| {
         let answered = channel.request_input(server.clone(), request.method, request.params, false);
@@ -123,7 +120,7 @@ pub async fn answer_and_repeat(
 }
 
 /// Turns a legacy server's "visit this URL, then call again" into an `input_required` result.
-pub fn from_url_error(exchange: &UpstreamExchange, error: RpcError) -> Result<Object, Failure> {
+pub fn from_url_error(exchange: &UpstreamExchange, error: RpcError) -> CallResult {
     let data = error.data().filter(|raw| raw.check_member_count().is_ok());
     let elicitations = data.and_then(|data| data.object()?.get("elicitations")?.items());
     let elicitations = elicitations.unwrap_or_default();

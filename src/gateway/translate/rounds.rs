@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, sleep};
 
-use super::exchange::{Relay, UpstreamExchange};
+use super::exchange::UpstreamExchange;
 use super::profile::ClientProfile;
 use super::task_ids::TaskIds;
 use super::{input_requests, tasks};
-use crate::catalog::Layout;
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::{Call, Relay};
+use crate::gateway::failure::{CallResult, Failure};
 use crate::gateway::target::Target;
 use crate::outbound::{Server, UpstreamError};
-use crate::protocol::{ClientCapabilities, Method, Object, Outcome, Raw, ResultType, code};
+use crate::protocol::{ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, code};
 
 const MAX_ROUNDS: u32 = 64;
 const NO_COMPLETIONS: Raw = Raw::literal(r#"{"values":[]}"#);
@@ -21,13 +20,11 @@ const NO_COMPLETIONS: Raw = Raw::literal(r#"{"values":[]}"#);
 /// Sends a call to its server, and returns once there is a result that the client can take.
 pub async fn call_server(
     server: &Arc<Server>,
-    layout: &Layout,
     task_ids: &TaskIds,
     call: &mut Call,
     target: &Target,
-    relay: Relay,
-) -> Result<BackendReply, Failure> {
-    let client = ClientProfile::of(&call.caller);
+) -> CallResult {
+    let (client, layout) = (ClientProfile::of(&call.caller), task_ids.servers.layout());
     let offers_tasks = target
         .view
         .listing(server.id())
@@ -40,27 +37,24 @@ pub async fn call_server(
     let needs_task = target.tool().is_some_and(|tool| tool.requires_task);
     let must_run_task = needs_task && offers_tasks && call.params.get_non_null("task").is_none();
 
-    let relay = if client.relays_rounds_and_tasks && !keeps_tasks {
-        relay
-    } else {
-        Relay::Nothing
-    };
+    if !client.relays_rounds_and_tasks || keeps_tasks {
+        call.relay = Relay::Nothing;
+    }
     let capabilities = (call.channel.preferences.capabilities & server.features())
-        .without(ClientCapabilities::TASKS.only_if(relay == Relay::Nothing));
-    let judged = target
+        .without(ClientCapabilities::TASKS.only_if(call.relay == Relay::Nothing));
+    let checked_tool = target
         .tool()
         .filter(|_| layout.decides_by_definition(server.id()));
     let mut exchange = UpstreamExchange {
-        checked_fingerprint: judged.map(|tool| tool.fingerprint()),
+        checked_fingerprint: checked_tool.map(|tool| tool.fingerprint()),
         server,
         call,
         capabilities,
-        relay,
         lost_state: false,
         began: Instant::now(),
     };
     input_requests::take_url_answers(&mut exchange)?;
-    if relay < Relay::RoundsAndTasks && exchange.call.method.allows_input_required() {
+    if exchange.call.relay < Relay::RoundsAndTasks && exchange.call.method.allows_input_required() {
         // No `input_required` result of the server's reaches this client, so these cannot be answers to one.
         exchange.call.params.remove("inputResponses");
         exchange.call.params.remove("requestState");
@@ -74,17 +68,12 @@ pub async fn call_server(
         Ok(result) if ResultType::of(&result) == ResultType::Complete => result,
         other => Box::pin(finish_in_time(&mut exchange, other)).await?,
     };
-    Ok(BackendReply {
-        result,
-        lost_state: exchange.lost_state,
-    })
+    exchange.call.lost_state = exchange.lost_state;
+    Ok(result)
 }
 
 /// Runs the remaining rounds, which share the server's `maxDuration` with the first.
-async fn finish_in_time(
-    exchange: &mut UpstreamExchange<'_>,
-    outcome: Outcome,
-) -> Result<Object, Failure> {
+async fn finish_in_time(exchange: &mut UpstreamExchange<'_>, outcome: Outcome) -> CallResult {
     let limits = exchange.server.time_limits();
     let activity = exchange.call.channel.activity.clone();
     let left = limits.total.saturating_sub(exchange.began.elapsed());
@@ -101,17 +90,14 @@ async fn finish_in_time(
 }
 
 /// Handles every response that is not yet a complete result.
-async fn run_rounds(
-    exchange: &mut UpstreamExchange<'_>,
-    mut outcome: Outcome,
-) -> Result<Object, Failure> {
+async fn run_rounds(exchange: &mut UpstreamExchange<'_>, mut outcome: Outcome) -> CallResult {
     let _drain_guard = exchange.server.defer_drain();
     let client = ClientProfile::of(&exchange.call.caller);
     for round in 0..MAX_ROUNDS {
         outcome = match outcome {
             Ok(result) => match ResultType::of(&result) {
                 ResultType::Complete => return Ok(result),
-                ResultType::InputRequired if exchange.relay == Relay::RoundsAndTasks => {
+                ResultType::InputRequired if exchange.call.relay == Relay::RoundsAndTasks => {
                     return input_requests::read(exchange, &result).map(|_| result);
                 }
                 ResultType::InputRequired => {
@@ -120,8 +106,11 @@ async fn run_rounds(
                 ResultType::Task if !exchange.capabilities.has(ClientCapabilities::TASKS) => {
                     return Err(exchange.unusable_response("a task"));
                 }
-                ResultType::Task if exchange.relay >= Relay::Tasks => return Ok(result),
-                ResultType::Task => tasks::await_modern_task(exchange, result).await?,
+                ResultType::Task if exchange.call.relay >= Relay::Tasks => return Ok(result),
+                ResultType::Task => match result.get("taskId") {
+                    Some(id) => tasks::await_task(exchange, id.clone(), Era::Modern).await?,
+                    None => return Err(exchange.unusable_response("a task without an id")),
+                },
                 ResultType::Unknown => {
                     return Err(exchange.unusable_response("an unknown `resultType`"));
                 }
@@ -131,7 +120,7 @@ async fn run_rounds(
                     Ok(input_requests::from_url_error(exchange, error)?)
                 }
                 code::MISSING_CAPABILITY
-                    if exchange.relay == Relay::Nothing
+                    if exchange.call.relay == Relay::Nothing
                         && tasks::lacks_only_tasks(exchange, &error) =>
                 {
                     exchange.capabilities = exchange.capabilities | ClientCapabilities::TASKS;

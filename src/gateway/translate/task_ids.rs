@@ -32,23 +32,13 @@ fn binding(caller: &Caller) -> Binding<'_> {
 }
 
 /// Seals and opens task ids.
+#[derive(derive_more::Constructor)]
 pub struct TaskIds {
-    servers: Arc<Servers>,
+    pub(super) servers: Arc<Servers>,
     sealer: Sealer,
 }
 
 impl TaskIds {
-    pub fn new(servers: Arc<Servers>, sealer: Sealer) -> Self {
-        TaskIds { servers, sealer }
-    }
-
-    /// Records that the caller is given this task, which they have just created.
-    pub fn record(&self, caller: &Caller, server: &Server, task: &Object) {
-        if let Some(id) = task.string("taskId") {
-            server.tasks.mark_relayed(&caller.principal, &id);
-        }
-    }
-
     /// Seals the `taskId` of a task, or of something that refers to one. A sealed id gives access
     /// to its task, so this is `None` unless the caller is known to have created it.
     pub fn seal(&self, caller: &Caller, server: &Server, task: &Object) -> Option<Raw> {
@@ -58,13 +48,8 @@ impl TaskIds {
         let replica = self.servers.replica().filter(|_| epoch != 0);
         // The members are told apart by position, so this one is written if the next is.
         let replica = (replica.is_some() || created_at.is_some()).then_some(replica);
-        let sealed = TaskIdPayload(
-            server.name().to_string(),
-            id.into(),
-            epoch,
-            replica,
-            created_at,
-        );
+        let name = server.name().to_string();
+        let sealed = TaskIdPayload(name, id.into(), epoch, replica, created_at);
         let payload = serde_json::to_vec(&sealed).ok()?;
         Some(Raw::of(&self.sealer.seal_stable(binding(caller), &payload)))
     }

@@ -10,14 +10,12 @@ use scopeguard::ScopeGuard;
 use super::exchange::UpstreamExchange;
 use super::input_requests;
 use super::task_ids::TaskIds;
-use crate::catalog::Catalog;
 use crate::config::Isolation;
 use crate::gateway::call::Caller;
-use crate::gateway::failure::Failure;
-use crate::gateway::servers::Servers;
+use crate::gateway::failure::{CallResult, Failure};
 use crate::outbound::{Delivery, UpstreamError, UpstreamRequest};
 use crate::protocol::{
-    ClientCapabilities, Method, Object, Outcome, Raw, ResultType, RpcError, meta,
+    ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError, meta,
 };
 use crate::spool;
 
@@ -32,18 +30,11 @@ pub async fn run_legacy_task(exchange: &mut UpstreamExchange<'_>) -> Result<Outc
     let _drain_guard = exchange.server.defer_drain();
     exchange.call.params.set("task", Raw::EMPTY_OBJECT);
     let created = exchange.send_call().await?;
-    let task = created
-        .as_ref()
-        .ok()
-        .and_then(|result| result.object("task"));
-    let Some(id) = task.and_then(|mut task| task.remove("taskId")) else {
+    let task_id = |result: &Object| result.object("task")?.remove("taskId");
+    let Some(id) = created.as_ref().ok().and_then(task_id) else {
         return Ok(created);
     };
-    let task = Object::new().with("taskId", id);
-    let cancel_guard = cancel_on_drop(exchange, task.clone());
-    let outcome = exchange.send(Method::TaskResult, Some(&task)).await;
-    let mut outcome = outcome.map_err(already_began)?;
-    ScopeGuard::into_inner(cancel_guard);
+    let mut outcome = await_task(exchange, id, Era::Legacy).await?;
     if let Ok(result) = &mut outcome {
         meta::remove_from(result, meta::RELATED_TASK);
     }
@@ -58,21 +49,28 @@ pub fn lacks_only_tasks(exchange: &UpstreamExchange, error: &RpcError) -> bool {
         && required.as_ref().map(ClientCapabilities::read) == Some(ClientCapabilities::TASKS)
 }
 
-/// Polls a task of the tasks extension to its end, answering its input requests on the way.
-pub async fn await_modern_task(
+/// Waits for the outcome of a task on a server of `era`, and cancels the task if none comes.
+pub async fn await_task(
     exchange: &mut UpstreamExchange<'_>,
-    created: Object,
+    id: Raw,
+    era: Era,
 ) -> Result<Outcome, Failure> {
-    let Some(id) = created.get("taskId") else {
-        return Err(exchange.unusable_response("a task without an id"));
-    };
-    let task = Object::new().with("taskId", id.clone());
+    let task = Object::new().with("taskId", id);
     let cancel_guard = cancel_on_drop(exchange, task.clone());
-    let outcome = poll(exchange, &task).await.map_err(already_began)?;
-    ScopeGuard::into_inner(cancel_guard);
-    Ok(outcome)
+    let mut outcome = match era {
+        Era::Legacy => exchange.send(Method::TaskResult, Some(&task)).await,
+        Era::Modern => poll(exchange, &task).await,
+    };
+    match &mut outcome {
+        Ok(_) => ScopeGuard::into_inner(cancel_guard),
+        // The task already exists, so the call may have run.
+        Err(Failure::Unanswered { error, .. }) => error.delivery = Delivery::MaybeRan,
+        Err(_) => {}
+    }
+    outcome
 }
 
+/// Polls a task of the tasks extension to its end, answering its input requests on the way.
 async fn poll(exchange: &mut UpstreamExchange<'_>, task: &Object) -> Result<Outcome, Failure> {
     let mut answered = HashSet::new();
     loop {
@@ -107,14 +105,6 @@ async fn poll(exchange: &mut UpstreamExchange<'_>, task: &Object) -> Result<Outc
     }
 }
 
-/// Marks a failure as one that may have run, since the task already exists.
-fn already_began(mut failure: Failure) -> Failure {
-    if let Failure::Unanswered { error, .. } = &mut failure {
-        error.delivery = Delivery::MaybeRan;
-    }
-    failure
-}
-
 fn cancel_on_drop(
     exchange: &UpstreamExchange,
     task: Object,
@@ -140,13 +130,9 @@ fn cancel_on_drop(
 }
 
 /// The tasks that the caller is known to have created, as their servers list them now.
-pub async fn list_tasks(
-    catalog: &Catalog,
-    servers: &Servers,
-    task_ids: &TaskIds,
-    caller: &Caller,
-) -> Result<Object, Failure> {
-    let servers = servers.at(caller.endpoint).filter(|server| {
+pub async fn list_tasks(task_ids: &TaskIds, caller: &Caller) -> CallResult {
+    let catalog = task_ids.servers.catalog();
+    let servers = task_ids.servers.at(caller.endpoint).filter(|server| {
         let listing = catalog.listing(server.id(), &caller.principal);
         listing.is_some_and(|listing| listing.capabilities().list_tasks)
             && server.tasks.has_any(&caller.principal.user)

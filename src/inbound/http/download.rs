@@ -4,12 +4,14 @@ use std::ops::RangeInclusive;
 
 use http::header::{self, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, HeaderName};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use http_range_header::{RangeUnsatisfiableError, parse_range_header};
 
 use super::HttpService;
 use crate::http_server::ResponseBody;
-use crate::http_server::response::{empty, error_response, method_not_allowed, overloaded};
+use crate::http_server::response::{
+    empty, error_response, method_not_allowed, overloaded, with_header,
+};
 use crate::identity::User;
 use crate::output::{Download, DownloadError};
 use crate::overload::{self, Reservation};
@@ -35,7 +37,7 @@ impl HttpService {
             Err(challenge) => *challenge,
         };
         for (name, value) in SAFETY_HEADERS {
-            set_header(&mut response, name, value);
+            response = with_header(response, name, value);
         }
         response
     }
@@ -52,9 +54,7 @@ impl HttpService {
             Some(output) => output.download(user, id).await,
             None => Err(DownloadError::Unknown),
         };
-        found.map_or_else(download_failed, |download| {
-            send(head, download, reservation)
-        })
+        found.map_or_else(download_failed, |found| send(head, found, reservation))
     }
 }
 
@@ -79,21 +79,20 @@ fn send(head: &Parts, download: Download, reservation: Reservation) -> Response<
             let (first, last) = (*range.start(), *range.end());
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
             let content_range = format!("bytes {first}-{last}/{size}");
-            set_header(&mut response, CONTENT_RANGE, &content_range);
+            response = with_header(response, CONTENT_RANGE, &content_range);
             first..last + 1
         }
         Ok(_) => 0..size,
         Err(_) => {
             let why = format!("Range not satisfiable: this output has {size} bytes");
-            let mut response = error_response(StatusCode::RANGE_NOT_SATISFIABLE, &why);
-            set_header(&mut response, CONTENT_RANGE, &format!("bytes */{size}"));
-            return response;
+            let response = error_response(StatusCode::RANGE_NOT_SATISFIABLE, &why);
+            return with_header(response, CONTENT_RANGE, &format!("bytes */{size}"));
         }
     };
     let length = range.end - range.start;
-    set_header(&mut response, CONTENT_LENGTH, &length.to_string());
-    set_header(&mut response, CONTENT_TYPE, &content_type(&download));
-    set_header(&mut response, header::ACCEPT_RANGES, "bytes");
+    response = with_header(response, CONTENT_LENGTH, &length.to_string());
+    response = with_header(response, CONTENT_TYPE, &content_type(&download));
+    response = with_header(response, header::ACCEPT_RANGES, "bytes");
     if head.method == Method::GET {
         *response.body_mut() =
             ResponseBody::stream(reservation.attach_to_stream(download.chunks(range)));
@@ -125,11 +124,5 @@ fn content_type(download: &Download) -> String {
         _ if download.is_text() => format!("{essence}; charset=utf-8"),
         Some((kind, subtype)) if is_token(kind) && is_token(subtype) => essence.to_owned(),
         _ => "application/octet-stream".to_owned(),
-    }
-}
-
-fn set_header(response: &mut Response<ResponseBody>, name: HeaderName, value: &str) {
-    if let Ok(value) = HeaderValue::from_str(value) {
-        response.headers_mut().insert(name, value);
     }
 }

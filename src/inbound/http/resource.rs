@@ -3,14 +3,16 @@
 use bytes::Bytes;
 use http::header::{ACCESS_CONTROL_ALLOW_ORIGIN, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::request::Parts;
-use http::{HeaderValue, Method, Response, StatusCode};
+use http::{Method, Response, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use crate::account::{self, Site};
 use crate::auth::{AuthError, MIN_REFETCH_INTERVAL};
 use crate::config::Config;
-use crate::http_server::response::{error_response, method_not_allowed, with_content_type};
+use crate::http_server::response::{
+    error_response, method_not_allowed, with_content_type, with_header,
+};
 use crate::http_server::{ResponseBody, guard, tls};
 use crate::protocol::headers::JSON;
 
@@ -36,13 +38,11 @@ pub struct GatewayResource {
 impl GatewayResource {
     pub fn new(config: &Config) -> GatewayResource {
         let issuers = config.auth.iter().flat_map(|auth| &auth.issuers);
+        let scopes = issuers.clone().flat_map(|issuer| issuer.scopes.clone());
         let public = config.public_url.as_ref();
         let prefix = public.map_or("", crate::config::path_prefix);
         GatewayResource {
-            scopes: issuers
-                .clone()
-                .flat_map(|issuer| issuer.scopes.clone())
-                .collect(),
+            scopes: scopes.collect(),
             issuers: issuers.map(|issuer| issuer.issuer.clone()).collect(),
             scheme: tls::scheme(config.tls.is_some()),
             public_base: public.map(|url| url.origin().ascii_serialization() + prefix),
@@ -69,7 +69,7 @@ impl GatewayResource {
     /// Serves a metadata document. Every origin may read it, since it holds nothing private and is
     /// needed before signing in.
     pub(super) fn well_known(&self, head: &Parts) -> Response<ResponseBody> {
-        let mut response = match (&head.method, self.document(head)) {
+        let response = match (&head.method, self.document(head)) {
             (&Method::OPTIONS, _) => guard::preflight(head),
             (_, None) => error_response(
                 StatusCode::NOT_FOUND,
@@ -81,10 +81,7 @@ impl GatewayResource {
             }
             _ => method_not_allowed("GET, HEAD", "Method not allowed: GET the metadata"),
         };
-        let anyone = HeaderValue::from_static("*");
-        let headers = response.headers_mut();
-        headers.insert(ACCESS_CONTROL_ALLOW_ORIGIN, anyone);
-        response
+        with_header(response, ACCESS_CONTROL_ALLOW_ORIGIN, "*")
     }
 
     fn document(&self, head: &Parts) -> Option<Value> {
@@ -123,10 +120,9 @@ impl GatewayResource {
         let why = match error {
             Some(why @ AuthError::Unavailable) => {
                 let why = format!("Service unavailable: {why}");
-                let mut response = error_response(StatusCode::SERVICE_UNAVAILABLE, &why);
-                let seconds = MIN_REFETCH_INTERVAL.as_secs().into();
-                response.headers_mut().insert(RETRY_AFTER, seconds);
-                return response;
+                let response = error_response(StatusCode::SERVICE_UNAVAILABLE, &why);
+                let seconds = MIN_REFETCH_INTERVAL.as_secs().to_string();
+                return with_header(response, RETRY_AFTER, &seconds);
             }
             Some(AuthError::Invalid(why)) => {
                 parameters.push(r#"error="invalid_token""#.to_owned());
@@ -143,13 +139,9 @@ impl GatewayResource {
         if !self.scopes.is_empty() {
             parameters.push(format!(r#"scope="{}""#, self.scopes.join(" ")));
         }
-        let mut response =
-            error_response(StatusCode::UNAUTHORIZED, &format!("Unauthorized: {why}"));
+        let response = error_response(StatusCode::UNAUTHORIZED, &format!("Unauthorized: {why}"));
         let challenge = format!("Bearer {}", parameters.join(", "));
-        if let Ok(challenge) = HeaderValue::from_str(challenge.trim_end()) {
-            response.headers_mut().insert(WWW_AUTHENTICATE, challenge);
-        }
-        response
+        with_header(response, WWW_AUTHENTICATE, challenge.trim_end())
     }
 
     /// The absolute URL of `path`. Clients compare it with the URL that they were given, so without

@@ -17,7 +17,7 @@ use crate::http_server::response::{empty, with_content_type};
 use crate::inbound::frames::{ClientFrame, ClientFrames, EdgeResponse};
 use crate::inbound::peer::Peer;
 use crate::inbound::pending_inputs::DeliveryGuard;
-use crate::protocol::headers;
+use crate::protocol::{Era, headers};
 
 /// How long a call may be silent before it gets an event stream, which can carry keep-alives.
 const STREAM_AFTER: Duration = Duration::from_secs(5);
@@ -32,19 +32,16 @@ pub async fn to_http(
     peer: &Peer<'_>,
     response: EdgeResponse,
 ) -> Response<ResponseBody> {
-    let (frames, session, outlives_client) = match response {
+    let (frames, era, session) = match response {
         EdgeResponse::Accepted => return empty(StatusCode::ACCEPTED),
         EdgeResponse::Immediate(reply) => return reply.into_response(),
-        EdgeResponse::Streamed {
-            frames,
-            session,
-            outlives_client,
-        } => (frames, session, outlives_client),
+        EdgeResponse::Streamed(frames, era, session) => (frames, era, session),
     };
     let mut frames = DisconnectGuard {
         frames: Some(frames),
         input_requests: Vec::new(),
-        background: outlives_client.then(|| running.clone()),
+        // In the legacy era, a disconnect is no cancellation.
+        background: (era == Era::Legacy).then(|| running.clone()),
     };
     let mut response = if peer.can_stream {
         match timeout(STREAM_AFTER, frames.next()).await {
@@ -115,9 +112,7 @@ impl Stream for DisconnectGuard {
             }
             Some(ClientFrame::Reply(_)) | None => {
                 self.frames = None;
-                self.input_requests
-                    .drain(..)
-                    .for_each(DeliveryGuard::mark_delivered);
+                mark_delivered(std::mem::take(&mut self.input_requests));
             }
         }
         Poll::Ready(frame)
@@ -132,17 +127,17 @@ impl Drop for DisconnectGuard {
             let input_requests = std::mem::take(&mut self.input_requests);
             running.spawn(async move {
                 let mut rest = std::pin::pin!(frames.for_each(async |_| {}));
-                if timeout(INPUT_TIMEOUT_AFTER_DISCONNECT, &mut rest)
-                    .await
-                    .is_ok()
-                {
-                    return input_requests
-                        .into_iter()
-                        .for_each(DeliveryGuard::mark_delivered);
+                let waited = timeout(INPUT_TIMEOUT_AFTER_DISCONNECT, &mut rest).await;
+                if waited.is_ok() {
+                    return mark_delivered(input_requests);
                 }
                 drop(input_requests);
                 rest.await;
             });
         }
     }
+}
+
+fn mark_delivered(guards: Vec<DeliveryGuard>) {
+    guards.into_iter().for_each(DeliveryGuard::mark_delivered);
 }

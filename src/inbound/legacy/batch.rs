@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 
 use crate::inbound::frames::{ClientFrame, ClientReply, EdgeResponse};
-use crate::inbound::peer::{Peer, PeerSession};
+use crate::inbound::peer::Peer;
 use crate::protocol::{Era, InvalidMessageError, Raw, Revision};
 
 /// Gives each message to `receive`, as if it had come alone, and joins the replies into one array.
@@ -21,7 +21,7 @@ pub fn batch(
     if is_modern || !peer.legacy_revision().has_batches() {
         let why = "revisions after 2025-03-26 have no batches";
         return peer.refuse_invalid(InvalidMessageError::new(None, why));
-    } else if matches!(peer.session, PeerSession::Invalid) {
+    } else if peer.session.is_invalid() {
         return ClientReply::session_not_found(&Raw::NULL).into();
     }
     let all = stream::select_all(messages.iter().filter_map(|one| receive(one).into_frames()));
@@ -43,5 +43,5 @@ pub fn batch(
             other => other,
         })
     });
-    EdgeResponse::streamed(frames.boxed(), Era::Legacy, None)
+    EdgeResponse::Streamed(frames.boxed(), Era::Legacy, None)
 }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::Stream;
 
-use crate::gateway::{Call, CallEvent, CallStream, Failure};
+use crate::gateway::{Call, CallEvent, CallStream};
 use crate::inbound::frames::{ClientFrame, ClientReply};
 use crate::inbound::peer::Peer;
 use crate::inbound::pending_inputs::{InputRequestId, PendingInputs};
@@ -101,13 +101,6 @@ impl LegacyCallStream {
         true
     }
 
-    fn reply_to(&self, outcome: Result<Object, Failure>) -> ClientReply {
-        match outcome {
-            Ok(result) => ClientReply::ok(&self.id, self.adapt_result(result)),
-            Err(failure) => ClientReply::failure(&self.id, self.method, Era::Legacy, failure),
-        }
-    }
-
     /// Removes a result's modern members, and converts content that the client's revision lacks.
     fn adapt_result(&self, mut result: Object) -> Object {
         if self.method == Method::Initialize {
@@ -150,7 +143,12 @@ impl Stream for LegacyCallStream {
                     return Poll::Ready(Some(self.send_input_request(request)));
                 }
                 CallEvent::Done(outcome) => {
-                    (self.reply, self.is_done) = (Some(self.reply_to(outcome)), true)
+                    let (id, method) = (&self.id, self.method);
+                    let reply = match outcome {
+                        Ok(result) => ClientReply::ok(id, self.adapt_result(result)),
+                        Err(failure) => ClientReply::failure(id, method, Era::Legacy, failure),
+                    };
+                    (self.reply, self.is_done) = (Some(reply), true)
                 }
             }
         }

@@ -164,19 +164,16 @@ impl SessionStreams {
         let attached = scopeguard::guard((self.clone(), open), move |(streams, open)| {
             streams.detach(session, &open)
         });
-        let frames = stream::unfold(
-            (subscriptions, attached),
-            async |(subscriptions, attached)| {
-                // A stream that has been replaced must not touch the mailbox again, which has one reader.
-                let (method, params) = tokio::select! {
-                    biased;
-                    () = attached.1.cancelled() => return None,
-                    notification = subscriptions.next() => notification?,
-                };
-                let frame = ClientFrame::notification(method, &params);
-                Some((frame, (subscriptions, attached)))
-            },
-        );
+        let frames = stream::unfold((subscriptions, attached), async |state| {
+            let (subscriptions, attached) = &state;
+            // A stream that has been replaced must not touch the mailbox again, which has one reader.
+            let (method, params) = tokio::select! {
+                biased;
+                () = attached.1.cancelled() => return None,
+                notification = subscriptions.next() => notification?,
+            };
+            Some((ClientFrame::notification(method, &params), state))
+        });
         frames.boxed()
     }
 }

@@ -8,15 +8,13 @@ use std::task::{Context, Poll};
 use futures_util::Stream;
 
 use super::checks::supported_versions;
-use super::parked_calls::{MAX_PER_USER, ParkedCalls, ResumableCall};
+use super::parked_calls::{ParkedCalls, ResumableCall};
 use super::request_state::{RequestBinding, RequestState};
 use crate::catalog::EndpointId;
-use crate::gateway::{CallEvent, Caller, Failure, Gateway, as_request};
+use crate::gateway::{CallEvent, CallResult, Caller, Gateway, as_request};
 use crate::inbound::frames::{ClientFrame, ClientReply};
-use crate::notices::InputRequest;
-use crate::protocol::{
-    ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, RpcError, meta,
-};
+use crate::notices::{ClientPreferences, InputRequest};
+use crate::protocol::{ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, meta};
 
 /// Turns a call's events into frames for one request of a modern client. A resumed call gets a new
 /// stream, whose gateway and endpoint may belong to a later configuration than the call's.
@@ -29,15 +27,14 @@ pub struct ModernCallStream {
     pub endpoint: EndpointId,
     pub binding: RequestBinding,
     pub progress_token: Option<Raw>,
-    pub log_level: Option<Level>,
-    pub capabilities: ClientCapabilities,
+    pub preferences: ClientPreferences,
 }
 
 impl ModernCallStream {
     fn notification(&self, method: Method, mut params: Object) -> Option<ClientFrame> {
         match method {
             Method::Progress => params.set(meta::PROGRESS_TOKEN, self.progress_token.clone()?),
-            Method::Log if Level::admits(self.log_level, &params) => {}
+            Method::Log if Level::admits(self.preferences.log_level, &params) => {}
             _ => return None,
         }
         Some(ClientFrame::notification(method, &params))
@@ -46,7 +43,7 @@ impl ModernCallStream {
     fn can_request_input(&self, input: &InputRequest) -> bool {
         let needed = ClientCapabilities::needed_for(input.method, &input.params);
         self.binding.method.allows_input_required()
-            && needed.is_some_and(|needed| self.capabilities.has(needed))
+            && needed.is_some_and(|needed| self.preferences.capabilities.has(needed))
     }
 
     /// Parks the call and returns the `input_required` result. If the user has too many parked
@@ -58,14 +55,7 @@ impl ModernCallStream {
             let request = as_request(input.method, input.params.to_raw());
             requests.push(Key::new(key), request);
         }
-        let parked_id = self.parked_calls.park(call).map_err(|mut call| {
-            let why =
-                format!("{MAX_PER_USER} of this user's calls are already waiting for answers.");
-            for (_, input) in call.input_requests.drain(..) {
-                let _ = input.answer.send(Err(RpcError::internal(&why)));
-            }
-            call
-        })?;
+        let parked_id = self.parked_calls.park(call)?;
         let state = self.seal(&caller, RequestState::Parked(parked_id));
         let result = Object::new()
             .with(ResultType::MEMBER, ResultType::INPUT_REQUIRED)
@@ -74,7 +64,7 @@ impl ModernCallStream {
         Ok(ClientReply::ok(&self.id, self.adapt_result(result)))
     }
 
-    fn reply(&self, caller: &Caller, outcome: Result<Object, Failure>) -> ClientReply {
+    fn reply(&self, caller: &Caller, outcome: CallResult) -> ClientReply {
         let mut result = match outcome {
             Ok(result) => result,
             Err(failure) => {

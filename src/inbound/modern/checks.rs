@@ -47,7 +47,6 @@ pub fn check(
     }
     Ok(ClientPreferences {
         capabilities: ClientCapabilities::read(&declared),
-
         log_level: log_level.flatten(),
         is_log_level_explicit: true,
         ..ClientPreferences::default()

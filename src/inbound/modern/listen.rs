@@ -67,13 +67,10 @@ pub fn listen(
     let (draining, expiry) = (gateway.draining.clone(), peer.identity.expiry());
 
     let acknowledged = async move {
+        let (uris, ids) = (&mut filter.resource_subscriptions, &mut filter.task_ids);
         tokio::join!(
-            subscribe_all(
-                &subscriptions,
-                &mut filter.resource_subscriptions,
-                Topic::Resource
-            ),
-            subscribe_all(&subscriptions, &mut filter.task_ids, Topic::Task),
+            subscribe_all(&subscriptions, uris, Topic::Resource),
+            subscribe_all(&subscriptions, ids, Topic::Task),
         );
         let accepted = Object::new().with("notifications", Raw::of(&filter));
         let first = notification(&id, Method::Acknowledged, accepted);

@@ -15,7 +15,7 @@ use crate::notices::InputRequest;
 use crate::protocol::{Object, RpcError};
 use crate::state::random;
 
-pub const MAX_PER_USER: usize = 32;
+const MAX_PER_USER: usize = 32;
 const LIFETIME: Duration = Duration::from_secs(600);
 
 /// A running call and its pending input requests, under the keys that the client sees.
@@ -45,7 +45,7 @@ impl ResumableCall {
 
     /// Moves an ended call to the latest gateway, so that the old one can be freed. It stays if a
     /// reload has removed its endpoint.
-    fn release_generation_if_ended(&mut self, latest: &Arc<Gateway>) {
+    fn move_to_latest_if_ended(&mut self, latest: &Arc<Gateway>) {
         let running = &mut self.running;
         let name = running.gateway.endpoint_name(running.caller.endpoint);
         if let Some(endpoint) = latest.layout().endpoint_named(name)
@@ -87,18 +87,24 @@ impl ParkedCallId {
 }
 
 impl ParkedCalls {
-    /// Parks a call and returns its id, or returns the call if its user has too many.
-    pub fn park(&self, call: ResumableCall) -> Result<ParkedCallId, Box<ResumableCall>> {
+    /// Parks a call and returns its id. If its user has too many, fails the call's input requests
+    /// and gives it back.
+    pub fn park(&self, mut call: ResumableCall) -> Result<ParkedCallId, Box<ResumableCall>> {
         let user = call.running.caller.principal.user.clone();
         let mut all = self.0.lock();
         let calls = all.entry(user).or_default();
         if calls.len() >= MAX_PER_USER {
             // A call that has ended meanwhile is one whose client is not coming back.
             let has_ended = |parked: &ParkedCall| parked.call.running.is_finished();
-            match calls.iter().position(has_ended) {
-                Some(ended) => drop(calls.remove(ended)),
-                None => return Err(Box::new(call)),
-            }
+            let Some(ended) = calls.iter().position(has_ended) else {
+                let why =
+                    format!("{MAX_PER_USER} of this user's calls are already waiting for answers.");
+                for (_, input) in call.input_requests.drain(..) {
+                    let _ = input.answer.send(Err(RpcError::internal(&why)));
+                }
+                return Err(Box::new(call));
+            };
+            calls.remove(ended);
         }
         call.running.channel.set_client_reading(false);
         let cluster = call.running.gateway.cluster();
@@ -157,7 +163,7 @@ impl ParkedCalls {
             calls.retain(|parked| now < parked.expires);
             for ParkedCall { call, .. } in calls.iter_mut() {
                 call.drop_inputs_if_ended();
-                call.release_generation_if_ended(latest);
+                call.move_to_latest_if_ended(latest);
             }
             !calls.is_empty()
         });

@@ -17,7 +17,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use super::broadcast::broadcast;
 use super::plan::ForwardPlan;
 use crate::cluster::{self, Cluster, ForwardOutcome, Home, misdirected};
-use crate::gateway::{Destination, Gateway};
+use crate::gateway::{Destination, Failure, Gateway};
 use crate::http_server::ResponseBody;
 use crate::http_server::response::empty;
 use crate::inbound::edge::Edge;
@@ -25,7 +25,7 @@ use crate::inbound::frames::ClientFrame;
 use crate::inbound::modern;
 use crate::inbound::peer::Peer;
 use crate::net::explain;
-use crate::overload::{self, MEMORY, PER_CALL, PER_TRANSFER, Reservation};
+use crate::overload::{self, MEMORY, PER_CALL, PER_TRANSFER};
 use crate::protocol::{Era, Method, headers};
 
 /// Names the server that a request is for. The other replica echoes it if that server is stateless,
@@ -91,7 +91,7 @@ impl Forwarder<'_> {
         let is_call = plan.has_call() && !is_forwarded(head);
         let _permit = match is_call.then(|| overload::admit(&from.user)).transpose() {
             Ok(permit) => permit,
-            Err(cause) => return Some(plan.shed(cause).into_response()),
+            Err(cause) => return Some(plan.fail(|_| Failure::overloaded(cause)).into_response()),
         };
         self.forward(message, plan).await
     }
@@ -151,8 +151,7 @@ impl Forwarder<'_> {
         let reserve = |bytes| MEMORY.force_reserve(Some(user), bytes).0;
         let max_size = body.size_hint().upper();
         let body = if headers::has_content_type(&head.headers, headers::EVENT_STREAM) {
-            let reservation = plan.has_call().then(|| reserve(PER_CALL));
-            self.relay_events(body, plan, reservation)
+            self.relay_events(body, plan)
         } else if max_size.is_some_and(|size| size <= MAX_BUFFERED) {
             match body.collect().await {
                 Ok(whole) => {
@@ -172,13 +171,10 @@ impl Forwarder<'_> {
     }
 
     /// Relays an event stream. If either replica stops, the stream ends as a local one would.
-    fn relay_events(
-        &self,
-        body: Incoming,
-        plan: ForwardPlan,
-        reservation: Option<Reservation>,
-    ) -> ResponseBody {
+    fn relay_events(&self, body: Incoming, plan: ForwardPlan) -> ResponseBody {
         let (gateway, cluster) = (&self.edge.gateway, self.cluster.clone());
+        let reserve = || MEMORY.force_reserve(Some(&self.peer.identity.user), PER_CALL);
+        let reservation = plan.has_call().then(reserve);
         let listening = match &plan.requests[..] {
             [] => Some(None),
             [request] if request.method == Method::Listen => Some(Some(request.id.clone())),
@@ -217,12 +213,8 @@ impl Forwarder<'_> {
             let last = stream::iter(last_frame(broken)).flat_map(ClientFrame::into_event);
             Some((stream::iter(end_of_event).chain(last).right_stream(), None))
         });
-        match reservation {
-            Some(reservation) => {
-                ResponseBody::stream(reservation.attach_to_stream(pieces.flatten()))
-            }
-            None => ResponseBody::stream(pieces.flatten()),
-        }
+        // The closure owns the reservation, which therefore ends with the stream.
+        ResponseBody::stream(pieces.flatten().inspect(move |_| _ = &reservation))
     }
 }
 

@@ -11,7 +11,7 @@ use crate::gateway::{Destination, Failure};
 use crate::inbound::edge::{Edge, MAX_BATCH};
 use crate::inbound::frames::{ClientReply, EdgeResponse};
 use crate::inbound::modern;
-use crate::inbound::peer::{Peer, PeerSession};
+use crate::inbound::peer::Peer;
 use crate::outbound::{Server, UpstreamError};
 use crate::protocol::{Envelope, Era, Message, Method, Object, Raw, Request, strict};
 
@@ -75,16 +75,9 @@ impl Planner<'_> {
     }
 
     fn add_message(&self, message: &Message, meta: &Object, bytes: &Bytes, plan: &mut ForwardPlan) {
-        let method = match message {
-            Message::Request(request) => request.method,
-            _ => Method::Unknown,
-        };
-        let era = self.peer.era(method, meta);
-        let is_refused = matches!(self.peer.session, PeerSession::Invalid)
-            && era == Era::Legacy
-            && method != Method::Initialize;
+        let era = self.peer.era(message, meta);
         match message {
-            _ if is_refused => {}
+            _ if self.peer.has_lost_session(message, era) => {}
             Message::Request(request) => self.add_request(request, era, plan),
             Message::Response { id, .. } if self.edge.legacy.pending_inputs.is_open(id) => {}
             Message::Response { .. } => plan.broadcasts.push(bytes.clone()),
@@ -160,21 +153,15 @@ impl ForwardPlan {
 
     /// The reply which says that the requests may have run.
     pub fn unknown_outcome(&self, cause: &str) -> ClientReply {
-        self.reply(|request| {
+        self.fail(|request| {
             let server = request.server.as_ref().map(|server| server.name().clone());
-            Failure::Unanswered {
-                server: server.unwrap_or_else(|| RESERVED_NAME.into()),
-                error: UpstreamError::maybe_ran(cause),
-            }
+            let server = server.unwrap_or_else(|| RESERVED_NAME.into());
+            Failure::no_response(&server, UpstreamError::maybe_ran(cause))
         })
     }
 
-    /// The reply which says that this replica was too busy to forward the requests.
-    pub fn shed(&self, why: &'static str) -> ClientReply {
-        self.reply(|_| Failure::overloaded(why))
-    }
-
-    fn reply(&self, failure: impl Fn(&ForwardedRequest) -> Failure) -> ClientReply {
+    /// The reply that fails every request.
+    pub fn fail(&self, failure: impl Fn(&ForwardedRequest) -> Failure) -> ClientReply {
         let mut replies = self
             .requests
             .iter()

@@ -8,19 +8,19 @@ use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 #[derive(Debug, PartialEq)]
 pub struct TooLong;
 
-/// Reads the next line, or `None` at the end of input. A line with over `most` bytes is skipped,
+/// Reads the next line, or `None` at the end of input. A line with over `limit` bytes is skipped,
 /// and gives `TooLong`.
 pub async fn read_line(
     input: &mut (impl AsyncBufRead + Unpin),
-    most: usize,
+    limit: usize,
 ) -> io::Result<Option<Result<Bytes, TooLong>>> {
     let (mut line, mut is_too_long) = (Vec::new(), false);
     loop {
         let length = (&mut *input)
-            .take(most as u64 + 1)
+            .take(limit as u64 + 1)
             .read_until(b'\n', &mut line)
             .await?;
-        if length <= most || line.ends_with(b"\n") {
+        if length <= limit || line.ends_with(b"\n") {
             return Ok(if is_too_long {
                 Some(Err(TooLong))
             } else {

@@ -147,16 +147,16 @@ impl Hook {
     /// Asks the hook. `replacement` is the member in which it may give something to use instead, and
     /// `if_failed` is the reason for the denial if it fails, times out or makes no sense.
     async fn consult(&self, message: Object, replacement: &str, if_failed: &str) -> Inspection {
-        self.exchange(message, replacement)
-            .await
-            .unwrap_or_else(|cause| {
-                tracing::warn!(
-                    hook = &*self.config.label,
-                    cause = self.mask.excerpt(&cause),
-                    "a hook gave no decision, which counts as a denial"
-                );
-                Inspection::Deny(Some(if_failed.into()))
-            })
+        let decided = self.exchange(message, replacement).await;
+        decided.unwrap_or_else(|cause| {
+            let (hook, cause) = (&*self.config.label, self.mask.excerpt(&cause));
+            tracing::warn!(
+                hook,
+                cause,
+                "a hook gave no decision, which counts as a denial"
+            );
+            Inspection::Deny(Some(if_failed.into()))
+        })
     }
 
     async fn exchange(&self, message: Object, replacement: &str) -> Result<Inspection, String> {

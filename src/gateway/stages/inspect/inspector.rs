@@ -80,11 +80,13 @@ pub enum Inspection {
 }
 
 impl Inspection {
-    /// Whether the text goes on to the next inspector, and then to the client.
-    pub fn lets_through(&self) -> bool {
-        matches!(
-            self,
-            Inspection::Skip | Inspection::Allow | Inspection::Rewritten
-        )
+    /// What replaces the call's arguments or the text, if anything does. The error is a denial.
+    pub fn into_replacement(self) -> Result<Option<Object>, Option<String>> {
+        match self {
+            Inspection::Skip | Inspection::Allow | Inspection::Rewritten => Ok(None),
+            Inspection::Replace(replacement) => Ok(Some(replacement)),
+            Inspection::Deny(reason) => Err(reason),
+            Inspection::Unreadable(why) => Err(Some(why.into())),
+        }
     }
 }

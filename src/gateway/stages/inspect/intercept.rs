@@ -12,11 +12,10 @@ use serde_json::json;
 use super::Inspectors;
 use super::inspector::{CallInfo, Inspection, Interest, ServerText};
 use crate::gateway::backend::Backend;
-use crate::gateway::call::{BackendReply, Call};
-use crate::gateway::failure::Failure;
+use crate::gateway::call::{Call, Relay};
+use crate::gateway::failure::CallResult;
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::gateway::translate::Relay;
 use crate::notices::{CallChannel, ChannelEvent, ClientPreferences, InputRequest};
 use crate::policy::PatternTarget;
 use crate::protocol::{ClientCapabilities, RpcError, code};
@@ -29,16 +28,15 @@ impl Inspectors {
         call: &mut Call,
         target: &Target,
         pattern: PatternTarget<'_>,
-        relay: Relay,
         observer: &mut CallObserver<'_>,
-    ) -> Result<BackendReply, Failure> {
+    ) -> CallResult {
         // The backend changes the call from round to round.
         let original = call.clone();
         let info = CallInfo::new(&original, pattern);
         let any =
             |needs: fn(Interest) -> bool| self.all.iter().any(|one| needs(one.interest(info)));
         if !any(|interest| interest.intercepts) {
-            return backend.call(call, target, relay).await;
+            return backend.call(call, target).await;
         }
 
         let client = &original.channel;
@@ -52,8 +50,8 @@ impl Inspectors {
             log_level: client.preferences.log_level.filter(|_| !drops_logs),
             ..client.preferences
         });
-        call.channel = server.clone();
-        let sending = backend.call(call, target, Relay::Nothing);
+        (call.channel, call.relay) = (server.clone(), Relay::Nothing);
+        let sending = backend.call(call, target);
         let reply = self.forward_events(info, &server, sending).await;
         let info = CallInfo::new(call, pattern);
         self.inspect_reply(info, reply, observer).await
@@ -67,41 +65,34 @@ impl Inspectors {
         sending: impl Future<Output = T>,
     ) -> T {
         let next_event = || poll_fn(|cx| server.poll_event(cx));
-        let (mut sending, mut reply) = (pin!(sending), None);
-        let mut input_requests = FuturesUnordered::new();
-        loop {
-            // The events that came before the reply are passed on before it.
-            let event = match reply.take() {
-                Some(done) => match next_event().now_or_never() {
-                    Some(event) => {
-                        reply = Some(done);
-                        event
+        let notify = async |method, params| {
+            let params = self.inspect_notification(info.target.server, method, params);
+            if let Some(params) = params.await
+                && !info.call.channel.notify(method, params)
+            {
+                self.metrics.dropped_messages.inc();
+            }
+        };
+        let (mut sending, mut input_requests) = (pin!(sending), FuturesUnordered::new());
+        let reply = loop {
+            tokio::select! {
+                reply = &mut sending => break reply,
+                event = next_event() => match event {
+                    ChannelEvent::Notification(method, params) => notify(method, params).await,
+                    ChannelEvent::InputRequest(request) => {
+                        input_requests.push(self.forward_input_request(info, request))
                     }
-                    None => return done,
                 },
-                None => tokio::select! {
-                    done = &mut sending => {
-                        reply = Some(done);
-                        continue;
-                    }
-                    event = next_event() => event,
-                    Some(()) = input_requests.next() => continue,
-                },
-            };
-            match event {
-                ChannelEvent::Notification(method, params) => {
-                    let params = self.inspect_notification(info.target.server, method, params);
-                    if let Some(params) = params.await
-                        && !info.call.channel.notify(method, params)
-                    {
-                        self.metrics.dropped_messages.inc();
-                    }
-                }
-                ChannelEvent::InputRequest(request) => {
-                    input_requests.push(self.forward_input_request(info, request))
-                }
+                Some(()) = input_requests.next() => {}
+            }
+        };
+        // The notifications that came before the reply are passed on before it.
+        while let Some(event) = next_event().now_or_never() {
+            if let ChannelEvent::Notification(method, params) = event {
+                notify(method, params).await;
             }
         }
+        reply
     }
 
     /// Has an input request answered by an inspector or the client, unless the server withdraws it.
@@ -121,7 +112,6 @@ impl Inspectors {
                 audit.write("question", line);
             }
         };
-        let refuse = |why: &str| RpcError::invalid_request(format!("Denied by policy: {why}"));
         let decide = async {
             let mut params = request.params;
             let text = ServerText::InputRequest {
@@ -131,13 +121,13 @@ impl Inspectors {
                 is_ambiguous,
             };
             match self.inspect_output(info.target.server, text, audit).await {
-                Inspection::Skip | Inspection::Allow | Inspection::Rewritten => {}
-                Inspection::Replace(answer) => return Some(Ok(answer)),
-                Inspection::Deny(reason) => {
+                Ok(None) => {}
+                Ok(Some(answer)) => return Some(Ok(answer)),
+                Err(reason) => {
                     let why = reason.as_deref().unwrap_or("a hook refused the question");
-                    return Some(Err(refuse(why)));
+                    let message = format!("Denied by policy: {why}");
+                    return Some(Err(RpcError::invalid_request(message)));
                 }
-                Inspection::Unreadable(why) => return Some(Err(refuse(why))),
             }
             let needed = ClientCapabilities::needed_for(method, &params)?;
             if !client.preferences.capabilities.has(needed) {

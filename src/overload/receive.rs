@@ -35,9 +35,9 @@ impl ReceiveReservation {
 
     /// Waits until the budget has room for a message that has arrived whole.
     pub async fn wait_for(bytes: usize, server: &str) {
-        let mut intake = ReceiveReservation::default();
-        if intake.outgrows(bytes) {
-            Box::pin(intake.grow(server)).await;
+        let mut reservation = ReceiveReservation::default();
+        if reservation.outgrows(bytes) {
+            Box::pin(reservation.grow(server)).await;
         }
     }
 
@@ -45,11 +45,8 @@ impl ReceiveReservation {
     /// Otherwise it takes all that it may need, since messages that each waited for a little more
     /// would wait for each other.
     pub async fn grow(&mut self, server: &str) {
-        let (mut reservation, mut permit) = (
-            MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size)),
-            None,
-        );
-        let mut backoff = MIN_BACKOFF;
+        let mut reservation = MEMORY.try_reserve_spare(MAX_IN_MEMORY.min(2 * self.size));
+        let (mut permit, mut backoff) = (None, MIN_BACKOFF);
         // No user's name has a control character.
         let holder = Arc::from(format!("\n{server}"));
         while reservation.is_none() {
