@@ -24,7 +24,6 @@ mod view;
 pub use definition::Tool;
 pub use layout::{Endpoint, EndpointId, Layout, ServerId};
 pub use list::ListKind;
-pub use list_format::ListFormat;
 pub use listing::{Listing, RawListing, ServerDescription};
 pub use names::Naming;
 pub use pins::{PinHold, ToolChange, recorded_tools};
@@ -180,34 +179,28 @@ impl Catalog {
     }
 
     pub fn set_baseline(&self, server: ServerId, listing: Arc<Listing>) {
-        self.change_baseline(|listings| listings[server] = Some(listing));
+        self.change_store(|store| store.change_baseline(|all| all[server] = Some(listing)));
     }
 
     /// Sets the listing of `owner`'s own instance. `None` means that the instance has ended.
     pub fn set_own(&self, server: ServerId, owner: &Principal, listing: Option<Arc<Listing>>) {
-        let mut store = self.store.write();
-        store.set_own(server, owner, listing);
-        self.notify_changed();
+        self.change_store(|store| store.set_own(server, owner, listing));
     }
 
     /// Grows the listings and pins so that every server id below `count` is valid.
     pub fn reserve_servers(&self, count: usize) {
         self.pins.make_room(count);
-        self.change_baseline(|listings| listings.resize(count.max(listings.len()), None));
+        let grow = |listings: &mut Listings| listings.resize(count.max(listings.len()), None);
+        self.change_store(|store| store.change_baseline(grow));
     }
 
     /// Forgets a server that has ended, so that another can reuse its id.
     pub fn remove_server(&self, server: ServerId) {
-        let owners = self.store.read().owners_of(server);
-        for owner in &owners {
-            self.set_own(server, owner, None);
-        }
-        self.change_baseline(|listings| listings[server] = None);
+        self.change_store(|store| store.remove_server(server));
     }
 
-    fn change_baseline(&self, change: impl FnOnce(&mut Listings)) {
-        let mut store = self.store.write();
-        store.change_baseline(change);
+    fn change_store(&self, change: impl FnOnce(&mut ListingStore)) {
+        change(&mut self.store.write());
         self.notify_changed();
     }
 }

@@ -36,7 +36,7 @@ use block::ResultKind;
 use notice::Notice;
 use plan::Plan;
 use spill::Spill;
-use store::SpillStore;
+use store::{Batch, SpillStore};
 
 /// Left free under a cap for the members that the gateway adds to a result on its way out.
 const HEADROOM: u64 = 512;
@@ -57,7 +57,7 @@ pub struct Cap {
 }
 
 /// A result that fits its cap.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Constructor)]
 pub struct Capped {
     pub result: Object,
     /// How much was written to the store.
@@ -90,20 +90,16 @@ impl Output {
         let notice = Notice::about(&result, kind, cap);
         let capped = self.with_store(user, move |store, user| {
             let Some(plan) = Plan::of(&result, kind, notice.spare_budget(), cap)? else {
-                return Ok((result, 0));
+                return Ok(Capped::new(result, 0));
             };
-            let spill = Spill::write(&plan, store.batch(user))?;
+            let spill = Spill::write(&plan, Batch::new(store, user))?;
             let result = notice.result(&spill, &plan.kept, store)?;
-            Ok((result, spill.stored_bytes()))
+            Ok(Capped::new(result, spill.stored_bytes()))
         });
-        let (result, spilled_bytes) = capped.await.unwrap_or_else(|error| {
+        capped.await.unwrap_or_else(|error| {
             tracing::error!(%error, "a large result could not be read back from the spool");
-            (notice.unreadable_result(), 0)
-        });
-        Capped {
-            result,
-            spilled_bytes,
-        }
+            Capped::new(notice.unreadable_result(), 0)
+        })
     }
 
     /// Runs one of [`tools()`], whose result stays within `max_bytes`.

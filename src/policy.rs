@@ -30,7 +30,6 @@ pub use rule::{Effect, Rule};
 pub use subject::Subject;
 
 use crate::identity::Identity;
-use rule::MatchedRule;
 
 /// The configured rules, and the effect for whatever none of them matches.
 #[derive(Clone, Debug, Default)]
@@ -45,21 +44,7 @@ pub struct Policy {
 impl Policy {
     /// Evaluates the rules for a user and subject, as far as is possible before a call.
     pub fn evaluate(&self, user: &Identity, subject: Subject) -> PartialDecision {
-        self.evaluate_rules(self.matching(subject), user, subject)
-    }
-
-    fn evaluate_rules<'a>(
-        &self,
-        rules: impl Iterator<Item = &'a Rule>,
-        user: &Identity,
-        subject: Subject,
-    ) -> PartialDecision {
-        let matched = rules.map(|rule| MatchedRule {
-            rule,
-            applicability: rule.applicability(user, subject, None),
-        });
-        let sees_server = || self.may_see(Some(user), subject.server);
-        PartialDecision::new(self.default, matched.collect(), subject, sees_server)
+        self.evaluate_matching(self.matching(subject), user, subject)
     }
 
     /// Whether anything of `server` could be listed for `user`, or with `None` for anyone.
@@ -77,7 +62,7 @@ impl Policy {
             let holds = rule.applies_to_whole_server(user, server);
             if rule.effect != Effect::Hide {
                 could_be_listed |= holds != Some(false);
-            } else if holds == Some(true) && rule.pattern.matches(PatternTarget::server(server)) {
+            } else if holds == Some(true) && rule.pattern.covers(server) {
                 return false;
             }
         }
@@ -94,7 +79,7 @@ impl Policy {
             let is_relevant = move |rule: &&Rule| rule.effect == effect && rule.is_for(user);
             self.rules.iter().filter(is_relevant).filter(holds)
         };
-        !applying(Effect::Hide).any(|rule| rule.pattern.matches(PatternTarget::server(server)))
+        !applying(Effect::Hide).any(|rule| rule.pattern.covers(server))
             && (self.default > Effect::Deny
                 || applying(Effect::Allow).any(|rule| rule.pattern.reaches(server)))
     }

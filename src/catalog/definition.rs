@@ -13,7 +13,7 @@ use super::ListKind;
 use crate::protocol::mirror::{self, HeaderParam};
 use crate::protocol::{Object, Raw, canonical, content};
 use crate::state::digest;
-use shapes::SHAPES;
+use shapes::shapes;
 use tree::Tree;
 
 /// A validated tool, prompt, resource or resource template.
@@ -80,7 +80,7 @@ impl ListItem {
         let tree: Tree = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
-        for (path, fits, expected) in SHAPES.iter().copied() {
+        for (path, fits, expected) in shapes() {
             match path.iter().try_fold(&tree, |value, name| value.get(name)) {
                 // An absent member is often sent as null, which the TypeScript SDK rejects.
                 Some(Tree::Null) => match *path {
@@ -107,12 +107,11 @@ impl ListItem {
             definition.set("name", Raw::of(&key));
         }
         if list == ListKind::Tools {
-            if matches!(tree["inputSchema"], Tree::Null) {
+            if tree["inputSchema"].is_null() {
                 return Err("it has no `inputSchema`".into());
-            } else if matches!(tree["inputSchema"]["type"], Tree::Null) {
-                definition.edit("inputSchema", |schema| {
-                    schema.set("type", Raw::literal("\"object\""))
-                });
+            } else if tree["inputSchema"]["type"].is_null() {
+                let object = Raw::literal("\"object\"");
+                definition.edit("inputSchema", |schema| schema.set("type", object));
             }
         }
         Ok(ListItem { key, definition })

@@ -14,7 +14,7 @@ const ELLIPSIS: &str = "…";
 pub struct ServerInstructions<'a> {
     pub server: &'a str,
     pub prefix: &'a str,
-    pub instructions: Option<&'a str>,
+    pub instructions: Option<String>,
 }
 
 pub fn merge(parts: &[ServerInstructions]) -> Option<String> {
@@ -23,7 +23,7 @@ pub fn merge(parts: &[ServerInstructions]) -> Option<String> {
     let mut merged = shorten(&summary, FIRST_LINE);
 
     let section = |part: &ServerInstructions| {
-        let text = Some(part.instructions?.trim()).filter(|text| !text.is_empty())?;
+        let text = Some(part.instructions.as_ref()?.trim()).filter(|text| !text.is_empty())?;
         let naming = match part.prefix {
             "" => String::new(),
             prefix => format!(" (tools: {prefix}__*)"),
@@ -71,7 +71,7 @@ mod tests {
             ServerInstructions {
                 server,
                 prefix: server,
-                instructions: Some(text),
+                instructions: Some(text.into()),
             }
         });
         let merged = merge(&parts).unwrap();

@@ -6,7 +6,7 @@ use std::ops::{Index, IndexMut};
 use super::names::{CALL_TOOL, LIST_RESOURCES, Naming, READ_RESOURCE, SEARCH_TOOLS};
 use crate::config::{Config, HookPoint, Profile, RESERVED_NAME, ServerConfig};
 use crate::identity::Identity;
-use crate::policy::{PartialDecision, Pattern, Policy, RuleId, RuleIndex, ServerRules, Subject};
+use crate::policy::{Pattern, Policy, RuleId, RuleIndex, ServerRules};
 
 /// Identifies a server across reloads. At start-up it is the server's index in the configuration,
 /// and the gateway's own tools come last.
@@ -47,10 +47,10 @@ pub struct Layout {
 
 /// How a server is named, and how pins, rules, limits and hooks affect it.
 #[derive(Default)]
-struct ServerLayout {
-    naming: Naming,
-    rules: ServerRules,
-    is_pinned: bool,
+pub(super) struct ServerLayout {
+    pub naming: Naming,
+    pub rules: ServerRules,
+    pub is_pinned: bool,
     distinguishes_tools: bool,
     decides_by_definition: bool,
     runs_tasks_in_gateway: bool,
@@ -99,7 +99,7 @@ impl Endpoint {
         self.profile().is_some_and(|profile| profile.searches_tools)
     }
 
-    fn offers_built_in(&self, tool: Option<&str>) -> bool {
+    pub(super) fn offers_built_in(&self, tool: Option<&str>) -> bool {
         match tool {
             Some(SEARCH_TOOLS | CALL_TOOL) => self.searches_tools(),
             Some(LIST_RESOURCES | READ_RESOURCE) => {
@@ -122,13 +122,9 @@ impl Layout {
     pub const FIRST_SERVER: EndpointId = EndpointId(1);
 
     pub fn new(config: &Config, spills: bool) -> Layout {
-        let count = config.servers.len();
-        Layout::with_ids(
-            config,
-            spills,
-            (0..count).map(ServerId).collect(),
-            ServerId(count),
-        )
+        let built_in = ServerId(config.servers.len());
+        let ids = (0..built_in.0).map(ServerId).collect();
+        Layout::with_ids(config, spills, ids, built_in)
     }
 
     /// Builds a layout in which the configured servers have the given `ids`, in order.
@@ -198,15 +194,15 @@ impl Layout {
     }
 
     pub fn server_name(&self, server: ServerId) -> &str {
-        &self.naming(server).server
+        &self.servers[server].naming.server
     }
 
     pub fn prefix(&self, server: ServerId) -> &str {
-        &self.naming(server).prefix
+        &self.servers[server].naming.prefix
     }
 
-    pub(super) fn naming(&self, server: ServerId) -> &Naming {
-        &self.servers[server].naming
+    pub(super) fn server(&self, server: ServerId) -> &ServerLayout {
+        &self.servers[server]
     }
 
     pub fn endpoint(&self, id: EndpointId) -> &Endpoint {
@@ -233,42 +229,10 @@ impl Layout {
         only.is_none_or(|server| self.policy.may_see(Some(user), self.server_name(server)))
     }
 
-    pub(super) fn rules_about(&self, server: ServerId) -> &ServerRules {
-        &self.servers[server].rules
-    }
-
     pub(super) fn rules_for_tool(&self, server: ServerId, tool: &str) -> Vec<RuleId> {
-        let (rules, name) = (self.rules_about(server), self.server_name(server));
+        let (rules, name) = (&self.servers[server].rules, self.server_name(server));
         self.policy
             .rules_for_tool(&self.rule_index, rules, name, tool)
-    }
-
-    /// Applies the endpoint's scope and then the policy. `matching` must contain every rule for
-    /// `user` whose pattern matches the subject.
-    pub(super) fn evaluate(
-        &self,
-        endpoint: EndpointId,
-        matching: [&[RuleId]; 2],
-        user: &Identity,
-        server: ServerId,
-        subject: Subject,
-    ) -> PartialDecision {
-        let endpoint = self.endpoint(endpoint);
-        let includes = |one: &Pattern| one.matches(subject.target());
-        match endpoint.profile() {
-            _ if server == self.built_in && endpoint.offers_built_in(subject.tool) => {
-                PartialDecision::allow()
-            }
-            _ if server == self.built_in => PartialDecision::hide("the profile's settings"),
-            Some(profile) if !profile.include.iter().any(includes) => {
-                PartialDecision::hide("the profile's include")
-            }
-            _ => self.policy.evaluate_matching(matching, user, subject),
-        }
-    }
-
-    pub(super) fn is_pinned(&self, server: ServerId) -> bool {
-        self.servers[server].is_pinned
     }
 
     /// Whether a decision on one of the server's tools depends on its definition, and so must be
@@ -302,7 +266,7 @@ impl Layout {
     ) -> Option<&'a str> {
         match self.endpoint(endpoint).only_server {
             Some(_) => Some(exposed),
-            None => self.naming(server).guess_original(exposed),
+            None => self.servers[server].naming.guess_original(exposed),
         }
     }
 }

@@ -3,46 +3,25 @@
 use crate::output::widen_output_schema;
 use crate::protocol::{Era, Object, Raw};
 
-/// Which JSON Schemas a client accepts in a list of tools.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ListFormat {
-    /// An output schema must describe an object, and a property's schema cannot be a boolean.
-    ObjectSchemas,
-    AnySchemas,
-}
-
-impl From<Era> for ListFormat {
-    fn from(era: Era) -> ListFormat {
-        match era {
-            Era::Legacy => ListFormat::ObjectSchemas,
-            Era::Modern => ListFormat::AnySchemas,
+/// Rewrites a tool's schemas for the list format of an era. In the legacy one, an output schema must
+/// describe an object, and a property's schema cannot be a boolean. With `spills`, the output schema
+/// is widened to accept the notice that replaces a spilled result.
+pub fn adapt_schemas(tool: &mut Object, format: Era, spills: bool) {
+    if let Some(schema) = tool.get("outputSchema") {
+        let kind = schema.object().and_then(|mut schema| schema.remove("type"));
+        let adapted = match format {
+            Era::Legacy if !kind.is_some_and(|kind| kind.is("\"object\"")) => None,
+            _ if spills => widen_output_schema(schema),
+            _ => Some(schema.clone()),
+        };
+        match adapted {
+            Some(schema) => tool.set("outputSchema", schema),
+            None => drop(tool.remove("outputSchema")),
         }
     }
-}
-
-impl ListFormat {
-    /// Rewrites a tool's schemas for this format. With `spills`, the output schema is widened to
-    /// accept the notice that replaces a spilled result.
-    pub(super) fn adapt_schemas(self, tool: &mut Object, spills: bool) {
-        if let Some(schema) = tool.get("outputSchema") {
-            let members = schema.object().unwrap_or_default();
-            let is_object = members
-                .get("type")
-                .is_some_and(|kind| kind.is("\"object\""));
-            let adapted = match self {
-                ListFormat::ObjectSchemas if !is_object => None,
-                _ if spills => widen_output_schema(schema),
-                _ => Some(schema.clone()),
-            };
-            match adapted {
-                Some(schema) => tool.set("outputSchema", schema),
-                None => drop(tool.remove("outputSchema")),
-            }
-        }
-        if self == ListFormat::ObjectSchemas {
-            expand_boolean_schemas(tool, "inputSchema");
-            expand_boolean_schemas(tool, "outputSchema");
-        }
+    if format == Era::Legacy {
+        expand_boolean_schemas(tool, "inputSchema");
+        expand_boolean_schemas(tool, "outputSchema");
     }
 }
 

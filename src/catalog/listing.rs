@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::definition::{ListItem, Tool};
-use super::listing_cache::{ListingCache, ListingCaches};
+use super::listing_cache::ListingCache;
 use super::search::SearchIndex;
 use super::{Layout, ListKind};
 use crate::protocol::{Object, Raw, ServerCapabilities};
@@ -37,6 +38,7 @@ impl RawListing {
 }
 
 /// The validated tools, prompts and resources of one server instance.
+#[derive(Clone, Default)]
 pub struct Listing {
     pub source: RawListing,
     items: [Vec<ListItem>; 4],
@@ -44,7 +46,8 @@ pub struct Listing {
     pub withheld: Vec<InvalidItem>,
     /// Whether this is the placeholder for users who have not connected their account yet.
     pub is_sign_in: bool,
-    caches: ListingCaches,
+    /// One for each live layout and way of naming.
+    caches: Arc<Mutex<Vec<Arc<ListingCache>>>>,
     /// The search index, which the first search builds.
     pub(super) index: OnceLock<Arc<SearchIndex>>,
 }
@@ -96,32 +99,38 @@ impl Listing {
             items,
             tools,
             withheld,
-            is_sign_in: false,
-            caches: ListingCaches::default(),
-            index: OnceLock::new(),
+            ..Listing::default()
         }
     }
 
     /// A copy with other TTLs, made without validating the items again. Stored listings have no
     /// TTLs.
     pub fn with_ttl(&self, ttl_ms: [Option<u64>; 4]) -> Listing {
-        Listing {
-            source: RawListing {
-                ttl_ms,
-                ..self.source.clone()
-            },
-            items: self.items.clone(),
-            tools: self.tools.clone(),
-            withheld: self.withheld.clone(),
-            is_sign_in: self.is_sign_in,
-            caches: ListingCaches::default(),
-            index: self.index.clone(),
-        }
+        let mut listing = self.clone();
+        listing.source.ttl_ms = ttl_ms;
+        listing.caches = Arc::default();
+        listing
     }
 
+    /// The cache for this layout and way of naming.
     pub(super) fn cache(&self, layout: &Arc<Layout>, is_bare: bool) -> Arc<ListingCache> {
-        self.caches
-            .get(layout, is_bare, self.items(ListKind::Tools).len())
+        let mut caches = self.caches.lock();
+        let fits = |cache: &&Arc<ListingCache>| {
+            cache.is_bare == is_bare && cache.layout.as_ptr() == Arc::as_ptr(layout)
+        };
+        if let Some(cache) = caches.iter().find(fits) {
+            return cache.clone();
+        }
+
+        let cache = Arc::new(ListingCache {
+            layout: Arc::downgrade(layout),
+            is_bare,
+            rules: vec![OnceLock::new(); self.tool_count()],
+            ..ListingCache::default()
+        });
+        caches.retain(|cache| cache.layout.strong_count() > 0);
+        caches.push(cache.clone());
+        cache
     }
 
     pub fn capabilities(&self) -> ServerCapabilities {
@@ -136,11 +145,6 @@ impl Listing {
         self.tools.get(name)
     }
 
-    pub(super) fn tool_index(&self, name: &str) -> Option<usize> {
-        let tools = self.items(ListKind::Tools);
-        tools.binary_search_by_key(&name, |tool| &tool.key).ok()
-    }
-
     /// Whether only an MCP App may call the tool. The host must find such a tool in the listing,
     /// but the model must not find it by search.
     pub(super) fn is_for_app_only(&self, name: &str) -> bool {
@@ -153,9 +157,8 @@ impl Listing {
 
     /// Each tool's name, and its definition as clients get it.
     pub fn tool_definitions(&self) -> impl Iterator<Item = (&str, &Object)> {
-        self.items(ListKind::Tools)
-            .iter()
-            .map(|tool| (&*tool.key, &tool.definition))
+        let tools = self.items(ListKind::Tools).iter();
+        tools.map(|tool| (&*tool.key, &tool.definition))
     }
 
     pub fn tool_count(&self) -> usize {

@@ -42,12 +42,14 @@ impl ListingStore {
         own.unwrap_or(&self.baseline)
     }
 
-    /// The principals that have their own listing of `server`.
-    pub fn owners_of(&self, server: ServerId) -> Vec<Principal> {
+    /// Removes all listings of a server.
+    pub fn remove_server(&mut self, server: ServerId) {
         let all = self.own.values().flatten();
-        all.filter(|(_, listings)| listings.contains_key(&server))
-            .map(|(owner, _)| owner.clone())
-            .collect()
+        let owners = all.filter(|(_, listings)| listings.contains_key(&server));
+        for owner in Vec::from_iter(owners.map(|(owner, _)| owner.clone())) {
+            self.set_own(server, &owner, None);
+        }
+        self.change_baseline(|listings| listings[server] = None);
     }
 
     pub fn change_baseline(&mut self, change: impl FnOnce(&mut Listings)) {
@@ -107,10 +109,8 @@ impl ListingStore {
 
 fn addresses(listings: &Listings) -> Vec<usize> {
     let address = |listing: &Arc<Listing>| Arc::as_ptr(listing).addr();
-    listings
-        .iter()
-        .map(|listing| listing.as_ref().map_or(0, address))
-        .collect()
+    let slots = listings.iter().map(Option::as_ref);
+    slots.map(|listing| listing.map_or(0, address)).collect()
 }
 
 /// An endpoint and the id of a user class.

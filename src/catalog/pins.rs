@@ -13,7 +13,7 @@ use similar::TextDiff;
 use super::{Listing, ServerId};
 use crate::protocol::{Object, Raw, canonical};
 use crate::state::{Space, Store, StoreError, digest};
-use persistence::{LazyRecord, PinEdit, ServerPins};
+use persistence::{PinEdit, ServerPins, lazy};
 
 /// How many approved definitions a tool can have. Users' instances may differ in a tool.
 const MAX_DEFINITIONS: usize = 8;
@@ -127,7 +127,7 @@ impl Pins {
     /// Records a listing. It replaces the existing record, except that for a pinned server it only
     /// counts if there is none.
     pub fn record(&self, server: ServerId, listing: Arc<Listing>, is_pinned: bool) {
-        let record = LazyRecord::new(move || {
+        let record = lazy(move || {
             let all = unrecorded(&PinRecord::new(), &listing).into_iter();
             all.map(|change| (change.tool.clone(), vec![change.pin()]))
                 .collect()
@@ -153,16 +153,12 @@ impl Pins {
         }
     }
 
-    /// `None` if the listing's instructions are approved. Otherwise the approved instructions to
-    /// show instead, if there are any.
-    pub(super) fn held_instructions(
-        &self,
-        server: ServerId,
-        listing: &Listing,
-    ) -> Option<Option<String>> {
-        match self.held(server, INSTRUCTIONS, instructions(listing)?.1)? {
-            PinHold::New | PinHold::Unread => Some(None),
-            PinHold::Changed(approved) => Some(approved.string("instructions").map(Into::into)),
+    /// The listing's instructions if they are approved, or else the last ones that were.
+    pub(super) fn approved_instructions(&self, id: ServerId, listing: &Listing) -> Option<String> {
+        match self.held(id, INSTRUCTIONS, instructions(listing)?.1) {
+            None => listing.source.description.instructions.clone(),
+            Some(PinHold::New | PinHold::Unread) => None,
+            Some(PinHold::Changed(approved)) => approved.string("instructions").map(Into::into),
         }
     }
 
@@ -229,7 +225,7 @@ mod tests {
         pins.make_room(1);
         pins.slots.write()[0].record = persistence::read(Some(stored.as_bytes()))
             .unwrap()
-            .map(LazyRecord::of);
+            .map(|record| lazy(|| record));
         assert!(
             pins.changes(
                 ServerId(0),

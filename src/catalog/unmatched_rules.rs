@@ -27,7 +27,7 @@ impl Catalog {
             }
         };
         for (server, listings) in &listings {
-            let about = layout.rules_about(*server);
+            let about = &layout.server(*server).rules;
             clear(&about.whole);
             if listings.is_empty() {
                 clear(&about.partial);

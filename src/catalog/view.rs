@@ -21,9 +21,9 @@ use super::names::AUTHENTICATE;
 use super::pins::Pins;
 use super::search::Corpus;
 use super::uris::{self, RouteError};
-use super::{Catalog, Endpoint, EndpointId, Layout, ListFormat, ListKind, Listing, ServerId};
+use super::{Catalog, Endpoint, EndpointId, Layout, ListKind, Listing, ServerId};
 use crate::identity::Identity;
-use crate::policy::{PartialDecision, RuleId, Subject};
+use crate::policy::{PartialDecision, Pattern, RuleId, Subject};
 use crate::protocol::{Era, Raw};
 use render::ListCache;
 use routes::RouteResult;
@@ -44,8 +44,6 @@ pub struct View {
     parts: Vec<ServerView>,
     routes: [RwLock<HashMap<String, RouteResult>>; 2],
     duplicate_names: [OnceLock<HashSet<String>>; 2],
-    /// The approved instructions of pinned servers whose current ones are not approved.
-    held_instructions: HashMap<ServerId, Option<String>>,
     /// Indexed by list, then by format.
     lists: [[ListCache; 2]; 4],
     /// One permit for each byte of lists that all views together may cache.
@@ -71,7 +69,7 @@ impl View {
         user: Arc<Identity>,
         listings: Arc<ListingSet>,
     ) -> View {
-        let (layout, pins) = (&catalog.layout, &catalog.pins);
+        let layout = &catalog.layout;
         let mut servers = layout.endpoint(endpoint).servers.clone();
         let policy = layout.policy();
         servers.retain(|server| policy.may_see(Some(&user), layout.server_name(*server)));
@@ -87,21 +85,14 @@ impl View {
             })
         };
         let listed = servers.iter().copied().chain([layout.built_in()]);
-        let parts: Vec<_> = listed.filter_map(part).collect();
-        let has_pin =
-            |part: &&ServerView| layout.is_pinned(part.server) && !part.listing.is_sign_in;
-        let held = |part: &ServerView| {
-            let approved = pins.held_instructions(part.server, &part.listing)?;
-            Some((part.server, approved))
-        };
+        let parts = listed.filter_map(part).collect();
         View {
             layout: layout.clone(),
-            pins: pins.clone(),
+            pins: catalog.pins.clone(),
             endpoint,
             user,
             servers,
             listings,
-            held_instructions: parts.iter().filter(has_pin).filter_map(held).collect(),
             parts,
             routes: Default::default(),
             duplicate_names: Default::default(),
@@ -143,14 +134,6 @@ impl View {
         Ok((server, uri.to_owned()))
     }
 
-    /// The qualified form of a server's URI, if the URI itself would not be routed to that server.
-    pub fn qualify_if_needed(&self, server: ServerId, uri: &str) -> Option<String> {
-        let leads_back = self
-            .route_uri(uri)
-            .is_ok_and(|(to, as_sent)| to == server && as_sent == uri);
-        (!leads_back).then(|| self.qualify(server, uri))
-    }
-
     pub fn qualify(&self, server: ServerId, uri: &str) -> String {
         uris::qualify(self.layout.server_name(server), uri)
     }
@@ -162,25 +145,28 @@ impl View {
             let mut tools = listing.tool_names();
             let is_seen = self.is_listed(ListKind::Prompts, server, "")
                 || tools.any(|tool| self.is_listed(ListKind::Tools, server, tool));
-            let approved = self.held_instructions.get(&server);
-            let current = &listing.source.description.instructions;
+            let instructions = if self.layout.server(server).is_pinned {
+                self.pins.approved_instructions(server, listing)
+            } else {
+                listing.source.description.instructions.clone()
+            };
             is_seen.then(|| ServerInstructions {
                 server: self.layout.server_name(server),
                 prefix: self.layout.prefix(server),
-                instructions: approved.unwrap_or(current).as_deref(),
+                instructions,
             })
         };
         let parts: Vec<_> = self.servers.iter().filter_map(part).collect();
         match self.endpoint().only_server() {
-            Some(_) => parts.first()?.instructions.map(str::to_owned),
+            Some(_) => parts.first()?.instructions.clone(),
             None => instructions::merge(&parts),
         }
     }
 
     /// The definitions of the listed tools that best match `query`.
-    pub fn search(&self, query: &str, limit: usize, format: impl Into<ListFormat>) -> Vec<Raw> {
+    pub fn search(&self, query: &str, limit: usize, format: Era) -> Vec<Raw> {
         let corpus = self.search.get_or_init(|| tool_search::corpus(self));
-        let (found, format) = (corpus.search(query, limit), format.into());
+        let found = corpus.search(query, limit);
         let render = |tool| tool_search::render(self, tool, format);
         found.into_iter().filter_map(render).collect()
     }
@@ -234,7 +220,7 @@ impl View {
     fn evaluate(&self, list: ListKind, server: ServerId, name: &str) -> PartialDecision {
         let whole = match self.part(server) {
             Some(part) => self.class_rules(part),
-            None => &self.layout.rules_about(server).whole,
+            None => &self.layout.server(server).rules.whole,
         };
         let tool_rules = match list {
             ListKind::Tools => self.layout.rules_for_tool(server, name),
@@ -243,6 +229,8 @@ impl View {
         self.evaluate_matching([whole, &tool_rules], list, server, name)
     }
 
+    /// Applies the endpoint's scope and then the policy. `rules` must contain every rule for this
+    /// class of users whose pattern matches the item.
     fn evaluate_matching(
         &self,
         rules: [&[RuleId]; 2],
@@ -251,12 +239,23 @@ impl View {
         name: &str,
     ) -> PartialDecision {
         let subject = self.subject(list, server, name);
-        (self.layout).evaluate(self.endpoint, rules, &self.user, server, subject)
+        let (endpoint, policy) = (self.endpoint(), self.layout.policy());
+        let includes = |pattern: &Pattern| pattern.matches(subject.target());
+        let rules = rules.into_iter().flatten().map(|id| &policy.rules[*id]);
+        let is_built_in = server == self.layout.built_in();
+        match endpoint.profile() {
+            _ if is_built_in && endpoint.offers_built_in(subject.tool) => PartialDecision::allow(),
+            _ if is_built_in => PartialDecision::hide("the profile's settings"),
+            Some(profile) if !profile.include.iter().any(includes) => {
+                PartialDecision::hide("the profile's include")
+            }
+            _ => policy.evaluate_matching(rules, &self.user, subject),
+        }
     }
 
     fn class_rules<'a>(&self, part: &'a ServerView) -> &'a [RuleId] {
         part.class_rules.get_or_init(|| {
-            let whole = &self.layout.rules_about(part.server).whole;
+            let whole = &self.layout.server(part.server).rules.whole;
             self.layout.policy().for_user(whole, &self.user)
         })
     }
@@ -264,11 +263,11 @@ impl View {
     /// The name under which this view shows a server's tool or prompt.
     pub fn expose(&self, server: ServerId, original: &str) -> String {
         if self.needs_sign_in(server) && original == AUTHENTICATE {
-            self.layout.naming(server).sign_in()
+            self.layout.server(server).naming.sign_in()
         } else if self.endpoint().only_server() == Some(server) {
             original.to_owned()
         } else {
-            self.layout.naming(server).expose(original)
+            self.layout.server(server).naming.expose(original)
         }
     }
 }

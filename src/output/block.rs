@@ -62,10 +62,10 @@ impl ContentBlock {
             return Ok((content, label.unwrap_or(Remainder::More)));
         }
         let (content, is_plain) = match &*block.string("type").unwrap_or_default() {
-            "text" => (ContentBlock::text(&block)?, block.len() == 2),
+            "text" => (ContentBlock::of_member(&block, "text")?, block.len() == 2),
             "image" | "audio" => {
                 let is_plain = block.len() == 3 && mime_type(&block).is_some();
-                (ContentBlock::binary(&block, "data")?, is_plain)
+                (ContentBlock::of_member(&block, "data")?, is_plain)
             }
             "resource" => {
                 let resource = block.get("resource").map(members_of).unwrap_or_default();
@@ -82,23 +82,24 @@ impl ContentBlock {
     /// Classifies a resource item, and names the member that holds its content.
     fn of_resource(resource: &Object) -> io::Result<(ContentBlock, &'static str)> {
         let uri = resource.string("uri").unwrap_or_default();
-        Ok(match ContentBlock::text(resource)? {
+        Ok(match ContentBlock::of_member(resource, "text")? {
             _ if uri.starts_with("ui://") => (ContentBlock::ForHost, "text"),
-            ContentBlock::Other => (ContentBlock::binary(resource, "blob")?, "blob"),
+            ContentBlock::Other => (ContentBlock::of_member(resource, "blob")?, "blob"),
             text => (text, "text"),
         })
     }
 
-    fn text(holder: &Object) -> io::Result<ContentBlock> {
-        Ok(string_member(holder, "text")?.map_or(ContentBlock::Other, ContentBlock::Text))
-    }
-
-    fn binary(holder: &Object, member: &str) -> io::Result<ContentBlock> {
-        let Some(base64) = string_member(holder, member)? else {
-            return Ok(ContentBlock::Other);
-        };
-        let mime_type = mime_type(holder).unwrap_or("application/octet-stream".into());
-        Ok(ContentBlock::Binary(Binary { base64, mime_type }))
+    /// Classifies a block by the member that holds its content, which is `text` or else base64.
+    fn of_member(holder: &Object, member: &str) -> io::Result<ContentBlock> {
+        let value = holder.get(member).cloned().unwrap_or(Raw::NULL);
+        Ok(match Cursor::new(&value).peek()? {
+            Some(b'"') if member == "text" => ContentBlock::Text(value),
+            Some(b'"') => ContentBlock::Binary(Binary {
+                base64: value,
+                mime_type: mime_type(holder).unwrap_or("application/octet-stream".into()),
+            }),
+            _ => ContentBlock::Other,
+        })
     }
 }
 
@@ -111,11 +112,4 @@ fn mime_type(holder: &Object) -> Option<String> {
 fn members_of(value: &Raw) -> Object {
     let opened = spool::open_blocking(value);
     opened.unwrap_or_default().unwrap_or_default()
-}
-
-fn string_member(object: &Object, name: &str) -> io::Result<Option<Raw>> {
-    let Some(value) = object.get(name) else {
-        return Ok(None);
-    };
-    Ok((Cursor::new(value).peek()? == Some(b'"')).then(|| value.clone()))
 }

@@ -7,7 +7,7 @@ use super::id::SpillId;
 use super::plan::Plan;
 use super::preview::Preview;
 use super::store::{Batch, Encoding, StoredObject, Upload};
-use crate::protocol::{Object, Rope};
+use crate::protocol::Rope;
 use crate::spool::{self, Children, SMALL};
 
 const JSON: &str = "application/json";
@@ -52,7 +52,16 @@ impl Spill {
             rest.push(plan.kind.list().into(), content.clone());
         }
         if !rest.is_empty() {
-            spill.write_rest(&rest, plan.texts > 0, &mut batch)?;
+            let (mut upload, mut json) = (batch.start(JSON, Encoding::Text), Rope::default());
+            rest.write(&mut json);
+            for piece in json.into_pieces() {
+                upload.push_json(&piece)?;
+            }
+            spill.commit("original JSON", upload, &mut batch);
+            let content = rest.get("content").or(rest.get("contents"));
+            if let Some(content) = content.filter(|_| plan.texts == 0) {
+                spill.preview.add_outline("content", content)?;
+            }
         }
         if let [text, next, ..] = &spill.parts[..]
             && plan.texts > 0
@@ -99,20 +108,6 @@ impl Spill {
             self.preview.add_outline("the text, which is JSON", &json)?;
         }
         Ok(exact)
-    }
-
-    fn write_rest(&mut self, rest: &Object, has_text: bool, batch: &mut Batch) -> io::Result<()> {
-        let mut upload = batch.start(JSON, Encoding::Text);
-        let mut json = Rope::default();
-        rest.write(&mut json);
-        for piece in json.into_pieces() {
-            upload.push_json(&piece)?;
-        }
-        self.commit("original JSON", upload, batch);
-        match rest.get("content").or(rest.get("contents")) {
-            Some(content) if !has_text => self.preview.add_outline("content", content),
-            _ => Ok(()),
-        }
     }
 
     fn commit(

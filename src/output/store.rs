@@ -43,18 +43,15 @@ impl SpillStore {
     pub fn open(root: PathBuf, config: &OutputConfig) -> io::Result<SpillStore> {
         let backend = Arc::new(ObjectBackend::open(root, config.store.as_ref())?);
         Ok(SpillStore {
-            quotas: Quotas::new(backend.clone(), config),
+            quotas: Quotas::new(backend.clone(), config.clone(), Default::default()),
             backend,
             keep_for: config.keep_for,
         })
     }
 
     pub fn share_quotas(&self, state: &crate::state::Store) {
-        self.quotas.allowances.shared.get_or_init(|| state.clone());
-    }
-
-    pub fn batch(&self, user: &str) -> Batch<'_> {
-        Batch::new(self, owner(user))
+        let shared = || (state.clone(), self.backend.clone());
+        self.quotas.allowances.shared.get_or_init(shared);
     }
 
     /// Opens a user's spill. The error's kind is `NotFound` for an unknown one, and `TimedOut` for

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::page::{self, DEFAULT_PAGE, READ_OUTPUT, SEARCH_OUTPUT, find};
-use super::store::{Encoding, SpillStore, StoredObject};
+use super::store::{Encoding, SpillStore};
 use super::{pointer, search};
 use crate::protocol::{Object, Raw};
 
@@ -86,6 +86,7 @@ pub fn call(
     budget: u64,
 ) -> io::Result<Object> {
     let budget = budget.saturating_sub(RESULT_OVERHEAD);
+    let refuse = |cause: &str| Err(io::Error::other(cause));
     match name {
         READ_OUTPUT => {
             let usage = "optionally offset and length (whole numbers of bytes)";
@@ -98,30 +99,21 @@ pub fn call(
             let usage = "pattern or pointer (strings), and optionally offset (a whole number)";
             let search: SearchArguments = parse(arguments, usage)?;
             let stored = find(store, user, &search.uri)?;
-            search_output(&stored, search, budget.min(DEFAULT_PAGE))
+            if matches!(stored.header.encoding, Encoding::Base64) {
+                return refuse("this output is binary data, which cannot be searched.");
+            }
+            // Some models send every argument, with empty values for those that they do not mean to use.
+            let pattern = search.pattern.filter(|pattern| !pattern.is_empty());
+            let (offset, budget) = (search.offset.unwrap_or(0), budget.min(DEFAULT_PAGE));
+            match (pattern, search.pointer.as_deref()) {
+                (Some(pattern), None | Some("")) => {
+                    search::lines(&stored, &pattern, offset, budget)
+                }
+                (None, Some(pointer)) if offset == 0 => pointer::value(&stored, pointer, budget),
+                _ => refuse("give either pattern, with an offset if need be, or pointer."),
+            }
         }
-        _ => Err(io::Error::other(format!(
-            "there is no built-in tool {name:?}."
-        ))),
-    }
-}
-
-fn search_output(
-    stored: &StoredObject,
-    search: SearchArguments,
-    budget: u64,
-) -> io::Result<Object> {
-    let refuse = |cause| Err(io::Error::other(cause));
-    if matches!(stored.header.encoding, Encoding::Base64) {
-        return refuse("this output is binary data, which cannot be searched.");
-    }
-    // Some models send every argument, with empty values for those that they do not mean to use.
-    let pattern = search.pattern.filter(|pattern| !pattern.is_empty());
-    let offset = search.offset.unwrap_or(0);
-    match (pattern, search.pointer.as_deref()) {
-        (Some(pattern), None | Some("")) => search::lines(stored, &pattern, offset, budget),
-        (None, Some(pointer)) if offset == 0 => pointer::value(stored, pointer, budget),
-        _ => refuse("give either pattern, with an offset if need be, or pointer."),
+        _ => refuse(&format!("there is no built-in tool {name:?}.")),
     }
 }
 

@@ -5,10 +5,10 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 
-use super::Subject;
 use super::arguments::{Arguments, ArgumentsError};
 use super::condition::ConditionError;
 use super::rule::{Applicability, CallInputs, Effect, MatchedRule, Rule};
+use super::{Policy, Subject};
 use crate::identity::Identity;
 use crate::protocol::Raw;
 
@@ -53,27 +53,28 @@ impl Decision {
     }
 }
 
-impl PartialDecision {
-    pub fn allow() -> PartialDecision {
-        PartialDecision::Final(Decision::default())
-    }
-
-    pub fn hide(label: &str) -> PartialDecision {
-        PartialDecision::Final(Decision {
-            rule: Some(label.into()),
-            ..Decision::by_default(Effect::Hide)
-        })
-    }
-
-    /// Combines the matched rules. `sees_server` is only called if needed, since it scans all
-    /// rules.
-    pub(super) fn new(
-        default: Effect,
-        mut matched: Vec<MatchedRule>,
+impl Policy {
+    /// Like [`Policy::evaluate`], when the rules that match `subject` are already known.
+    pub fn evaluate_matching<'a>(
+        &self,
+        rules: impl Iterator<Item = &'a Rule>,
+        user: &Identity,
         subject: Subject,
-        sees_server: impl FnOnce() -> bool,
     ) -> PartialDecision {
-        let is_listed = is_listed(default, &matched, sees_server);
+        let matched = |rule| MatchedRule::new(rule, rule.applicability(user, subject, None));
+        let (default, mut matched) = (self.default, Vec::from_iter(rules.map(matched)));
+        let hides = |one: &MatchedRule| one.rule.effect == Effect::Hide && one.may_apply();
+        // A denied tool is listed so that a call gets the reason. But a rule that denies only some
+        // calls does not list a tool for a user who may make none.
+        let denies = |one: &MatchedRule| {
+            one.rule.effect == Effect::Deny && one.applies() && !one.rule.reads().of_call()
+        };
+        // `may_see` comes last, since it scans all rules.
+        let is_listed = !matched.iter().any(hides)
+            && (default > Effect::Deny
+                || matched.iter().any(MatchedRule::may_grant)
+                || matched.iter().any(denies) && self.may_see(Some(user), subject.server));
+
         let applying = matched.iter().filter(|one| one.applies());
         let certain = applying.map(|one| one.rule.effect).min();
         let is_granted = matched.iter().any(MatchedRule::grants);
@@ -102,6 +103,19 @@ impl PartialDecision {
             uri: subject.uri.map(str::to_owned),
         }))
     }
+}
+
+impl PartialDecision {
+    pub fn allow() -> PartialDecision {
+        PartialDecision::Final(Decision::default())
+    }
+
+    pub fn hide(label: &str) -> PartialDecision {
+        PartialDecision::Final(Decision {
+            rule: Some(label.into()),
+            ..Decision::by_default(Effect::Hide)
+        })
+    }
 
     /// Whether the arguments can make a difference.
     pub fn reads_arguments(&self) -> bool {
@@ -123,51 +137,30 @@ impl PartialDecision {
         args: Option<&Raw>,
         now: impl FnOnce() -> SystemTime,
     ) -> Decision {
-        match self {
-            PartialDecision::Final(decision) => decision.clone(),
-            PartialDecision::Pending(pending) => pending.decide(user, args, now()),
-        }
-    }
-}
-
-impl PendingDecision {
-    fn decide(&self, user: &Identity, args: Option<&Raw>, now: SystemTime) -> Decision {
-        let subject = Subject {
-            server: &self.server,
-            tool: self.tool.as_deref(),
-            annotations: self.annotations.as_ref(),
-            uri: self.uri.as_deref(),
+        let pending = match self {
+            PartialDecision::Final(decision) => return decision.clone(),
+            PartialDecision::Pending(pending) => pending,
         };
-        let args = self.reads_arguments.then(|| Arguments::read(args));
+        let subject = Subject {
+            server: &pending.server,
+            tool: pending.tool.as_deref(),
+            annotations: pending.annotations.as_ref(),
+            uri: pending.uri.as_deref(),
+        };
+        let args = pending.reads_arguments.then(|| Arguments::read(args));
         let call = CallInputs {
             args: args.as_ref(),
-            now,
+            now: now(),
         };
-        let matched = self.matched.iter().map(|(rule, applicability)| {
+        let matched = pending.matched.iter().map(|(rule, applicability)| {
             let applicability = match applicability {
                 Applicability::NeedsCall => rule.applicability(user, subject, Some(&call)),
                 settled => settled.clone(),
             };
-            MatchedRule {
-                rule,
-                applicability,
-            }
+            MatchedRule::new(rule, applicability)
         });
-        combine(self.default, &matched.collect::<Vec<_>>(), true)
+        combine(pending.default, &Vec::from_iter(matched), true)
     }
-}
-
-fn is_listed(default: Effect, matched: &[MatchedRule], sees_server: impl FnOnce() -> bool) -> bool {
-    let hides = |one: &MatchedRule| one.rule.effect == Effect::Hide && one.may_apply();
-    // A denied tool is listed so that a call gets the reason. But a rule that denies only some
-    // calls does not list a tool for a user who may make none.
-    let denies = |one: &MatchedRule| {
-        one.rule.effect == Effect::Deny && one.applies() && !one.rule.reads().of_call()
-    };
-    !matched.iter().any(hides)
-        && (default > Effect::Deny
-            || matched.iter().any(MatchedRule::may_grant)
-            || matched.iter().any(denies) && sees_server())
 }
 
 /// Applies the precedence of effects. A condition that cannot be evaluated counts as whichever of

@@ -25,10 +25,7 @@ impl Policy {
             applicability => applicability,
         };
         let rules = self.matching(subject).sorted_by_key(|rule| rule.effect);
-        let matched = Vec::from_iter(rules.map(|rule| MatchedRule {
-            rule,
-            applicability: applicability(rule),
-        }));
+        let matched = Vec::from_iter(rules.map(|rule| MatchedRule::new(rule, applicability(rule))));
         let is_granted = self.default > Effect::Deny || matched.iter().any(MatchedRule::may_grant);
         let line = |one: MatchedRule| {
             let asks = one.rule.effect == Effect::Ask && (one.may_apply() || one.needs_call());

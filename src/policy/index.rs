@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aho_corasick::AhoCorasick;
 
-use super::{PartialDecision, PatternTarget, Policy, Rule, Subject};
+use super::{Policy, Rule};
 use crate::identity::Identity;
 
 /// A rule's index in its policy.
@@ -55,8 +55,7 @@ impl Policy {
     pub fn rules_about(&self, server: &str) -> ServerRules {
         let pattern = |id: &RuleId| &self.rules[*id].pattern;
         let reaching = (0..self.rules.len()).filter(|id| pattern(id).reaches(server));
-        let (whole, partial) =
-            reaching.partition(|id| pattern(id).matches(PatternTarget::server(server)));
+        let (whole, partial) = reaching.partition(|id| pattern(id).covers(server));
         ServerRules { whole, partial }
     }
 
@@ -87,16 +86,5 @@ impl Policy {
     pub fn for_user(&self, rules: &[RuleId], user: &Identity) -> Vec<RuleId> {
         let is_for = |id: &RuleId| self.rules[*id].is_for(user);
         rules.iter().copied().filter(is_for).collect()
-    }
-
-    /// Like [`Policy::evaluate`], when the rules that match `subject` are already known.
-    pub fn evaluate_matching(
-        &self,
-        matching: [&[RuleId]; 2],
-        user: &Identity,
-        subject: Subject,
-    ) -> PartialDecision {
-        let rules = matching.into_iter().flatten().map(|id| &self.rules[*id]);
-        self.evaluate_rules(rules, user, subject)
     }
 }

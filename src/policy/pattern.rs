@@ -92,7 +92,8 @@ impl Pattern {
             })
     }
 
-    fn covers(&self, server: &str) -> bool {
+    /// Whether the pattern matches all of `server`.
+    pub(super) fn covers(&self, server: &str) -> bool {
         let mut forms = self.forms.iter();
         forms.any(|form| form.server.matches(server))
     }
@@ -117,7 +118,7 @@ impl Pattern {
 
     /// Whether the pattern could match one tool of `server` and not another.
     pub fn singles_out_tools_of(&self, server: &str) -> bool {
-        self.reaches(server) && !self.matches(PatternTarget::server(server))
+        self.reaches(server) && !self.covers(server)
     }
 
     /// Whether both patterns could match the same item of `server`. It returns true when in doubt.

@@ -67,6 +67,7 @@ impl From<Result<bool, ConditionError>> for Applicability {
 }
 
 /// A rule whose pattern matches a subject, and whether it applies.
+#[derive(derive_more::Constructor)]
 pub(super) struct MatchedRule<'a> {
     pub rule: &'a Rule,
     pub applicability: Applicability,

@@ -46,7 +46,7 @@ impl Vault {
                         None => report.unreadable += 1,
                     }
                 }
-                let left = Duration::from_secs(expires.saturating_sub(now()));
+                let left = Duration::from_secs((expires as u64).saturating_sub(now()));
                 match to.put_if_absent(space, &key, &value, left).await? {
                     // Overwrite pins: a replica that started before the copy pinned whatever was
                     // listed then.

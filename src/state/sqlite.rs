@@ -6,16 +6,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rusqlite::types::FromSql;
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 
 use super::backend::{StoreBackend, StoreEntry, ValueSwap};
 use super::worker::BlockingWorker;
 use super::{Space, StoreError, StoreResult};
 
 const FORMAT: i64 = 1;
-/// The condition for live entries with a key prefix. It relies on those keys being ASCII.
-const HAS_PREFIX: &str = "space = ?1 AND key >= ?2 AND key < ?2 || char(127) AND expires > ?3";
+/// The condition for the live entries of a space.
+const IS_LIVE: &str = "space = ?1 AND expires > unixepoch()";
+/// The condition for keys with a prefix. It relies on those keys being ASCII.
+const HAS_PREFIX: &str = "key >= ?2 AND key < ?2 || char(127)";
 
 /// The store's SQLite backend.
 pub struct Sqlite {
@@ -61,23 +62,38 @@ impl Sqlite {
     }
 
     /// All live entries of a space, each with its expiry.
-    pub async fn entries(&self, space: Space) -> StoreResult<Vec<(String, Vec<u8>, u64)>> {
-        self.run(move |database, now| {
-            let query = "SELECT key, value, expires FROM entries WHERE space = ? AND expires > ?";
-            let read =
-                |row: &rusqlite::Row| Ok((row.get(0)?, row.get(1)?, row.get::<_, i64>(2)? as u64));
-            let mut query = database.prepare(query)?;
-            query.query_map((space.name(), now), read)?.collect()
-        })
-        .await
+    pub async fn entries(&self, space: Space) -> StoreResult<Vec<(String, Vec<u8>, i64)>> {
+        let query = format!("SELECT key, value, expires FROM entries WHERE {IS_LIVE}");
+        self.query(query, [space.name()]).await
     }
 
-    async fn run<T: Send + 'static>(
-        &self,
-        work: impl FnOnce(&Connection, i64) -> rusqlite::Result<T> + Send + 'static,
-    ) -> StoreResult<T> {
-        let job = move |database: &Connection| work(database, super::now() as i64);
-        Ok(self.database.run(job).await??)
+    /// The rows of a query, each as a tuple.
+    async fn query<T, P>(&self, query: String, params: P) -> StoreResult<Vec<T>>
+    where
+        T: for<'a> TryFrom<&'a Row<'a>, Error = rusqlite::Error> + Send + 'static,
+        P: Params + Send + 'static,
+    {
+        let read = move |database: &Connection| -> rusqlite::Result<Vec<T>> {
+            let mut query = database.prepare_cached(&query)?;
+            query.query_map(params, |row| T::try_from(row))?.collect()
+        };
+        Ok(self.database.run(read).await??)
+    }
+
+    /// Runs a statement with each set of parameters, in one transaction. Returns how many entries
+    /// it changed.
+    async fn execute<P>(&self, statement: &str, each: Vec<P>) -> StoreResult<usize>
+    where
+        P: Params + Send + 'static,
+    {
+        let statement = statement.to_owned();
+        let write = move |database: &Connection| {
+            let transaction = database.unchecked_transaction()?;
+            let execute = |params| transaction.execute(&statement, params);
+            let changed = each.into_iter().map(execute).sum::<Result<_, _>>()?;
+            transaction.commit().map(|()| changed)
+        };
+        Ok(self.database.run(write).await??)
     }
 }
 
@@ -90,20 +106,15 @@ impl StoreBackend for Sqlite {
         value: Vec<u8>,
         lifetime: Duration,
     ) -> StoreResult<()> {
-        self.run(move |database, now| {
-            let statement = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?)";
-            let row = (space.name(), key, value, now + lifetime.as_secs() as i64);
-            database.execute(statement, row).map(drop)
-        })
-        .await
+        let statement = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, unixepoch() + ?)";
+        let row = (space.name(), key, value, lifetime.as_secs() as i64);
+        self.execute(statement, vec![row]).await.map(drop)
     }
 
     async fn get(&self, space: Space, key: String) -> StoreResult<Option<Vec<u8>>> {
-        self.run(move |database, now| {
-            let query = "SELECT value FROM entries WHERE space = ? AND key = ? AND expires > ?";
-            value_of(database, query, (space.name(), key, now))
-        })
-        .await
+        let query = format!("SELECT value FROM entries WHERE {IS_LIVE} AND key = ?2");
+        let mut rows = self.query(query, (space.name(), key)).await?;
+        Ok(rows.pop().map(|(value,)| value))
     }
 
     async fn insert(
@@ -113,15 +124,16 @@ impl StoreBackend for Sqlite {
         value: Vec<u8>,
         lifetime: Duration,
     ) -> StoreResult<Vec<u8>> {
-        self.run(move |database, now| {
-            let (space, expires) = (space.name(), now + lifetime.as_secs() as i64);
-            let statement = "INSERT INTO entries VALUES (?1, ?2, ?3, ?4)
-                ON CONFLICT DO UPDATE SET value = ?3, expires = ?4 WHERE expires <= ?5";
-            database.execute(statement, params![space, key, value, expires, now])?;
+        let insert = move |database: &Connection| {
+            let (space, seconds) = (space.name(), lifetime.as_secs() as i64);
+            let statement = "INSERT INTO entries VALUES (?1, ?2, ?3, unixepoch() + ?4) ON CONFLICT
+                DO UPDATE SET value = ?3, expires = excluded.expires WHERE expires <= unixepoch()";
+            database.execute(statement, params![space, key, value, seconds])?;
             let query = "SELECT value FROM entries WHERE space = ? AND key = ?";
-            Ok(value_of(database, query, (space, key))?.unwrap_or(value))
-        })
-        .await
+            let stored = database.query_row(query, (space, key), |row| row.get(0));
+            stored.optional().map(|stored| stored.unwrap_or(value))
+        };
+        Ok(self.database.run(insert).await??)
     }
 
     async fn replace(
@@ -131,36 +143,23 @@ impl StoreBackend for Sqlite {
         old: Vec<u8>,
         new: Option<(Vec<u8>, Duration)>,
     ) -> StoreResult<bool> {
-        self.run(move |database, now| {
-            const IS_OLD: &str = "space = ?1 AND key = ?2 AND value = ?3 AND expires > ?4";
-            let changed = match new {
-                None => {
-                    let statement = format!("DELETE FROM entries WHERE {IS_OLD}");
-                    database.execute(&statement, (space.name(), key, old, now))
-                }
-                Some((value, lifetime)) => {
-                    let statement =
-                        format!("UPDATE entries SET value = ?5, expires = ?6 WHERE {IS_OLD}");
-                    let expires = now + lifetime.as_secs() as i64;
-                    database.execute(&statement, (space.name(), key, old, now, value, expires))
-                }
-            };
-            Ok(changed? > 0)
-        })
-        .await
+        let is_old = format!("{IS_LIVE} AND key = ?2 AND value = ?3");
+        let Some((value, lifetime)) = new else {
+            let statement = format!("DELETE FROM entries WHERE {is_old}");
+            let row = (space.name(), key, old);
+            return Ok(self.execute(&statement, vec![row]).await? > 0);
+        };
+        let statement =
+            format!("UPDATE entries SET value = ?4, expires = unixepoch() + ?5 WHERE {is_old}");
+        let row = (space.name(), key, old, value, lifetime.as_secs() as i64);
+        Ok(self.execute(&statement, vec![row]).await? > 0)
     }
 
     async fn swap_values(&self, space: Space, swaps: Vec<ValueSwap>) -> StoreResult<()> {
-        self.run(move |database, _| {
-            let transaction = database.unchecked_transaction()?;
-            let statement =
-                "UPDATE entries SET value = ? WHERE space = ? AND key = ? AND value = ?";
-            for (key, old, new) in swaps {
-                transaction.execute(statement, (new, space.name(), key, old))?;
-            }
-            transaction.commit()
-        })
-        .await
+        let statement = "UPDATE entries SET value = ? WHERE space = ? AND key = ? AND value = ?";
+        let row = |(key, old, new)| (new, space.name(), key, old);
+        let rows = swaps.into_iter().map(row).collect();
+        self.execute(statement, rows).await.map(drop)
     }
 
     async fn list(
@@ -170,54 +169,31 @@ impl StoreBackend for Sqlite {
         limit: usize,
         before: u64,
     ) -> StoreResult<Vec<StoreEntry>> {
-        self.run(move |database, now| {
-            let mut query = database.prepare(&format!(
-                "SELECT key, value FROM entries WHERE {HAS_PREFIX} AND expires < ?5
-                 ORDER BY expires DESC LIMIT ?4"
-            ))?;
-            let before = i64::try_from(before).unwrap_or(i64::MAX);
-            let filter = params![space.name(), prefix, now, limit as i64, before];
-            query.query_map(filter, |row| row.try_into())?.collect()
-        })
-        .await
+        let query = format!(
+            "SELECT key, value FROM entries WHERE {IS_LIVE} AND {HAS_PREFIX} AND expires < ?3
+             ORDER BY expires DESC LIMIT ?4"
+        );
+        let before = i64::try_from(before).unwrap_or(i64::MAX);
+        let filter = (space.name(), prefix, before, limit as i64);
+        self.query(query, filter).await
     }
 
     async fn count(&self, space: Space, prefix: String) -> StoreResult<usize> {
-        self.run(move |database, now| {
-            let query = format!("SELECT count(*) FROM entries WHERE {HAS_PREFIX}");
-            let count: Option<u32> = value_of(database, &query, (space.name(), prefix, now))?;
-            Ok(count.unwrap_or_default() as usize)
-        })
-        .await
+        let query = format!("SELECT count(*) FROM entries WHERE {IS_LIVE} AND {HAS_PREFIX}");
+        let rows: Vec<(u32,)> = self.query(query, (space.name(), prefix)).await?;
+        Ok(rows.first().map_or(0, |(count,)| *count as usize))
     }
 
     async fn remove(&self, space: Space, keys: Vec<String>) -> StoreResult<()> {
-        self.run(move |database, _| {
-            let transaction = database.unchecked_transaction()?;
-            let statement = "DELETE FROM entries WHERE space = ? AND key = ?";
-            for key in keys {
-                transaction.execute(statement, (space.name(), key))?;
-            }
-            transaction.commit()
-        })
-        .await
+        let statement = "DELETE FROM entries WHERE space = ? AND key = ?";
+        let rows = keys.into_iter().map(|key| (space.name(), key)).collect();
+        self.execute(statement, rows).await.map(drop)
     }
 
     async fn remove_expired(&self) -> StoreResult<()> {
-        let statement = "DELETE FROM entries WHERE expires <= ?";
-        self.run(move |database, now| database.execute(statement, [now]).map(drop))
-            .await
+        let statement = "DELETE FROM entries WHERE expires <= unixepoch()";
+        self.execute(statement, vec![()]).await.map(drop)
     }
-}
-
-/// The first column of the first row of a query, if it has a row.
-fn value_of<T: FromSql>(
-    database: &Connection,
-    query: &str,
-    filter: impl Params,
-) -> rusqlite::Result<Option<T>> {
-    let mut query = database.prepare_cached(query)?;
-    query.query_row(filter, |row| row.get(0)).optional()
 }
 
 /// Removes the locks that a killed process left, if no other process has the store open, and takes
@@ -285,10 +261,10 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         for _ in 0..2 {
             let store = Sqlite::open(&folder.path().join("state.db")).unwrap();
-            let level = store.run(|database, _| {
+            let level = store.database.run(|database| {
                 database.pragma_query_value(None, "synchronous", |row| row.get::<_, i64>(0))
             });
-            assert_eq!(level.await.unwrap(), 2, "FULL");
+            assert_eq!(level.await.unwrap().unwrap(), 2, "FULL");
         }
     }
 

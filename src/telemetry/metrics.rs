@@ -91,7 +91,7 @@ impl Metrics {
         registry.register(Box::new(
             prometheus::process_collector::ProcessCollector::for_self(),
         ))?;
-        registry.register(Box::new(super::traces::counters()))?;
+        registry.register(Box::new(super::traces::STATUS.counters.clone()))?;
         registry.register(Box::new(PullingGauge::new(
             "trunkline_runtime_tasks",
             "Live tasks of the async runtime.",

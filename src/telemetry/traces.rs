@@ -16,7 +16,7 @@ pub use context::{BAGGAGE, Context, TRACEPARENT, TRACESTATE, is_baggage};
 pub use export::Exporter;
 pub use settings::TraceSettings;
 pub use span::{Span, Tracer, Transport};
-pub use status::counters;
+pub(super) use status::STATUS;
 
 use std::sync::OnceLock;
 

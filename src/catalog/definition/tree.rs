@@ -7,6 +7,7 @@ use std::ops::Index;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
+#[derive(derive_more::IsVariant)]
 pub enum Tree<'a> {
     Null,
     Boolean,

@@ -1,7 +1,6 @@
 //! Saves pins in a store that other processes also write. Edits are applied to whatever is stored,
 //! so that no replica undoes another's approval.
 
-use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
@@ -12,25 +11,10 @@ use crate::state::{Space, Store, StoreError};
 
 /// A record that is computed on first use, usually when it is saved. That way start-up does not
 /// wait for thousands of fingerprints.
-#[derive(Clone)]
-pub(super) struct LazyRecord(Arc<LazyLock<PinRecord, Box<dyn FnOnce() -> PinRecord + Send>>>);
+type LazyRecord = Arc<LazyLock<PinRecord, Box<dyn FnOnce() -> PinRecord + Send>>>;
 
-impl LazyRecord {
-    pub fn new(make: impl FnOnce() -> PinRecord + Send + 'static) -> LazyRecord {
-        LazyRecord(Arc::new(LazyLock::new(Box::new(make))))
-    }
-
-    pub fn of(record: PinRecord) -> LazyRecord {
-        LazyRecord::new(|| record)
-    }
-}
-
-impl Deref for LazyRecord {
-    type Target = PinRecord;
-
-    fn deref(&self) -> &PinRecord {
-        &self.0
-    }
+pub(super) fn lazy(make: impl FnOnce() -> PinRecord + Send + 'static) -> LazyRecord {
+    Arc::new(LazyLock::new(Box::new(make)))
 }
 
 /// One server's pins.
@@ -59,13 +43,13 @@ impl PinEdit {
             PinEdit::Begin(first) => _ = record.get_or_insert_with(|| first.clone()),
             PinEdit::Replace(new) => *record = Some(new.clone()),
             PinEdit::Approve(tool, pin) => {
-                let mut edited = record.as_deref().cloned().unwrap_or_default();
+                let mut edited = contents(record).cloned().unwrap_or_default();
                 let pins = edited.entry(tool.clone()).or_default();
                 if !pins.contains(pin) {
                     pins.push(pin.clone());
                     pins.drain(..pins.len().saturating_sub(MAX_DEFINITIONS));
                 }
-                *record = Some(LazyRecord::of(edited));
+                *record = Some(lazy(|| edited));
             }
         }
     }
@@ -96,9 +80,13 @@ impl ServerPins {
     }
 }
 
+fn contents(record: &Option<LazyRecord>) -> Option<&PinRecord> {
+    record.as_deref().map(LazyLock::force)
+}
+
 fn differ(one: &Option<LazyRecord>, other: &Option<LazyRecord>) -> bool {
     match (one, other) {
-        (Some(one), Some(other)) => !Arc::ptr_eq(&one.0, &other.0) && **one != **other,
+        (Some(one), Some(other)) => !Arc::ptr_eq(one, other) && ***one != ***other,
         _ => one.is_some() != other.is_some(),
     }
 }
@@ -160,12 +148,12 @@ impl Pins {
     ) -> Result<bool, StoreError> {
         let own = self.slots.read()[server].clone();
         let merge = |stored: Option<&[u8]>| {
-            let stored = read(stored)?.map(LazyRecord::of);
+            let stored = read(stored)?.map(|record| lazy(|| record));
             // Restore a record that the store has lost, or the next replica to start would trust
             // any definition.
             let merged = own.apply_unsaved(stored.clone().or_else(|| own.record.clone()));
             let new = differ(&merged, &stored)
-                .then(|| serde_json::to_vec(&merged.as_deref()).unwrap_or_default());
+                .then(|| serde_json::to_vec(&contents(&merged)).unwrap_or_default());
             Ok((new, merged))
         };
         let saved = store

@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use tokio::sync::OwnedSemaphorePermit;
 
 use super::{ServerView, View};
-use crate::catalog::{ListFormat, ListKind, PinHold, ServerId};
-use crate::protocol::{Method, Object, Raw};
+use crate::catalog::list_format::adapt_schemas;
+use crate::catalog::{ListKind, PinHold, ServerId};
+use crate::protocol::{Era, Method, Object, Raw};
 use crate::state::digest;
 
 /// What a view keeps of one of its lists, in one format.
@@ -18,8 +19,7 @@ pub struct ListCache {
 
 impl View {
     /// The whole list as one JSON array, which is cached if the budget allows.
-    pub fn list(&self, list: ListKind, format: impl Into<ListFormat>) -> Raw {
-        let format = format.into();
+    pub fn list(&self, list: ListKind, format: Era) -> Raw {
         let cached = &self.lists[list as usize][format as usize].json;
         if let Some((json, _)) = cached.get() {
             return json.clone();
@@ -33,18 +33,13 @@ impl View {
     }
 
     /// Whether the list is cached, so that all callers share one copy of it.
-    pub fn is_cached(&self, list: ListKind, format: impl Into<ListFormat>) -> bool {
-        let cache = &self.lists[list as usize][format.into() as usize];
+    pub fn is_cached(&self, list: ListKind, format: Era) -> bool {
+        let cache = &self.lists[list as usize][format as usize];
         cache.json.get().is_some()
     }
 
     /// The `list_changed` notifications for the lists that differ from those of `earlier`.
-    pub fn changes_since(
-        &self,
-        earlier: &View,
-        format: impl Into<ListFormat>,
-    ) -> impl Iterator<Item = Method> {
-        let format = format.into();
+    pub fn changes_since(&self, earlier: &View, format: Era) -> impl Iterator<Item = Method> {
         let differs =
             move |list: &ListKind| self.digest(*list, format) != earlier.digest(*list, format);
         let changed = ListKind::ALL.into_iter().filter(differs);
@@ -52,47 +47,29 @@ impl View {
     }
 
     /// A hash of the list, so that two can be compared without building or caching either.
-    fn digest(&self, list: ListKind, format: ListFormat) -> &[u8; 32] {
+    fn digest(&self, list: ListKind, format: Era) -> &[u8; 32] {
         let cached = &self.lists[list as usize][format as usize].digest;
         let json = |item: Raw| item.bytes().cloned();
         cached.get_or_init(|| digest(self.items(list, format).filter_map(json)))
     }
 
-    fn items(&self, list: ListKind, format: ListFormat) -> Box<dyn Iterator<Item = Raw> + '_> {
-        let parts = self.parts.iter();
-        match list {
-            ListKind::Tools | ListKind::Prompts => {
-                Box::new(parts.flat_map(move |part| self.named_items(part, list, format)))
-            }
-            _ => Box::new(parts.flat_map(move |part| self.resource_items(part, list))),
-        }
-    }
-
-    /// A server's listed tools or prompts.
-    fn named_items(
-        &self,
-        part: &ServerView,
-        list: ListKind,
-        format: ListFormat,
-    ) -> impl Iterator<Item = Raw> {
-        let is_searched = list == ListKind::Tools
-            && self.endpoint().searches_tools()
-            && part.server != self.layout.built_in()
-            && !part.listing.is_sign_in;
-        let items = part.listing.items(list).iter().enumerate();
-        items
-            .filter(move |(_, item)| !is_searched || part.listing.is_for_app_only(&item.key))
-            .filter_map(move |(index, _)| self.render(part, list, format, index))
-    }
-
-    /// A server's listed resources or templates.
-    fn resource_items(&self, part: &ServerView, list: ListKind) -> impl Iterator<Item = Raw> {
-        let items = part.listing.items(list).iter();
-        let listed = items.filter(move |item| self.is_listed(list, part.server, &item.key));
-        listed.map(move |item| {
-            let mut definition = item.definition.clone();
-            self.qualify_member(part.server, &mut definition, list.key());
-            definition.to_raw()
+    /// The definitions that the view lists, server by server.
+    fn items(&self, list: ListKind, format: Era) -> impl Iterator<Item = Raw> {
+        self.parts.iter().flat_map(move |part| {
+            let is_searched = list == ListKind::Tools
+                && self.endpoint().searches_tools()
+                && part.server != self.layout.built_in()
+                && !part.listing.is_sign_in;
+            let items = part.listing.items(list).iter().enumerate();
+            items.filter_map(move |(index, item)| match list {
+                _ if is_searched && !part.listing.is_for_app_only(&item.key) => None,
+                ListKind::Tools | ListKind::Prompts => self.render(part, list, format, index),
+                _ => self.is_listed(list, part.server, &item.key).then(|| {
+                    let mut definition = item.definition.clone();
+                    self.qualify_member(part.server, &mut definition, list.key());
+                    definition.to_raw()
+                }),
+            })
         })
     }
 
@@ -101,15 +78,32 @@ impl View {
         &self,
         part: &ServerView,
         list: ListKind,
-        format: ListFormat,
+        format: Era,
         index: usize,
     ) -> Option<Raw> {
         if !self.listed(part, list)[index] {
             return None;
         }
         let items = part.listing.items(list);
-        let shared =
-            |index, definition: &Object| self.render_shared(part, list, format, index, definition);
+        let is_tool = list == ListKind::Tools && !part.listing.is_sign_in;
+        // The part of rendering that is the same for every user.
+        let shared = |index: usize, definition: &Object| {
+            let name = &self.names(part, list).exposed[index];
+            let mut definition = definition.clone().with("name", Raw::of(name));
+            if let Some(tool) = part.listing.tool(&items[index].key).filter(|_| is_tool) {
+                adapt_schemas(&mut definition, format, self.layout.spills);
+                if self.layout.runs_tasks_in_gateway(part.server) {
+                    definition.remove("execution");
+                } else if tool.requires_task {
+                    // The gateway runs the task itself for a client that does not ask for one.
+                    let optional = Raw::literal("\"optional\"");
+                    definition.edit("execution", |execution| {
+                        execution.set("taskSupport", optional)
+                    });
+                }
+            }
+            definition.to_raw()
+        };
         let all = || {
             let definitions = items.iter().map(|item| &item.definition).enumerate();
             definitions.map(|(index, one)| shared(index, one)).collect()
@@ -132,45 +126,19 @@ impl View {
         }
     }
 
-    /// The part of rendering that is the same for every user.
-    fn render_shared(
-        &self,
-        part: &ServerView,
-        list: ListKind,
-        format: ListFormat,
-        index: usize,
-        definition: &Object,
-    ) -> Raw {
-        let mut definition = definition.clone();
-        definition.set("name", Raw::of(&self.names(part, list).exposed[index]));
-        let tool = part.listing.tool(&part.listing.items(list)[index].key);
-        if let Some(tool) = tool.filter(|_| list == ListKind::Tools && !part.listing.is_sign_in) {
-            format.adapt_schemas(&mut definition, self.layout.spills);
-            if self.layout.runs_tasks_in_gateway(part.server) {
-                definition.remove("execution");
-            } else if tool.requires_task {
-                // The gateway runs the task itself for a client that does not ask for one.
-                let optional = Raw::literal("\"optional\"");
-                definition.edit("execution", |execution| {
-                    execution.set("taskSupport", optional)
-                });
-            }
-        }
-        definition.to_raw()
-    }
-
-    /// Qualifies the URI in a member if necessary. Returns whether it did.
+    /// Qualifies the URI in a member, if it would not be routed to `server` as it is. Returns
+    /// whether it did.
     pub fn qualify_member(
         &self,
         server: ServerId,
         object: &mut Object,
         name: &'static str,
     ) -> bool {
-        let uri = object.string(name);
-        let Some(qualified) = uri.and_then(|uri| self.qualify_if_needed(server, &uri)) else {
+        let leads_back = |uri: &str| matches!(self.route_uri(uri), Ok((to, sent)) if to == server && sent == uri);
+        let Some(uri) = object.string(name).filter(|uri| !leads_back(uri)) else {
             return false;
         };
-        object.set(name, Raw::of(&qualified));
+        object.set(name, Raw::of(&self.qualify(server, &uri)));
         true
     }
 

@@ -87,11 +87,10 @@ impl View {
             let (names, duplicate_names) = (self.names(part, list), self.duplicate_names(list));
             let is_listed = |(index, name): (usize, &String)| {
                 let original = &part.listing.items(list)[index].key;
-                let leads_here = || match self.route(list, name) {
-                    Some(Ok(route)) => {
-                        route.server == part.server && route.original_name == *original
-                    }
-                    _ => false,
+                let leads_here = || {
+                    let route = self.route(list, name).and_then(Result::ok);
+                    route
+                        .is_some_and(|to| to.server == part.server && to.original_name == *original)
                 };
                 self.evaluate_at(part, list, index).is_listed()
                     && (!duplicate_names.contains(name) || leads_here())
@@ -103,7 +102,7 @@ impl View {
     pub(super) fn names<'a>(&self, part: &'a ServerView, list: ListKind) -> &'a ExposedNames {
         let items = part.listing.items(list).iter();
         let exposed = items.map(|item| self.expose(part.server, &item.key));
-        part.cache.names(list, || exposed.collect())
+        part.cache.names[list as usize].get_or_init(|| ExposedNames::new(exposed.collect()))
     }
 
     pub(super) fn pin_hold(
@@ -113,7 +112,7 @@ impl View {
         original: &str,
     ) -> Option<PinHold> {
         let has_pin = list == ListKind::Tools
-            && self.layout.is_pinned(part.server)
+            && self.layout.server(part.server).is_pinned
             && !part.listing.is_sign_in;
         let tool = has_pin.then(|| part.listing.tool(original))??;
         self.pins.held(part.server, original, tool.fingerprint())
@@ -157,9 +156,8 @@ impl View {
             indices.map(move |index| self.listed_route(part, list, index))
         });
         let first = Ok(candidates.next()?);
-        Some(candidates.fold(first, |current, other| {
-            self.resolve_conflict(name, current, other)
-        }))
+        let resolve = |current, other| self.resolve_conflict(name, current, other);
+        Some(candidates.fold(first, resolve))
     }
 
     /// Decides between two items with the same exposed name. A hidden item does not compete, or the
@@ -208,17 +206,13 @@ impl View {
     /// by their original names, so these work although they are not listed.
     fn app_alias(&self, list: ListKind, name: &str) -> Option<RouteResult> {
         let in_part = |part: &ServerView| {
-            let listing = &part.listing;
-            let tools = listing.items(ListKind::Tools);
-            let is_seen = |index| self.evaluate_at(part, ListKind::Tools, index).is_listed();
-            let has_app = |index: usize| {
-                listing
-                    .tool(&tools[index].key)
-                    .is_some_and(|tool| tool.has_app)
-            };
-            let index = listing.tool_index(name).filter(|index| is_seen(*index))?;
-            let has_apps = (0..tools.len()).any(|other| has_app(other) && is_seen(other));
-            has_apps.then_some(index)
+            let (listing, tools) = (&part.listing, part.listing.items(list));
+            let is_seen = |index| self.evaluate_at(part, list, index).is_listed();
+            let has_app = |name| listing.tool(name).is_some_and(|tool| tool.has_app);
+            let index = tools.binary_search_by_key(&name, |tool| &tool.key).ok()?;
+            let mut names = listing.tool_names().enumerate();
+            (is_seen(index) && names.any(|(at, name)| has_app(name) && is_seen(at)))
+                .then_some(index)
         };
         let parts = self.parts.iter().filter(|_| list == ListKind::Tools);
         let mut owners = parts.filter_map(|part| Some((part, in_part(part)?)));

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::{ServerView, View};
 use crate::catalog::search::{Corpus, SearchIndex};
-use crate::catalog::{ListFormat, ListKind, PinHold};
-use crate::protocol::Raw;
+use crate::catalog::{ListKind, PinHold};
+use crate::protocol::{Era, Raw};
 
 /// The searchable tools of a view. The gateway's own tools are left out.
 pub fn corpus(view: &View) -> Corpus {
@@ -15,7 +15,7 @@ pub fn corpus(view: &View) -> Corpus {
 }
 
 /// A tool that a search found, without the members that a model has no use for.
-pub fn render(view: &View, (part, index): (usize, usize), format: ListFormat) -> Option<Raw> {
+pub fn render(view: &View, (part, index): (usize, usize), format: Era) -> Option<Raw> {
     let tool = view.render(&view.parts[part], ListKind::Tools, format, index)?;
     let mut tool = tool.object()?;
     for member in ["outputSchema", "icons", "execution", "_meta"] {

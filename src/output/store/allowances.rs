@@ -17,23 +17,15 @@ const LIFETIME: Duration = Duration::from_secs(300);
 /// One user's objects, or with `None` everyone's.
 pub type QuotaScope = Option<OwnerHash>;
 
+#[derive(Default)]
 pub struct Allowances {
-    /// The backend, whose runtime waits for the state store.
-    backend: Arc<ObjectBackend>,
     /// The local allowances, used when the state store is not shared or is unavailable.
     own: Mutex<HashMap<QuotaScope, u64>>,
-    pub shared: OnceLock<Store>,
+    /// The state store, and the backend whose runtime waits for it.
+    pub shared: OnceLock<(Store, Arc<ObjectBackend>)>,
 }
 
 impl Allowances {
-    pub fn new(backend: Arc<ObjectBackend>) -> Allowances {
-        Allowances {
-            backend,
-            own: Mutex::default(),
-            shared: OnceLock::new(),
-        }
-    }
-
     /// Subtracts `bytes` from the allowance, and returns whether it covered them.
     pub fn spend(&self, scope: QuotaScope, bytes: u64) -> bool {
         self.change(scope, |left| left.saturating_sub(bytes)) >= bytes
@@ -49,7 +41,7 @@ impl Allowances {
 
     /// Updates the allowance, and returns its previous value.
     fn change(&self, scope: QuotaScope, change: impl Fn(u64) -> u64) -> u64 {
-        let in_store = self.shared.get().and_then(|store| {
+        let in_store = self.shared.get().and_then(|(store, backend)| {
             let key = scope.map_or("total".into(), hex::encode);
             let update = store.update(Space::Allowances, &key, LIFETIME, |stored| {
                 let bytes = stored.and_then(|stored| stored.try_into().ok());
@@ -57,7 +49,7 @@ impl Allowances {
                 let new = change(left);
                 Ok(((new != left).then(|| new.to_be_bytes().into()), left))
             });
-            self.backend.run(async { Ok(update.await.ok()) }).ok()?
+            backend.run(async { Ok(update.await.ok()) }).ok()?
         });
         in_store.unwrap_or_else(|| {
             let mut own = self.own.lock();

@@ -14,10 +14,11 @@ use tempfile::NamedTempFile;
 use tokio::runtime::{Builder, Runtime};
 
 use super::bucket::{self, Bucket};
-use super::staging::{Staging, private_folder};
+use super::staging::Staging;
 use super::{OBJECTS, ObjectKey, OwnerHash, UNFINISHED, folder_of};
 use crate::config::StoreConfig;
 use crate::output::id::SpillId;
+use crate::state::create_private_dir;
 use crate::telemetry::Mask;
 
 /// The ids and sizes of each user's objects.
@@ -53,7 +54,7 @@ impl ObjectBackend {
             }
             _ => {
                 let named = |error| io::Error::other(format!("{}: {error}", root.display()));
-                private_folder(&root.join(OBJECTS)).map_err(named)?;
+                create_private_dir(&root.join(OBJECTS)).map_err(named)?;
                 let folder = LocalFileSystem::new_with_prefix(&root)?.with_fsync(true);
                 let location = StoreLocation::Folder(root);
                 (Arc::new(folder), location, Mask::new(&[]))
@@ -86,7 +87,7 @@ impl ObjectBackend {
             // The library's own files and folders would be open to the machine's other users.
             StoreLocation::Folder(root) => {
                 staged.as_file().sync_data()?;
-                private_folder(&root.join(folder_of(OBJECTS, key.owner).as_ref()))?;
+                create_private_dir(&root.join(folder_of(OBJECTS, key.owner).as_ref()))?;
                 let name = staged.path().file_name().unwrap_or_default();
                 let from = Path::from_iter([UNFINISHED, &name.to_string_lossy()]);
                 self.run(self.objects.rename(&from, &key.under(OBJECTS)))

@@ -19,11 +19,11 @@ pub struct Batch<'a> {
     has_failed: bool,
 }
 
-impl Batch<'_> {
-    pub(super) fn new(store: &SpillStore, owner: OwnerHash) -> Batch<'_> {
+impl<'a> Batch<'a> {
+    pub fn new(store: &'a SpillStore, user: &str) -> Batch<'a> {
         Batch {
             store,
-            owner,
+            owner: super::owner(user),
             ids: Vec::new(),
             size: 0,
             has_failed: false,

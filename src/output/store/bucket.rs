@@ -90,7 +90,19 @@ impl Bucket {
             return self.objects.put(&path, payload).await.map(drop);
         }
         let upload = self.objects.create_multipart(&path).await?;
-        let outcome = self.send_parts(key, &upload, file, size).await;
+        let send_parts = async {
+            // The library cannot list open uploads, so a marker tells the sweep of this one.
+            let (objects, mut parts) = (&self.objects, Vec::new());
+            objects
+                .put(&key.under(UNFINISHED), upload.clone().into())
+                .await?;
+            for (index, range) in divide(0..size, PART).enumerate() {
+                let (payload, _permit) = self.load(file, range).await?;
+                parts.push(objects.put_part(&path, &upload, index, payload).await?);
+            }
+            objects.complete_multipart(&path, &upload, parts).await
+        };
+        let outcome = send_parts.await.map(drop);
         let (bucket, has_failed) = (self.clone(), outcome.is_err());
         // The caller need not wait. Whatever fails here, a sweep does again.
         tokio::spawn(async move {
@@ -118,25 +130,6 @@ impl Bucket {
             }
         }
         outcome
-    }
-
-    async fn send_parts(
-        &self,
-        key: ObjectKey,
-        upload: &MultipartId,
-        file: &File,
-        size: u64,
-    ) -> Result<()> {
-        // The library cannot list open uploads, so a marker tells the sweep of this one.
-        let (objects, marker) = (&self.objects, key.under(UNFINISHED));
-        objects.put(&marker, upload.clone().into()).await?;
-        let (path, mut parts) = (key.under(OBJECTS), Vec::new());
-        for (index, range) in divide(0..size, PART).enumerate() {
-            let (payload, _permit) = self.load(file, range).await?;
-            parts.push(objects.put_part(&path, upload, index, payload).await?);
-        }
-        objects.complete_multipart(&path, upload, parts).await?;
-        Ok(())
     }
 
     async fn abort(&self, key: ObjectKey, upload: &MultipartId) -> Result<()> {

@@ -13,6 +13,7 @@ use crate::output::id::SpillId;
 /// Objects are listed once each time a sixteenth of a quota is added, not for each spill.
 const STEPS: u64 = 16;
 
+#[derive(derive_more::Constructor)]
 pub struct Quotas {
     backend: Arc<ObjectBackend>,
     config: OutputConfig,
@@ -20,14 +21,6 @@ pub struct Quotas {
 }
 
 impl Quotas {
-    pub fn new(backend: Arc<ObjectBackend>, config: &OutputConfig) -> Quotas {
-        Quotas {
-            config: config.clone(),
-            allowances: Allowances::new(backend.clone()),
-            backend,
-        }
-    }
-
     /// The most that one result can store.
     pub fn largest(&self) -> u64 {
         self.config.quota_per_user.min(self.config.quota_total)
@@ -68,8 +61,11 @@ impl Quotas {
     ) -> (Vec<ObjectKey>, u64) {
         let (mut evicted, mut usages) = (Vec::new(), BinaryHeap::new());
         let is_expired = |(id, _): &(SpillId, u64)| id.age() > self.config.keep_for;
-        for (owner, objects) in listing {
-            let mut usage = UserUsage::new(owner, objects, protected);
+        for (owner, mut objects) in listing {
+            let size = objects.iter().map(|(_, size)| size).sum();
+            objects.retain(|(id, _)| !protected.contains(id));
+            objects.sort_unstable_by(|a, b| b.cmp(a));
+            let mut usage = UserUsage::new(size, owner, objects);
             while usage.removable.last().is_some_and(is_expired) {
                 usage.evict_oldest(&mut evicted);
             }
@@ -102,7 +98,7 @@ fn target_size(size: u64, quota: u64) -> u64 {
 }
 
 /// One user's objects. Values sort by total size.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[derive(PartialEq, Eq, PartialOrd, Ord, derive_more::Constructor)]
 struct UserUsage {
     size: u64,
     owner: OwnerHash,
@@ -111,17 +107,6 @@ struct UserUsage {
 }
 
 impl UserUsage {
-    fn new(owner: OwnerHash, mut objects: Vec<(SpillId, u64)>, protected: &[SpillId]) -> UserUsage {
-        let size = objects.iter().map(|(_, size)| size).sum();
-        objects.retain(|(id, _)| !protected.contains(id));
-        objects.sort_unstable_by(|a, b| b.cmp(a));
-        UserUsage {
-            size,
-            owner,
-            removable: objects,
-        }
-    }
-
     /// Adds the oldest object to `evicted`, and returns its size.
     fn evict_oldest(&mut self, evicted: &mut Vec<ObjectKey>) -> Option<u64> {
         let (id, size) = self.removable.pop()?;

@@ -97,14 +97,10 @@ pub fn require_types(call: &mut CallExpr) {
         }
         (IN, [operand, list]) => {
             let Expr::List(list) = &list.expr else { return };
-            match list.elements.first() {
-                Some(first)
-                    if kind(first).is_some() && list.elements.iter().map(kind).all_equal() =>
-                {
-                    (operand, first)
-                }
-                _ => return,
-            }
+            let Ok(Some(_)) = list.elements.iter().map(kind).all_equal_value() else {
+                return;
+            };
+            (operand, &list.elements[0])
         }
         _ => return,
     };

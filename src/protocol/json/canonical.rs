@@ -59,15 +59,7 @@ fn write(value: &Raw, depth: usize, out: &mut String) {
 /// Escapes the characters that would hide or reorder text on a screen, or drive a terminal.
 pub fn visible(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    let mut rest = text;
-    loop {
-        let is_plain = |byte: &u8| matches!(byte, b' '..=b'~');
-        let (plain, other) = rest.split_at(rest.bytes().take_while(is_plain).count());
-        out.push_str(plain);
-        let Some(c) = other.chars().next() else {
-            return out;
-        };
-        rest = &other[c.len_utf8()..];
+    for c in text.chars() {
         let is_invisible = matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e01ef}');
         if c.is_control() || is_invisible {
             for unit in c.encode_utf16(&mut [0; 2]) {
@@ -77,6 +69,7 @@ pub fn visible(text: &str) -> String {
             out.push(c);
         }
     }
+    out
 }
 
 #[cfg(test)]

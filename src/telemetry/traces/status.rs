@@ -29,7 +29,8 @@ pub static STATUS: LazyLock<ExportStatus> = LazyLock::new(|| {
 
 /// The state that the queue, the exporter and the HTTP client share, since the SDK stands between them.
 pub struct ExportStatus {
-    counters: IntCounterVec,
+    /// The metric `trunkline_spans_total`.
+    pub counters: IntCounterVec,
     pub exported: IntCounter,
     /// Spans that found the queue full.
     pub dropped: IntCounter,
@@ -53,9 +54,4 @@ impl ExportStatus {
             tracing::warn!(cause, "spans are not reaching the collector");
         }
     }
-}
-
-/// The metric `trunkline_spans_total`.
-pub fn counters() -> IntCounterVec {
-    STATUS.counters.clone()
 }
