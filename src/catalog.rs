@@ -189,7 +189,7 @@ impl Catalog {
 
     /// Grows the listings and pins so that every server id below `count` is valid.
     pub fn reserve_servers(&self, count: usize) {
-        self.pins.make_room(count);
+        self.pins.reserve_servers(count);
         let grow = |listings: &mut Listings| listings.resize(count.max(listings.len()), None);
         self.change_store(|store| store.change_baseline(grow));
     }

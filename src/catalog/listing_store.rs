@@ -126,7 +126,7 @@ pub struct ViewCache {
 impl ViewCache {
     fn new(listings: Listings) -> Arc<ViewCache> {
         Arc::new(ViewCache {
-            listings: ListingSet::new(listings),
+            listings: Arc::new(ListingSet::new(listings, OnceLock::new())),
             views: RwLock::default(),
         })
     }

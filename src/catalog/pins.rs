@@ -114,7 +114,7 @@ pub async fn recorded_tools(store: &Store, server: &str) -> Result<Vec<String>, 
 }
 
 impl Pins {
-    pub(super) fn make_room(&self, servers: usize) {
+    pub(super) fn reserve_servers(&self, servers: usize) {
         let mut slots = self.slots.write();
         let count = servers.max(slots.len());
         slots.resize_with(count, ServerPins::default);
@@ -133,7 +133,7 @@ impl Pins {
                 .collect()
         });
         let edit = if is_pinned {
-            PinEdit::Begin(record)
+            PinEdit::SetFirst(record)
         } else {
             PinEdit::Replace(record)
         };
@@ -222,7 +222,7 @@ mod tests {
     fn a_stored_pin_holds_for_any_spelling_and_for_no_change() {
         let stored = r#"{"a":[{"sha256":"f597a7f3a1a3d8b1df7c3922c82e748727f33c27669183bbc3328360d2a987bc","definition":"{\"name\":\"a\",\"inputSchema\":{\"type\":\"object\"}}"}]}"#;
         let pins = Pins::default();
-        pins.make_room(1);
+        pins.reserve_servers(1);
         pins.slots.write()[0].record = persistence::read(Some(stored.as_bytes()))
             .unwrap()
             .map(|record| lazy(|| record));

@@ -130,7 +130,7 @@ impl View {
         let is_listed = |&server: &ServerId| {
             self.part(server).is_some() && self.is_listed(ListKind::Resources, server, uri)
         };
-        let server = self.listings.claims().owner(uri, is_listed)?;
+        let server = self.listings.uri_owners().owner(uri, is_listed)?;
         Ok((server, uri.to_owned()))
     }
 

@@ -106,10 +106,8 @@ impl Plan {
     }
 
     fn partition_blocks(&mut self, budget: &mut CapBudget, mut base64_left: u64) -> io::Result<()> {
-        let Some(content) = &self.content else {
-            return Ok(());
-        };
-        let Some(mut blocks) = Children::of_array(content)? else {
+        let content = self.content.clone().unwrap_or(Raw::literal("[]"));
+        let Some(mut blocks) = Children::of_array(&content)? else {
             self.content_has_more = true;
             return Ok(());
         };

@@ -84,14 +84,13 @@ impl RefRewriter {
 
     /// Rewrites an object whose keys are names and not keywords, such as `properties`.
     fn named(&self, value: &Raw, in_root: bool, depth: usize) -> Option<Raw> {
-        let Some(schemas) = value.object() else {
+        let Some(mut schemas) = value.object() else {
             return Some(value.clone());
         };
-        let mut moved = Object::new();
-        for (key, schema) in schemas.iter() {
-            moved.push(key.clone(), self.schemas(schema, in_root, depth)?);
+        for schema in schemas.values_mut() {
+            *schema = self.schemas(schema, in_root, depth)?;
         }
-        schemas.string("$ref").is_none().then(|| moved.to_raw())
+        schemas.string("$ref").is_none().then(|| schemas.to_raw())
     }
 
     /// Rewrites a schema or a list of schemas. Any other value is returned unchanged.

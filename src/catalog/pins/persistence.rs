@@ -32,7 +32,7 @@ pub(super) struct ServerPins {
 #[derive(Clone)]
 pub(super) enum PinEdit {
     /// Sets the first record. It has no effect if there is one already.
-    Begin(LazyRecord),
+    SetFirst(LazyRecord),
     Replace(LazyRecord),
     Approve(String, Pin),
 }
@@ -40,7 +40,7 @@ pub(super) enum PinEdit {
 impl PinEdit {
     fn apply(&self, record: &mut Option<LazyRecord>) {
         match self {
-            PinEdit::Begin(first) => _ = record.get_or_insert_with(|| first.clone()),
+            PinEdit::SetFirst(first) => _ = record.get_or_insert_with(|| first.clone()),
             PinEdit::Replace(new) => *record = Some(new.clone()),
             PinEdit::Approve(tool, pin) => {
                 let mut edited = contents(record).cloned().unwrap_or_default();
@@ -68,7 +68,7 @@ impl ServerPins {
     /// Whether the record is unread, or is a first one that is not stored yet. After a restart, the
     /// latter would be replaced by whatever the server lists then.
     pub fn is_in_doubt(&self) -> bool {
-        let is_first = |(_, edit): &(u64, PinEdit)| matches!(edit, PinEdit::Begin(_));
+        let is_first = |(_, edit): &(u64, PinEdit)| matches!(edit, PinEdit::SetFirst(_));
         self.is_unread || self.unsaved.iter().any(is_first)
     }
 

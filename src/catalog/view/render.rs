@@ -134,7 +134,10 @@ impl View {
         object: &mut Object,
         name: &'static str,
     ) -> bool {
-        let leads_back = |uri: &str| matches!(self.route_uri(uri), Ok((to, sent)) if to == server && sent == uri);
+        let leads_back = |uri: &str| {
+            let route = self.route_uri(uri);
+            route.is_ok_and(|(to, as_sent)| to == server && as_sent == uri)
+        };
         let Some(uri) = object.string(name).filter(|uri| !leads_back(uri)) else {
             return false;
         };

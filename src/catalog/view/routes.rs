@@ -87,10 +87,11 @@ impl View {
             let (names, duplicate_names) = (self.names(part, list), self.duplicate_names(list));
             let is_listed = |(index, name): (usize, &String)| {
                 let original = &part.listing.items(list)[index].key;
+                let is_own =
+                    |to: Arc<Route>| to.server == part.server && to.original_name == *original;
                 let leads_here = || {
-                    let route = self.route(list, name).and_then(Result::ok);
-                    route
-                        .is_some_and(|to| to.server == part.server && to.original_name == *original)
+                    self.route(list, name)
+                        .is_some_and(|to| to.is_ok_and(is_own))
                 };
                 self.evaluate_at(part, list, index).is_listed()
                     && (!duplicate_names.contains(name) || leads_here())
@@ -211,8 +212,8 @@ impl View {
             let has_app = |name| listing.tool(name).is_some_and(|tool| tool.has_app);
             let index = tools.binary_search_by_key(&name, |tool| &tool.key).ok()?;
             let mut names = listing.tool_names().enumerate();
-            (is_seen(index) && names.any(|(at, name)| has_app(name) && is_seen(at)))
-                .then_some(index)
+            let is_alias = is_seen(index) && names.any(|(at, name)| has_app(name) && is_seen(at));
+            is_alias.then_some(index)
         };
         let parts = self.parts.iter().filter(|_| list == ListKind::Tools);
         let mut owners = parts.filter_map(|part| Some((part, in_part(part)?)));
