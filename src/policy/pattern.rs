@@ -11,10 +11,6 @@ pub struct PatternTarget<'a> {
 }
 
 impl<'a> PatternTarget<'a> {
-    pub fn server(server: &'a str) -> Self {
-        PatternTarget { server, tool: None }
-    }
-
     pub fn tool(server: &'a str, tool: &'a str) -> Self {
         let tool = Some(tool);
         PatternTarget { server, tool }
@@ -173,7 +169,7 @@ mod tests {
     fn whole_server_spellings_cover_prompts_and_resources() {
         for text in ["gh", "gh__*", "mcp__gh", "mcp__gh__*", "g*", "*"] {
             let pattern = Pattern::new(text);
-            assert!(pattern.matches(PatternTarget::server("gh")), "{text}");
+            assert!(pattern.covers("gh"), "{text}");
             assert!(pattern.matches(PatternTarget::tool("gh", "x")), "{text}");
         }
         assert!(!Pattern::new("gh").matches(PatternTarget::tool("gh2", "x")));
@@ -191,7 +187,7 @@ mod tests {
                 !pattern.matches(PatternTarget::tool("gh", "put_repo")),
                 "{text}"
             );
-            assert!(!pattern.matches(PatternTarget::server("gh")), "{text}");
+            assert!(!pattern.covers("gh"), "{text}");
             assert!(pattern.reaches("gh"), "{text}");
         }
     }
