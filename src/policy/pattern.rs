@@ -11,10 +11,6 @@ pub struct PatternTarget<'a> {
 }
 
 impl<'a> PatternTarget<'a> {
-    pub fn server(server: &'a str) -> Self {
-        PatternTarget { server, tool: None }
-    }
-
     pub fn tool(server: &'a str, tool: &'a str) -> Self {
         let tool = Some(tool);
         PatternTarget { server, tool }
@@ -92,7 +88,8 @@ impl Pattern {
             })
     }
 
-    fn covers(&self, server: &str) -> bool {
+    /// Whether the pattern matches all of `server`.
+    pub(super) fn covers(&self, server: &str) -> bool {
         let mut forms = self.forms.iter();
         forms.any(|form| form.server.matches(server))
     }
@@ -117,7 +114,7 @@ impl Pattern {
 
     /// Whether the pattern could match one tool of `server` and not another.
     pub fn singles_out_tools_of(&self, server: &str) -> bool {
-        self.reaches(server) && !self.matches(PatternTarget::server(server))
+        self.reaches(server) && !self.covers(server)
     }
 
     /// Whether both patterns could match the same item of `server`. It returns true when in doubt.
@@ -172,7 +169,7 @@ mod tests {
     fn whole_server_spellings_cover_prompts_and_resources() {
         for text in ["gh", "gh__*", "mcp__gh", "mcp__gh__*", "g*", "*"] {
             let pattern = Pattern::new(text);
-            assert!(pattern.matches(PatternTarget::server("gh")), "{text}");
+            assert!(pattern.covers("gh"), "{text}");
             assert!(pattern.matches(PatternTarget::tool("gh", "x")), "{text}");
         }
         assert!(!Pattern::new("gh").matches(PatternTarget::tool("gh2", "x")));
@@ -190,7 +187,7 @@ mod tests {
                 !pattern.matches(PatternTarget::tool("gh", "put_repo")),
                 "{text}"
             );
-            assert!(!pattern.matches(PatternTarget::server("gh")), "{text}");
+            assert!(!pattern.covers("gh"), "{text}");
             assert!(pattern.reaches("gh"), "{text}");
         }
     }
