@@ -25,8 +25,7 @@ use http::request::Parts;
 use hyper::body::Incoming;
 use maud::html;
 
-use crate::auth::{Authenticator, Grants};
-use crate::credentials::Credentials;
+use crate::auth::Authenticator;
 use crate::gateway::Gateway;
 use crate::protocol::canonical::visible;
 use authorization::{ClientDocuments, endpoints};
@@ -34,14 +33,16 @@ use context::PageContext;
 use page::{PageResponse, PageResult, not_found, page, redirect};
 use provider_sign_in::AfterSignIn;
 use request::PageRequest;
-use session::BrowserSessions;
+use session::BrowserSession;
 
 /// Routes the requests under `/account` and `/oauth` to their handlers.
 pub struct Account {
-    context: PageContext,
-    credentials: Arc<Credentials>,
-    /// The state of the authorization server. `None` without `auth.login`.
-    login: Option<(Arc<Grants>, ClientDocuments)>,
+    gateway: Arc<Gateway>,
+    authenticator: Option<Arc<Authenticator>>,
+    site: Site,
+    /// `None` without `auth.login`.
+    documents: Option<ClientDocuments>,
+    is_for_links_only: bool,
     /// `None` when there is no admin listener.
     pub dashboard: Option<DashboardLink>,
 }
@@ -52,29 +53,21 @@ impl Account {
         authenticator: Option<Arc<Authenticator>>,
         site: Site,
     ) -> Account {
-        let shared = &gateway.shared;
-        let grants = authenticator.as_ref().and_then(|auth| auth.grants.clone());
-        let documents = grants
-            .as_ref()
-            .map(|grants| ClientDocuments::new(&grants.provider.config));
+        let provider = authenticator.as_ref().and_then(|auth| auth.provider());
         Account {
-            login: grants.zip(documents),
-            credentials: shared.credentials.clone(),
+            documents: provider.map(|provider| ClientDocuments::new(&provider.config)),
+            gateway,
+            authenticator,
+            site,
+            is_for_links_only: false,
             dashboard: None,
-            context: PageContext {
-                sessions: BrowserSessions::new(site.clone(), shared.vault.clone(), authenticator),
-                auth_failures: shared.metrics.auth_failures.clone(),
-                is_for_links_only: false,
-                gateway,
-                site,
-            },
         }
     }
 
     /// Serves only the pages that connect links lead to, for a gateway on stdio.
     pub fn for_links_only(gateway: Arc<Gateway>, site: Site) -> Account {
         let mut account = Account::new(gateway, None, site);
-        account.context.is_for_links_only = true;
+        account.is_for_links_only = true;
         account
     }
 
@@ -84,52 +77,48 @@ impl Account {
     }
 
     pub async fn serve(&self, head: &Parts, body: Incoming) -> PageResponse {
-        let origin = self.context.site.origin().to_owned();
-        let request = PageRequest::read(head.clone(), body, origin).await;
-        let result = self.route(&request).await;
-        result.unwrap_or_else(PageResponse::from)
+        let (gateway, site) = (&self.gateway, &self.site);
+        let request = &PageRequest::read(head.clone(), body, site.origin().to_owned()).await;
+        let (vault, authenticator) = (&gateway.shared.vault, self.authenticator.as_deref());
+        let context = PageContext {
+            request,
+            site,
+            gateway,
+            session: BrowserSession::new(request, site, vault, authenticator),
+            is_for_links_only: self.is_for_links_only,
+        };
+        self.route(&context).await.unwrap_or_else(|error| *error.0)
     }
 
-    async fn route(&self, request: &PageRequest) -> PageResult {
-        let context = &self.context;
+    async fn route(&self, context: &PageContext<'_>) -> PageResult {
+        let (request, dashboard) = (context.request, self.dashboard.as_ref());
         let path: Vec<_> = request.head.uri.path().split('/').skip(1).collect();
+        let sign_in = |next| provider_sign_in::start(context, next);
         match (request.head.method.as_str(), &path[..]) {
             ("GET" | "POST", ["account", "connect", name]) => {
-                connections::connect(context, request, name).await
+                connections::connect(context, name).await
             }
             // On loopback the session cookie is not sent to this path, so continue under
             // `/account`, where it is.
-            ("GET", ["oauth", "connected", _])
-                if context.sessions.user(request).await?.is_none() =>
-            {
+            ("GET", ["oauth", "connected", _]) if context.session.user().await?.is_none() => {
                 let target = request.path_and_query().replacen("/oauth/", "/account/", 1);
                 Ok(redirect(&context.site.path(&target)))
             }
             ("GET", ["oauth" | "account", "connected", name]) => {
-                connections::callback(context, request, name).await
+                connections::callback(context, name).await
             }
             _ if context.is_for_links_only => Err(not_found()),
             ("POST", ["account", "disconnect", name]) => {
-                connections::disconnect(context, request, name).await
+                connections::disconnect(context, name).await
             }
-            ("GET", ["oauth", "client", name]) => {
-                connections::client_document(&self.credentials, name)
-            }
-            ("GET", ["account"] | ["account", ""]) => self.overview(request).await,
-            ("GET", ["account", "key"]) => key_sign_in::show(context, request),
-            ("POST", ["account", "key"]) => key_sign_in::submit(context, request).await,
-            ("POST", ["account", "sign-out"]) => context.sessions.sign_out(request).await,
-            ("POST", ["account", "approvals"]) => approvals::answer(context, request).await,
-            (_, path) => self.route_login(path, request).await,
-        }
-    }
-
-    /// Routes the requests that need the team's OpenID provider.
-    async fn route_login(&self, path: &[&str], request: &PageRequest) -> PageResult {
-        let (context, dashboard) = (&self.context, self.dashboard.as_ref());
-        let (grants, documents) = self.login.as_ref().ok_or_else(not_found)?;
-        let sign_in = |next| provider_sign_in::start(context, &grants.provider, request, next);
-        match (request.head.method.as_str(), path) {
+            ("GET", ["oauth", "client", name]) => connections::client_document(context, name),
+            ("GET", ["account"] | ["account", ""]) => overview(context).await,
+            ("GET", ["account", "key"]) => key_sign_in::show(context),
+            ("POST", ["account", "key"]) => key_sign_in::submit(context).await,
+            ("POST", ["account", "sign-out"]) => context.session.sign_out().await,
+            ("POST", ["account", "approvals"]) => approvals::answer(context).await,
+            // The rest need the team's OpenID provider.
+            _ if context.session.provider().is_none() => Err(not_found()),
             ("GET", ["account", "sign-in"]) => {
                 sign_in(AfterSignIn::Page(request.return_path()?)).await
             }
@@ -137,47 +126,38 @@ impl Account {
             ("GET", ["account", "dashboard"]) if dashboard.is_some() => {
                 sign_in(AfterSignIn::Dashboard).await
             }
-            ("GET", ["oauth", "callback"]) => {
-                provider_sign_in::callback(context, grants, request, dashboard).await
+            ("GET", ["oauth", "callback"]) => provider_sign_in::callback(context, dashboard).await,
+            ("POST", ["account", "clients", "revoke"]) => clients::revoke(context).await,
+            ("GET", ["oauth", "authorize"]) if let Some(documents) = &self.documents => {
+                consent::show(context, documents).await
             }
-            ("POST", ["account", "clients", "revoke"]) => {
-                clients::revoke(context, grants, request).await
-            }
-            ("GET", ["oauth", "authorize"]) => consent::show(context, documents, request).await,
-            ("POST", ["oauth", "authorize"]) => {
-                consent::submit(context, grants, documents, request).await
+            ("POST", ["oauth", "authorize"]) if let Some(documents) = &self.documents => {
+                consent::submit(context, documents).await
             }
             (_, ["oauth", endpoint @ ("register" | "token" | "revoke")]) => {
-                Ok(endpoints::serve(context, grants, endpoint, request).await)
+                Ok(endpoints::serve(context, context.grants()?, endpoint).await)
             }
             _ => Err(not_found()),
         }
     }
+}
 
-    /// The `/account` page, which is made of one section for each kind of thing that a user has.
-    async fn overview(&self, request: &PageRequest) -> PageResult {
-        let context = &self.context;
-        let identity = context.sessions.require_user(request).await?;
-        let sections = [
-            connections::section(context, &identity).await?,
-            approvals::section(context, &identity).await?,
-            match &self.login {
-                Some((grants, _)) => clients::section(context, grants, &identity).await?,
-                None => html! {},
-            },
-        ];
-        let content = html! {
-            .row {
-                div {
-                    "Signed in as " strong #user { (identity.label()) }
-                    @if !identity.groups.is_empty() { .faint { "Groups: " (visible(&identity.groups.join(", "))) } }
-                }
-                @if context.sessions.authenticator.is_some() {
-                    form method="post" action=(context.site.path("/account/sign-out")) { button { "Sign out" } }
-                }
+/// The `/account` page, which is made of one section for each kind of thing that a user has.
+async fn overview(context: &PageContext<'_>) -> PageResult {
+    let identity = context.session.require_user().await?;
+    let content = html! {
+        .row {
+            div {
+                "Signed in as " strong #user { (identity.label()) }
+                @if !identity.groups.is_empty() { .faint { "Groups: " (visible(&identity.groups.join(", "))) } }
             }
-            @for section in sections { (section) }
-        };
-        Ok(page(StatusCode::OK, "Your account", content))
-    }
+            @if context.session.authenticator.is_some() {
+                form method="post" action=(context.site.path("/account/sign-out")) { button { "Sign out" } }
+            }
+        }
+        (connections::section(context, &identity).await?)
+        (approvals::section(context, &identity).await?)
+        @if context.session.provider().is_some() { (clients::section(context, &identity).await?) }
+    };
+    Ok(page(StatusCode::OK, "Your account", content))
 }

@@ -77,16 +77,14 @@ pub struct AdminSettings {
 
 impl AdminSettings {
     fn public_url<'a>(&'a self, config: &'a Config) -> &'a str {
-        base(config.admin_public_url.as_ref(), &self.url)
+        let configured = config.admin_public_url.as_ref();
+        configured.map_or(&self.url, |url| url.as_str().trim_end_matches('/'))
     }
 
     fn public_main_url<'a>(&'a self, config: &'a Config) -> &'a str {
-        base(config.public_url.as_ref(), &self.main_url)
+        let configured = config.public_url.as_ref();
+        configured.map_or(&self.main_url, |url| url.as_str().trim_end_matches('/'))
     }
-}
-
-fn base<'a>(configured: Option<&'a url::Url>, bound: &'a str) -> &'a str {
-    configured.map_or(bound, |url| url.as_str().trim_end_matches('/'))
 }
 
 type JsonResponse = (StatusCode, Value);

@@ -97,7 +97,7 @@ impl Approvals {
 
     /// All approvals of a kind, with their keys.
     pub async fn all(&self, kind: ApprovalKind) -> StoreResult<Vec<(String, Approval)>> {
-        let prefix = kind.prefix().to_owned();
+        let prefix = format!("{kind}/");
         read_all(self.0.all(Space::Approvals, prefix, MAX_LISTED).await?)
     }
 

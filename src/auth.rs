@@ -14,7 +14,7 @@ mod key_set;
 mod provider;
 mod revocations;
 
-pub use api_keys::{NewKey, hash};
+pub use api_keys::{generate_key, hash};
 pub use authenticator::{Authenticator, bearer};
 pub use error::{AuthError, GrantError, SignInError};
 pub use grants::{ClientFingerprint, Consent, Grants};

@@ -3,8 +3,8 @@
 //!
 //! Each server has a `ServerCredentials`, which holds a `BearerTokenCache` for each connected user.
 //! That keeps one access token fresh, and gets it from the server's `TokenSource`. The source finds
-//! the authorization server through a `ProtectedResource`, the gateway's client there through a
-//! `ClientRegistrar`, and stored grants through a `CredentialStore`.
+//! the authorization server through a `ProtectedResource`, and stored grants and client
+//! registrations through a `CredentialStore`.
 
 mod bearer;
 mod challenge;

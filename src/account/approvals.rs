@@ -7,7 +7,6 @@ use serde::Deserialize;
 
 use super::context::PageContext;
 use super::page::{ErrorPage, PageResult, error_page, redirect, time_ago};
-use super::request::PageRequest;
 use crate::approvals::{Approval, Approver, SettleError};
 use crate::identity::Identity;
 use crate::protocol::canonical::visible;
@@ -29,7 +28,7 @@ enum ApprovalAnswer {
 }
 
 /// Lists the pending approvals that the user may see.
-pub async fn section(context: &PageContext, identity: &Identity) -> Result<Markup, ErrorPage> {
+pub async fn section(context: &PageContext<'_>, identity: &Identity) -> Result<Markup, ErrorPage> {
     let approver = Approver::Person(identity);
     let mut waiting = context.gateway.approvals.waiting(approver).await?;
     waiting.sort_by_key(|call| call.objection(approver).is_some());
@@ -64,9 +63,9 @@ fn waiting_call(context: &PageContext, call: &Approval, approver: Approver) -> M
     }
 }
 
-pub async fn answer(context: &PageContext, request: &PageRequest) -> PageResult {
-    let ApprovalForm { id, answer } = request.form()?;
-    let identity = context.sessions.require_user(request).await?;
+pub async fn answer(context: &PageContext<'_>) -> PageResult {
+    let ApprovalForm { id, answer } = context.request.form()?;
+    let identity = context.session.require_user().await?;
     let approver = Approver::Person(&identity);
     let is_approved = answer == ApprovalAnswer::Approve;
     let settled = context.gateway.decide_approval(&id, approver, is_approved);

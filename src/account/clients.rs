@@ -6,16 +6,10 @@ use serde::Deserialize;
 use super::authorization::destination;
 use super::context::PageContext;
 use super::page::{ErrorPage, PageResult, redirect, time_ago, unavailable};
-use super::request::PageRequest;
-use crate::auth::Grants;
 use crate::identity::Identity;
 
-pub async fn section(
-    context: &PageContext,
-    grants: &Grants,
-    identity: &Identity,
-) -> Result<Markup, ErrorPage> {
-    let listed = grants.list_for_user(&identity.user).await;
+pub async fn section(context: &PageContext<'_>, identity: &Identity) -> Result<Markup, ErrorPage> {
+    let listed = context.grants()?.list_for_user(&identity.user).await;
     let grants = listed.map_err(unavailable)?;
     Ok(html! { section #clients {
         h2 { "Clients" }
@@ -34,17 +28,17 @@ pub async fn section(
     } })
 }
 
-pub async fn revoke(context: &PageContext, grants: &Grants, request: &PageRequest) -> PageResult {
+pub async fn revoke(context: &PageContext<'_>) -> PageResult {
     #[derive(Deserialize)]
     struct RevokeForm {
         grant: String,
     }
-    let form: RevokeForm = request.form()?;
-    let identity = context.sessions.require_user(request).await?;
-    let listed = grants.list_for_user(&identity.user).await;
+    let form: RevokeForm = context.request.form()?;
+    let identity = context.session.require_user().await?;
+    let listed = context.grants()?.list_for_user(&identity.user).await;
     let own = listed.map_err(unavailable)?;
     if let Some(grant) = own.iter().find(|grant| grant.key == form.grant) {
-        grants.end(&grant.key).await?;
+        context.grants()?.end(&grant.key).await?;
         context.audit_client("revocation", &identity, &grant.consent);
     }
     Ok(redirect(&context.site.path("/account")))

@@ -8,14 +8,14 @@ use http::StatusCode;
 use maud::{Markup, html};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::context::PageContext;
 use super::page::{
     ErrorPage, PageResponse, PageResult, error_page, json, page, redirect, time_ago,
 };
-use super::request::{EmptyForm, PageRequest};
 use crate::config::{ServerAuth, UserTokenConfig};
-use crate::credentials::{CONNECT_PATH, Credentials, server_path};
+use crate::credentials::{CONNECT_PATH, server_path};
 use crate::identity::Identity;
 use crate::oauth::AuthorizationResponse;
 use crate::outbound::{Server, UpstreamError};
@@ -41,7 +41,7 @@ struct TokenForm {
 }
 
 /// Lists the servers that take a user's own credential.
-pub async fn section(context: &PageContext, identity: &Identity) -> Result<Markup, ErrorPage> {
+pub async fn section(context: &PageContext<'_>, identity: &Identity) -> Result<Markup, ErrorPage> {
     let mut rows = Vec::new();
     let servers = context.gateway.servers().iter();
     for server in servers.filter(|server| is_offered(context, server, identity)) {
@@ -85,16 +85,14 @@ pub async fn section(context: &PageContext, identity: &Identity) -> Result<Marku
 }
 
 /// Handles a connect link, in the way that the server's `auth` calls for.
-pub async fn connect(context: &PageContext, request: &PageRequest, name: &str) -> PageResult {
+pub async fn connect(context: &PageContext<'_>, name: &str) -> PageResult {
+    let (request, session) = (context.request, &context.session);
     let link = request.query::<ConnectQuery>()?;
-    let key_form = context.sessions.key_url(request.path_and_query());
-    if link.by.is_some()
-        && request.head.method == "GET"
-        && context.sessions.user(request).await?.is_none()
-    {
+    let key_form = session.key_url(request.path_and_query());
+    if link.by.is_some() && request.head.method == "GET" && session.user().await?.is_none() {
         return Ok(redirect(&key_form));
     }
-    let identity = context.sessions.require_user(request).await?;
+    let identity = session.require_user().await?;
     let server = server_named(context, name, &identity)?;
     let Some(scopes) = server.keyring().open_ticket(&identity.user, &link.ticket) else {
         let content = html! { section {
@@ -111,7 +109,7 @@ pub async fn connect(context: &PageContext, request: &PageRequest, name: &str) -
         }
         ServerAuth::UserToken(settings) => {
             let TokenForm { token } = request.form()?;
-            match server.keyring().enter(&identity.user, &token).await {
+            match server.keyring().store_token(&identity.user, &token).await {
                 Ok(()) => verify_connection(context, server, &identity).await,
                 Err(reason) => Ok(token_form(server, settings, Some(&reason))),
             }
@@ -120,7 +118,7 @@ pub async fn connect(context: &PageContext, request: &PageRequest, name: &str) -
             let started = server.ensure_connected_anywhere(&identity.user).await;
             if started.is_err_and(|error| error.sign_in.is_some()) && link.again.is_none() {
                 let next = format!("{}&again=1", request.path_and_query());
-                Ok(redirect(&context.sessions.sign_in_url(&next)))
+                Ok(redirect(&session.sign_in_url(&next)))
             } else {
                 verify_connection(context, server, &identity).await
             }
@@ -134,10 +132,10 @@ pub async fn connect(context: &PageContext, request: &PageRequest, name: &str) -
 }
 
 /// Handles the browser's return from the server's authorization server.
-pub async fn callback(context: &PageContext, request: &PageRequest, name: &str) -> PageResult {
-    let identity = context.sessions.require_user(request).await?;
+pub async fn callback(context: &PageContext<'_>, name: &str) -> PageResult {
+    let identity = context.session.require_user().await?;
     let server = server_named(context, name, &identity)?;
-    let callback = AuthorizationResponse::read(request.head.uri.query());
+    let callback = AuthorizationResponse::read(context.request.head.uri.query());
     let finished = server.keyring().finish(&identity.user, &callback).await;
     finished.map_err(|reason| failed(context, server, &reason))?;
     verify_connection(context, server, &identity).await
@@ -145,7 +143,7 @@ pub async fn callback(context: &PageContext, request: &PageRequest, name: &str) 
 
 /// Starts the person's instance, so that the tools appear and a bad credential shows here.
 async fn verify_connection(
-    context: &PageContext,
+    context: &PageContext<'_>,
     server: &Arc<Server>,
     identity: &Identity,
 ) -> PageResult {
@@ -166,19 +164,17 @@ async fn verify_connection(
         Err(_) => connected("will appear once it has started"),
         Ok(Err(error)) => {
             let cause = context.gateway.inspect_cause(name, &error).await;
-            (
-                "Not working",
-                format!("{name} cannot be used yet: {cause}."),
-            )
+            let text = format!("{name} cannot be used yet: {cause}.");
+            ("Not working", text)
         }
     };
     let content = html! { section { p { (text) } (account_link(context)) } };
     Ok(page(StatusCode::OK, title, content))
 }
 
-pub async fn disconnect(context: &PageContext, request: &PageRequest, name: &str) -> PageResult {
-    let EmptyForm {} = request.form()?;
-    let identity = context.sessions.require_user(request).await?;
+pub async fn disconnect(context: &PageContext<'_>, name: &str) -> PageResult {
+    let _: IgnoredAny = context.request.form()?;
+    let identity = context.session.require_user().await?;
     let server = server_named(context, name, &identity)?;
     let failed = |reason: String| {
         let text = format!("Try again: {reason}.");
@@ -190,7 +186,8 @@ pub async fn disconnect(context: &PageContext, request: &PageRequest, name: &str
 }
 
 /// The gateway's client ID metadata document for a server.
-pub fn client_document(credentials: &Credentials, name: &str) -> PageResult {
+pub fn client_document(context: &PageContext, name: &str) -> PageResult {
+    let credentials = &context.gateway.shared.credentials;
     let document = credentials.client_document(&percent_decode_str(name).decode_utf8_lossy());
     Ok(json(StatusCode::OK, &document.map_err(not_connected)?))
 }
@@ -217,7 +214,7 @@ fn is_offered(context: &PageContext, server: &Server, identity: &Identity) -> bo
 }
 
 fn failed(context: &PageContext, server: &Server, reason: &str) -> ErrorPage {
-    let cause = context.mask().excerpt(reason);
+    let cause = context.gateway.mask.excerpt(reason);
     tracing::warn!(server = &**server.name(), cause, "a user could not connect");
     not_connected(format!("{} was not connected: {cause}", server.name()))
 }

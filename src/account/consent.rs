@@ -13,8 +13,6 @@ use super::authorization::{AuthorizationRequest, ClientDocuments, destination, v
 use super::context::PageContext;
 use super::page::{PageResult, allow_external_form_action, page};
 use super::provider_sign_in::{self, AfterSignIn};
-use super::request::PageRequest;
-use crate::auth::Grants;
 
 #[derive(Deserialize)]
 #[serde(tag = "answer", rename_all = "lowercase")]
@@ -24,14 +22,9 @@ enum ConsentForm {
 }
 
 /// Shows the consent page for an authorization request.
-pub async fn show(
-    context: &PageContext,
-    documents: &ClientDocuments,
-    request: &PageRequest,
-) -> PageResult {
-    let (AuthorizationRequest { consent, .. }, publisher) =
-        validate(context, documents, request).await?;
-    let person = context.sessions.provider_user(request).await?;
+pub async fn show(context: &PageContext<'_>, documents: &ClientDocuments) -> PageResult {
+    let (AuthorizationRequest { consent, .. }, publisher) = validate(context, documents).await?;
+    let person = context.session.provider_user().await?;
     let is_remote = Url::parse(&consent.redirect_uri).is_ok_and(|url| url.scheme() == "https");
     let content = html! { section {
         p { strong { (consent.client_name) } " asks to use your tools and servers on this gateway, with your rights." }
@@ -54,7 +47,7 @@ pub async fn show(
             @if is_remote { "Allow this only if you have just asked that site to connect, and trust it." }
             @else { "Any program on this computer can give this name. Allow this only if you have just asked it to connect." }
         }
-        form.actions method="post" action=(context.site.path(request.path_and_query())) {
+        form.actions method="post" action=(context.site.path(context.request.path_and_query())) {
             button name="answer" value="deny" { "Deny" }
             button.primary name="answer" value="allow" { @if person.is_some() { "Allow" } @else { "Allow and sign in" } }
         }
@@ -64,23 +57,15 @@ pub async fn show(
 }
 
 /// Handles the consent form, whose URL repeats the authorization request.
-pub async fn submit(
-    context: &PageContext,
-    grants: &Grants,
-    documents: &ClientDocuments,
-    request: &PageRequest,
-) -> PageResult {
-    let choice = request.form()?;
-    let (asked, _) = validate(context, documents, request).await?;
+pub async fn submit(context: &PageContext<'_>, documents: &ClientDocuments) -> PageResult {
+    let choice = context.request.form()?;
+    let (asked, _) = validate(context, documents).await?;
     if let ConsentForm::Deny = choice {
         let denied = [("error", "access_denied")];
-        return Ok(asked.reply.with(&context.site, &denied));
+        return Ok(asked.reply.with(context.site, &denied));
     }
-    match context.sessions.provider_user(request).await? {
-        Some((sign_in, identity)) => asked.issue_code(context, grants, sign_in, &identity).await,
-        None => {
-            let next = AfterSignIn::Client(Box::new(asked));
-            provider_sign_in::start(context, &grants.provider, request, next).await
-        }
+    match context.session.provider_user().await? {
+        Some((sign_in, identity)) => asked.issue_code(context, sign_in, &identity).await,
+        None => provider_sign_in::start(context, AfterSignIn::Client(Box::new(asked))).await,
     }
 }

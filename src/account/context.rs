@@ -2,30 +2,34 @@
 
 use std::sync::Arc;
 
-use prometheus::IntCounter;
 use serde_json::json;
 
-use super::session::BrowserSessions;
+use super::page::{ErrorPage, not_found};
+use super::request::PageRequest;
+use super::session::BrowserSession;
 use super::site::Site;
-use crate::auth::Consent;
+use crate::auth::{Consent, Grants};
 use crate::gateway::Gateway;
 use crate::identity::Identity;
-use crate::telemetry::Mask;
 
-/// The state of the account pages under one configuration.
-pub struct PageContext {
-    pub site: Site,
-    pub gateway: Arc<Gateway>,
-    pub sessions: BrowserSessions,
-    pub auth_failures: IntCounter,
+/// One request to the account pages, with its browser's session and the gateway that serves it.
+pub struct PageContext<'a> {
+    pub request: &'a PageRequest,
+    pub site: &'a Site,
+    pub gateway: &'a Arc<Gateway>,
+    pub session: BrowserSession<'a>,
     /// Set on stdio, where only the pages of connect links are served. Anyone on the machine is
     /// `local` to these pages, but only the client is `local` to the gateway.
     pub is_for_links_only: bool,
 }
 
-impl PageContext {
-    pub fn mask(&self) -> &Mask {
-        &self.gateway.mask
+impl PageContext<'_> {
+    /// The clients' grants. The pages that need them do not exist without `auth.login`.
+    pub fn grants(&self) -> Result<&Grants, ErrorPage> {
+        let authenticator = self.session.authenticator;
+        authenticator
+            .and_then(|auth| auth.grants.as_ref())
+            .ok_or_else(not_found)
     }
 
     /// Records in the audit that a user gave a client consent, or revoked it.

@@ -26,21 +26,11 @@ static POLICY: LazyLock<String> = LazyLock::new(|| {
 pub type PageResponse = Response<Bytes>;
 
 /// A response that ends a handler early, through `?`.
-pub struct ErrorPage(Box<PageResponse>);
+#[derive(derive_more::From)]
+#[from(PageResponse)]
+pub struct ErrorPage(pub Box<PageResponse>);
 
 pub type PageResult = Result<PageResponse, ErrorPage>;
-
-impl From<PageResponse> for ErrorPage {
-    fn from(page: PageResponse) -> ErrorPage {
-        ErrorPage(Box::new(page))
-    }
-}
-
-impl From<ErrorPage> for PageResponse {
-    fn from(ErrorPage(page): ErrorPage) -> PageResponse {
-        *page
-    }
-}
 
 impl From<StoreError> for ErrorPage {
     fn from(error: StoreError) -> ErrorPage {

@@ -12,11 +12,10 @@ use serde::{Deserialize, Serialize};
 
 use super::authorization::AuthorizationRequest;
 use super::context::PageContext;
-use super::page::{ErrorPage, PageResponse, PageResult, error_page, page, redirect, unavailable};
-use super::request::PageRequest;
+use super::page::{ErrorPage, PageResult, error_page, page, redirect, unavailable};
 use super::session::BrowserCredential;
 use super::site::Site;
-use crate::auth::{Grants, Provider, SignInError, SignInId};
+use crate::auth::{SignInError, SignInId};
 use crate::identity::Identity;
 use crate::oauth::AuthorizationResponse;
 use crate::state::{Binding, Purpose};
@@ -44,13 +43,9 @@ pub type DashboardLink =
     Box<dyn Fn(SignInId, &Identity) -> Option<BoxFuture<'static, String>> + Send + Sync>;
 
 /// Redirects the browser to the provider.
-pub async fn start(
-    context: &PageContext,
-    provider: &Provider,
-    request: &PageRequest,
-    next: AfterSignIn,
-) -> PageResult {
-    let (site, sealer) = (&context.site, &context.gateway.sealer);
+pub async fn start(context: &PageContext<'_>, next: AfterSignIn) -> PageResult {
+    let (site, sealer) = (context.site, &context.gateway.sealer);
+    let provider = &context.grants()?.provider;
     let started = provider.begin(site.url("/oauth/callback")).await;
     let (url, attempt) = started.map_err(unavailable)?;
     let payload = serde_json::to_vec(&(&attempt, next)).unwrap_or_default();
@@ -62,7 +57,7 @@ pub async fn start(
     let mut page = redirect(url.as_str());
     // Remove the oldest cookies that are over the limit. Browsers send the oldest first.
     let (prefix, mut total) = (site.cookie_name(COOKIE_PREFIX), sealed.len());
-    for previous in Vec::from_iter(request.cookies()).iter().rev() {
+    for previous in Vec::from_iter(context.request.cookies()).iter().rev() {
         let Some(state) = previous.name().strip_prefix(&prefix) else {
             continue;
         };
@@ -76,16 +71,12 @@ pub async fn start(
 }
 
 /// Handles the browser's return from the provider.
-pub async fn callback(
-    context: &PageContext,
-    grants: &Grants,
-    request: &PageRequest,
-    dashboard: Option<&DashboardLink>,
-) -> PageResult {
-    let (site, sealer) = (&context.site, &context.gateway.sealer);
-    let callback = AuthorizationResponse::read(request.head.uri.query());
+pub async fn callback(context: &PageContext<'_>, dashboard: Option<&DashboardLink>) -> PageResult {
+    let (site, sealer) = (context.site, &context.gateway.sealer);
+    let callback = AuthorizationResponse::read(context.request.head.uri.query());
     let kind = cookie_kind(&callback.state);
-    let opened = request.cookie(&site.cookie_name(&kind)).and_then(|sealed| {
+    let cookie = context.request.cookie(&site.cookie_name(&kind));
+    let opened = cookie.and_then(|sealed| {
         let payload = sealer.open(binding(&callback.state), sealed.as_bytes())?;
         serde_json::from_slice(&payload).ok()
     });
@@ -95,7 +86,7 @@ pub async fn callback(
         return Err(not_signed_in(site, StatusCode::BAD_REQUEST, reason));
     };
     let complete = async {
-        let finished = grants.provider.finish(&attempt, &callback).await;
+        let finished = context.grants()?.provider.finish(&attempt, &callback).await;
         let (sign_in, identity) = finished.map_err(|error| failed(context, &next, &error))?;
         tracing::info!(user = identity.name, "signed in");
         let page = match next {
@@ -107,15 +98,18 @@ pub async fn callback(
                 redirect(&link.ok_or_else(refused)?.await)
             }
             AfterSignIn::Client(approved) => {
-                let issued = approved.issue_code(context, grants, sign_in.clone(), &identity);
-                issued.await?
+                approved
+                    .issue_code(context, sign_in.clone(), &identity)
+                    .await?
             }
         };
-        let (sessions, user) = (&context.sessions, &identity.user);
         let credential = BrowserCredential::Provider(sign_in);
-        sessions.begin(request, user, &credential, page).await
+        context
+            .session
+            .begin(&identity.user, &credential, page)
+            .await
     };
-    let mut page = complete.await.unwrap_or_else(PageResponse::from);
+    let mut page = complete.await.unwrap_or_else(|error| *error.0);
     site.set_cookie(&mut page, &kind, "", Duration::ZERO);
     Ok(page)
 }
@@ -127,13 +121,11 @@ fn failed(context: &PageContext, next: &AfterSignIn, error: &SignInError) -> Err
             (StatusCode::BAD_GATEWAY, "temporarily_unavailable", cause)
         }
     };
-    context.auth_failures.inc();
+    context.gateway.shared.metrics.auth_failures.inc();
     tracing::warn!(cause, "a sign-in failed");
     match next {
-        AfterSignIn::Page(_) | AfterSignIn::Dashboard => {
-            not_signed_in(&context.site, status, cause)
-        }
-        AfterSignIn::Client(approved) => approved.reply.failure(&context.site, code, cause),
+        AfterSignIn::Page(_) | AfterSignIn::Dashboard => not_signed_in(context.site, status, cause),
+        AfterSignIn::Client(approved) => approved.reply.failure(context.site, code, cause),
     }
 }
 

@@ -22,7 +22,9 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// A request to the account pages, with its body read.
 pub struct PageRequest {
     pub head: Parts,
-    body: Option<Bytes>,
+    /// `None` if it was too large or too slow. Our own forms are read through `form`, which checks
+    /// where they came from.
+    pub body: Option<Bytes>,
     /// The origin that browsers see, where a proxy may have rewritten `Host`.
     public_origin: String,
 }
@@ -71,13 +73,7 @@ impl PageRequest {
         }
         let reason = "The form was over 64 KiB, or did not arrive in time.";
         let too_large = || error_page(StatusCode::PAYLOAD_TOO_LARGE, "Refused", reason);
-        parse_fields(self.body().ok_or_else(too_large)?)
-    }
-
-    /// The raw body, for requests that are not our own forms. `None` if it was too large or too
-    /// slow.
-    pub fn body(&self) -> Option<&[u8]> {
-        self.body.as_deref()
+        parse_fields(self.body.as_ref().ok_or_else(too_large)?)
     }
 
     pub fn cookies(&self) -> impl Iterator<Item = Cookie<'_>> {
@@ -126,10 +122,6 @@ async fn read_body(mut body: Incoming) -> Option<Bytes> {
         None => buffer.into(),
     })
 }
-
-/// A form with no fields.
-#[derive(serde::Deserialize)]
-pub struct EmptyForm {}
 
 fn parse_fields<T: DeserializeOwned>(encoded: &[u8]) -> Result<T, ErrorPage> {
     serde_urlencoded::from_bytes(encoded).map_err(|error| {

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use http::{Method, StatusCode};
 use maud::html;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded::byte_serialize;
 
 use super::page::{ErrorPage, PageResponse, PageResult, page, redirect, unavailable};
-use super::request::{EmptyForm, PageRequest};
+use super::request::PageRequest;
 use super::site::{SESSION_COOKIE, Site};
 use crate::auth::{AuthError, Authenticator, Provider, SignInError, SignInId};
 use crate::identity::{Identity, LOCAL, owner};
@@ -29,36 +30,34 @@ pub enum BrowserCredential {
     Provider(SignInId),
 }
 
-/// The sessions of browsers: tells who is signed in, and begins and ends sessions.
+/// The session of the browser that made a request: tells who is signed in, and begins and ends it.
 #[derive(derive_more::Constructor)]
-pub struct BrowserSessions {
-    site: Site,
-    vault: Vault,
+pub struct BrowserSession<'a> {
+    request: &'a PageRequest,
+    site: &'a Site,
+    vault: &'a Vault,
     /// `None` without `auth`, where every browser is the user `local`.
-    pub authenticator: Option<Arc<Authenticator>>,
+    pub authenticator: Option<&'a Authenticator>,
 }
 
-impl BrowserSessions {
+impl BrowserSession<'_> {
     /// The signed-in user. The error sends the browser to sign in, and then back to this URL.
-    pub async fn require_user(&self, request: &PageRequest) -> Result<Arc<Identity>, ErrorPage> {
-        if let Some(identity) = self.user(request).await? {
+    pub async fn require_user(&self) -> Result<Arc<Identity>, ErrorPage> {
+        if let Some(identity) = self.user().await? {
             return Ok(identity);
-        } else if request.head.method == Method::GET {
-            return Err(redirect(&self.sign_in_url(request.path_and_query())).into());
+        } else if self.request.head.method == Method::GET {
+            return Err(redirect(&self.sign_in_url(self.request.path_and_query())).into());
         }
-        let content = html! { section {
-            p { "Your session has ended, so nothing was done." }
-            .actions { a.button.primary href=(self.site.path("/account")) { "Sign in" } }
-        } };
-        Err(page(StatusCode::FORBIDDEN, "Signed out", content).into())
+        let text = "Your session has ended, so nothing was done.";
+        Err(self.signed_out_page(StatusCode::FORBIDDEN, text).into())
     }
 
     /// The signed-in user, if there is one.
-    pub async fn user(&self, request: &PageRequest) -> Result<Option<Arc<Identity>>, ErrorPage> {
-        let Some(authenticator) = &self.authenticator else {
+    pub async fn user(&self) -> Result<Option<Arc<Identity>>, ErrorPage> {
+        let Some(authenticator) = self.authenticator else {
             return Ok(Some(Identity::named(LOCAL, Vec::new())));
         };
-        match self.credential(request).await? {
+        match self.credential().await? {
             None => Ok(None),
             Some(BrowserCredential::Provider(sign_in)) => {
                 Ok(self.provider_identity(&sign_in).await?.map(Arc::new))
@@ -74,11 +73,8 @@ impl BrowserSessions {
     }
 
     /// The signed-in user and their sign-in, if they signed in at the provider.
-    pub async fn provider_user(
-        &self,
-        request: &PageRequest,
-    ) -> Result<Option<(SignInId, Identity)>, ErrorPage> {
-        let Some(BrowserCredential::Provider(sign_in)) = self.credential(request).await? else {
+    pub async fn provider_user(&self) -> Result<Option<(SignInId, Identity)>, ErrorPage> {
+        let Some(BrowserCredential::Provider(sign_in)) = self.credential().await? else {
             return Ok(None);
         };
         let identity = self.provider_identity(&sign_in).await?;
@@ -95,11 +91,8 @@ impl BrowserSessions {
         }
     }
 
-    async fn credential(
-        &self,
-        request: &PageRequest,
-    ) -> Result<Option<BrowserCredential>, ErrorPage> {
-        let Some(key) = self.session_key(request) else {
+    async fn credential(&self) -> Result<Option<BrowserCredential>, ErrorPage> {
+        let Some(key) = self.session_key() else {
             return Ok(None);
         };
         let entry = self.vault.get(Space::Browsers, &key).await?;
@@ -110,15 +103,14 @@ impl BrowserSessions {
     /// limit. The cookie is always new, which prevents session fixation.
     pub async fn begin(
         &self,
-        request: &PageRequest,
         user: &str,
         credential: &BrowserCredential,
         mut page: PageResponse,
     ) -> PageResult {
-        let (vault, owner) = (&self.vault, owner(user));
+        let (site, vault, owner) = (self.site, self.vault, owner(user));
         let known = vault.store.keys(Space::Browsers, format!("{owner}/"));
         let oldest = known.await?.into_iter().skip(MAX_PER_USER - 1);
-        let ended = oldest.chain(self.session_key(request)).collect();
+        let ended = oldest.chain(self.session_key()).collect();
 
         let secret = hex::encode(random::<32>());
         let (key, cookie) = (key(&owner, &secret), format!("{owner}.{secret}"));
@@ -127,21 +119,25 @@ impl BrowserSessions {
             .await?;
         // Remove the others last, so that a session which cannot be stored ends none.
         vault.store.remove(Space::Browsers, ended).await?;
-        self.site.set_session_cookie(&mut page, &cookie, LIFETIME);
+        site.set_cookie(&mut page, SESSION_COOKIE, &cookie, LIFETIME);
         Ok(page)
     }
 
-    pub async fn sign_out(&self, request: &PageRequest) -> PageResult {
-        let EmptyForm {} = request.form()?;
-        let content = html! { section {
-            p { "This browser is signed out. Your clients and servers stay connected." }
-            .actions { a.button.primary href=(self.site.path("/account")) { "Sign in" } }
-        } };
-        let mut page = page(StatusCode::OK, "Signed out", content);
-        let keys = Vec::from_iter(self.session_key(request));
+    pub async fn sign_out(&self) -> PageResult {
+        let _: IgnoredAny = self.request.form()?;
+        let text = "This browser is signed out. Your clients and servers stay connected.";
+        let mut page = self.signed_out_page(StatusCode::OK, text);
+        let keys = Vec::from_iter(self.session_key());
         self.vault.store.remove(Space::Browsers, keys).await?;
-        self.site.set_session_cookie(&mut page, "", Duration::ZERO);
+        self.site
+            .set_cookie(&mut page, SESSION_COOKIE, "", Duration::ZERO);
         Ok(page)
+    }
+
+    fn signed_out_page(&self, status: StatusCode, text: &str) -> PageResponse {
+        let sign_in = html! { a.button.primary href=(self.site.path("/account")) { "Sign in" } };
+        let content = html! { section { p { (text) } .actions { (sign_in) } } };
+        page(status, "Signed out", content)
     }
 
     /// The URL of the usual way to sign in, which then returns to `next`.
@@ -161,11 +157,13 @@ impl BrowserSessions {
 
     /// The team's OpenID provider, if `auth.login` is set.
     pub fn provider(&self) -> Option<&Arc<Provider>> {
-        Some(&self.authenticator.as_ref()?.grants.as_ref()?.provider)
+        self.authenticator?.provider()
     }
 
-    fn session_key(&self, request: &PageRequest) -> Option<String> {
-        let cookie = request.cookie(&self.site.cookie_name(SESSION_COOKIE))?;
+    fn session_key(&self) -> Option<String> {
+        let cookie = self
+            .request
+            .cookie(&self.site.cookie_name(SESSION_COOKIE))?;
         let (owner, secret) = cookie.split_once('.')?;
         Some(key(owner, secret))
     }

@@ -67,18 +67,24 @@ impl Site {
         format!("{guard}trunkline-{gateway}-{kind}")
     }
 
-    /// Sets a cookie for the whole host. A lifetime of zero removes it.
+    /// Sets a cookie, for the whole host unless it is the session's on loopback. A lifetime of zero
+    /// removes it. It is `SameSite=Lax`, since people come back through other sites' redirects.
     pub fn set_cookie(&self, page: &mut PageResponse, kind: &str, value: &str, lifetime: Duration) {
-        self.set_cookie_at("/", page, kind, value, lifetime);
-    }
-
-    /// Sets the session cookie. On loopback it is limited to the paths that read it.
-    pub fn set_session_cookie(&self, page: &mut PageResponse, value: &str, lifetime: Duration) {
-        if !self.is_on_loopback {
-            return self.set_cookie(page, SESSION_COOKIE, value, lifetime);
-        }
-        for path in SESSION_PATHS {
-            self.set_cookie_at(&self.path(path), page, SESSION_COOKIE, value, lifetime);
+        let paths = if kind == SESSION_COOKIE && self.is_on_loopback {
+            SESSION_PATHS.map(|path| self.path(path)).to_vec()
+        } else {
+            vec!["/".to_owned()]
+        };
+        for path in paths {
+            let cookie = Cookie::build((self.cookie_name(kind), value))
+                .path(path)
+                .http_only(true)
+                .secure(self.is_secure)
+                .same_site(SameSite::Lax)
+                .max_age(lifetime.try_into().unwrap_or_default());
+            if let Ok(cookie) = HeaderValue::try_from(cookie.to_string()) {
+                page.headers_mut().append(SET_COOKIE, cookie);
+            }
         }
     }
 
@@ -89,27 +95,6 @@ impl Site {
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
         self.is_on_loopback && is_loopback(url) && SESSION_PATHS.iter().any(is_under)
-    }
-
-    /// Sets a cookie for `path`. It is `SameSite=Lax`, since people come back through other sites'
-    /// redirects.
-    fn set_cookie_at(
-        &self,
-        path: &str,
-        page: &mut PageResponse,
-        kind: &str,
-        value: &str,
-        lifetime: Duration,
-    ) {
-        let cookie = Cookie::build((self.cookie_name(kind), value))
-            .path(path)
-            .http_only(true)
-            .secure(self.is_secure)
-            .same_site(SameSite::Lax)
-            .max_age(lifetime.try_into().unwrap_or_default());
-        if let Ok(cookie) = HeaderValue::try_from(cookie.to_string()) {
-            page.headers_mut().append(SET_COOKIE, cookie);
-        }
     }
 }
 

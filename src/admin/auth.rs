@@ -84,16 +84,6 @@ impl Admin {
         }
     }
 
-    /// Refuses a session or a link that was begun with an admin token which no replica has now.
-    async fn check_admin_token(&self, digest: &[u8; 32]) -> Result<(), JsonResponse> {
-        let is_leased = token_lease::is_held(&self.vault, digest);
-        if *digest != self.token_digest() && !is_leased.await.map_err(store_failed)? {
-            let why = "this sign-in was made with an admin token that is no longer in use";
-            return Err(self.unauthorized(why));
-        }
-        Ok(())
-    }
-
     /// Verifies a credential, and checks that its user is an admin or an approver.
     async fn admit(
         &self,
@@ -102,8 +92,15 @@ impl Admin {
         is_in_session: bool,
     ) -> Result<AdminUser, JsonResponse> {
         let config = &gateway.config;
-        if let AdminCredential::Operator(digest) = &credential {
-            self.check_admin_token(digest).await?;
+        // A session or a link may have been begun with an admin token that no replica has now.
+        if let AdminCredential::Operator(digest) = &credential
+            && *digest != self.token_digest()
+            && !token_lease::is_held(&self.vault, digest)
+                .await
+                .map_err(store_failed)?
+        {
+            let why = "this sign-in was made with an admin token that is no longer in use";
+            return Err(self.unauthorized(why));
         }
         let identity = match (&credential, &gateway.authenticator) {
             (AdminCredential::Operator(_) | AdminCredential::AdminToken, _) => {
@@ -111,9 +108,9 @@ impl Admin {
             }
             (_, None) => return Err(self.unauthorized("that is not the admin token")),
             (AdminCredential::Provider(sign_in), Some(authenticator)) => {
-                let grants = authenticator.grants.as_ref();
-                let grants = grants.ok_or_else(|| self.unauthorized("`auth.login` is gone"))?;
-                let identified = grants.provider.browser_identity(sign_in).await;
+                let gone = || self.unauthorized("`auth.login` is gone");
+                let provider = authenticator.provider().ok_or_else(gone)?;
+                let identified = provider.browser_identity(sign_in).await;
                 Arc::new(identified.map_err(|failure| match failure {
                     SignInError::Unavailable(why) => error(StatusCode::SERVICE_UNAVAILABLE, why),
                     SignInError::Refused(why) => self.unauthorized(&why),

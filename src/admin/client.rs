@@ -71,9 +71,7 @@ impl AdminClient {
             .pop_if_empty()
             .push("api")
             .extend(request.path);
-        if !request.query.is_empty() {
-            url.query_pairs_mut().extend_pairs(request.query);
-        }
+        url.set_query(request.query.as_deref().or(self.url.query()));
         let headers = HeaderMap::from_iter([(AUTHORIZATION, self.credential.clone())]);
         let client =
             HttpClient::new(&url, headers, &[]).map_err(|error| unreached(error.to_string()))?;
@@ -102,7 +100,7 @@ pub struct AdminRequest {
     method: Method,
     /// What follows `/api/`.
     path: Vec<String>,
-    query: Vec<(&'static str, String)>,
+    pub query: Option<String>,
     body: Bytes,
     timeout: Duration,
 }
@@ -112,7 +110,7 @@ impl AdminRequest {
         AdminRequest {
             method: Method::GET,
             path: path.iter().map(|&segment| segment.to_owned()).collect(),
-            query: Vec::new(),
+            query: None,
             body: Bytes::new(),
             timeout: TIMEOUT,
         }
@@ -124,17 +122,6 @@ impl AdminRequest {
             body: body.into(),
             ..AdminRequest::get(path)
         }
-    }
-
-    pub fn query(
-        mut self,
-        members: impl IntoIterator<Item = (&'static str, Option<String>)>,
-    ) -> AdminRequest {
-        let given = members
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, value?)));
-        self.query.extend(given);
-        self
     }
 
     /// Lifts the timeout, for a request that a server's own timeouts bound.

@@ -15,8 +15,7 @@ use crate::catalog::built_in::AUTHENTICATE;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::protocol::{Raw, strict};
-use crate::state::Store;
-use crate::state::StoreResult;
+use crate::state::{Store, StoreResult};
 use crate::telemetry::Mask;
 use find::WhySubject;
 

@@ -12,8 +12,10 @@ const WAITING_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// An approved call must be repeated within this.
 const SETTLED_CALL_LIFETIME: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What is to be approved. Its name in lower case begins the key in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum ApprovalKind {
     Call,
     Server,
@@ -50,6 +52,7 @@ pub struct Approval {
     pub sealed_meta: Option<String>,
     /// If there are any, an approver needs one group of each list.
     pub approvers: Vec<Vec<String>>,
+    #[serde(rename = "standing")]
     pub standing: ApprovalStatus,
     pub since: u64,
 }
@@ -102,7 +105,7 @@ impl Approval {
     pub(super) fn prefix(&self) -> String {
         let user = self.user_id.as_ref();
         let owner = user.map(|user| hex::encode(state::digest([user])) + "/");
-        format!("{}{}", self.kind.prefix(), owner.unwrap_or_default())
+        format!("{}/{}", self.kind, owner.unwrap_or_default())
     }
 
     fn has_approver(&self, identity: &Identity) -> bool {
@@ -148,16 +151,6 @@ impl Approval {
 
     pub(super) fn to_stored(&self) -> Vec<u8> {
         serde_json::to_vec(self).unwrap_or_default()
-    }
-}
-
-impl ApprovalKind {
-    pub(super) fn prefix(self) -> &'static str {
-        match self {
-            ApprovalKind::Call => "call/",
-            ApprovalKind::Server => "server/",
-            ApprovalKind::Tool => "tool/",
-        }
     }
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde::Serialize;
 
 use crate::config::{ApiKey, Auth};
 use crate::identity::Identity;
@@ -44,18 +43,7 @@ impl ApiKeys {
     }
 }
 
-/// A newly generated API key, and the hash that goes into the configuration.
-#[derive(Serialize)]
-pub struct NewKey {
-    pub user: String,
-    pub key: String,
-    pub sha256: String,
-}
-
-impl NewKey {
-    pub fn generate(user: String) -> NewKey {
-        let key = format!("tl_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()));
-        let sha256 = hex::encode(hash(key.as_bytes()));
-        NewKey { user, key, sha256 }
-    }
+/// Makes a new API key.
+pub fn generate_key() -> String {
+    format!("tl_{}", BASE64_URL_SAFE_NO_PAD.encode(random::<32>()))
 }

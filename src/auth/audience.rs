@@ -42,16 +42,6 @@ impl TokenAudience {
             _ => Ok(()),
         }
     }
-
-    /// Checks a request to the admin API or `/account`.
-    pub fn check_gateway(&self) -> Result<(), AuthError> {
-        match self {
-            TokenAudience::Gateway => Ok(()),
-            TokenAudience::Endpoints(_) => Err(AuthError::Invalid(
-                "the token is for an MCP endpoint, and not for the whole gateway",
-            )),
-        }
-    }
 }
 
 /// The endpoint's path, if `audience` is the URL of one. Any host counts, since a gateway has many

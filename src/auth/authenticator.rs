@@ -22,7 +22,7 @@ pub struct Authenticator {
     /// `None` when there is no issuer.
     jwt_verifier: Option<JwtVerifier>,
     /// `None` without `auth.login`.
-    pub grants: Option<Arc<Grants>>,
+    pub grants: Option<Grants>,
     pub groups_claims: Arc<GroupsClaims>,
 }
 
@@ -45,9 +45,14 @@ impl Authenticator {
         Ok(Arc::new(Authenticator {
             keys: ApiKeys::new(auth),
             jwt_verifier,
-            grants: provider.map(|provider| Arc::new(Grants::new(provider))),
+            grants: provider.map(Grants::new),
             groups_claims,
         }))
+    }
+
+    /// The team's OpenID provider, if `auth.login` is set.
+    pub fn provider(&self) -> Option<&Arc<Provider>> {
+        Some(&self.grants.as_ref()?.provider)
     }
 
     pub fn identity_for_key(&self, hash: &CredentialHash) -> Option<Arc<Identity>> {
@@ -78,8 +83,11 @@ impl Authenticator {
     /// Authenticates a request to the admin API or `/account`. A token whose audience is only an
     /// endpoint is refused.
     pub async fn identify(&self, bearer: &[u8]) -> Result<Arc<Identity>, AuthError> {
-        let (identity, audience) = self.key_or_jwt(bearer).await?;
-        audience.check_gateway().map(|()| identity)
+        let (identity, TokenAudience::Gateway) = self.key_or_jwt(bearer).await? else {
+            let reason = "the token is for an MCP endpoint, and not for the whole gateway";
+            return Err(AuthError::Invalid(reason));
+        };
+        Ok(identity)
     }
 
     async fn key_or_jwt(&self, bearer: &[u8]) -> Result<VerifiedToken, AuthError> {

@@ -29,18 +29,13 @@ impl UserNaming {
             key_users: auth.keys.iter().map(|key| key.user.clone()).collect(),
         }
     }
-
-    pub fn is_unambiguous(&self, subject: &str) -> bool {
-        self.has_one_issuer && !self.key_users.contains(subject)
-    }
 }
 
-/// The identity that verified claims describe. `is_unambiguous` says whether the bare subject could
-/// name nobody else.
+/// The identity that verified claims describe.
 pub fn identity(
     config: &IssuerConfig,
     claims: JwtClaims,
-    is_unambiguous: impl Fn(&str) -> bool,
+    naming: &UserNaming,
 ) -> Result<Identity, AuthError> {
     let expires = claims.get("exp").and_then(Value::as_f64);
     let expires = expires.map(|exp| exp as u64).filter(|exp| *exp > now());
@@ -48,10 +43,14 @@ pub fn identity(
     if config.user_claim == EMAIL {
         check_email(config, &claims)?;
     }
-    let subject = subject(&claims, &config.user_claim)?;
+    let subject = find(&claims, &config.user_claim).and_then(text);
+    let is_valid = |subject: &String| !subject.is_empty() && !subject.contains(char::is_control);
+    let missing = AuthError::Invalid("the token names no user; see `userClaim`");
+    let subject = subject.filter(is_valid).ok_or(missing)?;
     let user = format!("{}#{subject}", config.issuer);
+    let is_unambiguous = naming.has_one_issuer && !naming.key_users.contains(&subject);
     // An issuer has `://`, which neither a bare name nor a key's user may have.
-    let name = if is_unambiguous(&subject) && !subject.contains("://") {
+    let name = if is_unambiguous && !subject.contains("://") {
         subject
     } else {
         user.clone()
@@ -78,13 +77,6 @@ pub fn check_email(config: &IssuerConfig, claims: &JwtClaims) -> Result<(), Auth
             "the token does not say that its email is verified; see `assumeEmailVerified`",
         )),
     }
-}
-
-fn subject(claims: &JwtClaims, claim: &str) -> Result<String, AuthError> {
-    let subject = find(claims, claim).and_then(text);
-    let is_valid = |subject: &String| !subject.is_empty() && !subject.contains(char::is_control);
-    let missing = AuthError::Invalid("the token names no user; see `userClaim`");
-    subject.filter(is_valid).ok_or(missing)
 }
 
 /// The user's groups. Groups that cannot be read are an error and not an empty list, since a rule
@@ -167,10 +159,11 @@ pub mod tests {
         ] {
             let claims = json!({"sub": subject, "exp": now() + 60});
             let claims = claims.as_object().unwrap().clone();
-            let user = identity(&config(IssuerKeys::Discovered), claims, |name| {
-                name != "taken"
-            });
-            let user = user.unwrap();
+            let naming = UserNaming {
+                has_one_issuer: true,
+                key_users: ["taken".into()].into(),
+            };
+            let user = identity(&config(IssuerKeys::Discovered), claims, &naming).unwrap();
             assert_eq!(user.name, name);
             assert!(user.user.starts_with("https://idp.example#"));
         }

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moka::sync::Cache;
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::api_keys::CredentialHash;
 use super::audience::VerifiedToken;
@@ -36,15 +36,6 @@ pub struct Grants {
     pub provider: Arc<Provider>,
     /// The access tokens that this process has seen, by their hash.
     cache: Cache<CredentialHash, VerifiedToken>,
-}
-
-/// A successful token response.
-#[derive(Serialize)]
-pub struct IssuedTokens {
-    access_token: String,
-    token_type: &'static str,
-    expires_in: u64,
-    refresh_token: String,
 }
 
 impl Grants {
@@ -77,7 +68,7 @@ impl Grants {
         Ok(grant.token(&key, GrantTokenKind::Code, 0))
     }
 
-    /// Exchanges an authorization code for tokens. A second use of the code revokes the grant.
+    /// Exchanges an authorization code for a token response. A second use revokes the grant.
     pub async fn redeem(
         &self,
         code: &str,
@@ -85,7 +76,7 @@ impl Grants {
         pkce: &Pkce,
         redirect_uri: Option<&str>,
         resource: Option<&str>,
-    ) -> Result<IssuedTokens, GrantError> {
+    ) -> Result<Value, GrantError> {
         loop {
             let (grant, _) = self.open(code, GrantTokenKind::Code).await?;
             grant.consent.client.verify(client)?;
@@ -111,7 +102,7 @@ impl Grants {
         token: &str,
         client: &ClientFingerprint,
         resource: Option<&str>,
-    ) -> Result<IssuedTokens, GrantError> {
+    ) -> Result<Value, GrantError> {
         loop {
             let (grant, generation) = self.open(token, GrantTokenKind::Refresh).await?;
             grant.consent.client.verify(client)?;
@@ -142,7 +133,7 @@ impl Grants {
         grant: &VaultEntry<Grant>,
         resource: Option<&str>,
         expires: u64,
-    ) -> Result<Option<IssuedTokens>, GrantError> {
+    ) -> Result<Option<Value>, GrantError> {
         let (vault, next) = (&self.provider.vault, grant.rotated(resource));
         if vault.replace(grant, &next, IDLE_LIFETIME).await? {
             self.issue(&grant.key, &next, expires).await.map(Some)
@@ -209,21 +200,17 @@ impl Grants {
         Ok(REUSED)
     }
 
-    async fn issue(
-        &self,
-        key: &str,
-        grant: &Grant,
-        expires: u64,
-    ) -> Result<IssuedTokens, GrantError> {
+    /// The body of a successful token response.
+    async fn issue(&self, key: &str, grant: &Grant, expires: u64) -> Result<Value, GrantError> {
         let access_token = grant.token(key, GrantTokenKind::Access, expires);
         self.load_access_token(&access_token).await?;
         let lifetime = self.provider.config.token_lifetime.as_secs();
-        Ok(IssuedTokens {
-            expires_in: expires.saturating_sub(now()).min(lifetime),
-            access_token,
-            token_type: "Bearer",
-            refresh_token: grant.token(key, GrantTokenKind::Refresh, grant.generation),
-        })
+        Ok(json!({
+            "access_token": access_token,
+            "token_type": "Bearer",
+            "expires_in": expires.saturating_sub(now()).min(lifetime),
+            "refresh_token": grant.token(key, GrantTokenKind::Refresh, grant.generation),
+        }))
     }
 
     /// Verifies a code or token, and returns its grant and its number.

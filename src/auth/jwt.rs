@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use jsonwebtoken::errors::ErrorKind;
 use jsonwebtoken::{AlgorithmFamily, Header, Validation, dangerous, decode, decode_header};
@@ -22,7 +22,7 @@ use crate::state::now;
 
 /// The cache's capacity, in bytes of tokens, since their claims grow with their length.
 const CACHED_BYTES: u64 = 16 << 20;
-const MAX_CACHED_SECONDS: u64 = 3600;
+const MAX_CACHED_TIME: Duration = Duration::from_secs(3600);
 /// How far an issuer's clock may be ahead. It applies to `nbf` alone.
 const SKEW_SECONDS: u64 = 30;
 
@@ -49,6 +49,11 @@ struct VerifiedJwt {
     length: u32,
 }
 
+#[derive(Deserialize)]
+struct IssuerClaim {
+    iss: String,
+}
+
 impl JwtVerifier {
     pub async fn start(
         auth: &Auth,
@@ -68,7 +73,7 @@ impl JwtVerifier {
             .max_capacity(CACHED_BYTES)
             .weigher(|_, token: &VerifiedJwt| token.length)
             .eviction_policy(EvictionPolicy::lru())
-            .expire_after(TokenExpiry);
+            .time_to_live(MAX_CACHED_TIME);
         Ok(JwtVerifier {
             issuers,
             naming: UserNaming::new(auth),
@@ -79,12 +84,12 @@ impl JwtVerifier {
     }
 
     pub fn users(&self) -> impl Iterator<Item = Arc<Identity>> {
-        self.verified.iter().map(|(_, token)| token.identity)
+        let users = self.verified.iter().map(|(_, token)| token.identity);
+        users.filter(|user| user.expires > Some(now()))
     }
 
     pub fn cached(&self, hash: &CredentialHash) -> Option<VerifiedToken> {
         let jwt = self.verified.get(hash)?;
-        // The cache's own clock stands still while the machine sleeps.
         let is_valid = jwt.key.strong_count() > 0 && jwt.identity.expires > Some(now());
         let is_outdated = self.groups_claims.is_outdated(&jwt.identity);
         (is_valid && !is_outdated).then_some((jwt.identity, jwt.audience))
@@ -97,12 +102,15 @@ impl JwtVerifier {
     ) -> Result<VerifiedToken, AuthError> {
         // Checked first, so that an unknown API key is not reported as a token with no issuer.
         header(token)?;
-        let issuer = self.claimed_issuer(token)?;
+        // The unverified `iss` only chooses whose keys to try.
+        let IssuerClaim { iss } = dangerous::insecure_decode_claims(token)
+            .map_err(|_| AuthError::Invalid("the token names no issuer"))?;
+        let issuer = self.issuers.iter().find(|known| known.config.issuer == iss);
+        let issuer = issuer.ok_or(AuthError::Invalid("the token's issuer is not trusted"))?;
         let accepted = &issuer.config.audiences;
         let (key, claims) = verify_signature(issuer, Some(accepted), token).await?;
         let audience = TokenAudience::of_jwt(&claims, accepted, &self.prefix);
-        let is_unambiguous = |name: &str| self.naming.is_unambiguous(name);
-        let identity = claims::identity(&issuer.config, claims, is_unambiguous)?;
+        let identity = claims::identity(&issuer.config, claims, &self.naming)?;
         let identity = Arc::new(self.groups_claims.observe(identity));
         let verified = VerifiedJwt {
             identity: identity.clone(),
@@ -112,18 +120,6 @@ impl JwtVerifier {
         };
         self.verified.insert(hash, verified);
         Ok((identity, audience))
-    }
-
-    /// The issuer that the token's unverified `iss` names. This only chooses whose keys to try.
-    fn claimed_issuer(&self, token: &[u8]) -> Result<&Arc<Issuer>, AuthError> {
-        #[derive(Deserialize)]
-        struct IssuerClaim {
-            iss: String,
-        }
-        let IssuerClaim { iss } = dangerous::insecure_decode_claims(token)
-            .map_err(|_| AuthError::Invalid("the token names no issuer"))?;
-        let known = self.issuers.iter().find(|known| known.config.issuer == iss);
-        known.ok_or(AuthError::Invalid("the token's issuer is not trusted"))
     }
 }
 
@@ -173,9 +169,8 @@ fn check(
             Err(reason) => return Err(reason),
         }
     }
-    failure
-        .filter(|_| header.kid.is_some())
-        .map_or(Ok(None), Err)
+    let failure = failure.filter(|_| header.kid.is_some());
+    failure.map_or(Ok(None), Err)
 }
 
 /// The validation rules, except for the algorithms, which are set for each key.
@@ -205,26 +200,10 @@ fn to_auth_error(error: &ErrorKind) -> AuthError {
     }
 }
 
-/// Makes a cache entry expire with its token.
-struct TokenExpiry;
-
-impl moka::Expiry<CredentialHash, VerifiedJwt> for TokenExpiry {
-    fn expire_after_create(
-        &self,
-        _: &CredentialHash,
-        token: &VerifiedJwt,
-        _: Instant,
-    ) -> Option<Duration> {
-        let left = token.identity.expires?.saturating_sub(now());
-        Some(Duration::from_secs(left.min(MAX_CACHED_SECONDS)))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use jsonwebtoken::jwk::Jwk;
     use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, encode};
-    use moka::Expiry;
     use serde_json::json;
 
     use super::*;
@@ -254,7 +233,7 @@ mod tests {
         let first = hash(token.as_bytes());
         tokens.verify(token.as_bytes(), first).await.unwrap();
         let entry = tokens.verified.get(&first).unwrap();
-        let lifetime = TokenExpiry.expire_after_create(&first, &entry, Instant::now());
+        let lifetime = tokens.verified.policy().time_to_live();
         assert_eq!(lifetime, Some(Duration::from_secs(3600)));
 
         tokens.verified.run_pending_tasks();

@@ -52,10 +52,8 @@ pub struct Provider {
     exchanges: tokio::sync::Semaphore,
 }
 
-struct CachedMetadata {
-    metadata: Result<Arc<IssuerMetadata>, String>,
-    until: Instant,
-}
+/// The outcome of the last discovery, and when it expires.
+type CachedMetadata = (Result<Arc<IssuerMetadata>, String>, Instant);
 
 /// The secrets of one authentication request. Only the browser that makes it may hold them.
 #[derive(Serialize, Deserialize)]
@@ -104,19 +102,19 @@ impl Provider {
     /// The provider's metadata, from a cache. During an outage it is the last that was read.
     pub async fn metadata(&self) -> Result<Arc<IssuerMetadata>, String> {
         let mut cached_metadata = self.cached_metadata.lock().await;
-        if let Some(known) = &*cached_metadata
-            && Instant::now() < known.until
+        if let Some((metadata, until)) = &*cached_metadata
+            && Instant::now() < *until
         {
-            return known.metadata.clone();
+            return metadata.clone();
         }
         let read = IssuerMetadata::discover_openid(&self.http, &self.config.provider.issuer).await;
         let until = Instant::now() + read.as_ref().map_or(FAILURE_TTL, |_| METADATA_TTL);
         let metadata = read.map(Arc::new).or_else(|cause| {
-            let last = cached_metadata.take().and_then(|known| known.metadata.ok());
+            let last = cached_metadata.take().and_then(|(last, _)| last.ok());
             last.ok_or(format!("the provider cannot be reached ({cause})"))
         });
-        let cached = cached_metadata.insert(CachedMetadata { metadata, until });
-        cached.metadata.clone()
+        *cached_metadata = Some((metadata.clone(), until));
+        metadata
     }
 
     /// Builds an authentication request: the URL to send the browser to, and the secrets that

@@ -44,11 +44,7 @@ impl AdminArgs {
     }
 
     pub(super) fn request(&self, request: AdminRequest) -> Result<Value, CliError> {
-        json(&self.request_raw(request)?)
-    }
-
-    pub(super) fn request_raw(&self, request: AdminRequest) -> Result<Bytes, CliError> {
-        Ok(self.send(request)??)
+        json(&self.send(request)??)
     }
 
     /// Like `request`, but returns `None` if no gateway is running and neither `--admin` nor a key

@@ -42,7 +42,7 @@ impl CallCommand {
             .with("profile", Raw::of(&self.profile));
         let body = body.to_raw().bytes().cloned().unwrap_or_default();
         let request = AdminRequest::post(&["call"], body).without_timeout();
-        let response = self.gateway.request_raw(request)?;
+        let response = self.gateway.send(request)??;
         let response = Object::parse(&response).unwrap_or_default();
         let Some(result) = response.object("result") else {
             let error = RpcError::read(response.get("error").unwrap_or(&Raw::NULL));

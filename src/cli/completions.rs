@@ -7,15 +7,12 @@ use clap_complete::Shell;
 
 use super::{Cli, CliError};
 
-const EXAMPLES: &str = "\
-Examples:
-  trunkline completions bash > ~/.local/share/bash-completion/completions/trunkline
-  trunkline completions zsh > ~/.zfunc/_trunkline
-  trunkline completions fish > ~/.config/fish/completions/trunkline.fish";
-
 /// Print the script that completes commands and options in a shell
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "Examples:
+  trunkline completions bash > ~/.local/share/bash-completion/completions/trunkline
+  trunkline completions zsh > ~/.zfunc/_trunkline
+  trunkline completions fish > ~/.config/fish/completions/trunkline.fish")]
 pub struct CompletionsCommand {
     shell: Shell,
 }

@@ -16,19 +16,16 @@ use crate::config::{ClientApp, ClientEndpoint, Sources};
 const NAME: &str = "gw";
 const KEY: &str = "TRUNKLINE_KEY";
 
-const EXAMPLES: &str = "\
-Examples:
+/// Print the command or entry that adds this gateway to a client
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
   trunkline connect claude-code | sh        add the gateway to Claude Code
   trunkline connect cursor                  print the entry for Cursor's file
   trunkline connect codex --endpoint review
   trunkline connect vscode --url https://mcp.example.com/mcp --key
   trunkline connect claude-desktop --stdio  let the client start the gateway
 
-The command or entry goes to standard output, and what to do with it to standard error.";
-
-/// Print the command or entry that adds this gateway to a client
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+The command or entry goes to standard output, and what to do with it to standard error.")]
 pub struct ConnectCommand {
     client: ClientApp,
     #[command(flatten)]

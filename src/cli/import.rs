@@ -10,18 +10,15 @@ use super::terminal::{Cell, Screen, Tone, counted, print_json, print_line, safe}
 use super::{CliError, ConfigArgs, DEFAULT_FILE, failure, usage_error};
 use crate::config::{self, ClientApp, ClientEndpoint, Imported};
 
-const EXAMPLES: &str = "\
-Examples:
+/// Bring the servers of MCP clients into a new configuration
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
   trunkline import                          every client's servers, into trunkline.yaml
   trunkline import --dry-run                print the configuration, and write nothing
   trunkline import --from cursor -o cursor.yaml
   trunkline import --from gemini backup.json
 
-Secrets become variables, and are neither written nor printed. No file is overwritten.";
-
-/// Bring the servers of MCP clients into a new configuration
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+Secrets become variables, and are neither written nor printed. No file is overwritten.")]
 pub struct ImportCommand {
     /// Clients' files; by default those of this user and of the working folder
     #[arg(value_name = "FILE")]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::CliError;
 use super::terminal::print_line;
-use crate::auth::NewKey;
+use crate::auth::{generate_key, hash};
 
 /// Manage API keys
 #[derive(clap::Subcommand)]
@@ -26,12 +26,13 @@ pub enum KeyCommand {
 impl KeyCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
         let KeyCommand::New { user, json } = self;
-        let new = NewKey::generate(user);
+        let key = generate_key();
+        let sha256 = hex::encode(hash(key.as_bytes()));
         if json {
-            return print_line(json!(new));
+            return print_line(json!({"user": user, "key": key, "sha256": sha256}));
         }
         // A JSON string is a YAML string, whatever is in the name.
-        let (key, user, sha256) = (&new.key, json!(new.user.replace("${", "$${")), &new.sha256);
+        let user = json!(user.replace("${", "$${"));
         print_line(format!(
             "The key, which is shown only now:\n\n  {key}\n\nIts entry for the configuration:\n\n\
              auth:\n  keys:\n    - {{ user: {user}, sha256: \"{sha256}\" }}"

@@ -4,17 +4,14 @@ use super::CliError;
 use super::terminal::print_line;
 use crate::config;
 
-const EXAMPLES: &str = "\
-Examples:
+/// Print the JSON Schema of the configuration
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
   trunkline schema > trunkline.schema.json
 
 For an editor to use it, start trunkline.yaml with
   # yaml-language-server: $schema=trunkline.schema.json
-or give a JSON file the key \"$schema\". `trunkline check` finds more than a schema can.";
-
-/// Print the JSON Schema of the configuration
-#[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+or give a JSON file the key \"$schema\". `trunkline check` finds more than a schema can.")]
 pub struct SchemaCommand;
 
 impl SchemaCommand {

@@ -34,14 +34,17 @@ pub struct ToolsCommand {
 
 impl ToolsCommand {
     pub(super) fn run(self) -> Result<(), CliError> {
-        let response = self.gateway.request(AdminRequest::get(&["tools"]).query([
+        let query = [
             ("q", Some(self.words.join(" "))),
             ("server", self.server.clone()),
             ("listed", (!self.all).then(|| "true".into())),
             ("user", self.viewer.user),
             ("groups", Some(self.viewer.groups.join(","))),
             ("profile", self.viewer.profile),
-        ]))?;
+        ];
+        let mut request = AdminRequest::get(&["tools"]);
+        request.query = serde_urlencoded::to_string(query).ok();
+        let response = self.gateway.request(request)?;
         if self.gateway.json {
             return print_json(&response);
         }

@@ -76,9 +76,9 @@ impl ServerCredentials {
 
     /// Begins an authorization code flow, and returns the URL to send the user's browser to.
     pub async fn begin(&self, user: &str, more_scopes: Vec<String>) -> Result<Url, String> {
-        let (store, registrar) = (&self.source.store, &self.source.registrar);
-        let discovery = self.source.resource.discover().await?;
-        let settings = self.source.resource.settings();
+        let (source, store) = (&self.source, &self.source.store);
+        let discovery = source.resource.discover().await?;
+        let settings = source.resource.settings();
         if !discovery.metadata.supports_pkce() && !settings.assumes_pkce {
             return Err(
                 "its issuer does not offer PKCE with S256, without which a code can be stolen; \
@@ -113,9 +113,9 @@ impl ServerCredentials {
         let pending = PendingAuthorization {
             state: hex::encode(random::<32>()),
             pkce: Pkce::random(),
-            redirect_uri: registrar.redirect_uri()?,
+            redirect_uri: source.redirect_uri()?,
             grant: UpstreamGrant {
-                registration: registrar.register(&discovery.metadata, &scope).await?,
+                registration: source.register(&discovery.metadata, &scope).await?,
                 metadata: discovery.metadata,
                 resource: discovery.resource,
                 scopes,
@@ -144,7 +144,7 @@ impl ServerCredentials {
     /// began the flow.
     pub async fn finish(&self, user: &str, callback: &AuthorizationResponse) -> Result<(), String> {
         let source = &*self.source;
-        let (resource, store, registrar) = (&source.resource, &source.store, &source.registrar);
+        let (resource, store) = (&source.resource, &source.store);
         let key = store.key("visit", &[user]);
         let entry = store.read::<PendingAuthorization>(&key).await?;
         let entry = entry.filter(|pending| pending.state == callback.state);
@@ -162,14 +162,14 @@ impl ServerCredentials {
             ("redirect_uri", &pending.redirect_uri),
             ("resource", &grant.resource),
         ];
-        let client = registrar.client(&grant).await?;
+        let client = source.client(&grant).await?;
         let tokens = client.tokens(&resource.http, &grant.metadata, &form).await;
         if matches!(&tokens, Err(TokenError::Refused { code, .. }) if code == "invalid_client") {
-            registrar.forget_registration(&grant.registration).await;
+            source.forget_registration(&grant.registration).await;
         }
         let tokens = tokens.map_err(|error| error.to_string())?;
         if resource.settings().client.is_some() {
-            registrar.remember_issuer(&client, &grant.metadata).await?;
+            source.remember_issuer(&client, &grant.metadata).await?;
         }
         grant.refresh_token = tokens.refresh_token;
         let stored = StoredCredential::new(tokens.access_token, tokens.expires, Some(grant));
@@ -179,7 +179,7 @@ impl ServerCredentials {
     }
 
     /// Stores a token that the user pasted.
-    pub async fn enter(&self, user: &str, pasted: &str) -> Result<(), String> {
+    pub async fn store_token(&self, user: &str, pasted: &str) -> Result<(), String> {
         let pasted = pasted.trim();
         let token = match pasted.split_once(' ') {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => token.trim_start(),
@@ -208,7 +208,7 @@ impl ServerCredentials {
             let (http, server) = (&source.resource.http, &source.resource.name);
             let revoke = async {
                 let token = grant.refresh_token.as_ref().unwrap_or(&token);
-                let client = source.registrar.client(&grant).await?;
+                let client = source.client(&grant).await?;
                 client.revoke(http, &grant.metadata, token).await
             };
             if let Err(cause) = revoke.await {

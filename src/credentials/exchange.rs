@@ -86,11 +86,11 @@ impl TokenSource {
         let metadata = &discovery.metadata;
         let client = self.resource.settings().client.as_ref();
         let client = client.ok_or("there is no `clientId`".to_owned())?;
-        self.registrar.check_issuer(client, metadata).await?;
+        self.check_issuer(client, metadata).await?;
         let form = [grant, detail, ("resource", &discovery.resource)];
         let tokens = client.tokens(&self.resource.http, metadata, &form).await;
         let tokens = tokens.map_err(|error| error.to_string())?;
-        self.registrar.remember_issuer(client, metadata).await?;
+        self.remember_issuer(client, metadata).await?;
         Ok(tokens)
     }
 }

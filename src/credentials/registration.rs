@@ -1,16 +1,15 @@
 //! The gateway's client at a server's authorization server: configured, registered dynamically (RFC
 //! 7591), or named by a metadata document.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
 use serde_json::{Value, json};
 
-use super::resource::ProtectedResource;
-use super::store::{CredentialStore, Registration, UpstreamGrant};
-use super::{CALLBACK_PATH, Credentials, DOCUMENT_PATH, store_failure};
+use super::source::TokenSource;
+use super::store::{Registration, UpstreamGrant};
+use super::{CALLBACK_PATH, DOCUMENT_PATH, store_failure};
 use crate::oauth::{ClientAuth, IssuerMetadata, OauthClient, describe_oauth_error};
 use crate::protocol::headers::JSON;
 use crate::state::{Space, Store};
@@ -21,14 +20,7 @@ use crate::state::{Space, Store};
 const REGISTRATION_TTL: Duration = Duration::from_secs(24 * 3600);
 const SECRET_IN_BODY: &str = "client_secret_post";
 
-/// Chooses or registers the OAuth client that the gateway is at one server's authorization server.
-pub struct ClientRegistrar {
-    pub resource: Arc<ProtectedResource>,
-    pub store: CredentialStore,
-    pub shared: Arc<Credentials>,
-}
-
-impl ClientRegistrar {
+impl TokenSource {
     /// Chooses the client for a new grant. The gateway's own metadata document is the last choice,
     /// since few issuers can reach a team's gateway.
     pub async fn register(
@@ -68,10 +60,11 @@ impl ClientRegistrar {
     }
 
     /// The client in the settings, if `registration` refers to it.
-    pub fn configured(&self, registration: &Registration) -> Option<&OauthClient> {
+    pub fn configured_client(&self, registration: &Registration) -> Option<&OauthClient> {
         let configured = self.resource.settings().client.as_ref();
-        configured
-            .filter(|client| client.id == registration.client_id && registration.made_as.is_none())
+        configured.filter(|client| {
+            client.id == registration.client_id && registration.store_key.is_none()
+        })
     }
 
     /// The client with which to use a grant. A configured client's secret is not stored, so that a
@@ -79,7 +72,7 @@ impl ClientRegistrar {
     /// checked.
     pub async fn client(&self, grant: &UpstreamGrant) -> Result<OauthClient, String> {
         let registration = &grant.registration;
-        if let Some(client) = self.configured(registration) {
+        if let Some(client) = self.configured_client(registration) {
             self.check_issuer(client, &grant.metadata).await?;
             return Ok(client.clone());
         }
@@ -98,7 +91,7 @@ impl ClientRegistrar {
     /// Removes a dynamic registration that its issuer no longer knows. Returns whether it was one
     /// and has been removed.
     pub async fn forget_registration(&self, registration: &Registration) -> bool {
-        let Some(key) = registration.made_as.clone() else {
+        let Some(key) = registration.store_key.clone() else {
             return false;
         };
         let removed = self.store.vault.store.remove(Space::Credentials, vec![key]);
@@ -175,7 +168,7 @@ impl ClientRegistrar {
         registration
             .token_endpoint_auth_method
             .get_or_insert(method.into());
-        registration.made_as = Some(key.clone());
+        registration.store_key = Some(key.clone());
         store.write(&key, &registration, REGISTRATION_TTL).await?;
         Ok(registration)
     }

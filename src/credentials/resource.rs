@@ -1,7 +1,5 @@
 //! A server's address and OAuth settings.
 
-use std::sync::Arc;
-
 use http::HeaderMap;
 use parking_lot::Mutex;
 use url::Url;
@@ -43,7 +41,7 @@ impl ProtectedResource {
             let settings = resource.settings();
             let guard =
                 |url| AddressGuard::new(url, settings.issuer.as_deref(), &settings.private_hosts);
-            resource.http.guard = resource.url.clone().map(guard).map(Arc::new);
+            resource.http.guard = resource.url.clone().map(guard);
         }
         resource
     }

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
-use super::resource::ProtectedResource;
 use super::source::TokenSource;
 use super::{BearerTokenCache, Challenge, Credentials, store};
 use crate::config::{ServerAuth, ServerConfig};
@@ -36,8 +35,7 @@ struct CachedUser {
 
 impl ServerCredentials {
     pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> ServerCredentials {
-        let resource = ProtectedResource::new(config);
-        let source = Arc::new(TokenSource::new(config, resource, shared));
+        let source = Arc::new(TokenSource::new(config, shared));
         let is_service = matches!(config.auth, ServerAuth::ClientCredentials(_));
         ServerCredentials {
             service: is_service

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::registration::ClientRegistrar;
 use super::resource::ProtectedResource;
 use super::store::{CredentialStore, KIND, StoredCredential};
 use super::{CredentialError, Credentials};
@@ -12,29 +11,16 @@ use crate::state::{VaultEntry, now};
 
 /// Obtains tokens for one server from its authorization server.
 pub struct TokenSource {
-    pub resource: Arc<ProtectedResource>,
+    pub resource: ProtectedResource,
     pub store: CredentialStore,
-    pub registrar: ClientRegistrar,
     pub shared: Arc<Credentials>,
 }
 
 impl TokenSource {
-    pub fn new(
-        config: &ServerConfig,
-        resource: ProtectedResource,
-        shared: Arc<Credentials>,
-    ) -> TokenSource {
-        let resource = Arc::new(resource);
-        let store = CredentialStore::new(config, shared.vault.clone());
-        let registrar = ClientRegistrar {
-            resource: resource.clone(),
-            store: store.clone(),
-            shared: shared.clone(),
-        };
+    pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> TokenSource {
         TokenSource {
-            resource,
-            store,
-            registrar,
+            resource: ProtectedResource::new(config),
+            store: CredentialStore::new(config, shared.vault.clone()),
             shared,
         }
     }
@@ -72,9 +58,7 @@ impl TokenSource {
             ("refresh_token", refresh_token),
             ("resource", &grant.resource),
         ];
-        let registrar = &self.registrar;
-        let client = registrar.client(grant).await;
-        let client = client.map_err(CredentialError::sign_in)?;
+        let client = self.client(grant).await.map_err(CredentialError::sign_in)?;
         let tokens = client.tokens(&self.resource.http, &grant.metadata, &form);
         match tokens.await {
             Ok(tokens) => {
@@ -94,12 +78,12 @@ impl TokenSource {
             Err(TokenError::Refused { code, message }) => {
                 let has_ended = match &*code {
                     // A wrong secret in the configuration must not cost everyone their grant.
-                    "invalid_client" if registrar.configured(&grant.registration).is_some() => {
+                    "invalid_client" if self.configured_client(&grant.registration).is_some() => {
                         let cause =
                             format!("its issuer refused the gateway's client with {message}");
                         return Err(cause.into());
                     }
-                    "invalid_client" => registrar.forget_registration(&grant.registration).await,
+                    "invalid_client" => self.forget_registration(&grant.registration).await,
                     code => code == "invalid_grant",
                 };
                 if !has_ended {

@@ -47,8 +47,8 @@ pub struct Registration {
     pub client_secret: Option<String>,
     pub token_endpoint_auth_method: Option<String>,
     /// The registration's key in the store, if it is a dynamic one.
-    #[serde(default)]
-    pub made_as: Option<String>,
+    #[serde(default, rename = "made_as")]
+    pub store_key: Option<String>,
 }
 
 impl StoredCredential {
@@ -88,7 +88,6 @@ impl StoredCredential {
 }
 
 /// One server's part of the vault's space for credentials.
-#[derive(Clone)]
 pub struct CredentialStore {
     pub vault: Vault,
     /// A digest of the server's name, where its credentials are sent, and their kind, so an entry

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpListener;
 
-use super::resource::ProtectedResource;
 use super::source::TokenSource;
 use super::store::{StoredCredential, UpstreamGrant};
 use super::*;
@@ -68,8 +67,8 @@ fn source(folder: &tempfile::TempDir, server: &str, oauth: Value) -> TokenSource
     let vault = Vault::new(store, Sealer::new(&["one".into()]).unwrap());
     let shared = Credentials::new(vault, Arc::default(), TaskTracker::new());
     *shared.base.write() = Some("http://127.0.0.1:1".into());
-    let mut resource = ProtectedResource::new(&config.servers[0]);
-    if let Some(guard) = resource.http.guard.as_mut().and_then(Arc::get_mut) {
+    let mut source = TokenSource::new(&config.servers[0], shared);
+    if let Some(guard) = source.resource.http.guard.as_mut() {
         guard.resolve = |name| {
             let address = if name == "public.invalid" {
                 [11, 0, 0, 1]
@@ -79,7 +78,7 @@ fn source(folder: &tempfile::TempDir, server: &str, oauth: Value) -> TokenSource
             ready(vec![IpAddr::from(address)]).boxed()
         };
     }
-    TokenSource::new(&config.servers[0], resource, shared)
+    source
 }
 
 /// Makes each kind of request that a server can point at `target`. Gives the errors.
@@ -116,7 +115,7 @@ async fn request_errors(server: &str, oauth: Value, target: &str) -> [String; 5]
         IssuerMetadata::discover(&source.resource.http, target)
             .await
             .err(),
-        source.registrar.register(&metadata, "").await.err(),
+        source.register(&metadata, "").await.err(),
         refreshed.err().map(|error| format!("{error:?}")),
         client
             .revoke(&source.resource.http, &metadata, "refresh")

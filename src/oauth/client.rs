@@ -79,11 +79,10 @@ impl OauthClient {
         metadata: &IssuerMetadata,
         form: &[(&str, &str)],
     ) -> Result<TokenResponse, TokenError> {
-        let request = async {
-            let url = metadata.endpoint("token_endpoint", &metadata.token_endpoint)?;
-            self.post(http, metadata, &url, form).await
-        };
-        parse_token_response(&request.await.map_err(TokenError::Unavailable)?)
+        let url = metadata.endpoint("token_endpoint", &metadata.token_endpoint);
+        let url = url.map_err(TokenError::Unavailable)?;
+        let response = self.post(http, metadata, &url, form).await;
+        parse_token_response(&response.map_err(TokenError::Unavailable)?)
     }
 
     /// Revokes a token (RFC 7009), if the server has a revocation endpoint.

@@ -19,11 +19,11 @@ const GET_TIMEOUT: Duration = Duration::from_secs(5);
 const POST_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Sends single requests to the URLs that metadata names.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct OauthHttp {
     extra_roots: Arc<[CertificateDer<'static>]>,
     /// Set where a server, and not the operator, chooses the URLs.
-    pub guard: Option<Arc<AddressGuard>>,
+    pub guard: Option<AddressGuard>,
 }
 
 impl OauthHttp {

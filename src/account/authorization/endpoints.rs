@@ -3,7 +3,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{ACCESS_CONTROL_ALLOW_HEADERS, AUTHORIZATION};
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +13,6 @@ use super::response::{OauthError, json_response};
 use super::{documents, registration};
 use crate::account::context::PageContext;
 use crate::account::page::{PageResponse, set_header};
-use crate::account::request::PageRequest;
 use crate::auth::{ClientFingerprint, Grants};
 use crate::oauth::Pkce;
 
@@ -36,13 +35,9 @@ struct TokenRequest {
 }
 
 /// Serves `/oauth/register`, `/oauth/token` and `/oauth/revoke`.
-pub async fn serve(
-    context: &PageContext,
-    grants: &Grants,
-    endpoint: &str,
-    request: &PageRequest,
-) -> PageResponse {
-    let outcome = match (&request.head.method, request.body()) {
+pub async fn serve(context: &PageContext<'_>, grants: &Grants, endpoint: &str) -> PageResponse {
+    let request = context.request;
+    let outcome = match (&request.head.method, &request.body) {
         (&Method::OPTIONS, _) => {
             let mut page = json_response(StatusCode::OK, &json!({}));
             set_header(&mut page, ACCESS_CONTROL_ALLOW_HEADERS, "authorization, *");
@@ -50,8 +45,8 @@ pub async fn serve(
         }
         (&Method::POST, Some(body)) => match endpoint {
             "register" => registration::register(&context.gateway.sealer, body),
-            "token" => issue(context, grants, request, body).await,
-            _ => revoke(grants, request, body).await,
+            "token" => issue(context, grants, body).await,
+            _ => revoke(grants, &request.head.headers, body).await,
         },
         _ => Err(OauthError::invalid_request("POST at most 64 KiB")),
     };
@@ -63,8 +58,8 @@ pub async fn serve(
 }
 
 /// Handles a revocation request (RFC 7009).
-async fn revoke(grants: &Grants, request: &PageRequest, body: &[u8]) -> Result<Value, OauthError> {
-    let (form, client) = parse_request(request, body)?;
+async fn revoke(grants: &Grants, headers: &HeaderMap, body: &[u8]) -> Result<Value, OauthError> {
+    let (form, client) = parse_request(headers, body)?;
     let token = non_empty(&form.token).ok_or(OauthError::invalid_request("send a `token`"))?;
     grants.revoke(token, &client).await?;
     Ok(json!({}))
@@ -72,13 +67,12 @@ async fn revoke(grants: &Grants, request: &PageRequest, body: &[u8]) -> Result<V
 
 /// Handles a token request, for a code or a refresh token.
 async fn issue(
-    context: &PageContext,
+    context: &PageContext<'_>,
     grants: &Grants,
-    request: &PageRequest,
     body: &[u8],
 ) -> Result<Value, OauthError> {
-    let (form, client) = parse_request(request, body)?;
-    let resource = endpoint_path(&context.site, &form.resource)
+    let (form, client) = parse_request(&context.request.head.headers, body)?;
+    let resource = endpoint_path(context.site, &form.resource)
         .map_err(|reason| OauthError::new("invalid_target", reason))?;
     let resource = resource.as_deref();
     let issued = match &*form.grant_type {
@@ -100,11 +94,11 @@ async fn issue(
         }
     };
     let error = match issued {
-        Ok(tokens) => return Ok(json!(tokens)),
+        Ok(tokens) => return Ok(tokens),
         Err(error) => OauthError::from(error),
     };
     if error.code != "temporarily_unavailable" {
-        context.auth_failures.inc();
+        context.gateway.shared.metrics.auth_failures.inc();
     }
     // The client is about to authorize again, and only `invalid_client` tells it to register first.
     if error.code == "invalid_grant"
@@ -118,12 +112,12 @@ async fn issue(
 }
 
 fn parse_request(
-    request: &PageRequest,
+    headers: &HeaderMap,
     body: &[u8],
 ) -> Result<(TokenRequest, ClientFingerprint), OauthError> {
     let mut form: TokenRequest =
         serde_urlencoded::from_bytes(body).map_err(OauthError::invalid_request)?;
-    if let Some(credentials) = basic_credentials(request) {
+    if let Some(credentials) = basic_credentials(headers) {
         [form.client_id, form.client_secret] = credentials;
     }
     let id = non_empty(&form.client_id)
@@ -133,8 +127,8 @@ fn parse_request(
 }
 
 /// The client id and secret in `Authorization: Basic`.
-fn basic_credentials(request: &PageRequest) -> Option<[String; 2]> {
-    let header = request.head.headers.get(AUTHORIZATION)?.to_str().ok()?;
+fn basic_credentials(headers: &HeaderMap) -> Option<[String; 2]> {
+    let header = headers.get(AUTHORIZATION)?.to_str().ok()?;
     let (scheme, encoded) = header.split_once(' ')?;
     let pair = BASE64_STANDARD.decode(encoded.trim()).ok();
     let pair = pair.filter(|_| scheme.eq_ignore_ascii_case("basic"))?;

@@ -12,9 +12,8 @@ use crate::account::context::PageContext;
 use crate::account::page::{
     ErrorPage, PageResponse, PageResult, error_page, page, redirect, refresh_redirect,
 };
-use crate::account::request::PageRequest;
 use crate::account::site::Site;
-use crate::auth::{ClientFingerprint, Consent, Grants, SignInId};
+use crate::auth::{ClientFingerprint, Consent, SignInId};
 use crate::identity::Identity;
 use crate::net::is_loopback;
 
@@ -47,14 +46,13 @@ impl AuthorizationRequest {
     /// Records the user's consent as a grant, and redirects the browser to the client with its code.
     pub async fn issue_code(
         self,
-        context: &PageContext,
-        grants: &Grants,
+        context: &PageContext<'_>,
         sign_in: SignInId,
         identity: &Identity,
     ) -> PageResult {
         context.audit_client("consent", identity, &self.consent);
-        let code = grants.grant(sign_in, self.consent).await?;
-        Ok(self.reply.with(&context.site, &[("code", &code)]))
+        let code = context.grants()?.grant(sign_in, self.consent).await?;
+        Ok(self.reply.with(context.site, &[("code", &code)]))
     }
 }
 
@@ -104,13 +102,12 @@ impl ClientRedirect {
 /// Checks an authorization request against what its client has registered or published. Returns it
 /// with the host of the client's metadata document, if there is one.
 pub async fn validate(
-    context: &PageContext,
+    context: &PageContext<'_>,
     documents: &ClientDocuments,
-    request: &PageRequest,
 ) -> Result<(AuthorizationRequest, Option<String>), ErrorPage> {
-    let query: AuthorizationQuery = request.query()?;
+    let query: AuthorizationQuery = context.request.query()?;
     let (client, publisher) = if documents::is_url(&query.client_id) {
-        let is_signed_in = context.sessions.provider_user(request).await?.is_some();
+        let is_signed_in = context.session.provider_user().await?.is_some();
         let described = documents.client(&query.client_id, is_signed_in).await;
         let unusable = |reason| format!("its metadata document cannot be used, since {reason}");
         let (client, host) = described.map_err(|reason| refuse(&unusable(reason)))?;
@@ -129,7 +126,7 @@ pub async fn validate(
     }
     let state = query.state;
     let reply = ClientRedirect { uri, state };
-    let fail = |code, reason| reply.failure(&context.site, code, reason);
+    let fail = |code, reason| reply.failure(context.site, code, reason);
     if query.response_type != "code" {
         let reason = "`response_type` must be `code`";
         return Err(fail("unsupported_response_type", reason));
@@ -146,7 +143,7 @@ pub async fn validate(
         client_name: client.name,
         redirect_uri: reply.uri.clone(),
         challenge: query.code_challenge,
-        resource: endpoint_path(&context.site, &query.resource)
+        resource: endpoint_path(context.site, &query.resource)
             .map_err(|reason| fail("invalid_target", reason))?,
     };
     Ok((AuthorizationRequest { consent, reply }, publisher))

@@ -43,12 +43,47 @@ impl Gates for Explainer<'_> {
     }
 
     async fn check_limits(&mut self) -> Result<(), Infallible> {
-        self.explain_limits().await;
+        let (target, builder) = (self.target(), &mut *self.builder);
+        let user = &self.context.user_view.user.user;
+        let exceeded = match self.context.gateway {
+            Some(gateway) => gateway.exceeded_limit(user, target).await,
+            None => Ok(None),
+        };
+        let exceeded = match exceeded {
+            Ok(exceeded) => exceeded,
+            Err(error) => {
+                let verdict = "a limit cannot be checked for now";
+                builder.stop("limit", error.to_string(), StopKind::Temporary, verdict);
+                return Ok(());
+            }
+        };
+        let limits = self.context.config.limits.iter();
+        for limit in limits.filter(|limit| covers(&limit.patterns, target)) {
+            match &exceeded {
+                Some(exceeded) if exceeded.rule == limit.label => {
+                    let says = format!("{} is used up: {}", limit.label, exceeded.what);
+                    let verdict = "a limit is used up for now";
+                    builder.stop("limit", says, StopKind::Temporary, verdict)
+                }
+                _ => builder.pass("limit", format!("{} counts its calls", limit.label)),
+            }
+        }
         Ok(())
     }
 
+    /// A hook is another's service, so it is named and not asked.
     async fn inspect(&mut self) -> Result<bool, Infallible> {
-        self.explain_hooks();
+        let (target, builder) = (self.target(), &mut *self.builder);
+        let hooks = self.context.config.hooks.iter();
+        for hook in hooks.filter(|hook| covers(&hook.patterns, target)) {
+            let what = match hook.on {
+                HookPoint::Call => "call",
+                HookPoint::Result => "result",
+                HookPoint::InputRequest => "questions",
+            };
+            let says = format!("{} may deny or change its {what}", hook.label);
+            builder.pass("hook", says);
+        }
         Ok(false)
     }
 
@@ -117,48 +152,6 @@ impl<'a> Explainer<'a> {
             builder.stop("rule", rule, how, verdict);
         }
         decision.effect
-    }
-
-    async fn explain_limits(&mut self) {
-        let (target, builder) = (self.target(), &mut *self.builder);
-        let user = &self.context.user_view.user.user;
-        let exceeded = match self.context.gateway {
-            Some(gateway) => gateway.exceeded_limit(user, target).await,
-            None => Ok(None),
-        };
-        let exceeded = match exceeded {
-            Ok(exceeded) => exceeded,
-            Err(error) => {
-                let verdict = "a limit cannot be checked for now";
-                return builder.stop("limit", error.to_string(), StopKind::Temporary, verdict);
-            }
-        };
-        let limits = self.context.config.limits.iter();
-        for limit in limits.filter(|limit| covers(&limit.patterns, target)) {
-            match &exceeded {
-                Some(exceeded) if exceeded.rule == limit.label => {
-                    let says = format!("{} is used up: {}", limit.label, exceeded.what);
-                    let verdict = "a limit is used up for now";
-                    builder.stop("limit", says, StopKind::Temporary, verdict)
-                }
-                _ => builder.pass("limit", format!("{} counts its calls", limit.label)),
-            }
-        }
-    }
-
-    /// A hook is another's service, so it is named and not asked.
-    fn explain_hooks(&mut self) {
-        let (target, builder) = (self.target(), &mut *self.builder);
-        let hooks = self.context.config.hooks.iter();
-        for hook in hooks.filter(|hook| covers(&hook.patterns, target)) {
-            let what = match hook.on {
-                HookPoint::Call => "call",
-                HookPoint::Result => "result",
-                HookPoint::InputRequest => "questions",
-            };
-            let says = format!("{} may deny or change its {what}", hook.label);
-            builder.pass("hook", says);
-        }
     }
 
     fn explain_pin(&mut self) {

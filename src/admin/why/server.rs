@@ -37,11 +37,8 @@ impl WhyContext<'_> {
         }
         builder.pass("config", format!("`{name}` is configured"));
         if let Some(cause) = &server.blocked {
-            builder.unlisted(
-                "admission",
-                cause,
-                "its server is blocked by `serverPolicy`",
-            );
+            let verdict = "its server is blocked by `serverPolicy`";
+            builder.unlisted("admission", cause, verdict);
             return Ok(false);
         }
         if let Some((key, _)) = Approval::of_server(server) {

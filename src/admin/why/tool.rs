@@ -65,11 +65,8 @@ impl Explainer<'_> {
             }
             (_, Some(offer)) if offer.definition().is_none() => {
                 let cause = offer.cause.as_deref().unwrap_or_default();
-                builder.unlisted(
-                    "definition",
-                    cause,
-                    format!("it is withheld, since {cause}"),
-                );
+                let verdict = format!("it is withheld, since {cause}");
+                builder.unlisted("definition", cause, verdict);
                 return false;
             }
             _ => builder.pass("listing", format!("the server offers `{original}`")),

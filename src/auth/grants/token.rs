@@ -10,12 +10,15 @@ use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 pub const ACCESS_PREFIX: &[u8] = b"tl.a.";
 const MAX_LENGTH: usize = 160;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
 pub enum GrantTokenKind {
+    #[strum(serialize = "c")]
     Code,
     /// Its number is its expiry.
+    #[strum(serialize = "a")]
     Access,
     /// Its number is its generation.
+    #[strum(serialize = "r")]
     Refresh,
 }
 
@@ -31,14 +34,8 @@ impl<'a> GrantToken<'a> {
     pub fn parse(text: &'a str) -> Option<GrantToken<'a>> {
         let rest = text.strip_prefix("tl.");
         let mut parts = rest.filter(|_| text.len() <= MAX_LENGTH)?.split('.');
-        let kind = match parts.next()? {
-            "c" => GrantTokenKind::Code,
-            "a" => GrantTokenKind::Access,
-            "r" => GrantTokenKind::Refresh,
-            _ => return None,
-        };
         Some(GrantToken {
-            kind,
+            kind: parts.next()?.parse().ok()?,
             grant: parts.next()?,
             number: parts.next()?.parse().ok()?,
         })
@@ -46,12 +43,7 @@ impl<'a> GrantToken<'a> {
 
     /// The token's text, with its tag under `secret`.
     pub fn write(&self, secret: &str) -> String {
-        let kind = match self.kind {
-            GrantTokenKind::Code => 'c',
-            GrantTokenKind::Access => 'a',
-            GrantTokenKind::Refresh => 'r',
-        };
-        let text = format!("tl.{kind}.{}.{}", self.grant, self.number);
+        let text = format!("tl.{}.{}.{}", self.kind, self.grant, self.number);
         let key = hmac::Key::new(HMAC_SHA256, secret.as_bytes());
         let tag = hmac::sign(&key, text.as_bytes());
         format!("{text}.{}", BASE64_URL_SAFE_NO_PAD.encode(tag))

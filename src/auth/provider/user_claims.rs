@@ -220,8 +220,7 @@ impl Provider {
             }
         }
         claims.insert("exp".into(), expires.into());
-        let is_unambiguous = |name: &str| self.naming.is_unambiguous(name);
-        let identity = claims::identity(&self.config.provider, claims, is_unambiguous);
+        let identity = claims::identity(&self.config.provider, claims, &self.naming);
         let identity = identity.map_err(SignInError::refused)?;
         Ok(self.groups_claims.observe(identity))
     }
