@@ -43,7 +43,7 @@ impl Approvals {
             return Ok(None);
         };
         let found = read(&stored)?;
-        let is_ours = found.standing == ApprovalStatus::Waiting
+        let is_ours = found.status == ApprovalStatus::Waiting
             || self.0.take(Space::Approvals, key, stored).await?;
         Ok(is_ours.then_some(found))
     }
@@ -80,7 +80,7 @@ impl Approvals {
         }
         // Should it have been settled since it was looked for, that is for the next call to take.
         Ok(Some(Approval {
-            standing: ApprovalStatus::Waiting,
+            status: ApprovalStatus::Waiting,
             ..self.file(key, call).await?
         }))
     }
@@ -105,7 +105,7 @@ impl Approvals {
     /// approved servers and tools are kept for ever and must not crowd these out.
     async fn shown_waiting(&self, approver: Approver<'_>) -> StoreResult<Vec<(String, Approval)>> {
         let mut all = read_all(self.0.all_expiring(Space::Approvals, MAX_LISTED).await?)?;
-        all.retain(|(_, one)| one.standing == ApprovalStatus::Waiting && one.is_shown_to(approver));
+        all.retain(|(_, one)| one.status == ApprovalStatus::Waiting && one.is_shown_to(approver));
         Ok(all)
     }
 
@@ -135,7 +135,7 @@ impl Approvals {
             ));
         }
         let (old, mut settled) = (waiting.to_stored(), waiting);
-        settled.standing = if is_approved {
+        settled.status = if is_approved {
             ApprovalStatus::Approved(approver.name())
         } else {
             ApprovalStatus::Declined(approver.name())
@@ -171,7 +171,7 @@ mod tests {
 
         let spent = join_all((0..16).map(|_| approvals.spend(&key, &call))).await;
         let approved = spent.into_iter().filter(|one| {
-            one.as_ref().unwrap().as_ref().unwrap().standing != ApprovalStatus::Waiting
+            one.as_ref().unwrap().as_ref().unwrap().status != ApprovalStatus::Waiting
         });
         assert_eq!(approved.count(), 1);
     }

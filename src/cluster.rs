@@ -26,7 +26,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use crate::notices::Hub;
+use crate::notifications::Hub;
 use crate::state::{Store, StoreError, random};
 use crate::telemetry::ClusterMetrics;
 use homes::Homes;

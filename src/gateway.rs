@@ -47,7 +47,7 @@ use crate::catalog::{Catalog, EndpointId, Layout, ServerId, built_in};
 use crate::cluster::Cluster;
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
 use crate::identity::User;
-use crate::outbound::{ServerState, Services, SharedServices, UpstreamError};
+use crate::outbound::{ConfigServices, ProcessServices, ServerState, UpstreamError};
 use crate::output::Output;
 use crate::policy::{LimitError, PatternTarget};
 use crate::protocol::{Method, Object};
@@ -55,12 +55,12 @@ use crate::state::{Sealer, StoreError};
 use crate::telemetry::{Audit, Mask};
 use backends::{AnyBackend, BuiltinBackend, McpBackend};
 use observe::ObserverSinks;
-use reconcile::Reconciler;
+use reconcile::ApprovalSync;
 use reloads::ReloadTracker;
 use replicas::placement::{Placement, ReplicaRouter};
 use stages::approve::ApprovalGate;
 use stages::cap::OutputCaps;
-use stages::discover::CatalogResponder;
+use stages::catalog::CatalogResponder;
 use stages::inspect::Inspectors;
 use stages::limit::Limiter;
 use stages::resolve::Resolver;
@@ -73,7 +73,7 @@ pub struct Gateway {
     pub config: Config,
     /// `None` when there is no `auth`.
     pub authenticator: Option<Arc<Authenticator>>,
-    pub shared: Arc<SharedServices>,
+    pub shared: Arc<ProcessServices>,
     pub catalog: Arc<Catalog>,
     pub mask: Arc<Mask>,
     pub sealer: Sealer,
@@ -95,7 +95,7 @@ pub struct Gateway {
     pub sinks: ObserverSinks,
 
     router: ReplicaRouter,
-    reconciler: Reconciler,
+    approval_sync: ApprovalSync,
     reloads: Arc<ReloadTracker>,
     /// When this configuration was loaded.
     loaded: SystemTime,
@@ -118,7 +118,7 @@ impl Gateway {
     /// those that it leaves there. `make_latest` must follow.
     pub async fn start(
         config: Config,
-        services: Arc<Services>,
+        services: Arc<ConfigServices>,
         parts: GatewayParts,
         earlier: Option<&Gateway>,
     ) -> Arc<Gateway> {
@@ -157,11 +157,11 @@ impl Gateway {
             caps,
             sinks: ObserverSinks::new(&services, audit.clone()),
             router: ReplicaRouter::new(servers.clone(), task_ids),
-            reconciler: Reconciler::new(
+            approval_sync: ApprovalSync::new(
                 shared,
                 servers.clone(),
                 audit.clone(),
-                earlier.map(|old| &old.reconciler),
+                earlier.map(|old| &old.approval_sync),
             ),
             reloads: earlier.map(|old| old.reloads.clone()).unwrap_or_default(),
             loaded: SystemTime::now(),
@@ -196,12 +196,12 @@ impl Gateway {
         });
         self.shared.hub.assume_changed();
         if let Some(earlier) = earlier {
-            earlier.reconciler.stop();
+            earlier.approval_sync.stop();
             drop(earlier);
             self.sweep();
         }
         let gateway = self.clone();
-        tokio::spawn(async move { gateway.reconciler.run().await });
+        tokio::spawn(async move { gateway.approval_sync.run().await });
     }
 
     /// The backend for a route's server. Only the built-in id belongs to no configured server.
@@ -286,7 +286,7 @@ impl Gateway {
     /// Requests approval for the servers and tools that need it, and enables those that have been
     /// approved. Returns whether any still waits.
     pub async fn reconcile(&self) -> Result<bool, StoreError> {
-        self.reconciler.reconcile().await
+        self.approval_sync.reconcile().await
     }
 
     /// Stores, audits and applies a person's decision on an approval.
@@ -296,7 +296,7 @@ impl Gateway {
         approver: Approver<'_>,
         is_approved: bool,
     ) -> Result<Approval, SettleError> {
-        self.reconciler.settle(id, approver, is_approved).await
+        self.approval_sync.settle(id, approver, is_approved).await
     }
 
     /// Stops refusals from pointing to `/account`. A gateway on stdio serves only sign-in links.

@@ -17,7 +17,7 @@ mod http_server;
 mod identity;
 mod inbound;
 mod net;
-mod notices;
+mod notifications;
 mod oauth;
 mod outbound;
 mod output;

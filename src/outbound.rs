@@ -27,7 +27,7 @@ mod server;
 mod session;
 mod transport;
 
-pub use self::context::{ServerContext, Services, SharedServices, Topic};
+pub use self::context::{ConfigServices, ProcessServices, ServerContext, Topic};
 pub use self::error::{Delivery, Symptom, UpstreamError, UpstreamErrorKind};
 pub use self::instance::Subscription;
 pub use self::listing::{LISTING_TOPIC, ListEnd, ListingMessage, restore_baseline};

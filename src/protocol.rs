@@ -7,11 +7,11 @@ mod jsonrpc;
 mod mcp;
 pub mod sse;
 
-pub use json::{FileSpan, Key, Object, Piece, Raw, Rope, canonical, skip};
+pub use json::{FileSpan, Key, Object, Raw, Rope, canonical, skip};
 pub use jsonrpc::{
     Envelope, InvalidMessageError, Message, Method, Outcome, Request, RpcError, code, write,
 };
 pub use mcp::{
     ClientCapabilities, ClientName, Era, Level, ResultType, Revision, ServerCapabilities, content,
-    headers, input_request, meta, mirror, strict,
+    header_param, headers, input_request, meta, strict,
 };

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::oracle::{self, members, named};
 use crate::policy::arguments::Arguments;
-use crate::protocol::mirror::{self, Mirror};
+use crate::protocol::header_param::{self, HeaderParam};
 use crate::protocol::{Envelope, Message, Object, Raw, canonical, code, strict, write};
 use crate::spooled;
 
@@ -182,9 +182,9 @@ fn at_every_level(raw: &Raw, json: &str) {
 /// Checks that the header made for a parameter would be accepted for it.
 fn mirrored(raw: &Raw) {
     const SCHEMA: &str = r#"{"properties":{"id":{"type":"integer","x-mcp-header":"Id"}}}"#;
-    static USUAL: LazyLock<Vec<Mirror>> =
-        LazyLock::new(|| mirror::find(&Raw::literal(SCHEMA)).unwrap());
-    for mirror in mirror::find(raw).unwrap_or_default().iter().chain(&*USUAL) {
+    static USUAL: LazyLock<Vec<HeaderParam>> =
+        LazyLock::new(|| header_param::find(&Raw::literal(SCHEMA)).unwrap());
+    for mirror in header_param::find(raw).unwrap_or_default().iter().chain(&*USUAL) {
         if mirror.check(Some(raw)).is_ok() {
             assert!(mirror.agrees(Some(raw), mirror.value(Some(raw)).iter()));
         }

@@ -7,7 +7,7 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::protocol::{Piece, Rope};
+use crate::protocol::Rope;
 use crate::{protocol::Raw, spool};
 
 /// The one value in `input`, without the whitespace around it.
@@ -74,11 +74,7 @@ pub fn text(value: &Raw) -> String {
 }
 
 pub fn written(message: Rope) -> String {
-    let piece = |piece| match piece {
-        Piece::Memory(bytes) => text(&Raw::Memory(bytes)),
-        Piece::Spooled(span) => text(&Raw::Spooled(span)),
-    };
-    message.into_pieces().map(piece).collect()
+    message.into_pieces().map(|piece| text(&piece)).collect()
 }
 
 struct Members;

@@ -29,7 +29,7 @@ pub async fn call(
 ) -> Result<Raw, JsonResponse> {
     let params = Object::parse(body).filter(|_| !strict::nests_too_deep(body));
     let mut params = params.ok_or_else(|| bad_request("the body must be a JSON object"))?;
-    strict::unambiguous(&params, &MEMBERS).map_err(bad_request)?;
+    strict::check_keys(&params, &MEMBERS).map_err(bad_request)?;
     for (key, _) in params.iter() {
         let key = key.name();
         if !MEMBERS.contains(&&*key) {

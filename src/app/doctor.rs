@@ -111,7 +111,7 @@ async fn target_status(records: &Store, server: &ServerConfig) -> Result<TargetS
         return Ok(TargetStatus::Admitted);
     };
     let approval = Approvals(records.clone()).get(&key).await?;
-    Ok(match approval.map(|approval| approval.standing) {
+    Ok(match approval.map(|approval| approval.status) {
         Some(approvals::ApprovalStatus::Approved(_)) => TargetStatus::Admitted,
         _ => TargetStatus::AwaitsApproval,
     })

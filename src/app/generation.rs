@@ -8,7 +8,7 @@ use super::{RunMode, StartError, services, start_error};
 use crate::auth::{Authenticator, GroupsClaims, Provider};
 use crate::config::{AuditConfig, AuditSink, Config, path_prefix};
 use crate::gateway::{Gateway, GatewayParts, Hooks};
-use crate::outbound::Services;
+use crate::outbound::ConfigServices;
 use crate::output::Output;
 use crate::telemetry::{Audit, AuditOutput, Mask};
 
@@ -74,7 +74,7 @@ pub async fn start(
 fn open_audit(
     config: &AuditConfig,
     mode: RunMode,
-    services: &Services,
+    services: &ConfigServices,
     previous: Option<&Gateway>,
 ) -> Result<Audit, StartError> {
     let same_sink = previous.and_then(|previous| {

@@ -10,7 +10,7 @@ use super::{StartError, start_error};
 use crate::catalog::{Catalog, Layout, ServerId};
 use crate::config::Config;
 use crate::gateway::Gateway;
-use crate::outbound::{Services, SharedServices};
+use crate::outbound::{ConfigServices, ProcessServices};
 use crate::spool::Spool;
 use crate::state::{Sealer, Store, Vault, create_private_dir, generated_secret};
 use crate::telemetry::Metrics;
@@ -96,7 +96,7 @@ pub async fn rotate_secret(config: &Config, vault: &Vault, sealer: Sealer) {
     }
 }
 
-pub async fn open(config: &Config, spills: bool) -> Result<Arc<Services>, StartError> {
+pub async fn open(config: &Config, spills: bool) -> Result<Arc<ConfigServices>, StartError> {
     let store = store(config).await?;
     let spool_dir = config.data_dir.join("spool");
     create_private_dir(&spool_dir).map_err(start_error(unusable_data_dir(config)))?;
@@ -104,18 +104,22 @@ pub async fn open(config: &Config, spills: bool) -> Result<Arc<Services>, StartE
     load_pins(&catalog, &store, |_| true).await?;
     let metrics = Metrics::new().map_err(start_error("cannot set up the metrics"))?;
     let vault = Vault::new(store, sealer(config)?);
-    let shared = SharedServices::new(config, vault, Spool::new(spool_dir), metrics);
-    Ok(Services::new(config, Arc::new(shared), catalog))
+    let shared = ProcessServices::new(config, vault, Spool::new(spool_dir), metrics);
+    Ok(ConfigServices::new(config, Arc::new(shared), catalog))
 }
 
 /// The services for a reloaded configuration.
-pub async fn renew(config: &Config, previous: &Gateway) -> Result<Arc<Services>, StartError> {
+pub async fn renew(config: &Config, previous: &Gateway) -> Result<Arc<ConfigServices>, StartError> {
     let (last, ids) = (previous.layout(), previous.ids_for(config));
     let layout = Layout::with_ids(config, last.spills, ids, last.built_in());
     let catalog = previous.catalog.reloaded(layout);
     let is_new = |id| previous.servers().any_version(id).is_none();
     load_pins(&catalog, &previous.shared.store, is_new).await?;
-    Ok(Services::new(config, previous.shared.clone(), catalog))
+    Ok(ConfigServices::new(
+        config,
+        previous.shared.clone(),
+        catalog,
+    ))
 }
 
 /// Loads the pins of new servers. A failure is fatal, since going on would trust whatever a server

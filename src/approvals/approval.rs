@@ -53,7 +53,7 @@ pub struct Approval {
     /// If there are any, an approver needs one group of each list.
     pub approvers: Vec<Vec<String>>,
     #[serde(rename = "standing")]
-    pub standing: ApprovalStatus,
+    pub status: ApprovalStatus,
     pub since: u64,
 }
 
@@ -82,7 +82,7 @@ impl Approval {
             detail,
             sealed_meta: None,
             approvers: Vec::new(),
-            standing: ApprovalStatus::Waiting,
+            status: ApprovalStatus::Waiting,
             since: state::now(),
         }
     }
@@ -142,10 +142,10 @@ impl Approval {
     }
 
     pub(super) fn lifetime(&self) -> Duration {
-        match (self.kind, &self.standing) {
+        match (self.kind, &self.status) {
             (_, ApprovalStatus::Waiting) => WAITING_LIFETIME,
             (ApprovalKind::Call, _) => SETTLED_CALL_LIFETIME,
-            (ApprovalKind::Server | ApprovalKind::Tool, _) => Store::FOR_EVER,
+            (ApprovalKind::Server | ApprovalKind::Tool, _) => Store::FOREVER,
         }
     }
 

@@ -113,7 +113,7 @@ impl GroupsClaim {
         let (vault, space) = (&self.vault, Space::GroupsClaims);
         let key = hex::encode(digest([&*self.issuer, &*self.name]));
         if self.is_seen.load(Ordering::Relaxed) {
-            vault.put(space, &key, &(), Store::FOR_EVER).await?;
+            vault.put(space, &key, &(), Store::FOREVER).await?;
             return Ok(true);
         }
         let is_stored = vault.get::<()>(space, &key).await?.is_some();

@@ -80,7 +80,7 @@ impl Provider {
         let secret = config.client_secret.clone();
         let client = OauthClient {
             id: config.client_id.clone(),
-            proof: secret.map_or(ClientAuth::None, ClientAuth::Secret),
+            authentication: secret.map_or(ClientAuth::None, ClientAuth::Secret),
         };
         Ok(Some(Arc::new(Provider {
             http: OauthHttp::new(&config.provider.extra_roots),

@@ -22,7 +22,7 @@ pub fn unwrap_meta_tool(profile: &Profile, params: &mut Object) -> Result<Option
     let inner = inner
         .map_err(|wide| refuse(wide.to_string()))?
         .unwrap_or_default();
-    strict::unambiguous(&inner, &[target, "arguments"]).map_err(refuse)?;
+    strict::check_keys(&inner, &[target, "arguments"]).map_err(refuse)?;
     let named = inner
         .get(target)
         .filter(|named| named.is_string())

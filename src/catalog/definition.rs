@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::ListKind;
-use crate::protocol::mirror::{self, HeaderParam};
+use crate::protocol::header_param::{self, HeaderParam};
 use crate::protocol::{Object, Raw, canonical, content};
 use crate::state::digest;
 use shapes::shapes;
@@ -134,7 +134,7 @@ impl Tool {
         Ok(Tool {
             has_app: meta.get("ui").or(meta.get("ui/resourceUri")).is_some(),
             is_for_app_only: visibility().is_some_and(|roles| !roles.contains(&"model".into())),
-            header_params: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
+            header_params: header_param::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
             max_result_size: max_result_size().map(|size| size as u64),
             definition: definition.clone(),

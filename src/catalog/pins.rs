@@ -170,7 +170,7 @@ impl Pins {
         fingerprint: [u8; 32],
     ) -> Option<PinHold> {
         let slot = &self.slots.read()[server];
-        if slot.is_in_doubt() {
+        if slot.is_unconfirmed() {
             return Some(PinHold::Unread);
         }
         let Some(record) = &slot.record else {

@@ -84,7 +84,7 @@ impl TokenSource {
         };
         Ok(OauthClient {
             id: registration.client_id.clone(),
-            proof,
+            authentication: proof,
         })
     }
 
@@ -127,7 +127,7 @@ impl TokenSource {
         metadata: &IssuerMetadata,
     ) -> Result<(), String> {
         let (key, issuer) = (self.store.key("issuer", &[&client.id]), &metadata.issuer);
-        self.store.write(&key, issuer, Store::FOR_EVER).await
+        self.store.write(&key, issuer, Store::FOREVER).await
     }
 
     async fn register_dynamically(

@@ -122,7 +122,7 @@ impl ServerCredentials {
         let prefix = self.source.store.key("issuer", &[]);
         let issuers = from.all(Space::Credentials, prefix, MAX_ADOPTED_ISSUERS);
         for (key, sealed) in issuers.await? {
-            let put = to.put(Space::Credentials, key, sealed, Store::FOR_EVER);
+            let put = to.put(Space::Credentials, key, sealed, Store::FOREVER);
             put.await?;
         }
         Ok(())

@@ -157,7 +157,7 @@ impl CredentialStore {
         if let Some(new) = new {
             let issuer = new.grant.as_ref().map(|grant| &*grant.metadata.issuer);
             let key = self.key(KIND, &[user, issuer.unwrap_or_default()]);
-            let put = vault.put(Space::Credentials, &key, new, Store::FOR_EVER);
+            let put = vault.put(Space::Credentials, &key, new, Store::FOREVER);
             put.await?;
             others.retain(|other| *other != key);
         }

@@ -107,7 +107,7 @@ async fn request_errors(server: &str, oauth: Value, target: &str) -> [String; 5]
     source.store.set("author", Some(&stored)).await.unwrap();
     let client = OauthClient {
         id: "gateway".into(),
-        proof: ClientAuth::None,
+        authentication: ClientAuth::None,
     };
     let refreshed = source.refresh("author", &stored.id, "access").await;
     [

@@ -9,7 +9,7 @@ use crate::output::Cap;
 pub trait Backend: Copy + Send + Sync {
     /// Returns once the catalog has the caller's current listing. This may start an instance, or
     /// have the user sign in.
-    fn list(self, call: &Call) -> impl Future<Output = Result<(), Failure>> + Send;
+    fn ensure_listed(self, call: &Call) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Runs a call that has been admitted. Dropping the future cancels it.
     fn call(self, call: &mut Call, target: &Target) -> impl Future<Output = CallResult> + Send;

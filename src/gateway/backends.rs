@@ -21,10 +21,10 @@ pub enum AnyBackend<'a> {
 }
 
 impl Backend for AnyBackend<'_> {
-    async fn list(self, call: &Call) -> Result<(), Failure> {
+    async fn ensure_listed(self, call: &Call) -> Result<(), Failure> {
         match self {
-            AnyBackend::Mcp(backend) => backend.list(call).await,
-            AnyBackend::Builtin(backend) => Box::pin(backend.list(call)).await,
+            AnyBackend::Mcp(backend) => backend.ensure_listed(call).await,
+            AnyBackend::Builtin(backend) => Box::pin(backend.ensure_listed(call)).await,
         }
     }
 

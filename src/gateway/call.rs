@@ -9,7 +9,7 @@ use super::request_info::RequestInfo;
 use crate::catalog::EndpointId;
 use crate::config::RESERVED_NAME;
 use crate::identity::{Identity, Principal, SessionId};
-use crate::notices::{CallChannel, ClientPreferences};
+use crate::notifications::{CallChannel, ClientPreferences};
 use crate::protocol::{Era, Method, Object, Outcome};
 
 /// Who makes a call, and at which endpoint.

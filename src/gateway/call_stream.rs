@@ -11,7 +11,7 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Gateway;
 use super::call::{Call, Caller};
 use super::failure::{CallResult, Failure};
-use crate::notices::{CallChannel, ChannelEvent, InputRequest};
+use crate::notifications::{CallChannel, ChannelEvent, InputRequest};
 use crate::protocol::{Method, Object};
 
 /// A running call, which yields its events and then its outcome. Dropping it cancels the call.

@@ -80,7 +80,10 @@ impl Enforcer<'_, '_> {
     async fn relist(&mut self) -> Result<bool, Failure> {
         let (gateway, call) = (self.gateway, &*self.call);
         self.observer.pause();
-        let listed = gateway.backend(self.target.route.server).list(call).await;
+        let listed = gateway
+            .backend(self.target.route.server)
+            .ensure_listed(call)
+            .await;
         self.observer.resume();
         listed?;
         if Arc::ptr_eq(&self.target.view, &gateway.servers.view(&call.caller)) {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::call::Call;
 use super::failure::{CallResult, Failure, Refusal};
 use crate::catalog::{Catalog, Layout, Route, ServerId};
-use crate::outbound::{Delivery, Services};
+use crate::outbound::{ConfigServices, Delivery};
 use crate::policy::Effect;
 use crate::protocol::{Method, Raw, ResultType};
 use crate::telemetry::traces::{self, Context};
@@ -31,7 +31,7 @@ pub struct ObserverSinks {
 }
 
 impl ObserverSinks {
-    pub fn new(services: &Services, audit: Option<Arc<Audit>>) -> ObserverSinks {
+    pub fn new(services: &ConfigServices, audit: Option<Arc<Audit>>) -> ObserverSinks {
         let rows = 0..=services.catalog.layout().server_count();
         let by_method = rows
             .map(|_| std::array::from_fn(|_| OnceLock::new()))
@@ -124,7 +124,7 @@ impl<'a> CallObserver<'a> {
         self.record = Some(Box::new(record));
         self.set_arguments(call.params.get_non_null("arguments"));
         match &self.sinks.audit {
-            Some(audit) if !audit.has_room() => Err(UNAUDITED.into()),
+            Some(audit) if !audit.has_capacity() => Err(UNAUDITED.into()),
             _ => Ok(()),
         }
     }

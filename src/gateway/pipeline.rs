@@ -121,7 +121,7 @@ impl Gateway {
         let server = target.route.server;
         observer.set_route(&target.route);
         observer.pause();
-        let listed = self.backend(server).list(call).await;
+        let listed = self.backend(server).ensure_listed(call).await;
         observer.resume();
         match listed {
             Ok(()) => {

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 use super::servers::Servers;
 use crate::approvals::{Approval, ApprovalKind, ApprovalStatus, Approvals, Approver, SettleError};
 use crate::catalog::{ServerId, ToolChange};
-use crate::notices::{Audience, Hub, Notification};
-use crate::outbound::SharedServices;
+use crate::notifications::{Audience, Hub, Notification};
+use crate::outbound::ProcessServices;
 use crate::protocol::{Method, Object, canonical};
 use crate::state::{StoreError, digest};
 use crate::telemetry::Audit;
@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_HELD_TOOLS: usize = 1000;
 
 /// Files requests for approval of servers and held tools, and applies those that are granted.
-pub struct Reconciler {
+pub struct ApprovalSync {
     hub: Arc<Hub>,
     servers: Arc<Servers>,
     approvals: Approvals,
@@ -32,14 +32,14 @@ pub struct Reconciler {
     stopped: CancellationToken,
 }
 
-impl Reconciler {
+impl ApprovalSync {
     pub fn new(
-        shared: &SharedServices,
+        shared: &ProcessServices,
         servers: Arc<Servers>,
         audit: Option<Arc<Audit>>,
-        earlier: Option<&Reconciler>,
-    ) -> Reconciler {
-        Reconciler {
+        earlier: Option<&ApprovalSync>,
+    ) -> ApprovalSync {
+        ApprovalSync {
             approvals: Approvals(shared.store.clone()),
             hub: shared.hub.clone(),
             servers,
@@ -49,7 +49,7 @@ impl Reconciler {
         }
     }
 
-    /// Leaves the work to the reconciler of the next configuration.
+    /// Leaves the work to the approval_sync of the next configuration.
     pub fn stop(&self) {
         self.stopped.cancel();
     }
@@ -105,7 +105,7 @@ impl Reconciler {
                 continue;
             };
             let approval = self.approvals.file(&key, &request).await?;
-            if approval.standing == ApprovalStatus::Waiting {
+            if approval.status == ApprovalStatus::Waiting {
                 server.block(&format!(
                     "it comes from another client's file, and waits for `trunkline approve {}`",
                     approval.id
@@ -126,7 +126,7 @@ impl Reconciler {
         let mut still_held = HashSet::new();
         for (key, (server, change)) in held {
             match stored.get(&key) {
-                Some(approval) if approval.standing != ApprovalStatus::Waiting => {
+                Some(approval) if approval.status != ApprovalStatus::Waiting => {
                     self.release(server, &change).await;
                     self.audit_approval("applied", approval);
                     continue;
@@ -142,7 +142,7 @@ impl Reconciler {
         // A definition that has been replaced meanwhile is nothing to approve.
         for key in filed.difference(&still_held) {
             if let Some(approval) = stored.get(key)
-                && approval.standing == ApprovalStatus::Waiting
+                && approval.status == ApprovalStatus::Waiting
             {
                 self.approvals.withdraw(key, approval).await?;
             }
@@ -209,7 +209,7 @@ impl Reconciler {
 
     /// Audits a person's decision, or its taking effect.
     fn audit_approval(&self, event: &str, approval: &Approval) {
-        let (decision, by) = match &approval.standing {
+        let (decision, by) = match &approval.status {
             ApprovalStatus::Approved(by) => ("approved", by),
             ApprovalStatus::Declined(by) => ("declined", by),
             ApprovalStatus::Waiting => return,

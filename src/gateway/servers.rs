@@ -18,7 +18,7 @@ use super::call::Caller;
 use crate::catalog::{Catalog, EndpointId, Layout, ServerId, View};
 use crate::cluster::ReplicaId;
 use crate::config::{Config, ServerConfig};
-use crate::outbound::{Server, ServerContext, ServerState, Services};
+use crate::outbound::{ConfigServices, Server, ServerContext, ServerState};
 use crate::telemetry::Mask;
 
 /// How long after start-up a list waits for servers that have yet to answer.
@@ -28,7 +28,7 @@ const STARTUP_WAIT: Duration = Duration::from_secs(4);
 /// reload, a server's id is not its index in that slice.
 #[derive(Deref)]
 pub struct Servers {
-    services: Arc<Services>,
+    services: Arc<ConfigServices>,
     #[deref(forward)]
     in_order: Vec<Arc<Server>>,
     /// Each server's index in `in_order`, by id.
@@ -49,7 +49,7 @@ impl Servers {
     /// Starts the configured servers, except those that can be taken over from `earlier`.
     pub async fn start(
         config: &Config,
-        services: &Arc<Services>,
+        services: &Arc<ConfigServices>,
         earlier: Option<&Servers>,
     ) -> Servers {
         let layout = services.catalog.layout();
@@ -130,13 +130,15 @@ impl Servers {
         }
     }
 
-    /// Ends the tasks of each retired server that the change from `current` to `next` has removed,
-    /// or has taken rights from.
+    /// Ends the tasks of each retired server that may not run at all under `next`, or whose users are
+    /// known in another way. After any other change they go on, as running calls do.
     pub fn abandon_revoked_tasks(&self, current: &Config, next: &Config) {
         let retired = self.retired.lock();
         for old in retired.iter().filter_map(|(_, old)| old.upgrade()) {
             let entry = next.servers.iter().find(|entry| *entry.name == *old.name);
-            if !entry.is_some_and(|entry| may_go_on(&old.config, entry, current, next)) {
+            let is_wanted =
+                |entry: &ServerConfig| entry.may_start() && entry.auth == old.config.auth;
+            if !(entry.is_some_and(is_wanted) && has_same_rules(current, next)) {
                 old.drain.tasks_abandoned.cancel();
             }
         }
@@ -223,7 +225,7 @@ impl Servers {
         }
         let candidate = self.candidate_like(entry);
         let goes_on = old.state() == ServerState::Connected
-            && may_go_on(old.config(), entry, current, next)
+            && may_keep_serving(old.config(), entry, current, next)
             && !candidate.is_some_and(|candidate| candidate.is_accepted());
         if goes_on {
             return Some(old);
@@ -293,17 +295,25 @@ impl Servers {
 }
 
 /// Whether a server's `old` entry may still be used now that `next` has the `new` one.
-fn may_go_on(old: &ServerConfig, new: &ServerConfig, current: &Config, next: &Config) -> bool {
+fn may_keep_serving(
+    old: &ServerConfig,
+    new: &ServerConfig,
+    current: &Config,
+    next: &Config,
+) -> bool {
+    has_same_rules(current, next) && !current.revokes_access(old, new)
+}
+
+fn has_same_rules(current: &Config, next: &Config) -> bool {
     current.auth.is_some() == next.auth.is_some()
         // A new `serverPolicy` may forbid the old entry, which was not checked against it.
         && current.server_policy == next.server_policy
-        && !current.revokes_access(old, new)
 }
 
 async fn start_server(
     id: ServerId,
     entry: &ServerConfig,
-    services: &Arc<Services>,
+    services: &Arc<ConfigServices>,
     earlier: Option<&Servers>,
 ) -> Arc<Server> {
     // As through an outage, the tools stay listed until the new server answers.

@@ -3,7 +3,7 @@
 pub mod approve;
 pub mod authorize;
 pub mod cap;
-pub mod discover;
+pub mod catalog;
 pub mod inspect;
 pub mod limit;
 pub mod memory;

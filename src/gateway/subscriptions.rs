@@ -16,7 +16,7 @@ use super::enforcer::enforce;
 use super::failure::{CallResult, Failure};
 use super::observe::CallObserver;
 use crate::catalog::{ListKind, ServerId};
-use crate::notices::{ListenerGuard, Notification};
+use crate::notifications::{ListenerGuard, Notification};
 use crate::outbound::{Server, Subscription, Topic};
 use crate::policy::Effect;
 use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};

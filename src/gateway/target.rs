@@ -63,8 +63,8 @@ impl Target {
     /// Checks that the `Mcp-Param-*` headers agree with the arguments, since a load balancer may
     /// have routed by them.
     pub fn check_param_headers(&self, call: &Call) -> Result<(), Failure> {
-        for mirror in self.route.tool.iter().flat_map(|tool| &tool.header_params) {
-            mirror
+        for param in self.route.tool.iter().flat_map(|tool| &tool.header_params) {
+            param
                 .check(call.params.get("arguments"))
                 .map_err(|wide| RpcError::invalid_params(format!("Invalid params: {wide}")))?;
             let Some(sent) = &call.param_headers else {
@@ -72,12 +72,12 @@ impl Target {
             };
             let values = sent
                 .iter()
-                .filter(|(name, _)| *name == mirror.header)
+                .filter(|(name, _)| *name == param.header)
                 .map(|(_, value)| value);
-            if !mirror.agrees(call.params.get("arguments"), values) {
+            if !param.agrees(call.params.get("arguments"), values) {
                 let message = format!(
                     "Header mismatch: `{}` must be present exactly when its argument is, and equal it",
-                    mirror.header
+                    param.header
                 );
                 return Err(RpcError::new(code::HEADER_MISMATCH, message).into());
             }

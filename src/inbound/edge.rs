@@ -9,7 +9,7 @@ use super::cancel::RunningRequests;
 use super::frames::{ClientReply, EdgeResponse};
 use super::legacy::{self, LegacyEdge};
 use super::modern::ModernEdge;
-use super::peer::Peer;
+use super::peer::ClientContext;
 use crate::gateway::Gateway;
 use crate::identity::Principal;
 use crate::protocol::{Envelope, Era, InvalidMessageError, Message, Method, Object, Raw, strict};
@@ -76,7 +76,7 @@ impl Edge {
     }
 
     /// Handles the bytes of one message or batch.
-    pub(super) fn receive(&self, peer: &Peer, body: &Bytes) -> EdgeResponse {
+    pub(super) fn receive(&self, peer: &ClientContext, body: &Bytes) -> EdgeResponse {
         let receive_one = |body: &Bytes, is_batched| match strict::read(body) {
             Ok((message, meta)) => self.dispatch(peer, message, meta, is_batched),
             Err(invalid) => peer.refuse_invalid(invalid),
@@ -92,7 +92,7 @@ impl Edge {
     #[inline]
     pub(super) fn dispatch(
         &self,
-        peer: &Peer,
+        peer: &ClientContext,
         message: Message,
         meta: Object,
         is_batched: bool,
@@ -126,7 +126,7 @@ impl Edge {
         }
     }
 
-    fn handle_notification(&self, peer: &Peer, method: Method, params: &Object) {
+    fn handle_notification(&self, peer: &ClientContext, method: Method, params: &Object) {
         let scope = peer.connection.or(peer.session_id());
         match (method, scope, params.get("requestId")) {
             (Method::Cancelled, Some(scope), Some(id)) => self.requests.cancel(scope, id),

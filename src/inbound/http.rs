@@ -22,7 +22,7 @@ use tokio_util::task::TaskTracker;
 use super::edge::Edge;
 use super::frames::ClientReply;
 use super::legacy::SessionClient;
-use super::peer::{Peer, PeerSession};
+use super::peer::{ClientContext, PeerSession};
 use super::replicas::{self, ForwardPlan, Forwarder, Planner};
 use crate::account::Account;
 use crate::auth::{AuthError, Authenticator, bearer};
@@ -132,7 +132,10 @@ impl HttpService {
     }
 
     /// Authenticates the request and finds its endpoint. The error is the response to send.
-    async fn peer<'a>(&'a self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<ResponseBody>>> {
+    async fn peer<'a>(
+        &'a self,
+        head: &'a Parts,
+    ) -> Result<ClientContext<'a>, Box<Response<ResponseBody>>> {
         let not_found = || error_response(StatusCode::NOT_FOUND, NO_SUCH_ENDPOINT);
         let name = endpoint_name(head.uri.path()).ok_or_else(not_found)?;
         let identity = self.identify(head, Some(head.uri.path())).await?;
@@ -154,7 +157,7 @@ impl HttpService {
         head: &'a Parts,
         identity: Arc<Identity>,
         endpoint: EndpointId,
-    ) -> Peer<'a> {
+    ) -> ClientContext<'a> {
         let (sessions, sealer) = (&self.edge.legacy.sessions, &self.edge.gateway.sealer);
         let session = match head.headers.get(headers::SESSION_ID) {
             Some(token) if !token.is_empty() => sessions
@@ -167,7 +170,7 @@ impl HttpService {
             let types = [headers::EVENT_STREAM, "*/*", "text/*"];
             types.iter().any(|media_type| accept.contains(media_type))
         });
-        Peer {
+        ClientContext {
             gateway: &self.edge.gateway,
             identity,
             endpoint,
@@ -204,7 +207,7 @@ impl HttpService {
     async fn post(
         &self,
         head: &Parts,
-        peer: Peer<'_>,
+        peer: ClientContext<'_>,
         body: &mut RequestBody,
     ) -> Response<ResponseBody> {
         // This also keeps a web page from posting here without a CORS preflight.
@@ -240,7 +243,11 @@ impl HttpService {
     }
 
     /// Handles GET and DELETE, which only legacy sessions use.
-    async fn session_method(&self, head: &Parts, peer: Peer<'_>) -> Response<ResponseBody> {
+    async fn session_method(
+        &self,
+        head: &Parts,
+        peer: ClientContext<'_>,
+    ) -> Response<ResponseBody> {
         match (&head.method, SessionClient::of(&peer, &Raw::NULL)) {
             (&Method::GET, Some(client)) => {
                 let has_users = self.authenticator.is_some();

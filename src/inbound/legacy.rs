@@ -16,12 +16,12 @@ use http::StatusCode;
 
 use super::cancel::RunningRequests;
 use super::frames::{ClientFrame, ClientReply, EdgeResponse};
-use super::peer::{Peer, PeerSession, strip_per_hop_meta};
+use super::peer::{ClientContext, PeerSession, strip_per_hop_meta};
 use super::pending_inputs::PendingInputs;
 use super::session::Session;
 use crate::gateway::{Call, Failure};
 use crate::identity::SessionId;
-use crate::notices::{ClientPreferences, TaskProgressTarget};
+use crate::notifications::{ClientPreferences, TaskProgressTarget};
 use crate::outbound::Topic;
 use crate::protocol::{ClientCapabilities, Era, Level, Method, Object, Raw, Request, RpcError};
 use crate::state::{Space, Store};
@@ -60,7 +60,12 @@ impl LegacyEdge {
     }
 
     /// Handles one request from a legacy client.
-    pub fn request(self: &Arc<Self>, peer: &Peer, request: Request, meta: Object) -> EdgeResponse {
+    pub fn request(
+        self: &Arc<Self>,
+        peer: &ClientContext,
+        request: Request,
+        meta: Object,
+    ) -> EdgeResponse {
         use Method::*;
         let (id, method) = (&request.id, request.method);
         match method {
@@ -80,7 +85,7 @@ impl LegacyEdge {
     }
 
     /// Starts a call in the pipeline.
-    fn call(&self, peer: &Peer, request: Request, mut meta: Object) -> EdgeResponse {
+    fn call(&self, peer: &ClientContext, request: Request, mut meta: Object) -> EdgeResponse {
         let (id, method, mut params) = (request.id, request.method, request.params);
         // The gateway fills these in for a modern server, and they are not a legacy client's to forge.
         params.remove("requestState");
@@ -118,7 +123,7 @@ impl LegacyEdge {
     }
 
     /// Handles `logging/setLevel`, `resources/subscribe` and `resources/unsubscribe`.
-    fn change_session(self: Arc<Self>, peer: &Peer, request: Request) -> EdgeResponse {
+    fn change_session(self: Arc<Self>, peer: &ClientContext, request: Request) -> EdgeResponse {
         let (id, method, params) = (request.id, request.method, request.params);
         let client = SessionClient::of(peer, &id);
         let reply = async move {

@@ -14,10 +14,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::cancel::RunningRequests;
 use super::frames::EdgeResponse;
-use super::peer::{Peer, strip_per_hop_meta};
+use super::peer::{ClientContext, strip_per_hop_meta};
 use crate::cluster::ReplicaId;
 use crate::gateway::{Call, CallStream, Caller, Failure};
-use crate::notices::ClientPreferences;
+use crate::notifications::ClientPreferences;
 use crate::protocol::{ClientCapabilities, Era, Method, Object, Raw, Request, RpcError, headers};
 use call_stream::ModernCallStream;
 use parked_calls::{ParkedCalls, ResumableCall};
@@ -32,7 +32,7 @@ pub struct ModernEdge {
 
 impl ModernEdge {
     /// Handles one request from a modern client.
-    pub fn request(&self, peer: &Peer, request: Request, meta: Object) -> EdgeResponse {
+    pub fn request(&self, peer: &ClientContext, request: Request, meta: Object) -> EdgeResponse {
         use Method::*;
         let (id, method) = (request.id.clone(), request.method);
         let refuse = |status, error| peer.refuse(method, status, &id, &error);
@@ -65,7 +65,7 @@ impl ModernEdge {
     /// Starts a call, or resumes the parked call that the request's `requestState` names.
     fn call(
         &self,
-        peer: &Peer,
+        peer: &ClientContext,
         caller: Caller,
         request: Request,
         mut meta: Object,
@@ -111,7 +111,11 @@ impl ModernEdge {
 }
 
 /// If the request resumes a parked call, returns the replica where that call runs.
-pub fn parked_replica(peer: &Peer, endpoint: &str, request: &Request) -> Option<ReplicaId> {
+pub fn parked_replica(
+    peer: &ClientContext,
+    endpoint: &str,
+    request: &Request,
+) -> Option<ReplicaId> {
     let sealed = request.params.get_non_null("requestState")?;
     match RequestBinding::of(request.method, &request.params).open(peer, endpoint, sealed) {
         Ok(RequestState::Parked(parked_id)) => Some(parked_id.replica()),

@@ -19,7 +19,7 @@ use crate::telemetry::traces;
 
 /// What a transport knows about a message's sender.
 #[derive(Clone)]
-pub struct Peer<'a> {
+pub struct ClientContext<'a> {
     /// The gateway that serves the message, and to whose layout `endpoint` refers.
     pub gateway: &'a Arc<Gateway>,
     pub identity: Arc<Identity>,
@@ -42,7 +42,7 @@ pub enum PeerSession {
     Invalid,
 }
 
-impl Peer<'_> {
+impl ClientContext<'_> {
     pub fn session(&self) -> Option<Session> {
         match self.session {
             PeerSession::Valid(session) => Some(session),

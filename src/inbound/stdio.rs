@@ -18,7 +18,7 @@ use self::lines::{TooLong, read_line};
 use super::edge::Edge;
 use super::frames::{ClientFrame, ClientReply, EdgeResponse};
 use super::legacy::SessionClient;
-use super::peer::{Peer, PeerSession};
+use super::peer::{ClientContext, PeerSession};
 use crate::catalog::EndpointId;
 use crate::http_server::{MAX_MESSAGE, too_large};
 use crate::identity::{Identity, LOCAL, SessionId};
@@ -52,7 +52,7 @@ pub async fn serve(mut edge: Arc<Edge>, endpoint: EndpointId, running: &TaskTrac
             edge = edge.with_gateway(gateway);
             identity = Identity::named(LOCAL, Vec::new());
         }
-        let mut peer = Peer {
+        let mut peer = ClientContext {
             gateway: &edge.gateway,
             identity: identity.clone(),
             endpoint,

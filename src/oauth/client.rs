@@ -27,7 +27,7 @@ const ASSERTION_SECONDS: u64 = 300;
 #[derive(Clone, Debug, PartialEq)]
 pub struct OauthClient {
     pub id: String,
-    pub proof: ClientAuth,
+    pub authentication: ClientAuth,
 }
 
 /// How a client authenticates at the token endpoint.
@@ -117,7 +117,7 @@ impl OauthClient {
         let uses_basic_auth = metadata.supports_auth_method("client_secret_basic")
             || !metadata.supports_auth_method("client_secret_post");
         let assertion;
-        match &self.proof {
+        match &self.authentication {
             ClientAuth::Secret(secret) if uses_basic_auth => {
                 let [id, secret] = [&*self.id, secret.expose_secret()]
                     .map(|part| utf8_percent_encode(part, RESERVED));

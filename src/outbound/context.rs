@@ -13,7 +13,7 @@ mod topics;
 pub use self::instance::InstanceContext;
 pub use self::roots::ClientRoots;
 pub use self::server::ServerContext;
-pub use self::services::{Services, SharedServices};
+pub use self::services::{ConfigServices, ProcessServices};
 pub use self::tasks::created_task;
 pub use self::time_limits::TimeLimits;
 pub use self::topics::{Topic, TopicState};

@@ -171,8 +171,8 @@ impl Instance {
             Box::pin(link.set_log_level(channel.preferences)).await;
         }
         // The tool is looked up here, since a retry must mirror parameters as the new listing says.
-        let has_mirrors = request.method == Method::CallTool && connection.is_stateless();
-        let needs_tool = has_mirrors || request.checked_fingerprint.is_some();
+        let has_header_params = request.method == Method::CallTool && connection.is_stateless();
+        let needs_tool = has_header_params || request.checked_fingerprint.is_some();
         let tool = needs_tool.then(|| self.tool_of(request)).flatten();
         if let Some(checked) = request.checked_fingerprint
             && tool.as_ref().map(|tool| tool.fingerprint()) != Some(*checked)

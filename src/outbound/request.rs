@@ -8,7 +8,7 @@ use http::{HeaderName, HeaderValue};
 
 use super::error::{UpstreamError, UpstreamErrorKind, UpstreamResult};
 use crate::catalog::Tool;
-use crate::notices::CallChannel;
+use crate::notifications::CallChannel;
 use crate::protocol::{
     ClientCapabilities, Era, Method, Object, Outcome, Raw, code, headers, meta, write,
 };

@@ -32,7 +32,7 @@ use self::pool::InstancePool;
 use self::selector::{Acquired, InstanceSelector};
 use self::status::ServerStatus;
 use self::tasks::{ServerTasks, is_another};
-use super::context::{ServerContext, Services, TimeLimits, Topic};
+use super::context::{ConfigServices, ServerContext, TimeLimits, Topic};
 use super::error::UpstreamError;
 use super::instance::Subscription;
 use super::listing::restore_baseline;
@@ -41,7 +41,7 @@ use crate::catalog::ServerId;
 use crate::config::ServerConfig;
 use crate::credentials::ServerCredentials;
 use crate::identity::{Principal, User};
-use crate::notices::{ClientPreferences, Listener};
+use crate::notifications::{ClientPreferences, Listener};
 use crate::protocol::{
     ClientCapabilities, Era, Method, Object, Outcome, Raw, ResultType, RpcError,
 };
@@ -76,7 +76,7 @@ impl Server {
     pub async fn start(
         id: ServerId,
         config: ServerConfig,
-        services: Arc<Services>,
+        services: Arc<ConfigServices>,
         predecessor: Option<&Server>,
     ) -> Arc<Server> {
         let context = Arc::new(ServerContext::new(id, config, services));

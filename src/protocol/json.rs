@@ -13,6 +13,6 @@ mod width;
 pub(super) use error::ScanError;
 pub use object::{Key, Object};
 pub use raw::{FileSpan, Raw};
-pub use rope::{Piece, Rope};
+pub use rope::Rope;
 pub(super) use scanner::Scanner;
 pub use width::TooManyMembersError;

@@ -3,11 +3,11 @@
 mod capabilities;
 mod client_name;
 pub mod content;
+pub mod header_param;
 pub mod headers;
 pub mod input_request;
 mod level;
 pub mod meta;
-pub mod mirror;
 mod result;
 mod revision;
 pub mod strict;

@@ -137,7 +137,7 @@ async fn any_bytes_come_back_from_their_own_space(one: Store, other: Store) {
     let (every_byte, large) = (Vec::from_iter(0..=255), vec![7; 2 << 20]);
     for (key, value) in [("", &b""[..]), ("é \n*", &every_byte), ("large", &large)] {
         put(&one, key, b"earlier", HOUR).await;
-        put(&one, key, value, Store::FOR_EVER).await;
+        put(&one, key, value, Store::FOREVER).await;
         assert_eq!(get(&other, key).await.as_deref(), Some(value));
         assert_eq!(other.get(Space::Pins, key.into()).await.unwrap(), None);
     }
@@ -148,7 +148,7 @@ async fn any_bytes_come_back_from_their_own_space(one: Store, other: Store) {
 }
 
 async fn what_is_kept_for_ever_crowds_out_nothing_that_expires(one: Store, other: Store) {
-    put(&one, "lasting", b"", Store::FOR_EVER).await;
+    put(&one, "lasting", b"", Store::FOREVER).await;
     put(&one, "passing", b"", HOUR).await;
     let expiring = other.all_expiring(SPACE, 1).await.unwrap();
     assert_eq!(expiring, [("passing".to_owned(), Vec::new())]);

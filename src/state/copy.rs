@@ -60,7 +60,7 @@ impl Vault {
             }
             reports.push(report);
         }
-        let mark = to.put(MARK.0, MARK.1.into(), Vec::new(), Store::FOR_EVER);
+        let mark = to.put(MARK.0, MARK.1.into(), Vec::new(), Store::FOREVER);
         mark.await?;
         Ok(reports)
     }

@@ -41,7 +41,7 @@ impl Deref for Store {
 }
 
 impl Store {
-    pub const FOR_EVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
+    pub const FOREVER: Duration = Duration::from_secs(1000 * 365 * 24 * 3600);
 
     pub fn open(path: &Path) -> StoreResult<Store> {
         let sqlite = Sqlite::open(path)?;
@@ -193,7 +193,7 @@ impl Store {
 
     /// Like `all`, but entries that never expire are left out, and do not count toward `limit`.
     pub async fn all_expiring(&self, space: Space, limit: usize) -> StoreResult<Vec<StoreEntry>> {
-        let before = super::now() + Store::FOR_EVER.as_secs() / 2;
+        let before = super::now() + Store::FOREVER.as_secs() / 2;
         self.list(space, String::new(), limit, before).await
     }
 }

@@ -168,13 +168,13 @@ impl Vault {
     pub(super) fn resealed(&self, space: Space, key: &str, old: &[u8]) -> Option<Vec<u8>> {
         let (sealer, binding) = (self.sealer.load(), binding(space, key));
         let plain = sealer.open(binding, old)?;
-        Some(sealer.seal(binding, &plain, Store::FOR_EVER).into_bytes())
+        Some(sealer.seal(binding, &plain, Store::FOREVER).into_bytes())
     }
 
     fn seal(&self, space: Space, key: &str, value: &impl Serialize) -> StoreResult<Vec<u8>> {
         let plain = serde_json::to_vec(value).map_err(std::io::Error::from)?;
         let (sealer, binding) = (self.sealer.load(), binding(space, key));
-        Ok(sealer.seal(binding, &plain, Store::FOR_EVER).into_bytes())
+        Ok(sealer.seal(binding, &plain, Store::FOREVER).into_bytes())
     }
 
     fn open<T: DeserializeOwned>(
@@ -226,12 +226,12 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let store = Store::open(&folder.path().join("state.db")).unwrap();
         let old = vault(&store, &["old"]);
-        old.put(SPACE, "mine", &"token", Store::FOR_EVER)
+        old.put(SPACE, "mine", &"token", Store::FOREVER)
             .await
             .unwrap();
         let sealed = store.get(SPACE, "mine".into()).await.unwrap().unwrap();
         store
-            .put(SPACE, "yours".into(), sealed, Store::FOR_EVER)
+            .put(SPACE, "yours".into(), sealed, Store::FOREVER)
             .await
             .unwrap();
         assert_eq!(read(&old, "yours").await, None);

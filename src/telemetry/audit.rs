@@ -116,7 +116,7 @@ impl Audit {
     }
 
     /// Whether few enough lines are waiting to admit another call.
-    pub fn has_room(&self) -> bool {
+    pub fn has_capacity(&self) -> bool {
         self.shared.queue.lock().waiting_bytes < MAX_WAITING
     }
 

@@ -43,7 +43,7 @@ impl WhyContext<'_> {
         }
         if let Some((key, _)) = Approval::of_server(server) {
             let approval = Approvals(self.store.clone()).get(&key).await?;
-            if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.standing) {
+            if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.status) {
                 let says = format!("it comes from another client's file, and {by} approved it");
                 builder.pass("approval", says);
             } else {

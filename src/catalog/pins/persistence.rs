@@ -67,7 +67,7 @@ impl ServerPins {
 
     /// Whether the record is unread, or is a first one that is not stored yet. After a restart, the
     /// latter would be replaced by whatever the server lists then.
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn is_unconfirmed(&self) -> bool {
         let is_first = |(_, edit): &(u64, PinEdit)| matches!(edit, PinEdit::SetFirst(_));
         self.is_unread || self.unsaved.iter().any(is_first)
     }
@@ -103,8 +103,8 @@ impl Pins {
 
     /// Whether the server's record is unconfirmed. If so, all tools of a pinned server are held
     /// until a `sync` succeeds.
-    pub fn is_in_doubt(&self, server: ServerId) -> bool {
-        self.slots.read()[server].is_in_doubt()
+    pub fn is_unconfirmed(&self, server: ServerId) -> bool {
+        self.slots.read()[server].is_unconfirmed()
     }
 
     /// Loads the pins of servers that have just been given their ids. If that fails for a server,
@@ -157,10 +157,10 @@ impl Pins {
             Ok((new, merged))
         };
         let saved = store
-            .update(Space::Pins, name, Store::FOR_EVER, merge)
+            .update(Space::Pins, name, Store::FOREVER, merge)
             .await?;
         let slot = &mut self.slots.write()[server];
-        let was_in_doubt = slot.is_in_doubt();
+        let was_in_doubt = slot.is_unconfirmed();
         slot.is_unread = false;
         slot.unsaved.retain(|(number, _)| *number > own.edits);
         let record = slot.apply_unsaved(saved);

@@ -23,7 +23,7 @@ pub struct BuiltinBackend {
 
 impl Backend for &BuiltinBackend {
     /// The listing is published at start-up, and never changes.
-    async fn list(self, _: &Call) -> Result<(), Failure> {
+    async fn ensure_listed(self, _: &Call) -> Result<(), Failure> {
         Ok(())
     }
 
@@ -81,7 +81,9 @@ impl BuiltinBackend {
     pub async fn wrap_meta_tool(&self, call: &Call, outcome: CallResult) -> CallResult {
         match outcome {
             // The tool that was called exists, so what is wrong is for the model to read.
-            Err(Failure::Request(error) | Failure::Server(error)) if !error.asks_of_client() => {
+            Err(Failure::Request(error) | Failure::Server(error))
+                if !error.requires_client_action() =>
+            {
                 Ok(content::error_as_result(&error))
             }
             Ok(read)

@@ -20,7 +20,7 @@ pub struct McpBackend<'a> {
 }
 
 impl Backend for McpBackend<'_> {
-    async fn list(self, call: &Call) -> Result<(), Failure> {
+    async fn ensure_listed(self, call: &Call) -> Result<(), Failure> {
         match self.server.ensure_connected(&call.caller.principal).await {
             Err(error) => sign_in::sign_in_and_connect(call, self.server, error).await,
             Ok(()) => Ok(()),

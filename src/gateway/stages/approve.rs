@@ -17,7 +17,7 @@ use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, PendingApproval, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::outbound::Services;
+use crate::outbound::ConfigServices;
 use crate::policy::Decision;
 use crate::protocol::{ClientCapabilities, Object, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
@@ -39,7 +39,7 @@ pub struct ApprovalGate {
 }
 
 impl ApprovalGate {
-    pub fn new(services: &Services, sealer: &Sealer, earlier: Option<&Self>) -> Self {
+    pub fn new(services: &ConfigServices, sealer: &Sealer, earlier: Option<&Self>) -> Self {
         ApprovalGate {
             mask: services.mask.clone(),
             credentials: services.shared.credentials.clone(),
@@ -81,7 +81,7 @@ impl ApprovalGate {
         } else {
             self.spend(&key, &request, observer).await?
         };
-        match &approval.standing {
+        match &approval.status {
             ApprovalStatus::Approved(by) => {
                 observer.note(|record| record.approved_by = Some(by.clone()));
                 let meta = match &approval.sealed_meta {
@@ -147,7 +147,7 @@ impl ApprovalGate {
         // The store comes first, since a client that refuses every confirmation would also refuse
         // the repeat of an approved call. Confirming needs no store, so a failed one does not stop it.
         let was_waiting = match self.approvals.take(key).await {
-            Ok(Some(settled)) if settled.standing != ApprovalStatus::Waiting => {
+            Ok(Some(settled)) if settled.status != ApprovalStatus::Waiting => {
                 observer.note(|record| record.approval = Some(settled.id.clone()));
                 return Ok(settled);
             }
@@ -165,7 +165,7 @@ impl ApprovalGate {
                 if was_waiting && let Err(error) = self.approvals.remove(key).await {
                     error.log("a confirmed call is still listed as waiting");
                 }
-                request.standing = ApprovalStatus::Approved(call.caller.identity.name.clone());
+                request.status = ApprovalStatus::Approved(call.caller.identity.name.clone());
                 Ok(request)
             }
             // The call is left for its user to approve, since the client may have asked nobody.

@@ -55,7 +55,7 @@ impl Resolver {
             Method::ReadResource => (ListKind::Resources, string_param(params, "uri")?),
             Method::Complete => {
                 let reference = params.object("ref").unwrap_or_default();
-                strict::unambiguous(&reference, &strict::REFERENCE)
+                strict::check_keys(&reference, &strict::REFERENCE)
                     .map_err(RpcError::invalid_params)?;
                 match reference.string("type").as_deref() {
                     Some("ref/prompt") => (ListKind::Prompts, string_param(&reference, "name")?),

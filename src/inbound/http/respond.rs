@@ -15,7 +15,7 @@ use tokio_util::task::TaskTracker;
 use crate::http_server::ResponseBody;
 use crate::http_server::response::{empty, with_content_type};
 use crate::inbound::frames::{ClientFrame, ClientFrames, EdgeResponse};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::inbound::pending_inputs::DeliveryGuard;
 use crate::protocol::{Era, headers};
 
@@ -29,7 +29,7 @@ const COMMENT: Bytes = Bytes::from_static(b": keep-alive\n\n");
 
 pub async fn to_http(
     running: &TaskTracker,
-    peer: &Peer<'_>,
+    peer: &ClientContext<'_>,
     response: EdgeResponse,
 ) -> Response<ResponseBody> {
     let (frames, era, session) = match response {

@@ -6,12 +6,12 @@ use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 
 use crate::inbound::frames::{ClientFrame, ClientReply, EdgeResponse};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::protocol::{Era, InvalidMessageError, Raw, Revision};
 
 /// Gives each message to `receive`, as if it had come alone, and joins the replies into one array.
 pub fn batch(
-    peer: &Peer,
+    peer: &ClientContext,
     messages: &[Bytes],
     receive: impl Fn(&Bytes) -> EdgeResponse,
 ) -> EdgeResponse {

@@ -9,9 +9,9 @@ use futures_util::Stream;
 
 use crate::gateway::{Call, CallEvent, CallStream};
 use crate::inbound::frames::{ClientFrame, ClientReply};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::inbound::pending_inputs::{InputRequestId, PendingInputs};
-use crate::notices::InputRequest;
+use crate::notifications::InputRequest;
 use crate::protocol::{
     Era, Method, Object, Raw, ResultType, Revision, content, input_request, meta, write,
 };
@@ -40,7 +40,7 @@ impl LegacyCallStream {
     /// Starts the call.
     pub fn start(
         pending_inputs: Arc<PendingInputs>,
-        peer: &Peer,
+        peer: &ClientContext,
         call: Call,
         id: &Raw,
         progress_token: Option<Raw>,

@@ -17,7 +17,7 @@ use super::sessions::{DEFAULT_LEVEL, SessionChange, Sessions};
 use crate::gateway::{Caller, Gateway, Subscriptions};
 use crate::identity::SessionId;
 use crate::inbound::frames::{ClientFrame, ClientFrames};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::inbound::session::Session;
 use crate::outbound::Topic;
 use crate::protocol::{Era, Method, Object, Raw};
@@ -47,7 +47,7 @@ pub struct SessionClient {
 
 impl SessionClient {
     /// Returns `None` if the peer has no session. `id` is that of its request.
-    pub fn of(peer: &Peer, id: &Raw) -> Option<SessionClient> {
+    pub fn of(peer: &ClientContext, id: &Raw) -> Option<SessionClient> {
         Some(SessionClient {
             session: peer.session()?,
             gateway: peer.gateway.clone(),

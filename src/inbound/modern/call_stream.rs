@@ -13,7 +13,7 @@ use super::request_state::{RequestBinding, RequestState};
 use crate::catalog::EndpointId;
 use crate::gateway::{CallEvent, CallResult, Caller, Gateway, as_request};
 use crate::inbound::frames::{ClientFrame, ClientReply};
-use crate::notices::{ClientPreferences, InputRequest};
+use crate::notifications::{ClientPreferences, InputRequest};
 use crate::protocol::{ClientCapabilities, Era, Key, Level, Method, Object, Raw, ResultType, meta};
 
 /// Turns a call's events into frames for one request of a modern client. A resumed call gets a new

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use itertools::Itertools;
 
-use crate::notices::ClientPreferences;
+use crate::notifications::ClientPreferences;
 use crate::protocol::{
     ClientCapabilities, Object, Raw, Request, Revision, RpcError, code, headers, meta,
 };

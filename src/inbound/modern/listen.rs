@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gateway::{Caller, Failure, Subscriptions};
 use crate::inbound::frames::{ClientFrame, ClientReply, complete};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::outbound::Topic;
 use crate::overload;
 use crate::protocol::{ClientCapabilities, Method, Object, Raw, Request, RpcError, meta};
@@ -32,7 +32,7 @@ fn is_unset(flag: &Option<bool>) -> bool {
 }
 
 pub fn listen(
-    peer: &Peer,
+    peer: &ClientContext,
     caller: Caller,
     request: Request,
     capabilities: ClientCapabilities,

@@ -11,7 +11,7 @@ use crate::catalog::EndpointId;
 use crate::cluster::ReplicaId;
 use crate::gateway::{CallStream, Gateway};
 use crate::identity::User;
-use crate::notices::InputRequest;
+use crate::notifications::InputRequest;
 use crate::protocol::{Object, RpcError};
 use crate::state::random;
 

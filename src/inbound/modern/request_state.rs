@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::parked_calls::ParkedCallId;
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::protocol::{Method, Object, Raw, RpcError, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
 
@@ -47,7 +47,7 @@ impl RequestBinding {
     /// removed it.
     pub fn open(
         &self,
-        peer: &Peer,
+        peer: &ClientContext,
         endpoint: &str,
         sealed: &Raw,
     ) -> Result<RequestState, RpcError> {

@@ -23,7 +23,7 @@ use crate::http_server::response::empty;
 use crate::inbound::edge::Edge;
 use crate::inbound::frames::ClientFrame;
 use crate::inbound::modern;
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::net::explain;
 use crate::overload::{self, MEMORY, PER_CALL, PER_TRANSFER};
 use crate::protocol::{Era, Method, headers};
@@ -69,7 +69,7 @@ pub struct Forwarder<'a> {
     edge: &'a Edge,
     cluster: &'a Arc<Cluster>,
     head: &'a Parts,
-    peer: &'a Peer<'a>,
+    peer: &'a ClientContext<'a>,
 }
 
 impl Forwarder<'_> {

@@ -11,7 +11,7 @@ use crate::gateway::{Destination, Failure};
 use crate::inbound::edge::{Edge, MAX_BATCH};
 use crate::inbound::frames::{ClientReply, EdgeResponse};
 use crate::inbound::modern;
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::outbound::{Server, UpstreamError};
 use crate::protocol::{Envelope, Era, Message, Method, Object, Raw, Request, strict};
 
@@ -41,7 +41,7 @@ pub struct ForwardedRequest {
 pub struct Planner<'a> {
     edge: &'a Edge,
     cluster: &'a Cluster,
-    peer: &'a Peer<'a>,
+    peer: &'a ClientContext<'a>,
 }
 
 impl Planner<'_> {

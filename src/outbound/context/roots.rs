@@ -11,7 +11,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard, watch};
 use tokio::time::{sleep, timeout};
 
 use crate::identity::SessionId;
-use crate::notices::CallChannel;
+use crate::notifications::CallChannel;
 use crate::outbound::error::UpstreamError;
 use crate::protocol::{ClientCapabilities, Method, Object};
 use crate::state::digest;

@@ -9,14 +9,14 @@ use secrecy::ExposeSecret;
 use tokio_util::task::TaskTracker;
 
 use super::drain::Drain;
-use super::services::Services;
+use super::services::ConfigServices;
 use super::time_limits::TimeLimits;
 use crate::catalog::{Catalog, Listing, ServerId};
 use crate::cluster::Cluster;
 use crate::config::{ServerConfig, TransportConfig, USER_DIR};
 use crate::credentials::{CredentialError, ServerCredentials};
 use crate::identity::Principal;
-use crate::notices::Hub;
+use crate::notifications::Hub;
 use crate::outbound::error::UpstreamError;
 use crate::outbound::transport::Tap;
 use crate::protocol::ClientCapabilities;
@@ -41,12 +41,12 @@ pub struct ServerContext {
     recent: Mutex<VecDeque<Weak<Listing>>>,
     /// Records all traffic. Only a `Probe` sets it.
     pub tap: Option<Arc<Tap>>,
-    pub(super) services: Arc<Services>,
+    pub(super) services: Arc<ConfigServices>,
     pub drain: Drain,
 }
 
 impl ServerContext {
-    pub fn new(id: ServerId, config: ServerConfig, services: Arc<Services>) -> ServerContext {
+    pub fn new(id: ServerId, config: ServerConfig, services: Arc<ConfigServices>) -> ServerContext {
         let named = config.client_features;
         let features = ClientCapabilities::EXTENSIONS
             | ClientCapabilities::ELICITATION.only_if(named.elicitation)

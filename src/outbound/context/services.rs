@@ -12,13 +12,13 @@ use crate::catalog::Catalog;
 use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::credentials::Credentials;
-use crate::notices::Hub;
+use crate::notifications::Hub;
 use crate::spool::Spool;
 use crate::state::{Store, Vault};
 use crate::telemetry::{Mask, Metrics};
 
 /// The services that last as long as the process, through every reload.
-pub struct SharedServices {
+pub struct ProcessServices {
     pub hub: Arc<Hub>,
     pub metrics: Arc<Metrics>,
     pub store: Store,
@@ -36,10 +36,10 @@ pub struct SharedServices {
     pub cleanup: TaskTracker,
 }
 
-impl SharedServices {
-    pub fn new(config: &Config, vault: Vault, spool: Spool, metrics: Metrics) -> SharedServices {
+impl ProcessServices {
+    pub fn new(config: &Config, vault: Vault, spool: Spool, metrics: Metrics) -> ProcessServices {
         let (provider, cleanup) = (Arc::default(), TaskTracker::new());
-        SharedServices {
+        ProcessServices {
             credentials: Credentials::new(vault.clone(), Arc::clone(&provider), cleanup.clone()),
             cluster: OnceLock::new(),
             hub: Hub::new(metrics.dropped_messages.clone()),
@@ -56,17 +56,21 @@ impl SharedServices {
 }
 
 /// The services of one configuration. A server keeps those with which it was started.
-pub struct Services {
-    pub shared: Arc<SharedServices>,
+pub struct ConfigServices {
+    pub shared: Arc<ProcessServices>,
     pub catalog: Arc<Catalog>,
     pub mask: Arc<Mask>,
     /// Whether there is `auth`, and so more than one user.
     pub has_users: bool,
 }
 
-impl Services {
-    pub fn new(config: &Config, shared: Arc<SharedServices>, catalog: Catalog) -> Arc<Services> {
-        Arc::new(Services {
+impl ConfigServices {
+    pub fn new(
+        config: &Config,
+        shared: Arc<ProcessServices>,
+        catalog: Catalog,
+    ) -> Arc<ConfigServices> {
+        Arc::new(ConfigServices {
             shared,
             catalog: Arc::new(catalog),
             mask: Arc::new(Mask::new(&config.sensitive)),
@@ -81,14 +85,14 @@ mod tests {
     use crate::catalog::Layout;
     use crate::state::Sealer;
 
-    impl Services {
-        /// Services whose store is in `folder`.
-        pub fn in_folder(config: &Config, folder: &tempfile::TempDir) -> Arc<Services> {
+    impl ConfigServices {
+        /// ConfigServices whose store is in `folder`.
+        pub fn in_folder(config: &Config, folder: &tempfile::TempDir) -> Arc<ConfigServices> {
             let store = Store::open(&folder.path().join("state.db")).unwrap();
             let vault = Vault::new(store, Sealer::new(&["secret".into()]).unwrap());
             let (spool, metrics) = (Spool::new(folder.path().into()), Metrics::new().unwrap());
-            let shared = Arc::new(SharedServices::new(config, vault, spool, metrics));
-            Services::new(config, shared, Catalog::new(Layout::new(config, true)))
+            let shared = Arc::new(ProcessServices::new(config, vault, spool, metrics));
+            ConfigServices::new(config, shared, Catalog::new(Layout::new(config, true)))
         }
     }
 }

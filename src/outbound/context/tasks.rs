@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::notices::{CallChannel, TaskProgressTarget};
+use crate::notifications::{CallChannel, TaskProgressTarget};
 use crate::outbound::request::{UpstreamId, UpstreamRequest};
 use crate::protocol::{Method, Object, Raw, ResultType};
 

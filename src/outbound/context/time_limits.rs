@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use tokio::time::{Instant, sleep};
 
-use crate::notices::CallActivity;
+use crate::notifications::CallActivity;
 
 /// A request's two timeouts.
 #[derive(Clone, Copy)]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use crate::notices::{Listener, Notification};
+use crate::notifications::{Listener, Notification};
 use crate::outbound::error::{UpstreamError, UpstreamResult};
 use crate::protocol::{Method, Object};
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::{Instance, InstanceLease};
-use crate::notices::{Listener, Notification};
+use crate::notifications::{Listener, Notification};
 use crate::outbound::backoff::ReopenBackoff;
 use crate::outbound::context::{Topic, TopicState};
 use crate::outbound::error::{UpstreamError, UpstreamResult};

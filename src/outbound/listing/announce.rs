@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::catalog::{ListKind, Listing};
 use crate::identity::Principal;
-use crate::notices::{Audience, Notification};
+use crate::notifications::{Audience, Notification};
 use crate::outbound::context::ServerContext;
 use crate::protocol::Object;
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::announce::{MAX_REPORTED, announce};
 use super::startup_barrier;
 use crate::catalog::Listing;
-use crate::notices::Audience;
+use crate::notifications::Audience;
 use crate::outbound::context::ServerContext;
 use crate::state::StoreError;
 
@@ -24,7 +24,7 @@ pub async fn pin_if_first(context: &Arc<ServerContext>, listing: &Arc<Listing>) 
         pins.record(context.id, listing.clone(), true);
         // On a task of its own, since the instance may end before the record is stored.
         let _ = tokio::spawn(store_first_pins(context.clone())).await;
-    } else if pins.is_in_doubt(context.id) && !pins.is_unread(context.id) {
+    } else if pins.is_unconfirmed(context.id) && !pins.is_unread(context.id) {
         sync_pins(context).await;
     }
 }

@@ -10,7 +10,7 @@ use super::pins::{compare_with_pins, pin_if_first};
 use super::store::{personal_key, store_listing};
 use crate::catalog::{Listing, RawListing};
 use crate::identity::Principal;
-use crate::notices::Audience;
+use crate::notifications::Audience;
 use crate::outbound::context::{InstanceContext, ServerContext};
 use crate::outbound::session::ServerLink;
 use crate::protocol::Raw;

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::abandoned::AbandonedOrigin;
 use super::connection::Connection;
 use super::pending::PendingRequests;
-use crate::notices::CallChannel;
+use crate::notifications::CallChannel;
 use crate::outbound::request::UpstreamId;
 use crate::outbound::transport::StreamRequestId;
 use crate::protocol::{Object, meta};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use super::connection::Connection;
 use crate::identity::Principal;
-use crate::notices::{Audience, CallChannel, Notification};
+use crate::notifications::{Audience, CallChannel, Notification};
 use crate::outbound::context::Topic;
 use crate::outbound::decode::{self, Decoded, Frame, UnreadableFrame};
 use crate::outbound::error::{Symptom, UpstreamError};

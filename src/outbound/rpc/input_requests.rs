@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::attribution::{Attribution, RequestOrigin};
 use super::connection::Connection;
-use crate::notices::{CallChannel, InputWait};
+use crate::notifications::{CallChannel, InputWait};
 use crate::outbound::transport::StreamRequestId;
 use crate::protocol::{
     ClientCapabilities, Method, Object, Outcome, Raw, Request, RpcError, code, meta, write,

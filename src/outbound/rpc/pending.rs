@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::abandoned::{AbandonedCall, AbandonedCalls, AbandonedOrigin};
 use crate::identity::SessionId;
-use crate::notices::CallChannel;
+use crate::notifications::CallChannel;
 use crate::outbound::error::{Delivery, UpstreamError, UpstreamResult};
 use crate::outbound::request::{UpstreamId, UpstreamRequest};
 use crate::protocol::Method;

@@ -14,8 +14,8 @@ use super::Connection;
 use crate::catalog::ServerId;
 use crate::config::{self};
 use crate::identity::{Principal, SessionId};
-use crate::notices::{CallChannel, ChannelEvent, ClientPreferences};
-use crate::outbound::context::{InstanceContext, ServerContext, Services};
+use crate::notifications::{CallChannel, ChannelEvent, ClientPreferences};
+use crate::outbound::context::{ConfigServices, InstanceContext, ServerContext};
 use crate::outbound::request::UpstreamRequest;
 use crate::outbound::transport::{FrameSink, QueueReceiver, TransportHandle, write_queue};
 use crate::protocol::{ClientCapabilities, Method, Object, Raw};
@@ -46,8 +46,11 @@ impl Server {
         let mut entry = config.servers[0].clone();
         entry.client_features.elicitation = true;
         entry.client_features.sampling = true;
-        let server =
-            ServerContext::new(ServerId(0), entry, Services::in_folder(&config, &data_dir));
+        let server = ServerContext::new(
+            ServerId(0),
+            entry,
+            ConfigServices::in_folder(&config, &data_dir),
+        );
         let instance = InstanceContext::new(Arc::new(server));
         let (connection, input) =
             write_queue(|queue| Connection::new(instance, TransportHandle::Queue(queue)));

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Server;
 use crate::cluster::Home;
 use crate::identity::{Principal, User};
-use crate::notices::Audience;
+use crate::notifications::Audience;
 use crate::outbound::error::UpstreamError;
 use crate::outbound::listing::{ListingMessage, announce, sync_pins};
 

@@ -11,7 +11,7 @@ use super::status::ServerStatus;
 use crate::config::Isolation;
 use crate::credentials::{BearerTokenCache, CredentialError};
 use crate::identity::Principal;
-use crate::notices::CallChannel;
+use crate::notifications::CallChannel;
 use crate::outbound::context::{ClientRoots, ServerContext};
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 use crate::outbound::instance::{Instance, InstanceLease};

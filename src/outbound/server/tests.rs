@@ -50,7 +50,7 @@ impl Fixture {
             login: None,
         });
         let folder = tempfile::tempdir().unwrap();
-        let services = Services::in_folder(&config, &folder);
+        let services = ConfigServices::in_folder(&config, &folder);
         let id = services.catalog.layout().server_ids()[0];
         let fixture = Fixture {
             server: Server::start(id, config.servers.remove(0), services, None).await,

@@ -15,7 +15,7 @@ use super::health::{check_liveness, classify_failure, is_unanswered};
 use super::notifications::listen;
 use crate::catalog::{ServerDescription, Tool};
 use crate::config::Isolation;
-use crate::notices::ClientPreferences;
+use crate::notifications::ClientPreferences;
 use crate::outbound::context::{ClientRoots, TimeLimits};
 use crate::outbound::error::{UpstreamError, UpstreamResult};
 use crate::outbound::request::UpstreamRequest;

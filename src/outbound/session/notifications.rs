@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::health::probe;
-use crate::notices::{CallChannel, ChannelEvent, ClientPreferences};
+use crate::notifications::{CallChannel, ChannelEvent, ClientPreferences};
 use crate::outbound::backoff::ReopenBackoff;
 use crate::outbound::error::{Delivery, UpstreamErrorKind, UpstreamResult};
 use crate::outbound::request::UpstreamRequest;

@@ -10,12 +10,10 @@ const COPY_BELOW: usize = 8 * 1024;
 /// A sequence of bytes in pieces, so that a large value is sent on without being copied.
 #[derive(Clone, Debug, Default)]
 pub struct Rope {
-    pieces: Vec<Piece>,
+    /// Each is in memory or in a file, and need not be a whole JSON value.
+    pieces: Vec<Raw>,
     tail: Vec<u8>,
 }
-
-/// One piece of a [`Rope`], in memory or in a file. It need not be a whole JSON value.
-pub type Piece = Raw;
 
 impl Rope {
     pub fn with_capacity(bytes: usize) -> Rope {
@@ -53,24 +51,24 @@ impl Rope {
         self.copy(&other.tail);
     }
 
-    fn push_piece(&mut self, piece: Piece) {
+    fn push_piece(&mut self, piece: Raw) {
         if !self.tail.is_empty() {
             let tail = std::mem::take(&mut self.tail);
-            self.pieces.push(Piece::Memory(tail.into()));
+            self.pieces.push(Raw::Memory(tail.into()));
         }
         self.pieces.push(piece);
     }
 
     pub fn size(&self) -> u64 {
-        self.pieces.iter().map(Piece::size).sum::<u64>() + self.tail.len() as u64
+        self.pieces.iter().map(Raw::size).sum::<u64>() + self.tail.len() as u64
     }
 
     pub fn is_one_piece(&self) -> bool {
         self.pieces.is_empty()
     }
 
-    pub fn into_pieces(self) -> impl Iterator<Item = Piece> {
-        let tail = (!self.tail.is_empty()).then(|| Piece::Memory(self.tail.into()));
+    pub fn into_pieces(self) -> impl Iterator<Item = Raw> {
+        let tail = (!self.tail.is_empty()).then(|| Raw::Memory(self.tail.into()));
         self.pieces.into_iter().chain(tail)
     }
 

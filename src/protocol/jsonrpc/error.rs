@@ -101,7 +101,7 @@ impl RpcError {
     }
 
     /// Whether the client's software, rather than its model, is to act on it.
-    pub fn asks_of_client(&self) -> bool {
+    pub fn requires_client_action(&self) -> bool {
         matches!(
             self.code,
             code::MISSING_CAPABILITY | code::URL_ELICITATION_REQUIRED

@@ -39,8 +39,8 @@ pub fn read(source: &Bytes) -> Result<(Message, Object), InvalidMessageError> {
     if envelope.members.string("jsonrpc").as_deref() != Some("2.0") {
         return Err(refuse("`jsonrpc` must be \"2.0\"".into()));
     }
-    unambiguous(&envelope.members, &ENVELOPE).map_err(refuse)?;
-    unambiguous(&envelope.params, &PARAMS).map_err(refuse)?;
+    check_keys(&envelope.members, &ENVELOPE).map_err(refuse)?;
+    check_keys(&envelope.params, &PARAMS).map_err(refuse)?;
     for opened in [&envelope.params, &envelope.result] {
         let checked = opened.check_member_count();
         checked.map_err(|wide| refuse(wide.to_string()))?;
@@ -53,14 +53,14 @@ pub fn read(source: &Bytes) -> Result<(Message, Object), InvalidMessageError> {
     {
         let not_an_object = || refuse("`_meta` must be an object".into());
         meta = raw.object().ok_or_else(not_an_object)?;
-        unambiguous(&meta, &meta::PER_HOP).map_err(refuse)?;
+        check_keys(&meta, &meta::PER_HOP).map_err(refuse)?;
     }
     Ok((message, meta))
 }
 
 /// Refuses a repeated name, and one that differs from a `known` name only in case: parsers
 /// disagree on which of two counts, and Go's matches names without regard to case.
-pub fn unambiguous(object: &Object, known: &[&str]) -> Result<(), String> {
+pub fn check_keys(object: &Object, known: &[&str]) -> Result<(), String> {
     if object.len() > MAX_MEMBERS {
         return Err(format!("an envelope object has over {MAX_MEMBERS} members"));
     }

@@ -237,7 +237,10 @@ fn common(owner: Field, section: &mut ConfigSection) -> OauthConfig {
     let client = id.and_then(Field::text).zip(proof);
     let issuer = |text: &str| address::protected_url(text).map(|_| text.to_owned());
     OauthConfig {
-        client: client.map(|(id, proof)| OauthClient { id, proof }),
+        client: client.map(|(id, proof)| OauthClient {
+            id,
+            authentication: proof,
+        }),
         issuer: section.parse(client_key::ISSUER, issuer),
         private_hosts: section.list(client_key::PRIVATE_HOSTS, |host| host.parse(address::host)),
         scopes: section.get(client_key::SCOPES).map_or(Vec::new(), scopes),

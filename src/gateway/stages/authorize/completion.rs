@@ -34,8 +34,8 @@ fn arguments_so_far(params: &Object) -> Result<Object, String> {
         ));
     }
     let [context, argument] = parts.map(|part| part.and_then(Raw::object).unwrap_or_default());
-    strict::unambiguous(&context, &["arguments"])?;
-    strict::unambiguous(&argument, &["name", "value"])?;
+    strict::check_keys(&context, &["arguments"])?;
+    strict::check_keys(&argument, &["name", "value"])?;
     let mut arguments = context.object("arguments").unwrap_or_default();
     if let Some(name) = argument.string("name") {
         let value = argument.get("value").cloned().unwrap_or(Raw::NULL);

@@ -173,7 +173,7 @@ impl Hook {
         let answer = answer.ok_or("its answer is no JSON object, or nests too deeply")?;
         // A misspelled member could be a rewrite that would otherwise be silently skipped.
         let known = ["action", "reason", replacement];
-        strict::unambiguous(&answer, &known)?;
+        strict::check_keys(&answer, &known)?;
         for (key, value) in answer.iter() {
             let name = key.name();
             if !known.contains(&&*name) && !value.is("null") {

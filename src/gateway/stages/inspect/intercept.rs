@@ -16,7 +16,7 @@ use crate::gateway::call::{Call, Relay};
 use crate::gateway::failure::CallResult;
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::notices::{CallChannel, ChannelEvent, ClientPreferences, InputRequest};
+use crate::notifications::{CallChannel, ChannelEvent, ClientPreferences, InputRequest};
 use crate::policy::PatternTarget;
 use crate::protocol::{ClientCapabilities, RpcError, code};
 
