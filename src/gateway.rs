@@ -8,7 +8,6 @@ mod call;
 mod call_stream;
 mod enforcer;
 mod failure;
-
 mod observe;
 mod pipeline;
 mod reconcile;
@@ -25,7 +24,7 @@ mod translate;
 pub use admission::{Gates, admit};
 pub use call::{Call, Caller};
 pub use call_stream::{CallEvent, CallStream};
-pub use failure::Failure;
+pub use failure::{CallResult, Failure};
 pub use replicas::placement::Destination;
 pub use request_info::RequestInfo;
 pub use servers::{Candidate, Servers};
@@ -35,6 +34,7 @@ pub use translate::as_request;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::SystemTime;
 
 use itertools::Itertools;
 use tokio::sync::watch;
@@ -47,22 +47,20 @@ use crate::catalog::{Catalog, EndpointId, Layout, ServerId, built_in};
 use crate::cluster::Cluster;
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
 use crate::identity::User;
-use crate::outbound::{ServerState, Services, SharedServices, UpstreamError};
+use crate::outbound::{ConfigServices, ProcessServices, ServerState, UpstreamError};
 use crate::output::Output;
 use crate::policy::{LimitError, PatternTarget};
 use crate::protocol::{Method, Object};
 use crate::state::{Sealer, StoreError};
 use crate::telemetry::{Audit, Mask};
 use backends::{AnyBackend, BuiltinBackend, McpBackend};
-
 use observe::ObserverSinks;
-use reconcile::Reconciler;
+use reconcile::ApprovalSync;
 use reloads::ReloadTracker;
 use replicas::placement::{Placement, ReplicaRouter};
 use stages::approve::ApprovalGate;
-use stages::authorize::Authorizer;
 use stages::cap::OutputCaps;
-use stages::discover::CatalogResponder;
+use stages::catalog::CatalogResponder;
 use stages::inspect::Inspectors;
 use stages::limit::Limiter;
 use stages::resolve::Resolver;
@@ -75,7 +73,7 @@ pub struct Gateway {
     pub config: Config,
     /// `None` when there is no `auth`.
     pub authenticator: Option<Arc<Authenticator>>,
-    pub shared: Arc<SharedServices>,
+    pub shared: Arc<ProcessServices>,
     pub catalog: Arc<Catalog>,
     pub mask: Arc<Mask>,
     pub sealer: Sealer,
@@ -89,17 +87,18 @@ pub struct Gateway {
     responder: CatalogResponder,
     resolver: Resolver,
     limiter: Limiter,
-    authorizer: Authorizer,
     inspectors: Inspectors,
     approval: ApprovalGate,
     builtin: BuiltinBackend,
     rewriter: Rewriter,
     caps: Arc<OutputCaps>,
-    sinks: ObserverSinks,
+    pub sinks: ObserverSinks,
 
     router: ReplicaRouter,
-    reconciler: Reconciler,
-    reloads: ReloadTracker,
+    approval_sync: ApprovalSync,
+    reloads: Arc<ReloadTracker>,
+    /// When this configuration was loaded.
+    loaded: SystemTime,
     /// Shared by all gateways of the process.
     latest: watch::Sender<Weak<Gateway>>,
     is_replaced: AtomicBool,
@@ -119,7 +118,7 @@ impl Gateway {
     /// those that it leaves there. `make_latest` must follow.
     pub async fn start(
         config: Config,
-        services: Arc<Services>,
+        services: Arc<ConfigServices>,
         parts: GatewayParts,
         earlier: Option<&Gateway>,
     ) -> Arc<Gateway> {
@@ -139,42 +138,33 @@ impl Gateway {
         let task_ids = Arc::new(TaskIds::new(servers.clone(), sealer.clone()));
         let gateway = Arc::new(Gateway {
             responder: CatalogResponder::new(servers.clone(), task_ids.clone(), is_bridge),
-            resolver: Resolver::new(servers.clone(), task_ids.clone(), mask.clone(), !is_bridge),
+            resolver: Resolver::new(servers.clone(), task_ids.clone(), !is_bridge),
             limiter: Limiter::new(
                 &config.limits,
                 services.has_users,
                 shared.store.clone(),
                 earlier.map(|old| &old.limiter),
             ),
-            authorizer: earlier.map_or_else(Authorizer::default, |old| old.authorizer.clone()),
             inspectors: Inspectors::new(
                 parts.hooks.0,
                 mask.clone(),
                 metrics.clone(),
                 audit.clone(),
             ),
-            approval: ApprovalGate::new(
-                shared,
-                mask.clone(),
-                &sealer,
-                earlier.map(|old| &old.approval),
-            ),
+            approval: ApprovalGate::new(&services, &sealer, earlier.map(|old| &old.approval)),
             rewriter: Rewriter::new(servers.clone(), task_ids.clone(), caps.clone()),
             builtin: BuiltinBackend::new(servers.clone(), caps.clone()),
             caps,
             sinks: ObserverSinks::new(&services, audit.clone()),
             router: ReplicaRouter::new(servers.clone(), task_ids),
-            reconciler: Reconciler::new(
+            approval_sync: ApprovalSync::new(
                 shared,
                 servers.clone(),
                 audit.clone(),
-                earlier.map(|old| &old.reconciler),
+                earlier.map(|old| &old.approval_sync),
             ),
-            reloads: ReloadTracker::new(
-                servers.clone(),
-                metrics.clone(),
-                earlier.map(|old| &old.reloads),
-            ),
+            reloads: earlier.map(|old| old.reloads.clone()).unwrap_or_default(),
+            loaded: SystemTime::now(),
             latest: earlier.map(|old| old.latest.clone()).unwrap_or_default(),
             is_replaced: AtomicBool::new(false),
             draining: earlier.map(|old| old.draining.clone()).unwrap_or_default(),
@@ -206,12 +196,12 @@ impl Gateway {
         });
         self.shared.hub.assume_changed();
         if let Some(earlier) = earlier {
-            earlier.reconciler.stop();
+            earlier.approval_sync.stop();
             drop(earlier);
             self.sweep();
         }
         let gateway = self.clone();
-        tokio::spawn(async move { gateway.reconciler.run().await });
+        tokio::spawn(async move { gateway.approval_sync.run().await });
     }
 
     /// The backend for a route's server. Only the built-in id belongs to no configured server.
@@ -221,11 +211,6 @@ impl Gateway {
             Some(server) => AnyBackend::Mcp(McpBackend { server, rewriter }),
             None => AnyBackend::Builtin(&self.builtin),
         }
-    }
-
-    /// Counts a request that an edge refused before it became a call.
-    pub fn record_refusal(&self, method: Method) {
-        self.sinks.record_refusal(method);
     }
 
     /// The cause of a server's error as its users may see it, which is after the inspectors.
@@ -280,9 +265,9 @@ impl Gateway {
     /// Removes the rate limits' expired counts, and what is kept of servers that are gone.
     pub fn sweep(&self) {
         self.servers.sweep_retired();
-        self.servers
-            .iter()
-            .for_each(|server| server.forget_absent_users());
+        for server in self.servers.iter() {
+            server.forget_absent_users();
+        }
         let exists = |name: &str| name == RESERVED_NAME || self.servers.named(name).is_some();
         self.shared.metrics.retain_servers(exists);
         self.limiter.sweep();
@@ -301,7 +286,7 @@ impl Gateway {
     /// Requests approval for the servers and tools that need it, and enables those that have been
     /// approved. Returns whether any still waits.
     pub async fn reconcile(&self) -> Result<bool, StoreError> {
-        self.reconciler.reconcile().await
+        self.approval_sync.reconcile().await
     }
 
     /// Stores, audits and applies a person's decision on an approval.
@@ -311,7 +296,7 @@ impl Gateway {
         approver: Approver<'_>,
         is_approved: bool,
     ) -> Result<Approval, SettleError> {
-        self.reconciler.settle(id, approver, is_approved).await
+        self.approval_sync.settle(id, approver, is_approved).await
     }
 
     /// Stops refusals from pointing to `/account`. A gateway on stdio serves only sign-in links.
@@ -340,16 +325,18 @@ impl Gateway {
         self.servers.ids_for(&self.config, next)
     }
 
+    /// Returns when a candidate has failed, or is ready to take over.
     pub async fn until_candidate_changes(&self) {
-        self.servers.until_candidate_changes().await;
+        self.servers.candidate_changed.notified().await;
     }
 
     pub fn record_reload(&self, refusal: Option<String>) {
         self.reloads.note(refusal);
+        self.count_reload();
     }
 
     pub fn count_reload(&self) {
-        self.reloads.count();
+        self.reloads.count(&self.servers, &self.shared.metrics);
     }
 
     pub fn was_reload_refused(&self) -> bool {
@@ -357,7 +344,7 @@ impl Gateway {
     }
 
     pub fn reload_status(&self) -> serde_json::Value {
-        self.reloads.status()
+        self.reloads.status(&self.servers, self.loaded)
     }
 
     /// The replica on which a request belongs.

@@ -10,10 +10,10 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::ListKind;
-use crate::protocol::mirror::{self, HeaderParam};
+use crate::protocol::header_param::{self, HeaderParam};
 use crate::protocol::{Object, Raw, canonical, content};
 use crate::state::digest;
-use shapes::SHAPES;
+use shapes::shapes;
 use tree::Tree;
 
 /// A validated tool, prompt, resource or resource template.
@@ -80,7 +80,7 @@ impl ListItem {
         let tree: Tree = serde_json::from_str(raw.json().unwrap_or_default())
             .map_err(|error| format!("common JSON parsers reject it: {error}"))?;
 
-        for (path, fits, expected) in SHAPES.iter().copied() {
+        for (path, fits, expected) in shapes() {
             match path.iter().try_fold(&tree, |value, name| value.get(name)) {
                 // An absent member is often sent as null, which the TypeScript SDK rejects.
                 Some(Tree::Null) => match *path {
@@ -107,12 +107,11 @@ impl ListItem {
             definition.set("name", Raw::of(&key));
         }
         if list == ListKind::Tools {
-            if matches!(tree["inputSchema"], Tree::Null) {
+            if tree["inputSchema"].is_null() {
                 return Err("it has no `inputSchema`".into());
-            } else if matches!(tree["inputSchema"]["type"], Tree::Null) {
-                definition.edit("inputSchema", |schema| {
-                    schema.set("type", Raw::literal("\"object\""))
-                });
+            } else if tree["inputSchema"]["type"].is_null() {
+                let object = Raw::literal("\"object\"");
+                definition.edit("inputSchema", |schema| schema.set("type", object));
             }
         }
         Ok(ListItem { key, definition })
@@ -135,7 +134,7 @@ impl Tool {
         Ok(Tool {
             has_app: meta.get("ui").or(meta.get("ui/resourceUri")).is_some(),
             is_for_app_only: visibility().is_some_and(|roles| !roles.contains(&"model".into())),
-            header_params: mirror::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
+            header_params: header_param::find(definition.get("inputSchema").unwrap_or(&Raw::NULL))?,
             annotations: definition.get("annotations").cloned(),
             max_result_size: max_result_size().map(|size| size as u64),
             definition: definition.clone(),

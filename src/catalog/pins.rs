@@ -13,7 +13,7 @@ use similar::TextDiff;
 use super::{Listing, ServerId};
 use crate::protocol::{Object, Raw, canonical};
 use crate::state::{Space, Store, StoreError, digest};
-use persistence::{LazyRecord, PinEdit, ServerPins};
+use persistence::{PinEdit, ServerPins, lazy};
 
 /// How many approved definitions a tool can have. Users' instances may differ in a tool.
 const MAX_DEFINITIONS: usize = 8;
@@ -114,7 +114,7 @@ pub async fn recorded_tools(store: &Store, server: &str) -> Result<Vec<String>, 
 }
 
 impl Pins {
-    pub(super) fn make_room(&self, servers: usize) {
+    pub(super) fn reserve_servers(&self, servers: usize) {
         let mut slots = self.slots.write();
         let count = servers.max(slots.len());
         slots.resize_with(count, ServerPins::default);
@@ -127,13 +127,13 @@ impl Pins {
     /// Records a listing. It replaces the existing record, except that for a pinned server it only
     /// counts if there is none.
     pub fn record(&self, server: ServerId, listing: Arc<Listing>, is_pinned: bool) {
-        let record = LazyRecord::new(move || {
+        let record = lazy(move || {
             let all = unrecorded(&PinRecord::new(), &listing).into_iter();
             all.map(|change| (change.tool.clone(), vec![change.pin()]))
                 .collect()
         });
         let edit = if is_pinned {
-            PinEdit::Begin(record)
+            PinEdit::SetFirst(record)
         } else {
             PinEdit::Replace(record)
         };
@@ -153,16 +153,12 @@ impl Pins {
         }
     }
 
-    /// `None` if the listing's instructions are approved. Otherwise the approved instructions to
-    /// show instead, if there are any.
-    pub(super) fn held_instructions(
-        &self,
-        server: ServerId,
-        listing: &Listing,
-    ) -> Option<Option<String>> {
-        match self.held(server, INSTRUCTIONS, instructions(listing)?.1)? {
-            PinHold::New | PinHold::Unread => Some(None),
-            PinHold::Changed(approved) => Some(approved.string("instructions").map(Into::into)),
+    /// The listing's instructions if they are approved, or else the last ones that were.
+    pub(super) fn approved_instructions(&self, id: ServerId, listing: &Listing) -> Option<String> {
+        match self.held(id, INSTRUCTIONS, instructions(listing)?.1) {
+            None => listing.source.description.instructions.clone(),
+            Some(PinHold::New | PinHold::Unread) => None,
+            Some(PinHold::Changed(approved)) => approved.string("instructions").map(Into::into),
         }
     }
 
@@ -174,7 +170,7 @@ impl Pins {
         fingerprint: [u8; 32],
     ) -> Option<PinHold> {
         let slot = &self.slots.read()[server];
-        if slot.is_in_doubt() {
+        if slot.is_unconfirmed() {
             return Some(PinHold::Unread);
         }
         let Some(record) = &slot.record else {
@@ -226,10 +222,10 @@ mod tests {
     fn a_stored_pin_holds_for_any_spelling_and_for_no_change() {
         let stored = r#"{"a":[{"sha256":"f597a7f3a1a3d8b1df7c3922c82e748727f33c27669183bbc3328360d2a987bc","definition":"{\"name\":\"a\",\"inputSchema\":{\"type\":\"object\"}}"}]}"#;
         let pins = Pins::default();
-        pins.make_room(1);
+        pins.reserve_servers(1);
         pins.slots.write()[0].record = persistence::read(Some(stored.as_bytes()))
             .unwrap()
-            .map(LazyRecord::of);
+            .map(|record| lazy(|| record));
         assert!(
             pins.changes(
                 ServerId(0),

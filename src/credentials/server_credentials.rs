@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
-use super::resource::ProtectedResource;
 use super::source::TokenSource;
 use super::{BearerTokenCache, Challenge, Credentials, store};
 use crate::config::{ServerAuth, ServerConfig};
@@ -36,8 +35,7 @@ struct CachedUser {
 
 impl ServerCredentials {
     pub fn new(config: &ServerConfig, shared: Arc<Credentials>) -> ServerCredentials {
-        let resource = ProtectedResource::new(config);
-        let source = Arc::new(TokenSource::new(config, resource, shared));
+        let source = Arc::new(TokenSource::new(config, shared));
         let is_service = matches!(config.auth, ServerAuth::ClientCredentials(_));
         ServerCredentials {
             service: is_service
@@ -124,7 +122,7 @@ impl ServerCredentials {
         let prefix = self.source.store.key("issuer", &[]);
         let issuers = from.all(Space::Credentials, prefix, MAX_ADOPTED_ISSUERS);
         for (key, sealed) in issuers.await? {
-            let put = to.put(Space::Credentials, key, sealed, Store::FOR_EVER);
+            let put = to.put(Space::Credentials, key, sealed, Store::FOREVER);
             put.await?;
         }
         Ok(())

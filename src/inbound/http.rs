@@ -14,7 +14,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::{ACCEPT, CONNECTION};
 use http::request::Parts;
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::{Method, Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use tokio_util::task::TaskTracker;
@@ -22,14 +22,14 @@ use tokio_util::task::TaskTracker;
 use super::edge::Edge;
 use super::frames::ClientReply;
 use super::legacy::SessionClient;
-use super::peer::{Peer, PeerSession};
+use super::peer::{ClientContext, PeerSession};
 use super::replicas::{self, ForwardPlan, Forwarder, Planner};
 use crate::account::Account;
 use crate::auth::{AuthError, Authenticator, bearer};
 use crate::catalog::{EndpointId, Layout};
 use crate::gateway::Destination;
 use crate::http_server::response::{
-    empty, error_response, method_not_allowed, overloaded, service_unavailable,
+    empty, error_response, method_not_allowed, overloaded, service_unavailable, with_header,
 };
 use crate::http_server::{HostGuard, RequestBody, ResponseBody, guard};
 use crate::identity::{Identity, LOCAL};
@@ -82,9 +82,8 @@ impl HttpService {
         if Account::serves(head.uri.path()) && self.guard.check_host(&head).is_ok() {
             // The account pages make their own, stricter check of Origin, which ignores
             // `allowedOrigins`.
-            return Box::pin(self.account.serve(&head, body))
-                .await
-                .map(ResponseBody::from);
+            let page = Box::pin(self.account.serve(&head, body)).await;
+            return page.map(ResponseBody::from);
         }
         let mut body = RequestBody::new(body);
         if let Err(why) = self.guard.check_host(&head) {
@@ -118,8 +117,7 @@ impl HttpService {
         // Have the load balancer close the connection now, so that shutdown does not close it under
         // a later request.
         if self.edge.gateway.is_leaving() && head.version == Version::HTTP_11 {
-            let close = HeaderValue::from_static("close");
-            response.headers_mut().insert(CONNECTION, close);
+            return with_header(response, CONNECTION, "close");
         }
         response
     }
@@ -134,7 +132,10 @@ impl HttpService {
     }
 
     /// Authenticates the request and finds its endpoint. The error is the response to send.
-    async fn peer<'a>(&'a self, head: &'a Parts) -> Result<Peer<'a>, Box<Response<ResponseBody>>> {
+    async fn peer<'a>(
+        &'a self,
+        head: &'a Parts,
+    ) -> Result<ClientContext<'a>, Box<Response<ResponseBody>>> {
         let not_found = || error_response(StatusCode::NOT_FOUND, NO_SUCH_ENDPOINT);
         let name = endpoint_name(head.uri.path()).ok_or_else(not_found)?;
         let identity = self.identify(head, Some(head.uri.path())).await?;
@@ -156,7 +157,7 @@ impl HttpService {
         head: &'a Parts,
         identity: Arc<Identity>,
         endpoint: EndpointId,
-    ) -> Peer<'a> {
+    ) -> ClientContext<'a> {
         let (sessions, sealer) = (&self.edge.legacy.sessions, &self.edge.gateway.sealer);
         let session = match head.headers.get(headers::SESSION_ID) {
             Some(token) if !token.is_empty() => sessions
@@ -166,11 +167,10 @@ impl HttpService {
         };
         let can_stream = head.headers.get_all(ACCEPT).iter().any(|accept| {
             let accept = accept.to_str().unwrap_or_default();
-            accept.contains(headers::EVENT_STREAM)
-                || accept.contains("*/*")
-                || accept.contains("text/*")
+            let types = [headers::EVENT_STREAM, "*/*", "text/*"];
+            types.iter().any(|media_type| accept.contains(media_type))
         });
-        Peer {
+        ClientContext {
             gateway: &self.edge.gateway,
             identity,
             endpoint,
@@ -207,7 +207,7 @@ impl HttpService {
     async fn post(
         &self,
         head: &Parts,
-        peer: Peer<'_>,
+        peer: ClientContext<'_>,
         body: &mut RequestBody,
     ) -> Response<ResponseBody> {
         // This also keeps a web page from posting here without a CORS preflight.
@@ -243,7 +243,11 @@ impl HttpService {
     }
 
     /// Handles GET and DELETE, which only legacy sessions use.
-    async fn session_method(&self, head: &Parts, peer: Peer<'_>) -> Response<ResponseBody> {
+    async fn session_method(
+        &self,
+        head: &Parts,
+        peer: ClientContext<'_>,
+    ) -> Response<ResponseBody> {
         match (&head.method, SessionClient::of(&peer, &Raw::NULL)) {
             (&Method::GET, Some(client)) => {
                 let has_users = self.authenticator.is_some();
@@ -273,7 +277,7 @@ impl HttpService {
                 }
                 empty(StatusCode::OK)
             }
-            (&Method::GET | &Method::DELETE, _) if matches!(peer.session, PeerSession::Invalid) => {
+            (&Method::GET | &Method::DELETE, _) if peer.session.is_invalid() => {
                 ClientReply::session_not_found(&Raw::NULL).into_response()
             }
             _ => method_not_allowed(

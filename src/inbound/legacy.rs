@@ -2,7 +2,6 @@
 
 mod batch;
 mod call_stream;
-
 mod sessions;
 mod streams;
 
@@ -17,12 +16,12 @@ use http::StatusCode;
 
 use super::cancel::RunningRequests;
 use super::frames::{ClientFrame, ClientReply, EdgeResponse};
-use super::peer::{Peer, PeerSession, strip_per_hop_meta};
+use super::peer::{ClientContext, PeerSession, strip_per_hop_meta};
 use super::pending_inputs::PendingInputs;
 use super::session::Session;
 use crate::gateway::{Call, Failure};
 use crate::identity::SessionId;
-use crate::notices::{CallChannel, ClientPreferences, TaskProgressTarget};
+use crate::notifications::{ClientPreferences, TaskProgressTarget};
 use crate::outbound::Topic;
 use crate::protocol::{ClientCapabilities, Era, Level, Method, Object, Raw, Request, RpcError};
 use crate::state::{Space, Store};
@@ -61,7 +60,12 @@ impl LegacyEdge {
     }
 
     /// Handles one request from a legacy client.
-    pub fn request(self: &Arc<Self>, peer: &Peer, request: Request, meta: Object) -> EdgeResponse {
+    pub fn request(
+        self: &Arc<Self>,
+        peer: &ClientContext,
+        request: Request,
+        meta: Object,
+    ) -> EdgeResponse {
         use Method::*;
         let (id, method) = (&request.id, request.method);
         match method {
@@ -69,9 +73,6 @@ impl LegacyEdge {
                 let mut peer = peer.clone();
                 peer.session = PeerSession::Valid(Session::negotiate(&request.params));
                 self.call(&peer, request, meta)
-            }
-            _ if matches!(peer.session, PeerSession::Invalid) => {
-                ClientReply::session_not_found(id).into()
             }
             Ping => ClientReply::ok(id, Object::new()).into(),
             SetLevel | Subscribe | Unsubscribe => self.clone().change_session(peer, request),
@@ -84,7 +85,7 @@ impl LegacyEdge {
     }
 
     /// Starts a call in the pipeline.
-    fn call(&self, peer: &Peer, request: Request, mut meta: Object) -> EdgeResponse {
+    fn call(&self, peer: &ClientContext, request: Request, mut meta: Object) -> EdgeResponse {
         let (id, method, mut params) = (request.id, request.method, request.params);
         // The gateway fills these in for a modern server, and they are not a legacy client's to forge.
         params.remove("requestState");
@@ -104,14 +105,9 @@ impl LegacyEdge {
             preferences.capabilities = preferences.capabilities & ClientCapabilities::APPS;
         }
 
-        let call = Call {
-            caller: peer.audited_caller(Era::Legacy, &id, &Object::new()),
-            method,
-            params,
-            meta,
-            param_headers: None,
-            channel: CallChannel::new(preferences),
-        };
+        let caller = peer.audited_caller(Era::Legacy, &id, &Object::new());
+        let mut call = Call::new(caller, method, params, preferences);
+        call.meta = meta;
         if let (Some(_), Some(_), Some(token)) = (call.params.get("task"), session, &progress_token)
         {
             let _ = call.channel.task_progress.set(TaskProgressTarget {
@@ -123,11 +119,11 @@ impl LegacyEdge {
         let stream = LegacyCallStream::start(pending_inputs, peer, call, &id, progress_token);
         let scope = peer.connection.or(peer.session_id());
         let opened = session.filter(|_| method == Method::Initialize);
-        EdgeResponse::streamed(self.requests.track(scope, &id, stream), Era::Legacy, opened)
+        EdgeResponse::Streamed(self.requests.track(scope, &id, stream), Era::Legacy, opened)
     }
 
     /// Handles `logging/setLevel`, `resources/subscribe` and `resources/unsubscribe`.
-    fn change_session(self: Arc<Self>, peer: &Peer, request: Request) -> EdgeResponse {
+    fn change_session(self: Arc<Self>, peer: &ClientContext, request: Request) -> EdgeResponse {
         let (id, method, params) = (request.id, request.method, request.params);
         let client = SessionClient::of(peer, &id);
         let reply = async move {
@@ -140,7 +136,7 @@ impl LegacyEdge {
                 Err(failure) => ClientReply::failure(&id, method, Era::Legacy, failure),
             })
         };
-        EdgeResponse::streamed(reply.into_stream().boxed(), Era::Legacy, None)
+        EdgeResponse::Streamed(reply.into_stream().boxed(), Era::Legacy, None)
     }
 
     async fn set_level(

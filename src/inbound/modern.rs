@@ -14,10 +14,10 @@ use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::cancel::RunningRequests;
 use super::frames::EdgeResponse;
-use super::peer::{Peer, strip_per_hop_meta};
+use super::peer::{ClientContext, strip_per_hop_meta};
 use crate::cluster::ReplicaId;
 use crate::gateway::{Call, CallStream, Caller, Failure};
-use crate::notices::{CallChannel, ClientPreferences};
+use crate::notifications::ClientPreferences;
 use crate::protocol::{ClientCapabilities, Era, Method, Object, Raw, Request, RpcError, headers};
 use call_stream::ModernCallStream;
 use parked_calls::{ParkedCalls, ResumableCall};
@@ -32,7 +32,7 @@ pub struct ModernEdge {
 
 impl ModernEdge {
     /// Handles one request from a modern client.
-    pub fn request(&self, peer: &Peer, request: Request, meta: Object) -> EdgeResponse {
+    pub fn request(&self, peer: &ClientContext, request: Request, meta: Object) -> EdgeResponse {
         use Method::*;
         let (id, method) = (request.id.clone(), request.method);
         let refuse = |status, error| peer.refuse(method, status, &id, &error);
@@ -59,13 +59,13 @@ impl ModernEdge {
             }
             _ => return refuse(StatusCode::NOT_FOUND, request.method_not_found()),
         };
-        EdgeResponse::streamed(frames, Era::Modern, None)
+        EdgeResponse::Streamed(frames, Era::Modern, None)
     }
 
     /// Starts a call, or resumes the parked call that the request's `requestState` names.
     fn call(
         &self,
-        peer: &Peer,
+        peer: &ClientContext,
         caller: Caller,
         request: Request,
         mut meta: Object,
@@ -90,16 +90,10 @@ impl ModernEdge {
                 if let Some(RequestState::Server(state)) = state {
                     params.set("requestState", state);
                 }
-                let channel = CallChannel::new(preferences);
+                let mut call = Call::new(caller, method, params, preferences);
+                (call.meta, call.param_headers) = (meta, peer.headers.map(param_headers));
+                let channel = &call.channel;
                 channel.set_client_reading(method.allows_input_required());
-                let call = Call {
-                    caller,
-                    method,
-                    params,
-                    meta,
-                    param_headers: peer.headers.map(param_headers),
-                    channel,
-                };
                 ResumableCall::new(CallStream::start(peer.gateway, call))
             }
         };
@@ -111,14 +105,17 @@ impl ModernEdge {
             endpoint: peer.endpoint,
             binding,
             progress_token,
-            log_level: preferences.log_level,
-            capabilities: preferences.capabilities,
+            preferences,
         })
     }
 }
 
 /// If the request resumes a parked call, returns the replica where that call runs.
-pub fn parked_replica(peer: &Peer, endpoint: &str, request: &Request) -> Option<ReplicaId> {
+pub fn parked_replica(
+    peer: &ClientContext,
+    endpoint: &str,
+    request: &Request,
+) -> Option<ReplicaId> {
     let sealed = request.params.get_non_null("requestState")?;
     match RequestBinding::of(request.method, &request.params).open(peer, endpoint, sealed) {
         Ok(RequestState::Parked(parked_id)) => Some(parked_id.replica()),

@@ -1,6 +1,7 @@
 //! At ten times what it can serve, the gateway sheds clearly, stays small and healthy, and recovers.
 
 mod connections;
+mod fairness;
 mod payloads;
 
 use std::time::{Duration, Instant};

@@ -37,16 +37,13 @@ impl WhyContext<'_> {
         }
         builder.pass("config", format!("`{name}` is configured"));
         if let Some(cause) = &server.blocked {
-            builder.unlisted(
-                "admission",
-                cause,
-                "its server is blocked by `serverPolicy`",
-            );
+            let verdict = "its server is blocked by `serverPolicy`";
+            builder.unlisted("admission", cause, verdict);
             return Ok(false);
         }
         if let Some((key, _)) = Approval::of_server(server) {
             let approval = Approvals(self.store.clone()).get(&key).await?;
-            if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.standing) {
+            if let Some(ApprovalStatus::Approved(by)) = approval.as_ref().map(|one| &one.status) {
                 let says = format!("it comes from another client's file, and {by} approved it");
                 builder.pass("approval", says);
             } else {

@@ -1,7 +1,6 @@
 //! Saves pins in a store that other processes also write. Edits are applied to whatever is stored,
 //! so that no replica undoes another's approval.
 
-use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use futures_util::future::join_all;
@@ -12,25 +11,10 @@ use crate::state::{Space, Store, StoreError};
 
 /// A record that is computed on first use, usually when it is saved. That way start-up does not
 /// wait for thousands of fingerprints.
-#[derive(Clone)]
-pub(super) struct LazyRecord(Arc<LazyLock<PinRecord, Box<dyn FnOnce() -> PinRecord + Send>>>);
+type LazyRecord = Arc<LazyLock<PinRecord, Box<dyn FnOnce() -> PinRecord + Send>>>;
 
-impl LazyRecord {
-    pub fn new(make: impl FnOnce() -> PinRecord + Send + 'static) -> LazyRecord {
-        LazyRecord(Arc::new(LazyLock::new(Box::new(make))))
-    }
-
-    pub fn of(record: PinRecord) -> LazyRecord {
-        LazyRecord::new(|| record)
-    }
-}
-
-impl Deref for LazyRecord {
-    type Target = PinRecord;
-
-    fn deref(&self) -> &PinRecord {
-        &self.0
-    }
+pub(super) fn lazy(make: impl FnOnce() -> PinRecord + Send + 'static) -> LazyRecord {
+    Arc::new(LazyLock::new(Box::new(make)))
 }
 
 /// One server's pins.
@@ -48,7 +32,7 @@ pub(super) struct ServerPins {
 #[derive(Clone)]
 pub(super) enum PinEdit {
     /// Sets the first record. It has no effect if there is one already.
-    Begin(LazyRecord),
+    SetFirst(LazyRecord),
     Replace(LazyRecord),
     Approve(String, Pin),
 }
@@ -56,16 +40,16 @@ pub(super) enum PinEdit {
 impl PinEdit {
     fn apply(&self, record: &mut Option<LazyRecord>) {
         match self {
-            PinEdit::Begin(first) => _ = record.get_or_insert_with(|| first.clone()),
+            PinEdit::SetFirst(first) => _ = record.get_or_insert_with(|| first.clone()),
             PinEdit::Replace(new) => *record = Some(new.clone()),
             PinEdit::Approve(tool, pin) => {
-                let mut edited = record.as_deref().cloned().unwrap_or_default();
+                let mut edited = contents(record).cloned().unwrap_or_default();
                 let pins = edited.entry(tool.clone()).or_default();
                 if !pins.contains(pin) {
                     pins.push(pin.clone());
                     pins.drain(..pins.len().saturating_sub(MAX_DEFINITIONS));
                 }
-                *record = Some(LazyRecord::of(edited));
+                *record = Some(lazy(|| edited));
             }
         }
     }
@@ -83,8 +67,8 @@ impl ServerPins {
 
     /// Whether the record is unread, or is a first one that is not stored yet. After a restart, the
     /// latter would be replaced by whatever the server lists then.
-    pub fn is_in_doubt(&self) -> bool {
-        let is_first = |(_, edit): &(u64, PinEdit)| matches!(edit, PinEdit::Begin(_));
+    pub fn is_unconfirmed(&self) -> bool {
+        let is_first = |(_, edit): &(u64, PinEdit)| matches!(edit, PinEdit::SetFirst(_));
         self.is_unread || self.unsaved.iter().any(is_first)
     }
 
@@ -96,9 +80,13 @@ impl ServerPins {
     }
 }
 
+fn contents(record: &Option<LazyRecord>) -> Option<&PinRecord> {
+    record.as_deref().map(LazyLock::force)
+}
+
 fn differ(one: &Option<LazyRecord>, other: &Option<LazyRecord>) -> bool {
     match (one, other) {
-        (Some(one), Some(other)) => !Arc::ptr_eq(&one.0, &other.0) && **one != **other,
+        (Some(one), Some(other)) => !Arc::ptr_eq(one, other) && ***one != ***other,
         _ => one.is_some() != other.is_some(),
     }
 }
@@ -115,8 +103,8 @@ impl Pins {
 
     /// Whether the server's record is unconfirmed. If so, all tools of a pinned server are held
     /// until a `sync` succeeds.
-    pub fn is_in_doubt(&self, server: ServerId) -> bool {
-        self.slots.read()[server].is_in_doubt()
+    pub fn is_unconfirmed(&self, server: ServerId) -> bool {
+        self.slots.read()[server].is_unconfirmed()
     }
 
     /// Loads the pins of servers that have just been given their ids. If that fails for a server,
@@ -160,19 +148,19 @@ impl Pins {
     ) -> Result<bool, StoreError> {
         let own = self.slots.read()[server].clone();
         let merge = |stored: Option<&[u8]>| {
-            let stored = read(stored)?.map(LazyRecord::of);
+            let stored = read(stored)?.map(|record| lazy(|| record));
             // Restore a record that the store has lost, or the next replica to start would trust
             // any definition.
             let merged = own.apply_unsaved(stored.clone().or_else(|| own.record.clone()));
             let new = differ(&merged, &stored)
-                .then(|| serde_json::to_vec(&merged.as_deref()).unwrap_or_default());
+                .then(|| serde_json::to_vec(&contents(&merged)).unwrap_or_default());
             Ok((new, merged))
         };
         let saved = store
-            .update(Space::Pins, name, Store::FOR_EVER, merge)
+            .update(Space::Pins, name, Store::FOREVER, merge)
             .await?;
         let slot = &mut self.slots.write()[server];
-        let was_in_doubt = slot.is_in_doubt();
+        let was_in_doubt = slot.is_unconfirmed();
         slot.is_unread = false;
         slot.unsaved.retain(|(number, _)| *number > own.edits);
         let record = slot.apply_unsaved(saved);

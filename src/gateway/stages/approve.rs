@@ -17,7 +17,7 @@ use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, PendingApproval, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::outbound::SharedServices;
+use crate::outbound::ConfigServices;
 use crate::policy::Decision;
 use crate::protocol::{ClientCapabilities, Object, canonical};
 use crate::state::{Binding, Purpose, Sealer, digest};
@@ -39,18 +39,13 @@ pub struct ApprovalGate {
 }
 
 impl ApprovalGate {
-    pub fn new(
-        shared: &SharedServices,
-        mask: Arc<Mask>,
-        sealer: &Sealer,
-        earlier: Option<&Self>,
-    ) -> Self {
+    pub fn new(services: &ConfigServices, sealer: &Sealer, earlier: Option<&Self>) -> Self {
         ApprovalGate {
-            mask,
-            credentials: shared.credentials.clone(),
-            provider: shared.provider.clone(),
+            mask: services.mask.clone(),
+            credentials: services.shared.credentials.clone(),
+            provider: services.shared.provider.clone(),
             sealer: sealer.clone(),
-            approvals: Approvals(shared.store.clone()),
+            approvals: Approvals(services.shared.store.clone()),
             lacks_account_page: earlier
                 .map_or_else(Arc::default, |old| old.lacks_account_page.clone()),
         }
@@ -86,7 +81,7 @@ impl ApprovalGate {
         } else {
             self.spend(&key, &request, observer).await?
         };
-        match &approval.standing {
+        match &approval.status {
             ApprovalStatus::Approved(by) => {
                 observer.note(|record| record.approved_by = Some(by.clone()));
                 let meta = match &approval.sealed_meta {
@@ -152,7 +147,7 @@ impl ApprovalGate {
         // The store comes first, since a client that refuses every confirmation would also refuse
         // the repeat of an approved call. Confirming needs no store, so a failed one does not stop it.
         let was_waiting = match self.approvals.take(key).await {
-            Ok(Some(settled)) if settled.standing != ApprovalStatus::Waiting => {
+            Ok(Some(settled)) if settled.status != ApprovalStatus::Waiting => {
                 observer.note(|record| record.approval = Some(settled.id.clone()));
                 return Ok(settled);
             }
@@ -170,7 +165,7 @@ impl ApprovalGate {
                 if was_waiting && let Err(error) = self.approvals.remove(key).await {
                     error.log("a confirmed call is still listed as waiting");
                 }
-                request.standing = ApprovalStatus::Approved(call.caller.identity.name.clone());
+                request.status = ApprovalStatus::Approved(call.caller.identity.name.clone());
                 Ok(request)
             }
             // The call is left for its user to approve, since the client may have asked nobody.

@@ -3,7 +3,7 @@
 use http::{HeaderMap, HeaderName, HeaderValue};
 use itertools::Itertools;
 
-use crate::notices::ClientPreferences;
+use crate::notifications::ClientPreferences;
 use crate::protocol::{
     ClientCapabilities, Object, Raw, Request, Revision, RpcError, code, headers, meta,
 };
@@ -47,7 +47,6 @@ pub fn check(
     }
     Ok(ClientPreferences {
         capabilities: ClientCapabilities::read(&declared),
-
         log_level: log_level.flatten(),
         is_log_level_explicit: true,
         ..ClientPreferences::default()

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::gateway::{Caller, Failure, Subscriptions};
 use crate::inbound::frames::{ClientFrame, ClientReply, complete};
-use crate::inbound::peer::Peer;
+use crate::inbound::peer::ClientContext;
 use crate::outbound::Topic;
 use crate::overload;
 use crate::protocol::{ClientCapabilities, Method, Object, Raw, Request, RpcError, meta};
@@ -32,7 +32,7 @@ fn is_unset(flag: &Option<bool>) -> bool {
 }
 
 pub fn listen(
-    peer: &Peer,
+    peer: &ClientContext,
     caller: Caller,
     request: Request,
     capabilities: ClientCapabilities,
@@ -67,13 +67,10 @@ pub fn listen(
     let (draining, expiry) = (gateway.draining.clone(), peer.identity.expiry());
 
     let acknowledged = async move {
+        let (uris, ids) = (&mut filter.resource_subscriptions, &mut filter.task_ids);
         tokio::join!(
-            subscribe_all(
-                &subscriptions,
-                &mut filter.resource_subscriptions,
-                Topic::Resource
-            ),
-            subscribe_all(&subscriptions, &mut filter.task_ids, Topic::Task),
+            subscribe_all(&subscriptions, uris, Topic::Resource),
+            subscribe_all(&subscriptions, ids, Topic::Task),
         );
         let accepted = Object::new().with("notifications", Raw::of(&filter));
         let first = notification(&id, Method::Acknowledged, accepted);

@@ -1,0 +1,1 @@
+//! One flooder of each kind, beside an ordinary user.
