@@ -1,5 +1,6 @@
 //! Users' own credentials for a server.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,8 +23,9 @@ const CONNECTION_POLL: Duration = Duration::from_millis(200);
 pub struct UserCredentials {
     context: Arc<ServerContext>,
     pool: Arc<Mutex<InstancePool>>,
-    /// Held while a user's credential or listing is read from the store.
-    reloading: tokio::sync::Mutex<()>,
+    /// A lock for each user whose credential or listing is being read from the store, so that no
+    /// user waits for another's read.
+    reloading: Mutex<HashMap<User, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl UserCredentials {
@@ -35,9 +37,23 @@ impl UserCredentials {
         }
     }
 
+    /// Waits for the user's other reads, and keeps later ones waiting until the guard is dropped.
+    async fn lock<'a>(&'a self, user: &'a User) -> impl Send + use<'a> {
+        let lock = Arc::clone(self.reloading.lock().entry(user.clone()).or_default());
+        let entry = scopeguard::guard(lock, move |lock| {
+            let mut locks = self.reloading.lock();
+            drop(lock);
+            if locks.get(user).map(Arc::strong_count) == Some(1) {
+                locks.remove(user);
+            }
+        });
+        let guard = Arc::clone(&entry).lock_owned().await;
+        (guard, entry)
+    }
+
     /// Reads the user's listing from the store, unless an instance of theirs has listed here.
     pub async fn reload_listing(&self, user: &User, bearer: &BearerTokenCache) {
-        let _reloading = self.reloading.lock().await;
+        let _reloading = self.lock(user).await;
         let has_listed =
             |one: &Arc<Instance>| one.context.belongs_to(user) && one.listing.get().is_some();
         let instances = self.pool.lock().all();
@@ -52,7 +68,7 @@ impl UserCredentials {
         &self,
         user: &User,
     ) -> Result<Option<Arc<BearerTokenCache>>, UpstreamError> {
-        let _reloading = self.reloading.lock().await;
+        let _reloading = self.lock(user).await;
         let known = self.context.keyring.cached_bearer(user);
         let read = self.context.keyring.read(user).await;
         let bearer = read.map_err(|error| self.context.credential_error(error.into()))?;
@@ -98,7 +114,8 @@ impl UserCredentials {
 
     /// Drops the cached credentials and listings of users who have long been absent.
     pub fn forget_absent_users(&self) {
-        if let Ok(_reloading) = self.reloading.try_lock() {
+        let reloading = self.reloading.lock();
+        if reloading.is_empty() {
             for user in self.context.keyring.evict_idle() {
                 let owner = Principal::of_user(user);
                 self.context
@@ -106,5 +123,29 @@ impl UserCredentials {
                     .set_own(self.context.id, &owner, None);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::outbound::context::ConfigServices;
+
+    #[tokio::test]
+    async fn a_read_from_the_store_holds_up_only_its_own_user() {
+        let mut config = crate::config::of_url("http://127.0.0.1:1/mcp", None).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let services = ConfigServices::in_folder(&config, &folder);
+        let id = services.catalog.layout().server_ids()[0];
+        let context = ServerContext::new(id, config.servers.remove(0), services);
+        let credentials = UserCredentials::new(Arc::new(context), Arc::default());
+        let (slow, other) = ("slow".into(), "other".into());
+        let reading = credentials.lock(&slow).await;
+        assert!(credentials.reload(&other).await.is_ok());
+        assert!(credentials.lock(&slow).now_or_never().is_none());
+        drop(reading);
+        assert!(credentials.reloading.lock().is_empty());
     }
 }
