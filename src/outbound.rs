@@ -11,6 +11,7 @@
 //! | `context` | the state of a server and of an instance that the layers above share |
 //! | `transport` | stdio, Streamable HTTP, HTTP+SSE and WebSocket |
 //! | `process` | starting and ending child processes |
+//! | `memory` | how many more processes the machine and the cgroup have memory for |
 //! | `request`, `error`, `decode`, `backoff` | plain types and functions |
 
 mod backoff;
@@ -19,6 +20,7 @@ mod decode;
 mod error;
 mod instance;
 mod listing;
+mod memory;
 mod probe;
 mod process;
 mod request;

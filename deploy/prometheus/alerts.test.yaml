@@ -79,6 +79,29 @@ tests:
               summary: files keeps losing its connection.
               description: The log's `connection lost` lines have the causes.
 
+  - name: no room for an instance
+    interval: 1m
+    input_series:
+      - { series: 'trunkline_instances_refused_total{server="files"}', values: 0x5 1x10 }
+      - { series: 'trunkline_instances_evicted_total{server="files"}', values: 0x5 1x10 }
+    alert_rule_test:
+      - { alertname: TrunklineInstancesRefused, eval_time: 5m }
+      - alertname: TrunklineInstancesRefused
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, server: files }
+            exp_annotations:
+              summary: files has no room for more instances, and refuses calls.
+              description: Add memory, shorten its `idleTimeout`, or raise its `maxInstances` if that is set.
+      - { alertname: TrunklineInstancesEvicted, eval_time: 5m }
+      - alertname: TrunklineInstancesEvicted
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: info, server: files }
+            exp_annotations:
+              summary: A user of files lost state to make room for another of their instances.
+              description: The log's `an instance was ended to make room` lines have the users and the causes.
+
   - name: most tools gone, but not one of them, nor on a server that was disabled
     interval: 1m
     input_series:

@@ -41,6 +41,20 @@ groups:
           summary: "{{ $labels.server }} keeps losing its connection."
           description: The log's `connection lost` lines have the causes.
 
+      - alert: TrunklineInstancesRefused
+        expr: increase(trunkline_instances_refused_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.server }} has no room for more instances, and refuses calls."
+          description: Add memory, shorten its `idleTimeout`, or raise its `maxInstances` if that is set.
+
+      - alert: TrunklineInstancesEvicted
+        expr: increase(trunkline_instances_evicted_total[15m]) > 0
+        labels: { severity: info }
+        annotations:
+          summary: "A user of {{ $labels.server }} lost state to make room for another of their instances."
+          description: The log's `an instance was ended to make room` lines have the users and the causes.
+
       - alert: TrunklineToolsMissing
         expr: |
           trunkline_server_tools < max_over_time(trunkline_server_tools[1h]) / 2

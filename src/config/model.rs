@@ -103,7 +103,8 @@ pub struct ServerConfig {
     pub client_features: ClientFeatures,
     pub isolation: Isolation,
     pub idle_timeout: Duration,
-    pub max_instances: usize,
+    /// Without it, processes are bounded by the memory that is available.
+    pub max_instances: Option<usize>,
     pub prefix: String,
     /// Pairs of an original name and the name that replaces it after the prefix.
     pub rename: Vec<(String, String)>,

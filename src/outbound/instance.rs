@@ -2,14 +2,15 @@
 //! not.
 
 mod affinity;
+mod crashes;
 mod subscription;
 mod supervisor;
 
 pub use self::subscription::Subscription;
 pub use self::supervisor::{FIRST_DELAY, InstanceHost, MAX_PROBE_DELAY, supervise};
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use derive_more::Deref;
@@ -19,6 +20,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 
 use self::affinity::Affinity;
+use self::crashes::Crashes;
 use super::context::{InstanceContext, ServerContext};
 use super::error::{Delivery, UpstreamError, UpstreamErrorKind, UpstreamResult};
 use super::listing::InstanceListing;
@@ -26,6 +28,7 @@ use super::request::UpstreamRequest;
 use super::session::ServerLink;
 use crate::catalog::Tool;
 use crate::identity::Principal;
+use crate::overload::{Budget, Reservation};
 use crate::protocol::Method;
 
 /// Added to a caller's wait, so that an attempt that began with it reports its own, better, cause
@@ -44,6 +47,11 @@ pub struct Instance {
     /// Whether the owner has yet to be told that the server's state was lost.
     pub lost_state: AtomicBool,
     pub affinity: Affinity,
+    pub crashes: Crashes,
+    /// Its place among its server's instances, for as long as it is in the pool.
+    pub reservation: Mutex<Option<Reservation<Arc<Budget>>>>,
+    /// The link that is up, or whose session may have survived a failure.
+    latest_link: Mutex<Weak<ServerLink>>,
     usage: Mutex<LeaseUsage>,
 }
 
@@ -77,6 +85,9 @@ impl Instance {
             listing: InstanceListing::new(context.clone()),
             lost_state: AtomicBool::new(false),
             affinity: Affinity::new(context.clone()),
+            crashes: Crashes::default(),
+            reservation: Mutex::default(),
+            latest_link: Mutex::default(),
             usage: Mutex::new(LeaseUsage {
                 leases: 0,
                 last: Instant::now(),
@@ -108,6 +119,12 @@ impl Instance {
     pub fn idle_since(&self) -> Option<Instant> {
         let usage = self.usage.lock();
         (usage.leases == 0 && self.context.tasks.count() == 0).then_some(usage.last)
+    }
+
+    /// Whether the server may be keeping something for the user that ends with this instance.
+    pub fn holds_state(&self) -> bool {
+        let link = self.latest_link.lock().upgrade();
+        link.is_some_and(|link| link.holds_state())
     }
 
     /// Whether it stays after its server's retirement, for tasks that clients have yet to fetch.

@@ -1,6 +1,7 @@
 //! A configured server, which is the entry point for every request to it.
 
 mod backlog;
+mod capacity;
 mod credentials;
 mod lifecycle;
 mod pool;
@@ -33,7 +34,7 @@ use self::selector::{Acquired, InstanceSelector};
 use self::status::ServerStatus;
 use self::tasks::{ServerTasks, is_another};
 use super::context::{ConfigServices, ServerContext, TimeLimits, Topic};
-use super::error::UpstreamError;
+use super::error::{Delivery, UpstreamError, UpstreamErrorKind};
 use super::instance::Subscription;
 use super::listing::restore_baseline;
 use super::request::UpstreamRequest;
@@ -101,13 +102,13 @@ impl Server {
             owners: predecessor.map_or_else(Arc::default, |old| old.tasks.owners.clone()),
         };
         let server = Arc::new(Server {
+            backlog: Backlog::new(context.has_users()),
             context,
             status,
             pool,
             credentials,
             lifecycle,
             selector,
-            backlog: Backlog::default(),
             tasks,
         });
         let metrics = server.context.metrics();
@@ -276,7 +277,7 @@ impl Server {
         caller: &Principal,
         request: UpstreamRequest<'_>,
     ) -> Result<UpstreamReply, UpstreamError> {
-        let _waiting = self.backlog.join(request)?;
+        let _waiting = self.backlog.join(&caller.user, request)?;
         // A completion cannot end in `input_required`, so a modern client cannot be asked for its roots.
         let may_need_roots =
             self.features().has(ClientCapabilities::ROOTS) && request.method != Method::Complete;
@@ -291,9 +292,17 @@ impl Server {
             if lease.affinity.is_unrecorded() {
                 Box::pin(lease.affinity.record(&link, &lease.lost_state)).await;
             }
+            lease.crashes.admit(&caller.user)?;
             match lease.request(&link, request).await {
                 Err(error) if first_lease.is_none() && error.allows_retry() => {
                     first_lease = Some(lease);
+                }
+                Err(error)
+                    if error.kind == UpstreamErrorKind::Closed
+                        && error.delivery == Delivery::MaybeRan =>
+                {
+                    lease.crashes.record_running(link.id, &caller.user);
+                    return Err(error);
                 }
                 answer => break (lease, link, answer?),
             }

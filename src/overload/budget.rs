@@ -6,6 +6,7 @@
 //! other calls.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,8 +30,8 @@ pub struct Budget {
 /// An amount taken from a budget, which is returned when this is dropped.
 #[derive(Debug)]
 #[must_use]
-pub struct Reservation {
-    budget: &'static Budget,
+pub struct Reservation<B: Deref<Target = Budget> = &'static Budget> {
+    budget: B,
     amount: u64,
     /// Whose share it counts toward.
     holder: Option<Arc<str>>,
@@ -80,16 +81,7 @@ impl Budget {
         holder: Option<&Arc<str>>,
         amount: u64,
     ) -> (Reservation, bool) {
-        let (before, limit) = (self.held.fetch_add(amount, Relaxed), self.limit());
-        let mut reservation = Reservation {
-            budget: self,
-            amount,
-            holder: None,
-        };
-        let fits = before < limit / 4
-            || limit.checked_sub(before + amount)
-                >= Some(holder.map_or(0, |holder| reservation.add_to_share(holder)));
-        (reservation, fits)
+        Reservation::force(self, holder, amount)
     }
 
     /// Reserves `amount` only within the first half of the budget, for work that can wait or be dropped.
@@ -114,6 +106,23 @@ impl Reservation {
     /// Attaches the reservation to `stream`, so that it lasts until the stream is dropped.
     pub fn attach_to_stream<S: Stream>(self, stream: S) -> impl Stream<Item = S::Item> + use<S> {
         stream.map(move |item| (&self, item).1)
+    }
+}
+
+impl<B: Deref<Target = Budget>> Reservation<B> {
+    /// Like [`Budget::force_reserve`], for a budget that need not be a static.
+    #[inline]
+    pub fn force(budget: B, holder: Option<&Arc<str>>, amount: u64) -> (Self, bool) {
+        let (before, limit) = (budget.held.fetch_add(amount, Relaxed), budget.limit());
+        let mut reservation = Reservation {
+            budget,
+            amount,
+            holder: None,
+        };
+        let fits = before < limit / 4
+            || limit.checked_sub(before + amount)
+                >= Some(holder.map_or(0, |holder| reservation.add_to_share(holder)));
+        (reservation, fits)
     }
 
     fn share_key(&self, holder: &Arc<str>) -> ShareKey {
@@ -142,7 +151,7 @@ impl Reservation {
     }
 }
 
-impl Drop for Reservation {
+impl<B: Deref<Target = Budget>> Drop for Reservation<B> {
     #[inline]
     fn drop(&mut self) {
         self.budget.held.fetch_sub(self.amount, Relaxed);

@@ -42,6 +42,8 @@ pub struct Metrics {
     pub server_withheld: IntGaugeVec,
     pub server_sign_in: IntGaugeVec,
     pub reconnects: IntCounterVec,
+    pub instances_refused: IntCounterVec,
+    pub instances_evicted: IntCounterVec,
     /// Policy decisions, indexed by `Effect`.
     pub decisions: [IntCounter; 4],
     pub tool_changes: IntCounterVec,
@@ -159,6 +161,16 @@ impl Metrics {
             server_sign_in: per_server(
                 "server_requires_sign_in",
                 "1 if each user must sign in to a server.",
+            )?,
+            instances_refused: counters(
+                "instances_refused_total",
+                &["server"],
+                "Instances that were not started for lack of room.",
+            )?,
+            instances_evicted: counters(
+                "instances_evicted_total",
+                &["server"],
+                "Idle instances that were ended with their state, to make room.",
             )?,
             reconnects: counters(
                 "reconnects_total",

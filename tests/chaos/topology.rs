@@ -20,7 +20,7 @@ pub enum Transport {
     Stdio,
     /// One process for everyone.
     SharedStdio,
-    /// A process for each session, under a cap so low that they keep evicting each other.
+    /// A process for each session, under a cap so low that many are replaced or refused.
     SessionStdio,
 }
 

@@ -36,8 +36,9 @@ keys! {
         ISOLATION = "isolation": Choice(Isolation::VARIANTS) = "user";
         /// An idle instance ends after this.
         IDLE_TIMEOUT = "idleTimeout": Time = "30m";
-        /// The number of instances at one time.
-        MAX_INSTANCES = "maxInstances": Count = 64;
+        /// The number of instances at one time. By default, a process has [as many as there is memory
+        /// for](servers.md#how-many-instances), and a URL 20,000.
+        MAX_INSTANCES = "maxInstances": Count;
         /// How long a call may go without progress. [Waiting for a person](servers.md#timeouts)
         /// does not count.
         TIMEOUT = "timeout": Time = "5m";
@@ -183,7 +184,7 @@ fn defaults(name: &str, transport: TransportConfig) -> ServerConfig {
         },
         isolation: Isolation::User,
         idle_timeout: 30 * MINUTE,
-        max_instances: 64,
+        max_instances: None,
         prefix: name.to_owned(),
         rename: Vec::new(),
         timeout: 5 * MINUTE,
@@ -240,7 +241,7 @@ fn common_settings(entry: &mut ConfigSection, server: &mut ServerConfig) {
     entry.set(&mut server.protocol, key::PROTOCOL, variant);
     entry.set(&mut server.client_features, key::CLIENT_FEATURES, features);
     entry.set(&mut server.idle_timeout, key::IDLE_TIMEOUT, duration);
-    entry.set(&mut server.max_instances, key::MAX_INSTANCES, count(1));
+    server.max_instances = entry.read(key::MAX_INSTANCES, count(1));
     entry.set(&mut server.prefix, key::PREFIX, prefix);
     entry.set(&mut server.timeout, key::TIMEOUT, duration);
     // A long `timeout` is not cut short by a limit that nobody wrote.

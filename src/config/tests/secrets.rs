@@ -29,7 +29,7 @@ fn variables_expand() {
     let case = server("command: x, cwd: '${userDir}/a', maxInstances: '${UNSET:-3}'");
     check(
         case,
-        Gives(&[r#"cwd: "\0userDir\0/a""#, "max_instances: 3"]),
+        Gives(&[r#"cwd: "\0userDir\0/a""#, "max_instances: Some(3)"]),
     );
 }
 

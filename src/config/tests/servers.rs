@@ -8,7 +8,7 @@ fn defaults() {
         r#"command: "npx", args: [], env: [], inherit_env: [], cwd: "DIR""#,
         "protocol: Auto",
         "elicitation: true, sampling: false, roots: false",
-        "isolation: User, idle_timeout: 1800s, max_instances: 64",
+        "isolation: User, idle_timeout: 1800s, max_instances: None",
         r#"prefix: "s", rename: [], timeout: 300s, max_duration: 3600s, startup_timeout: 120s"#,
         "max_output_bytes: None, max_binary_bytes: None, disabled: false",
     ];
@@ -27,7 +27,7 @@ fn every_setting_is_read() {
         r#"inherit_env: ["A_*"], cwd: "DIR/work""#,
         "protocol: Legacy",
         "elicitation: false, sampling: true, roots: true",
-        "isolation: Session, idle_timeout: 1.5s, max_instances: 2",
+        "isolation: Session, idle_timeout: 1.5s, max_instances: Some(2)",
         r#"prefix: "", rename: [("a.b", "c")], timeout: 250ms, max_duration: 3600s, startup_timeout: 60s"#,
         "max_output_bytes: Some(4096), max_binary_bytes: None, disabled: true",
     ];

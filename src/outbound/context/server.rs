@@ -18,6 +18,7 @@ use crate::credentials::{CredentialError, ServerCredentials};
 use crate::identity::Principal;
 use crate::notifications::Hub;
 use crate::outbound::error::UpstreamError;
+use crate::outbound::memory::ProcessMemory;
 use crate::outbound::process::Launcher;
 use crate::outbound::transport::Tap;
 use crate::protocol::ClientCapabilities;
@@ -110,6 +111,10 @@ impl ServerContext {
 
     pub fn vault(&self) -> &Vault {
         &self.services.shared.vault
+    }
+
+    pub fn process_memory(&self) -> Option<Arc<ProcessMemory>> {
+        self.services.shared.process_memory.clone()
     }
 
     /// The work that must finish before the gateway exits.

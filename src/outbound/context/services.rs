@@ -1,5 +1,6 @@
 //! What the process shares, and what each configuration adds to that.
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwapOption;
@@ -12,6 +13,7 @@ use crate::cluster::Cluster;
 use crate::config::Config;
 use crate::credentials::Credentials;
 use crate::notifications::Hub;
+use crate::outbound::memory::ProcessMemory;
 use crate::outbound::process::Sandboxes;
 use crate::spool::Spool;
 use crate::state::{Store, Vault};
@@ -30,6 +32,7 @@ pub struct ProcessServices {
     pub credentials: Arc<Credentials>,
     pub spool: Spool,
     pub sandboxes: Arc<Sandboxes>,
+    pub process_memory: Option<Arc<ProcessMemory>>,
     /// Cancelled at shutdown, which ends every instance.
     pub stop: CancellationToken,
     /// The work that must finish before the gateway exits, such as ending processes.
@@ -49,6 +52,7 @@ impl ProcessServices {
             provider,
             spool,
             sandboxes: Sandboxes::new(config),
+            process_memory: ProcessMemory::new(Path::new("/")).map(Arc::new),
             stop: CancellationToken::new(),
             cleanup,
         }

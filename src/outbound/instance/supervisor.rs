@@ -1,7 +1,6 @@
 //! The task that keeps an instance connected: connecting, serving, backing off after a failure, and
 //! ending.
 
-use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,6 +9,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::crashes::{CRASH_BUDGET, CRASH_WINDOW};
 use super::{Instance, InstanceState, startup_timed_out};
 use crate::outbound::backoff::backoff;
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
@@ -24,9 +24,6 @@ const QUICK_DELAY: Duration = Duration::from_millis(100);
 pub const FIRST_DELAY: Duration = Duration::from_secs(5);
 pub const MAX_PROBE_DELAY: Duration = Duration::from_secs(60);
 const MAX_RESTART_DELAY: Duration = Duration::from_secs(300);
-/// After this many crashes within `CRASH_WINDOW`, an instance stays down for as long.
-const CRASH_BUDGET: usize = 5;
-const CRASH_WINDOW: Duration = Duration::from_secs(60);
 
 /// What a supervisor needs from the server that its instance belongs to.
 pub trait InstanceHost: Send + Sync + 'static {
@@ -59,7 +56,6 @@ pub async fn supervise(host: Arc<impl InstanceHost>, instance: Arc<Instance>) {
         host: &host,
         instance: &instance,
         suspect_link: None,
-        crashes: VecDeque::new(),
     };
     loop {
         tokio::select! {
@@ -94,7 +90,6 @@ struct Supervisor<'a, H> {
     /// The last link, if its session may have survived the failure. It is probed before a new one
     /// is made.
     suspect_link: Option<Arc<ServerLink>>,
-    crashes: VecDeque<Instant>,
 }
 
 impl<H: InstanceHost> Supervisor<'_, H> {
@@ -145,7 +140,7 @@ impl<H: InstanceHost> Supervisor<'_, H> {
         if let Some(link) = self.suspect_link.take() {
             self.discard(&link);
         }
-        self.crashes.clear();
+        self.instance.crashes.clear();
     }
 
     async fn connect(&mut self) -> Result<Arc<ServerLink>, UpstreamError> {
@@ -200,6 +195,7 @@ impl<H: InstanceHost> Supervisor<'_, H> {
     async fn serve(&self, link: &Arc<ServerLink>) -> UpstreamError {
         let (host, instance) = (self.host, self.instance);
         let _live = host.count_link(link);
+        *instance.latest_link.lock() = Arc::downgrade(link);
         let ready = InstanceState::Ready(link.clone());
         instance.state.send_replace(ready);
         host.on_ready(instance, link);
@@ -221,26 +217,25 @@ impl<H: InstanceHost> Supervisor<'_, H> {
             return;
         }
         self.discard(&link);
+        let (id, is_shared) = (link.id, link.is_shared() && server.has_users());
         drop(link);
         if error.kind != UpstreamErrorKind::Closed {
             return;
         }
-        self.crashes.retain(|crash| crash.elapsed() < CRASH_WINDOW);
-        self.crashes.push_back(Instant::now());
-        if self.crashes.len() >= CRASH_BUDGET {
+        let is_process = server.is_process();
+        let is_unstable = self.instance.crashes.record(id, is_shared && is_process);
+        if is_process && is_unstable {
             let window = CRASH_WINDOW.as_secs();
             error.cause = format!(
                 "it ended {CRASH_BUDGET} times within {window}s and rests as long; last, {}",
                 error.cause
             );
-            let probe_after = if server.is_process() {
-                Duration::MAX
-            } else {
-                CRASH_WINDOW
-            };
-            self.back_off(error, CRASH_WINDOW, probe_after).await;
-        } else if server.is_process() {
+            self.back_off(error, CRASH_WINDOW, Duration::MAX).await;
+        } else if is_process {
             self.back_off(error, Duration::ZERO, Duration::MAX).await;
+        } else if is_unstable {
+            // Only the gateway's own attempts slow down. A call still connects at once.
+            self.back_off(error, Duration::ZERO, FIRST_DELAY).await;
         }
     }
 

@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::TaskTracker;
 
+use super::capacity::{Capacity, Newcomer, Permit};
 use super::credentials::UserCredentials;
 use super::pool::{InstanceOwner, InstancePool};
 use super::status::{ServerState, ServerStatus};
@@ -17,17 +18,19 @@ use crate::credentials::BearerTokenCache;
 use crate::outbound::backoff::backoff;
 use crate::outbound::context::{InstanceContext, ServerContext};
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
-use crate::outbound::instance::{FIRST_DELAY, Instance, InstanceHost, MAX_PROBE_DELAY, supervise};
+use crate::outbound::instance::{
+    FIRST_DELAY, Instance, InstanceHost, InstanceState, MAX_PROBE_DELAY, supervise,
+};
 use crate::outbound::listing::replace_baseline;
+use crate::outbound::memory::READING_INTERVAL;
 use crate::outbound::rpc::Dialer;
 use crate::outbound::session::ServerLink;
 
 /// How often a process may be started only to read the baseline again.
 const REDISCOVERY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// The least cap on users' instances of a stateless server. Each is only a token, a listing and one
-/// stream.
-const MAX_STATELESS_USERS: usize = 1024;
+/// How long a process counts as starting. One that takes longer is hanging or downloading.
+const MAX_START: Duration = Duration::from_secs(10);
 
 /// How often a draining instance is checked. The first wait lets calls that arrived just before the
 /// reload find it.
@@ -39,6 +42,7 @@ pub struct Lifecycle {
     status: Arc<ServerStatus>,
     pool: Arc<Mutex<InstancePool>>,
     credentials: Arc<UserCredentials>,
+    capacity: Capacity,
     dialer: Dialer,
     /// Counts the instances that are connected.
     live_links: TaskTracker,
@@ -54,6 +58,7 @@ impl Lifecycle {
         credentials: Arc<UserCredentials>,
     ) -> Lifecycle {
         Lifecycle {
+            capacity: Capacity::new(context.clone(), context.process_memory()),
             context,
             status,
             pool,
@@ -69,7 +74,18 @@ impl Lifecycle {
         self.context.keyring.is_required() || self.refusals.load(Ordering::Relaxed) > 0
     }
 
-    fn supervise(self: &Arc<Self>, instance: Arc<Instance>) {
+    fn supervise(self: &Arc<Self>, instance: Arc<Instance>, permit: Permit) {
+        *instance.reservation.lock() = Some(permit.reservation);
+        if let Some(starting) = permit.starting {
+            let mut state = instance.state.subscribe();
+            tokio::spawn(async move {
+                let is_over = |state: &_| !matches!(state, InstanceState::Connecting);
+                let _ = timeout(MAX_START, state.wait_for(is_over)).await;
+                // Any reading from then on shows what the process takes.
+                sleep(READING_INTERVAL).await;
+                drop(starting);
+            });
+        }
         let cleanup = self.context.cleanup();
         cleanup.spawn(supervise(self.clone(), instance));
     }
@@ -92,12 +108,12 @@ impl Lifecycle {
             spare.context.mark_all_stale();
             spare.connect_requested.notify_one();
         } else if !pool.owned.contains_key(&None)
-            && pool.count() < self.context.config.max_instances
             && !is_too_soon
+            && let Some(permit) = self.capacity.admit_spare(&pool)
         {
             let spare = Instance::new(self.context.clone());
             (pool.spare, pool.spare_started_at) = (Some(spare.clone()), Some(Instant::now()));
-            self.supervise(spare);
+            self.supervise(spare, permit);
         }
     }
 
@@ -111,18 +127,23 @@ impl Lifecycle {
             && instance.listing.get().is_some_and(differs)
     }
 
-    /// Starts an instance, making room for it in the pool. The caller adds it there.
+    /// Starts an instance, making room for it in the pool. The caller adds it there. Returns
+    /// `None` if it `can_wait`, and has to for other processes to start.
     pub fn start_instance(
         self: &Arc<Self>,
         pool: &mut InstancePool,
         owner: &InstanceOwner,
         bearer: Option<Arc<BearerTokenCache>>,
-    ) -> Result<Arc<Instance>, UpstreamError> {
-        let cap = match self.context.config.max_instances {
-            cap if bearer.is_some() && self.status.is_stateless() => cap.max(MAX_STATELESS_USERS),
-            cap => cap,
+        can_wait: bool,
+    ) -> Result<Option<Arc<Instance>>, UpstreamError> {
+        let newcomer = Newcomer {
+            owner,
+            is_stateless: bearer.is_some() && self.status.is_stateless(),
+            can_wait,
         };
-        pool.make_room(cap, owner)?;
+        let Some(permit) = self.capacity.admit(pool, newcomer)? else {
+            return Ok(None);
+        };
         let instance = Instance::new(self.context.clone());
         if let Some(bearer) = bearer {
             let _ = instance.context.user_bearer.set(bearer);
@@ -130,8 +151,8 @@ impl Lifecycle {
         if let Some(owner) = owner {
             instance.give_to(owner.clone());
         }
-        self.supervise(instance.clone());
-        Ok(instance)
+        self.supervise(instance.clone(), permit);
+        Ok(Some(instance))
     }
 
     /// Switches to starting instances only for users who have connected. The others see one tool,

@@ -1,13 +1,12 @@
-//! The instances of a server by owner, within `maxInstances`.
+//! The instances of a server by owner.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::identity::Principal;
+use crate::identity::{Principal, User};
 use crate::outbound::context::InstanceContext;
-use crate::outbound::error::UpstreamError;
-use crate::outbound::instance::{Instance, InstanceLease, InstanceState};
+use crate::outbound::instance::{Instance, InstanceLease};
 
 /// How many owners of ended instances are remembered, to tell them that their state is gone.
 const MAX_EVICTED: usize = 10_000;
@@ -46,25 +45,22 @@ impl InstancePool {
         self.owned.get(owner).map(Instance::lease)
     }
 
-    /// Ends an idle instance if the pool is full: the longest idle of the newcomer's own user, so
-    /// that many sessions cost others nothing, or else of all.
-    pub fn make_room(&mut self, cap: usize, newcomer: &InstanceOwner) -> Result<(), UpstreamError> {
-        if self.count() < cap {
-            return Ok(());
-        }
-        let user = newcomer.as_ref().map(|newcomer| &newcomer.user);
+    pub fn count_of(&self, user: &User) -> usize {
+        let owners = self.owned.keys().flatten();
+        owners.filter(|owner| owner.user == *user).count()
+    }
+
+    /// The instance that may end to make room for one of `user`'s: the spare, or the longest idle
+    /// that holds no state, or else the user's own longest idle. Another user's state never ends.
+    pub fn replaceable(&self, user: Option<&User>, only_own: bool) -> Option<Arc<Instance>> {
         let idle = self.owned.iter().filter_map(|(owner, instance)| {
-            let is_anothers = owner.as_ref().map(|owner| &owner.user) != user;
-            Some(((is_anothers, instance.idle_since()?), instance))
+            let is_own = owner.as_ref().map(|owner| &owner.user) == user;
+            let since = (is_own || !only_own).then(|| instance.idle_since())??;
+            let holds_state = instance.holds_state();
+            (is_own || !holds_state).then_some(((holds_state, since), instance))
         });
         let longest_idle = idle.min_by_key(|(order, _)| *order).map(|(_, one)| one);
-        let Some(evicted) = self.spare.as_ref().or(longest_idle).cloned() else {
-            return Err(UpstreamError::not_sent(format!(
-                "all its instances are busy with calls, tasks or subscriptions, at its maxInstances of {cap}; try again later"
-            )));
-        };
-        self.remove(&evicted);
-        Ok(())
+        self.spare.as_ref().or(longest_idle).cloned()
     }
 
     /// Adds an instance, and leases it.
@@ -97,6 +93,7 @@ impl InstancePool {
             }
             self.evicted_with_state.extend(owner);
         }
+        *instance.reservation.lock() = None;
         instance.listing.retire();
     }
 
@@ -130,6 +127,5 @@ impl InstancePool {
 
 /// Whether the instance's owner must be told if it ends.
 fn has_state_to_lose(instance: &Instance) -> bool {
-    matches!(&*instance.state.borrow(), InstanceState::Ready(link) if link.holds_state())
-        || instance.lost_state.load(Ordering::Relaxed)
+    instance.holds_state() || instance.lost_state.load(Ordering::Relaxed)
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep};
 
 use super::credentials::UserCredentials;
 use super::lifecycle::Lifecycle;
@@ -15,6 +16,7 @@ use crate::notifications::CallChannel;
 use crate::outbound::context::{ClientRoots, ServerContext};
 use crate::outbound::error::{UpstreamError, UpstreamErrorKind};
 use crate::outbound::instance::{Instance, InstanceLease};
+use crate::outbound::memory::READING_INTERVAL;
 use crate::outbound::session::ServerLink;
 use crate::protocol::{ClientCapabilities, Era};
 
@@ -158,7 +160,12 @@ impl InstanceSelector {
                 continue;
             }
             let owner = self.owner_under(isolation, caller);
-            let (lease, is_spare) = self.lease(&owner)?;
+            let running = self.pool.lock().lease(&owner);
+            let (lease, is_spare) = if let Some(lease) = running {
+                (lease, false)
+            } else {
+                Box::pin(self.wait_for_room(|can_wait| self.lease(&owner, can_wait))).await?
+            };
             let link = match lease.link().await {
                 // This attempt has shown that the server needs a sign-in, which the caller may have.
                 Err(_) if self.context.keyring.is_required() => continue,
@@ -198,12 +205,30 @@ impl InstanceSelector {
         }
     }
 
+    /// Repeats `lease` while it waits for other processes to start, for up to `startupTimeout`.
+    async fn wait_for_room<T>(
+        &self,
+        lease: impl Fn(bool) -> Result<Option<T>, UpstreamError>,
+    ) -> Result<T, UpstreamError> {
+        let began = Instant::now();
+        loop {
+            if let Some(leased) = lease(began.elapsed() < self.context.config.startup_timeout)? {
+                return Ok(leased);
+            }
+            sleep(READING_INTERVAL).await;
+        }
+    }
+
     /// Leases the owner's instance. The flag is true if it is the spare instead, which the owner is
     /// to get once it has connected.
-    fn lease(&self, owner: &InstanceOwner) -> Result<(InstanceLease, bool), UpstreamError> {
+    fn lease(
+        &self,
+        owner: &InstanceOwner,
+        can_wait: bool,
+    ) -> Result<Option<(InstanceLease, bool)>, UpstreamError> {
         let mut pool = self.pool.lock();
         if let Some(lease) = pool.lease(owner) {
-            return Ok((lease, false));
+            return Ok(Some((lease, false)));
         } else if !self.status.is_admitted() {
             let (state, cause) = (self.status.state().as_str(), self.status.cause());
             return Err(UpstreamError::not_sent(format!("it is {state}: {cause}")));
@@ -213,17 +238,21 @@ impl InstanceSelector {
             .clone()
             .filter(|_| !self.context.has_user_folders)
         {
-            Some(spare) if spare.current_link().is_none() => return Ok((spare.lease(), true)),
+            Some(spare) if spare.current_link().is_none() => {
+                return Ok(Some((spare.lease(), true)));
+            }
             Some(spare) => {
                 pool.spare = None;
                 if let Some(owner) = owner {
                     spare.give_to(owner.clone());
                 }
-                spare
+                Some(spare)
             }
-            None => self.lifecycle.start_instance(&mut pool, owner, None)?,
+            None => self
+                .lifecycle
+                .start_instance(&mut pool, owner, None, can_wait)?,
         };
-        Ok((pool.insert_and_lease(owner.clone(), instance), false))
+        Ok(instance.map(|instance| (pool.insert_and_lease(owner.clone(), instance), false)))
     }
 
     /// Like `acquire`, with the caller's own credential. Returns `None` if they have none and need
@@ -246,7 +275,13 @@ impl InstanceSelector {
             None if is_required => return Err(not_connected()),
             None => return Ok(None),
         };
-        let lease = self.lease_personal(self.personal_owner(isolation, caller), &bearer)?;
+        let lease = self.wait_for_room(|can_wait| {
+            if bearer.ended.is_cancelled() {
+                return Err(not_connected());
+            }
+            self.lease_personal(self.personal_owner(isolation, caller), &bearer, can_wait)
+        });
+        let lease = lease.await?;
         match lease.link().await {
             Ok(link) => Ok(Some((lease, link))),
             Err(_) if bearer.ended.is_cancelled() => Err(not_connected()),
@@ -258,15 +293,17 @@ impl InstanceSelector {
         &self,
         owner: Principal,
         bearer: &Arc<BearerTokenCache>,
-    ) -> Result<InstanceLease, UpstreamError> {
+        can_wait: bool,
+    ) -> Result<Option<InstanceLease>, UpstreamError> {
         let (owner, mut pool) = (Some(owner), self.pool.lock());
         if let Some(instance) = pool.get(&owner) {
             if (instance.context.user_bearer.get()).is_some_and(|own| Arc::ptr_eq(own, bearer)) {
-                return Ok(instance.lease());
+                return Ok(Some(instance.lease()));
             }
             pool.remove(&instance);
         }
-        let instance = (self.lifecycle).start_instance(&mut pool, &owner, Some(bearer.clone()))?;
-        Ok(pool.insert_and_lease(owner, instance))
+        let bearer = Some(bearer.clone());
+        let instance = (self.lifecycle).start_instance(&mut pool, &owner, bearer, can_wait)?;
+        Ok(instance.map(|instance| pool.insert_and_lease(owner, instance)))
     }
 }

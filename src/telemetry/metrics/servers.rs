@@ -22,11 +22,19 @@ impl Metrics {
             self.reconnects.with_label_values(&[server, cause]);
         }
         self.tool_changes.with_label_values(&[server]);
+        self.instances_refused.with_label_values(&[server]);
+        self.instances_evicted.with_label_values(&[server]);
     }
 
     /// Removes the series of each server that `exists` does not know.
     pub fn retain_servers(&self, exists: impl Fn(&str) -> bool) {
-        for counters in [&self.requests, &self.reconnects, &self.tool_changes] {
+        for counters in [
+            &self.requests,
+            &self.reconnects,
+            &self.tool_changes,
+            &self.instances_refused,
+            &self.instances_evicted,
+        ] {
             retain(counters, &exists);
         }
         retain(&self.duration, &exists);

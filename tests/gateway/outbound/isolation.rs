@@ -177,26 +177,29 @@ async fn ending_a_session_ends_its_own_instance() {
 }
 
 #[tokio::test]
-async fn at_the_cap_the_longest_idle_instance_makes_room_or_the_call_is_not_run() {
+async fn at_the_cap_a_newcomer_is_refused_and_the_others_keep_their_state() {
     let mock = Mock::new(LEGACY_STDIO).settings(json!({"maxInstances": 2}));
     let gateway = Gateway::before([&mock]).users(&USERS).await;
     let [author, reviewer, editor] = USERS.map(|user| gateway.client(Modern).user(user));
     let authors = instance_of(&author, &mock).await;
     let reviewers = instance_of(&reviewer, &mock).await;
-    author.reaches(&mock).await;
-    editor.reaches(&mock).await;
-    reviewers.gone().await;
+    let refusal = editor.call("mock__echo", json!({})).await;
+    assert_contains(refusal.failure("Not run"), "maxInstances of 2");
+    let message = "an instance was refused";
+    gateway.cause(message, &[("user", "editor")]).await;
+    let refused = "trunkline_instances_refused_total";
+    gateway.counts(refused, &[("server", "mock")], 1.0).await;
     assert_eq!(instance_of(&author, &mock).await, authors);
+    assert_eq!(instance_of(&reviewer, &mock).await, reviewers);
 
-    let _running = [author.work(&mock).await, editor.work(&mock).await];
-    assert_contains(
-        reviewer
-            .call("mock__echo", json!({}))
-            .await
-            .failure("Not run"),
-        "maxInstances",
-    );
-    assert_eq!(mock.instances().len(), 3);
+    // A process that has ended holds no state.
+    reviewers.exit(1);
+    gateway.counts("trunkline_reconnects_total", &[], 1.0).await;
+    until("the newcomer to be served", async || {
+        !editor.call("mock__echo", json!({})).await.failed()
+    })
+    .await;
+    assert_eq!(instance_of(&author, &mock).await, authors);
 }
 
 #[tokio::test]
