@@ -119,7 +119,7 @@ fn failure<T>(message: impl AsRef<str>) -> Result<T, CliError> {
 
 pub fn main() -> ExitCode {
     #[cfg(target_os = "linux")]
-    if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::sandbox::SUPERVISOR_COMMAND) {
+    if (std::env::args_os().next()).is_some_and(|name| name == crate::sandbox::SUPERVISOR_NAME) {
         return crate::sandbox::supervisor::main();
     }
     let result = match Cli::parse().command {

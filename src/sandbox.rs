@@ -24,9 +24,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::arguments::{absolute_argument, absolute_variable};
-pub use self::denials::{Denials, NOTE_PREFIX};
-pub use self::files::{Access, FileAccess, resolve_links};
+pub use self::arguments::{NamedPaths, absolute_variable, link_relative_paths};
+pub use self::denials::Denials;
+pub use self::files::{Access, FileAccess, GuardedPaths, resolve_links};
 pub use self::hosts::HostPattern;
 pub use self::kernel::LandlockAbi;
 use self::proxy::Proxy;
@@ -34,8 +34,9 @@ use self::temp_dir::TempDir;
 pub use self::temp_dir::remove_stale_temp_dirs;
 use crate::state::create_private_dir;
 
-/// The first argument with which the gateway's executable becomes the supervisor.
-pub const SUPERVISOR_COMMAND: &str = "sandbox-supervisor";
+/// The name under which the gateway's executable runs as the supervisor. It is not the gateway's
+/// name, so that a signal sent by that name does not reach it.
+pub const SUPERVISOR_NAME: &str = "mcp-sandbox";
 /// The variable in which the supervisor gets its `Confinement`.
 const CONFINEMENT_VARIABLE: &str = "TRUNKLINE_SANDBOX";
 /// The prefix under which the supervisor gets the process's variables. Under their own names, one
@@ -76,6 +77,7 @@ impl Default for ResourceLimits {
 struct Confinement {
     /// The gateway's process id.
     gateway: u32,
+    note_prefix: String,
     program: PathBuf,
     args: Vec<String>,
     abi: LandlockAbi,
@@ -110,17 +112,17 @@ pub struct RunningSandbox {
 }
 
 impl Sandbox {
-    /// Prepares a sandbox whose home and working folder are in `folder`. Nothing in `protected` is
-    /// granted, whatever an entry names. Fails if the kernel cannot confine a process.
+    /// Prepares a sandbox whose home and working folder are in `folder`. Fails if
+    /// the kernel cannot confine a process.
     pub fn new(
         config: &SandboxConfig,
         data_dir: &Path,
         folder: PathBuf,
-        protected: &[PathBuf],
+        guarded: GuardedPaths,
     ) -> io::Result<Sandbox> {
         let mut sandbox = Sandbox {
             abi: LandlockAbi::detect().map_err(io::Error::other)?,
-            files: FileAccess::new(protected),
+            files: FileAccess::new(guarded),
             scripts: Vec::new(),
             config: config.clone(),
             temp_dir: TempDir::new(data_dir)?,
@@ -131,13 +133,20 @@ impl Sandbox {
             sandbox.files.allow_own(&own, Access::Full);
         }
         (sandbox.files).allow_own(&sandbox.temp_dir.folder, Access::Full);
+        if let Some(base) = python_user_base() {
+            sandbox.files.allow(&base.join("lib"), Access::Read);
+        }
         for (paths, access) in [(&config.write, Access::Full), (&config.read, Access::Read)] {
             for path in paths {
-                if let Err(error) = path.metadata() {
-                    let cause = format!("`sandbox` names {}: {error}", path.display());
-                    return Err(io::Error::other(cause));
-                }
-                sandbox.files.allow(path, access);
+                let refuse = |cause| {
+                    io::Error::other(format!("`sandbox` names {}: {cause}", path.display()))
+                };
+                path.metadata().map_err(|error| refuse(error.to_string()))?;
+                let planted = "it leads through a link in a folder that users can write";
+                let path = sandbox.files.resolve_trusted(path);
+                sandbox
+                    .files
+                    .allow(&path.ok_or_else(|| refuse(planted.into()))?, access);
             }
         }
         Ok(sandbox)
@@ -155,19 +164,19 @@ impl Sandbox {
     /// The variables that lead the process to its own folders. An entry's `env` may override them.
     pub fn variables(&self) -> Vec<(OsString, OsString)> {
         let temp = ["TMPDIR", "TMP", "TEMP"].map(|name| (name, self.temp_dir.path().to_owned()));
-        // Python finds what `pip install --user` installed by `HOME`.
-        let python = dirs::home_dir().map(|home| ("PYTHONUSERBASE", home.join(".local")));
-        let all = temp.into_iter().chain([("HOME", self.home())]);
-        all.chain(python.filter(|(_, base)| base.join("lib").is_dir()))
-            .map(|(name, path)| (name.into(), path.into()))
-            .collect()
+        let python = python_user_base().map(|base| ("PYTHONUSERBASE", base));
+        (temp
+            .into_iter()
+            .chain([("HOME", self.home())])
+            .chain(python))
+        .map(|(name, path)| (name.into(), path.into()))
+        .collect()
     }
 
-    /// Grants the absolute paths that these arguments name: programs for reading, and all else for
-    /// writing too.
-    pub fn allow_arguments(&mut self, args: &[String]) {
-        arguments::allow_data(&mut self.files, args);
-        (self.scripts).extend(arguments::programs(args).map(Path::to_owned));
+    /// Grants what the arguments name: code for reading, and all else for writing too.
+    pub fn allow_arguments(&mut self, named: &NamedPaths) {
+        named.allow_data(&mut self.files);
+        self.scripts.clone_from(&named.code);
     }
 
     /// Grants the system, and `program` with its runtime. Returns the command that starts the
@@ -181,12 +190,17 @@ impl Sandbox {
     ) -> io::Result<(Command, RunningSandbox)> {
         let scripts = self.scripts.iter().map(PathBuf::as_path);
         let program = runtime::allow(&mut self.files, program, scripts, env)?;
-        let denials = Arc::new(Denials::new(server, self.files.clone()));
+        let denials = Arc::new(Denials::new(
+            server,
+            self.files.clone(),
+            self.config.network.is_some(),
+        ));
         let hosts = self.config.network;
         let proxy = hosts.clone().map(|hosts| Proxy::start(hosts, &denials));
         let proxy = proxy.transpose()?;
         let confinement = Confinement {
             gateway: std::process::id(),
+            note_prefix: denials.note_prefix.clone(),
             program,
             args: args.to_vec(),
             abi: self.abi,
@@ -200,8 +214,8 @@ impl Sandbox {
         };
         // This link still leads to the running version after an upgrade has replaced the file.
         let mut command = Command::new("/proc/self/exe");
-        std::os::unix::process::CommandExt::arg0(&mut command, "trunkline");
-        command.args([SUPERVISOR_COMMAND, server]).env_clear();
+        std::os::unix::process::CommandExt::arg0(&mut command, SUPERVISOR_NAME);
+        command.arg(server).env_clear();
         command.env(CONFINEMENT_VARIABLE, serde_json::to_string(&confinement)?);
         for (name, value) in (env.iter().cloned()).chain(proxy.iter().flat_map(Proxy::variables)) {
             let mut prefixed = OsString::from(VARIABLE_PREFIX);
@@ -214,4 +228,9 @@ impl Sandbox {
         };
         Ok((command, running))
     }
+}
+
+/// Where `pip install --user` has installed packages, if it has. Python would look in its own `HOME`.
+fn python_user_base() -> Option<PathBuf> {
+    Some(dirs::home_dir()?.join(".local")).filter(|base| base.join("lib").is_dir())
 }

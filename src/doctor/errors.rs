@@ -72,6 +72,10 @@ pub async fn explain(
         UpstreamErrorKind::Unauthorized => credentials::explain(probe.server(), &transcript, error, reach).await,
         UpstreamErrorKind::Status(StatusCode::FORBIDDEN) => failure(FORBIDDEN).and(credentials::challenge(&transcript)),
         UpstreamErrorKind::Status(StatusCode::PROXY_AUTHENTICATION_REQUIRED) => failure(PROXY),
+        UpstreamErrorKind::Closed if probe.server().config.is_sandboxed() => with_stderr(EXITED).with_fix(format!(
+            "{} It ran in the sandbox, where it has its own working folder unless it has a `cwd`; try `sandbox: false` to see whether that is the cause.",
+            EXITED.fix
+        )),
         UpstreamErrorKind::Closed if is_process => with_stderr(EXITED),
         UpstreamErrorKind::TimedOut if is_listing => failure(LIST_FAILED),
         UpstreamErrorKind::TimedOut if is_process => match probe.stray_output() {

@@ -11,8 +11,6 @@ use regex::Regex;
 
 use super::files::{Access, FileAccess, Grant, resolve_links};
 
-/// The start of the lines that the supervisor writes among a process's stderr.
-pub const NOTE_PREFIX: &str = "trunkline sandbox: ";
 const MAX_NOTES: usize = 16;
 /// How much of a text is searched for a denied path.
 const MAX_TEXT: usize = 8 * 1024;
@@ -21,21 +19,32 @@ const MAX_TEXT: usize = 8 * 1024;
 static DENIED: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(r"EACCES|[Pp]ermission denied|AccessDenied|Cannot find module '/").ok()
 });
+const FAILED_LOOKUPS: [&str; 3] = [
+    "EAI_AGAIN",
+    "failure in name resolution",
+    "not resolve host",
+];
 /// An absolute path, in quotes or ending at a space.
 static PATH: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r#"['"‘](/[^'"’\\]+)|(?:^|[ (])(/[^ \s:,;'"\\)]+)"#).ok());
+    LazyLock::new(|| Regex::new(r#"['"`‘](/[^'"`’\\]+)|(?:^|[ (])(/[^ \s:,;'"\\)]+)"#).ok());
 
 /// The denials of one process, as sentences for its operator.
 pub struct Denials {
+    /// The start of the lines that the supervisor writes among the process's stderr. It is random,
+    /// so that the process cannot pass its own words off as the supervisor's.
+    pub note_prefix: String,
     server: String,
+    restricts_network: bool,
     files: FileAccess,
     grants: OnceLock<Vec<Grant>>,
     notes: Mutex<Vec<String>>,
 }
 
 impl Denials {
-    pub fn new(server: &str, files: FileAccess) -> Denials {
+    pub fn new(server: &str, files: FileAccess, restricts_network: bool) -> Denials {
         Denials {
+            note_prefix: format!("sandbox {}: ", hex::encode(crate::state::random::<8>())),
+            restricts_network,
             server: server.to_owned(),
             files,
             grants: OnceLock::new(),
@@ -62,9 +71,21 @@ impl Denials {
         notes.push(note.to_owned());
     }
 
-    /// Explains a process's error, if it is about a file that the sandbox does not allow.
+    /// Explains a process's error, if it is about something that the sandbox does not allow.
     pub fn explain(&self, error: &str) -> Option<String> {
         let error = &error[..error.floor_char_boundary(MAX_TEXT)];
+        if self.restricts_network && FAILED_LOOKUPS.iter().any(|words| error.contains(words)) {
+            let note = "with `network`, the sandbox lets no name be looked up; the program must use \
+                        the proxy in HTTPS_PROXY, as Node does from version 22.21";
+            return Some(note.into());
+        }
+        if error.contains("No module named") {
+            return Some(format!(
+                "the sandbox does not let Python import from {}, which also holds one of the \
+                 gateway's own folders; give the server a folder of its own, or move `dataDir`",
+                self.files.unlistable_folder()?.display()
+            ));
+        }
         DENIED.as_ref()?.find(error)?;
         let found = PATH.as_ref()?.captures_iter(error).take(4);
         let mut paths = found.filter_map(|found| found.get(1).or(found.get(2)));
@@ -123,6 +144,7 @@ pub fn unlisted_host(host: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::sandbox::GuardedPaths;
 
     #[test]
     fn a_runtimes_error_leads_to_the_line_that_would_allow_it() {
@@ -131,13 +153,23 @@ mod tests {
         for folder in ["data/server-memory", "my docs", "manual", "mine"] {
             std::fs::create_dir_all(root.join(folder)).expect("created");
         }
-        let mut files = FileAccess::new(&[root.join("data")]);
+        let mut files = FileAccess::new(GuardedPaths::new(&[root.join("data")], [].into_iter()));
         files.allow_own(&root.join("data/server-memory"), Access::Read);
         files.allow(&root.join("manual"), Access::Read);
         files.allow(&root.join("mine"), Access::Write);
-        let denials = Denials::new("files", files);
+        files.allow(&root, Access::List);
+        let denials = Denials::new("files", files, true);
         let fill = |text: &str| text.replace("ROOT", &root.to_string_lossy());
         for (error, expected) in [
+            (
+                "failed to create directory `ROOT/manual/.venv`: Permission denied",
+                "write: [ROOT/manual]",
+            ),
+            ("getaddrinfo EAI_AGAIN example.com", "must use the proxy"),
+            (
+                "ModuleNotFoundError: No module named 'helpers'",
+                "move `dataDir`",
+            ),
             (
                 "EACCES: permission denied, scandir 'ROOT/my docs'",
                 "read: [ROOT/my docs]",

@@ -4,6 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
 /// What may be done beneath a path. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Access {
@@ -30,30 +33,48 @@ impl Grant {
     }
 }
 
-/// What a process is granted, and what no grant may include.
+/// The paths of one configuration that bear on every sandbox. Their links are resolved.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GuardedPaths {
+    /// The gateway's own files and folders, which no grant includes.
+    protected: Vec<PathBuf>,
+    /// What some server's users can change. Nothing in it may decide what a process is granted.
+    writable: Vec<PathBuf>,
+}
+
+impl GuardedPaths {
+    pub fn new(protected: &[PathBuf], writable: impl Iterator<Item = PathBuf>) -> GuardedPaths {
+        // An audit to `/dev/stdout` or a configuration from a pipe is no file to protect.
+        let is_file = |path: &&PathBuf| {
+            !path.starts_with("/proc") && path.parent().is_none_or(|folder| folder != "/dev")
+        };
+        GuardedPaths {
+            protected: protected.iter().filter(is_file).cloned().collect(),
+            writable: writable.map(|path| resolve_links(&path)).collect(),
+        }
+    }
+
+    pub fn is_writable(&self, path: &Path) -> bool {
+        self.writable.iter().any(|root| path.starts_with(root))
+    }
+}
+
+/// What a process is granted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FileAccess {
     /// The folders that the gateway keeps for this process. They lie in the protected data folder.
     own: Vec<Grant>,
-    shared: Vec<Grant>,
-    protected: Vec<PathBuf>,
+    /// All other grants, which give way to what is protected.
+    named: Vec<Grant>,
+    guarded: GuardedPaths,
 }
 
 impl FileAccess {
-    pub fn new(protected: &[PathBuf]) -> FileAccess {
-        // A protected link counts both where it is and where it leads.
-        let link = |path: &Path| Some(resolve_links(path.parent()?).join(path.file_name()?));
-        let both = |path: &PathBuf| link(path).into_iter().chain([resolve_links(path)]);
-        let mut protected: Vec<_> = protected.iter().flat_map(both).collect();
-        // An audit to `/dev/stdout` or a configuration from a pipe is no file to protect.
-        protected.retain(|path| {
-            !path.starts_with("/proc") && path.parent().is_none_or(|it| it != "/dev")
-        });
-        protected.dedup();
+    pub fn new(guarded: GuardedPaths) -> FileAccess {
         FileAccess {
             own: Vec::new(),
-            shared: Vec::new(),
-            protected,
+            named: Vec::new(),
+            guarded,
         }
     }
 
@@ -65,26 +86,51 @@ impl FileAccess {
 
     /// Grants whatever a path leads to, if it exists, apart from what is protected.
     pub fn allow(&mut self, path: &Path, access: Access) {
-        if let Some(path) = self.follow(path)
-            && !self.shared.iter().any(|grant| grant.allows(&path, access))
+        if let Some(path) = self.resolve_trusted(path)
+            && !self.named.iter().any(|grant| grant.allows(&path, access))
         {
-            self.shared.push(Grant { path, access });
+            self.named.push(Grant { path, access });
         }
     }
 
-    /// Returns what an absolute path leads to. It is `None` if that is by way of a link in a folder
-    /// that the process can write, since the process could have put it there to be granted more.
-    pub fn follow(&self, path: &Path) -> Option<PathBuf> {
-        let target = path.canonicalize().ok().filter(|_| path.is_absolute())?;
-        let is_planted = |link: &Path| {
-            link.is_symlink() && self.is_writable(&resolve_links(link.parent().unwrap_or(link)))
-        };
-        (target == path || !path.ancestors().any(is_planted)).then_some(target)
+    /// Returns what an existing, absolute path leads to. It is `None` if that is by way of a link
+    /// in a folder that users can write, since one could have put it there to be granted more.
+    pub fn resolve_trusted(&self, path: &Path) -> Option<PathBuf> {
+        // Collecting components drops a trailing slash, which would hide that a path is a link.
+        let mut path: PathBuf = path.is_absolute().then(|| path.components().collect())?;
+        for _ in 0..MAX_LINKS {
+            let Some(link) = path.ancestors().filter(|it| it.is_symlink()).last() else {
+                return path.canonicalize().ok();
+            };
+            let folder = link.parent()?.canonicalize().ok()?;
+            // The links in `/proc`, to which `/dev/stdout` leads, would be followed as the gateway's.
+            if self.is_writable(&folder) || folder.starts_with("/proc") {
+                return None;
+            }
+            let mut target = folder.join(link.read_link().ok()?);
+            target.extend(path.strip_prefix(link).ok()?);
+            path = target.components().collect();
+        }
+        None
     }
 
+    /// Whether this process, or any other server's, can change a path.
     pub fn is_writable(&self, path: &Path) -> bool {
-        let mut grants = self.own.iter().chain(&self.shared);
-        grants.any(|grant| grant.allows(path, Access::Write))
+        self.guarded.is_writable(path) || self.own_writable().any(|own| path.starts_with(own))
+    }
+
+    /// Whether a folder holds the gateway's files, or a folder of another server's.
+    pub fn holds_others_files(&self, folder: &Path) -> bool {
+        let is_ours = |path| self.named.iter().any(|it| it.allows(path, Access::Write));
+        let mut writable = self.guarded.writable.iter();
+        self.protected_in(folder).next().is_some()
+            || writable.any(|path| path.starts_with(folder) && path != folder && !is_ours(path))
+    }
+
+    /// A granted folder that cannot be listed, since it holds a protected folder.
+    pub fn unlistable_folder(&self) -> Option<&Path> {
+        let mut folders = self.named.iter().map(|grant| &*grant.path);
+        folders.find(|folder| self.protected_in(folder).any(|path| path.is_dir()))
     }
 
     /// The process's own folders that it can fill.
@@ -98,18 +144,18 @@ impl FileAccess {
     }
 
     pub fn is_protected(&self, path: &Path) -> bool {
-        self.protected.iter().any(|it| path.starts_with(it))
+        self.guarded.protected.iter().any(|it| path.starts_with(it))
     }
 
     /// The protected paths that are beneath a folder.
     pub fn protected_in(&self, folder: &Path) -> impl Iterator<Item = &PathBuf> {
-        (self.protected.iter()).filter(move |path| path.starts_with(folder))
+        (self.guarded.protected.iter()).filter(move |path| path.starts_with(folder))
     }
 
     /// Lists the grants as Landlock needs them. It cannot exclude, so a folder that holds something
     /// protected is granted entry by entry, and nothing can be created in that folder itself.
     pub fn grants(&self) -> Vec<Grant> {
-        let (mut grants, mut pending) = (self.own.clone(), self.shared.clone());
+        let (mut grants, mut pending) = (self.own.clone(), self.named.clone());
         while let Some(Grant { path, access }) = pending.pop() {
             if self.is_protected(&path) {
                 continue;
@@ -124,7 +170,7 @@ impl FileAccess {
             pending.extend(
                 (entries.filter(|path| !path.is_symlink())).map(|path| Grant { path, access }),
             );
-            // The right to list reaches every folder below, protected ones too.
+            // It may be listed only if no protected folder is in it, since that right reaches down.
             if !self.protected_in(&path).any(|path| path.is_dir()) {
                 let access = Access::List;
                 grants.push(Grant { path, access });
@@ -169,7 +215,10 @@ mod tests {
         }
         write(at("gateway.yaml"), "").expect("written");
         symlink(at("state/data"), at("link")).expect("linked");
-        let mut files = FileAccess::new(&[at("gateway.yaml"), at("state/data")]);
+        let mut files = FileAccess::new(GuardedPaths::new(
+            &[at("gateway.yaml"), at("state/data")],
+            [].into_iter(),
+        ));
         files.allow_own(&at("state/data/mine"), Access::Full);
         files.allow(root.path(), Access::Write);
         files.allow(&at("state/data/theirs"), Access::Read);
@@ -182,18 +231,30 @@ mod tests {
     }
 
     #[test]
-    fn a_link_that_the_process_could_have_made_grants_nothing() {
+    fn a_link_that_a_user_could_have_made_grants_nothing() {
         let root = tempfile::tempdir().expect("a folder");
         let at = |path: &str| resolve_links(root.path()).join(path);
-        for folder in ["mine", "private", "named"] {
+        for folder in ["mine", "share", "private", "named"] {
             create_dir_all(at(folder)).expect("created");
         }
-        symlink(at("private"), at("mine/db")).expect("linked");
-        symlink(at("named"), at("operators-link")).expect("linked");
-        let mut files = FileAccess::new(&[]);
+        for (link, target) in [
+            ("mine/db", "private"),
+            ("share/repo", "private"),
+            ("operators-link-to-repo", "share/repo"),
+            ("operators-link", "named"),
+        ] {
+            symlink(at(target), at(link)).expect("linked");
+        }
+        let mut files = FileAccess::new(GuardedPaths::new(&[], [at("share")].into_iter()));
         files.allow_own(&at("mine"), Access::Full);
-        files.allow(&at("mine/db"), Access::Write);
-        files.allow(&at("operators-link"), Access::Write);
+        for path in [
+            "mine/db",
+            "share/repo/",
+            "operators-link-to-repo",
+            "operators-link",
+        ] {
+            files.allow(&at(path), Access::Write);
+        }
         assert!(!allows(&files, &at("private"), Access::List));
         assert!(allows(&files, &at("named"), Access::Write));
     }

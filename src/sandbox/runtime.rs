@@ -30,7 +30,7 @@ const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR NODE_EXTRA_CA_CERTS REQUE
     CURL_CA_BUNDLE GIT_SSL_CAINFO PIP_CERT";
 /// What an installation or a version manager keeps beside its `bin` or `shims`. The folder above
 /// `bin` is not granted whole, since it may be a home or hold credentials, as `~/.cargo` does.
-const BESIDE_BIN: &str = "bin lib lib64 libexec include pyvenv.cfg ssl conf opt Cellar version \
+const INSTALLATION: &str = "bin lib lib64 libexec include pyvenv.cfg ssl conf opt Cellar version \
     versions installs plugins *.d";
 /// Files that mark the top folder of a project.
 const MANIFESTS: &str = "package.json deno.json pyproject.toml setup.py requirements.txt Gemfile \
@@ -84,7 +84,7 @@ pub fn is_program(path: &Path) -> bool {
 
 /// Whether a folder holds more than one program's files: a home, a folder above one, or a place for
 /// temporary files.
-fn is_general_purpose(folder: &Path) -> bool {
+fn is_home_or_temp(folder: &Path) -> bool {
     let own_home = dirs::home_dir().and_then(|home| home.canonicalize().ok());
     own_home.is_some_and(|home| home.starts_with(folder))
         || folder.parent().is_none_or(|parent| parent == "/home")
@@ -148,7 +148,7 @@ impl Runtime<'_> {
     }
 
     fn allow_program(&mut self, path: &Path) {
-        let Some(target) = self.files.follow(path) else {
+        let Some(target) = self.files.resolve_trusted(path) else {
             return;
         };
         // A virtual environment is known by where its link to the interpreter is.
@@ -159,20 +159,24 @@ impl Runtime<'_> {
             return;
         }
         self.files.allow(&target, Access::Read);
-        // What the process can rewrite must not decide what it is granted.
-        if self.files.is_writable(&target) {
-            return;
-        }
-        // Neither must an installed package.
+        // An installed package wrote its own `#!` line, so that is not trusted to name what it needs.
         if self.files.is_own(&target) {
             let interpreters = ["node", "python3"].map(|name| self.find(name));
             return (interpreters.iter().flatten()).for_each(|path| self.allow_program(path));
+        }
+        if target.is_dir() {
+            // A project's interpreter is that of its virtual environment, if it has one.
+            return self.allow_program(&target.join(".venv/bin/python"));
         }
         let head = head(&target);
         let shebang = String::from_utf8_lossy(&head);
         let shebang = shebang.lines().next().unwrap_or("").strip_prefix("#!");
         let words = shebang.unwrap_or("").split_whitespace();
-        for interpreter in words.filter(|word| !word.starts_with('-')).take(2) {
+        // If users can rewrite a script, it may choose only among the programs on the `PATH`.
+        let is_writable = self.files.is_writable(&target);
+        let words =
+            words.filter(|word| !(word.starts_with('-') || is_writable && word.contains('/')));
+        for interpreter in words.take(2) {
             if let Some(interpreter) = self.find(interpreter).filter(|it| is_executable(it)) {
                 self.allow_program(&interpreter);
             }
@@ -184,28 +188,29 @@ impl Runtime<'_> {
 
     /// Grants a folder of programs, with what their installation keeps beside it.
     fn allow_installation(&mut self, folder: &Path) {
-        let Some(folder) = self.files.follow(folder) else {
+        let Some(folder) = self.files.resolve_trusted(folder) else {
             return;
         };
-        let is_operators = !self.files.is_writable(&folder) && !self.files.is_own(&folder);
-        let is_new = is_operators && self.seen.insert(folder.clone());
+        let is_new = !self.files.is_own(&folder) && self.seen.insert(folder.clone());
         let prefix = folder.parent().filter(|_| is_named(&folder, "bin shims"));
         let Some(prefix) = prefix.filter(|_| is_new) else {
             return;
         };
         self.files.allow(&folder, Access::Read);
-        if is_general_purpose(prefix) {
+        if is_home_or_temp(prefix) {
             return;
         }
-        self.allow_all(entries_named(prefix, BESIDE_BIN));
+        self.allow_all(entries_named(prefix, INSTALLATION));
         if !prefix.ends_with(".local") {
             self.allow_all([prefix.join("share")]);
         }
         let settings = head(&prefix.join("pyvenv.cfg"));
         let settings = String::from_utf8_lossy(&settings);
         if let Some(base) = settings.lines().find_map(|it| it.strip_prefix("home = ")) {
-            self.allow_installation(Path::new(base));
-            self.allow_all(project_of(prefix));
+            if !self.files.is_writable(prefix) {
+                self.allow_installation(Path::new(base));
+            }
+            self.allow_all(self.project_of(prefix));
         }
     }
 
@@ -219,33 +224,37 @@ impl Runtime<'_> {
             let above = folder.ancestors();
             self.allow_all(above.flat_map(|folder| names.map(|name| folder.join(name))));
         }
-        if let Some(project) = project_of(folder).filter(|_| is_script) {
+        if let Some(project) = self.project_of(folder).filter(|_| is_script) {
             return self.files.allow(&project, Access::Read);
         }
         let libraries = if is_script { CODE } else { "*.so *.so.*" };
         let packages = entries(folder).filter(|it| is_script && it.join("__init__.py").exists());
         let beside: Vec<_> = entries_named(folder, libraries).chain(packages).collect();
         // Python lists a folder in order to import from it.
-        if beside.len() > 1 && is_named(program, "*.py") && !is_general_purpose(folder) {
+        if beside.len() > 1 && is_named(program, "*.py") && !is_home_or_temp(folder) {
             self.files.allow(folder, Access::List);
         }
         self.allow_all(beside);
     }
-}
 
-/// The nearest folder, from this one upward, that has a project's manifest.
-fn project_of(folder: &Path) -> Option<PathBuf> {
-    let has_manifest = |folder: &&Path| {
-        (MANIFESTS.split_whitespace()).any(|manifest| folder.join(manifest).exists())
-    };
-    let mut above = folder.ancestors().take_while(|it| !is_general_purpose(it));
-    above.find(has_manifest).map(Path::to_owned)
+    /// The nearest folder, from this one upward, that has a project's manifest. If that also holds
+    /// the gateway's or another server's files, it is only as much of the way there as holds none.
+    fn project_of(&self, folder: &Path) -> Option<PathBuf> {
+        let has_manifest = |folder: &&Path| {
+            (MANIFESTS.split_whitespace()).any(|manifest| folder.join(manifest).exists())
+        };
+        let mut above = folder.ancestors().take_while(|it| !is_home_or_temp(it));
+        let project = above.find(has_manifest)?;
+        let within = folder.ancestors().take_while(|it| it.starts_with(project));
+        let within = within.take_while(|it| !self.files.holds_others_files(it));
+        within.last().map(Path::to_owned)
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sandbox::resolve_links;
+    use crate::sandbox::{GuardedPaths, resolve_links};
 
     /// Checks which of the `tree`'s files a process may read. Each line of it is a path, its text
     /// after a colon, and a `!` before it if it must stay closed. The first is the program.
@@ -262,8 +271,12 @@ mod tests {
             (file, !path.starts_with('!'))
         };
         let tree: Vec<_> = tree.iter().map(parse).collect();
+        let guarded = GuardedPaths::new(
+            &[root.join("team/trunkline.yaml")],
+            [root.join("app/theirs")].into_iter(),
+        );
         let env = [("PATH".into(), root.join("node/bin").into())];
-        let (mut files, program) = (FileAccess::new(&[]), tree[0].0.to_string_lossy());
+        let (mut files, program) = (FileAccess::new(guarded), tree[0].0.to_string_lossy());
         allow(&mut files, &program, [].into_iter(), &env).expect("found");
         let grants = files.grants();
         for (file, is_readable) in &tree {
@@ -295,6 +308,22 @@ mod tests {
             "srv/package/__init__.py",
             "!srv/notes.txt",
             "!srv/other/data.json",
+        ]);
+    }
+
+    #[test]
+    fn a_folder_with_the_gateways_or_another_servers_files_is_no_project() {
+        check(&["team/server.py", "!team/requirements.txt", "!team/.env"]);
+        check(&[
+            "team/dist/index.js",
+            "team/dist/tools/a.js",
+            "team/package.json",
+            "!team/.env",
+        ]);
+        check(&[
+            "app/server.py",
+            "!app/pyproject.toml",
+            "!app/theirs/salaries",
         ]);
     }
 

@@ -22,6 +22,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags};
@@ -31,12 +32,13 @@ use rustix::thread::{self, CapabilitySet};
 use tokio::signal::unix::{SignalKind, signal};
 use tower::BoxError;
 
+use self::limits::DiskMeter;
 use self::listener::Listener;
 use self::syscall_filter::SyscallFilter;
 use self::syscalls::SyscallRules;
 use self::tree::ProcessTree;
 use super::files::Grant;
-use super::{CONFINEMENT_VARIABLE, Confinement, NOTE_PREFIX, VARIABLE_PREFIX};
+use super::{CONFINEMENT_VARIABLE, Confinement, SUPERVISOR_NAME, VARIABLE_PREFIX};
 
 /// How often memory and processes are measured.
 const INTERVAL: Duration = Duration::from_millis(500);
@@ -44,6 +46,9 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const CANNOT_RUN: u8 = 126;
 const SIGNALLED: u8 = 128;
 const KILLED: u8 = SIGNALLED + 9;
+
+/// How the gateway tells the supervisor's lines from the server's.
+static NOTE_PREFIX: OnceLock<String> = OnceLock::new();
 
 /// Runs the supervisor, and returns the server's exit code.
 pub fn main() -> ExitCode {
@@ -59,7 +64,8 @@ pub fn main() -> ExitCode {
 
 /// Tells the gateway something about the server.
 fn note(text: impl Display) {
-    let _ = io::stderr().write_all(format!("\n{NOTE_PREFIX}{text}\n").as_bytes());
+    let prefix = NOTE_PREFIX.get().map_or("", String::as_str);
+    let _ = io::stderr().write_all(format!("\n{prefix}{text}\n").as_bytes());
 }
 
 /// The path that leads to an open file, whatever has happened to its name.
@@ -69,6 +75,7 @@ fn path_of(file: &OwnedFd) -> String {
 
 async fn supervise() -> Result<u8, BoxError> {
     let confinement: Confinement = serde_json::from_str(&std::env::var(CONFINEMENT_VARIABLE)?)?;
+    NOTE_PREFIX.get_or_init(|| confinement.note_prefix.clone());
     let mut hangup = signal(SignalKind::hangup())?;
     let mut terminate = signal(SignalKind::terminate())?;
     let mut child_ended = signal(SignalKind::child())?;
@@ -76,17 +83,25 @@ async fn supervise() -> Result<u8, BoxError> {
     if std::os::unix::process::parent_id() != confinement.gateway {
         return Ok(KILLED);
     }
-    let _ = thread::set_name(c"trunkline");
+    thread::set_name(&std::ffi::CString::new(SUPERVISOR_NAME)?)?;
     process::set_child_subreaper(Some(process::getpid()))?;
     drop_capabilities()?;
 
     let _temp_dir = confinement.temp_dir.create()?;
     let mut tree = scopeguard::guard(ProcessTree::default(), |mut tree| tree.kill());
+    // Otherwise each new process could add to folders that are already over their limit.
+    let disk = DiskMeter::new(&confinement);
+    if let Some(excess) = disk.excess() {
+        note(format_args!(
+            "the sandbox did not start it because {excess}"
+        ));
+        return Ok(CANNOT_RUN);
+    }
     let grants = confinement.files.grants();
     let (server, listener) = spawn(&confinement, &grants)?;
     let rules = SyscallRules::new(listener, grants, confinement.network.clone());
     std::thread::Builder::new().spawn(|| rules.serve())?;
-    let mut disk_full = limits::watch_disk(&confinement)?;
+    let mut disk_full = disk.watch()?;
 
     let (mut measure, mut code) = (tokio::time::interval(INTERVAL), None);
     let mut is_terminating = false;
@@ -132,10 +147,10 @@ fn reap(server: Pid, code: &mut Option<u8>) -> bool {
     }
 }
 
-/// Gives up all of root's powers but those over files, which Landlock bounds. With `no_new_privs`,
+/// Gives up all of root's powers but that of reading and writing any file, which Landlock bounds. With `no_new_privs`,
 /// no program gets them back.
 fn drop_capabilities() -> io::Result<()> {
-    let kept = CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER | CapabilitySet::CHOWN;
+    let kept = CapabilitySet::DAC_OVERRIDE;
     for capability in (CapabilitySet::all() - kept).iter() {
         // Only a privileged process may drop these, and no other has them.
         let _ = thread::remove_capability_from_bounding_set(capability);

@@ -80,6 +80,17 @@ pub fn private_paths(
             add(&file, "an `envFile`");
         }
     }
+    let methods = entries.iter().flat_map(|entry| entry.0.member("auth"));
+    let methods = methods
+        .flat_map(|auth| ["oauth", "clientCredentials", "tokenExchange"].map(|it| auth.member(it)));
+    for field in methods
+        .flatten()
+        .flat_map(|method| method.member("privateKeyFile"))
+    {
+        if let Some(file) = field.peek_text().and_then(|path| field.resolve(&path)) {
+            add(&file, "a `privateKeyFile`");
+        }
+    }
     if let Some(tls) = &config.tls {
         add(&tls.key, "the TLS key");
     }

@@ -164,7 +164,7 @@ impl<H: InstanceHost> Supervisor<'_, H> {
         let time_limit = server.config.startup_timeout;
         let timed = async { timeout(time_limit, attempts).await };
         let outcome = if server.config.is_sandboxed() {
-            server.launcher.sandboxes.in_turn(timed).await
+            server.launcher.sandboxes.queue_start(timed).await
         } else {
             timed.await
         };

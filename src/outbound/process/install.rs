@@ -58,7 +58,7 @@ impl StepRunner for ConfinedInstaller {
         Ok(StepOutput {
             status: status?,
             stdout: String::from_utf8_lossy(&output).into_owned(),
-            stderr: tail.quote(&self.mask),
+            stderr: tail.as_clause(&self.mask).trim_start_matches("; ").into(),
         })
     }
 }

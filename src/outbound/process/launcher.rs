@@ -67,10 +67,6 @@ impl Launcher {
         token: Option<(String, String)>,
         mask: &Arc<Mask>,
     ) -> Result<(ChildProcess, Pipes), LaunchError> {
-        let cwd = config.cwd.to_string_lossy();
-        if !cwd.contains(USER_DIR) && !config.cwd.is_dir() {
-            return Err(LaunchError::NoFolder(cwd.into_owned()));
-        }
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::NotFound => LaunchError::NoCommand(config.command.clone()),
             _ => LaunchError::NotStartable(config.command.clone(), error),
@@ -81,6 +77,9 @@ impl Launcher {
             create_private_dir(folder).map_err(failed)?;
         }
         let mut spec = SpawnSpec::new(config, user_dir);
+        if !spec.cwd.is_dir() {
+            return Err(LaunchError::NoFolder(spec.cwd.display().to_string()));
+        }
         spec.env.extend(token);
         let Some(settings) = &config.sandbox else {
             return ChildProcess::spawn(spec.command(), None).map_err(failed);
@@ -114,7 +113,8 @@ impl Launcher {
         config: &ProcessConfig,
         mask: &Arc<Mask>,
     ) -> Result<Option<(Arc<InstalledPackage>, usize)>, LaunchError> {
-        let is_users_cwd = config.cwd.to_string_lossy().contains(USER_DIR);
+        let is_users_cwd = config.cwd.to_string_lossy().contains(USER_DIR)
+            || self.sandboxes.is_writable(&config.cwd);
         let cwd = if is_users_cwd {
             "/".as_ref()
         } else {

@@ -3,7 +3,7 @@
 
 use std::io;
 use std::num::NonZero;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,16 +13,18 @@ use tokio::sync::Semaphore;
 
 use crate::config::Config;
 use crate::packages::remove_unconfigured;
-use crate::sandbox::{Sandbox, SandboxConfig, remove_stale_temp_dirs};
+use crate::sandbox::{
+    GuardedPaths, NamedPaths, Sandbox, SandboxConfig, remove_stale_temp_dirs, resolve_links,
+};
 use crate::state::digest;
 
 /// How long a start keeps others waiting. One that takes longer is hanging or downloading.
-const MAX_TURN: Duration = Duration::from_secs(1);
+const MAX_HOLD: Duration = Duration::from_secs(1);
 
 /// Lays out the data folder for processes, and makes their sandboxes. It outlasts reloads.
 pub struct Sandboxes {
     data_dir: PathBuf,
-    private_paths: ArcSwap<Vec<PathBuf>>,
+    guarded: ArcSwap<GuardedPaths>,
     starts: Semaphore,
 }
 
@@ -31,15 +33,19 @@ impl Sandboxes {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
         Arc::new(Sandboxes {
             data_dir: config.data_dir.clone(),
-            private_paths: ArcSwap::from_pointee(config.private_paths.clone()),
+            guarded: ArcSwap::from_pointee(guarded_paths(config)),
             starts: Semaphore::new(cores),
         })
     }
 
     /// Keeps this configuration's files from the processes that start from now on.
     pub fn protect(&self, config: &Config) {
-        self.private_paths
-            .store(config.private_paths.clone().into());
+        self.guarded.store(guarded_paths(config).into());
+    }
+
+    /// Whether some server's users can change what is at a path.
+    pub(super) fn is_writable(&self, path: &Path) -> bool {
+        self.guarded.load().is_writable(&resolve_links(path))
     }
 
     /// Removes, in the background, what no server of this configuration needs.
@@ -56,9 +62,9 @@ impl Sandboxes {
     }
 
     /// Runs a start when it is its turn. If all went at once, each would be as slow as the last.
-    pub async fn in_turn<T>(&self, start: impl Future<Output = T>) -> T {
+    pub async fn queue_start<T>(&self, start: impl Future<Output = T>) -> T {
         let (turn, mut start) = (self.starts.acquire().await, pin!(start));
-        if let Ok(started) = tokio::time::timeout(MAX_TURN, &mut start).await {
+        if let Ok(started) = tokio::time::timeout(MAX_HOLD, &mut start).await {
             return started;
         }
         drop(turn);
@@ -93,8 +99,23 @@ impl Sandboxes {
         };
         let folder = self.data_dir.join("sandboxes").join(owner);
         let folder = folder.join(folder_name(server));
-        Sandbox::new(config, &self.data_dir, folder, &self.private_paths.load())
+        Sandbox::new(
+            config,
+            &self.data_dir,
+            folder,
+            GuardedPaths::clone(&self.guarded.load()),
+        )
     }
+}
+
+fn guarded_paths(config: &Config) -> GuardedPaths {
+    let running = config.servers.iter().filter(|server| !server.disabled);
+    let writable = running.filter_map(|it| it.process()).flat_map(|process| {
+        let named = NamedPaths::new(&process.command, &process.args, &process.cwd);
+        let written = process.sandbox.iter().flat_map(|it| it.write.clone());
+        named.writable().chain(written)
+    });
+    GuardedPaths::new(&config.private_paths, writable)
 }
 
 /// Whose folders a sandbox has.
@@ -136,13 +157,13 @@ mod tests {
     async fn starts_take_turns_and_one_that_hangs_holds_up_the_next_for_a_second() {
         let sandboxes = Sandboxes {
             data_dir: PathBuf::new(),
-            private_paths: ArcSwap::default(),
+            guarded: ArcSwap::default(),
             starts: Semaphore::new(1),
         };
         let began = Instant::now();
         let start = async |takes| {
             let start = async { sleep(Duration::from_millis(takes)).await };
-            sandboxes.in_turn(start).await;
+            sandboxes.queue_start(start).await;
             began.elapsed().as_millis()
         };
         let ends = tokio::join!(biased; start(200), start(60_000), start(200));

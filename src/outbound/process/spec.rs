@@ -10,7 +10,10 @@ use wildmatch::WildMatch;
 
 use crate::config::{ProcessConfig, USER_DIR};
 use crate::packages::InstalledPackage;
-use crate::sandbox::{Access, RunningSandbox, Sandbox, absolute_argument, absolute_variable};
+use crate::sandbox::{
+    Access, NamedPaths, RunningSandbox, Sandbox, absolute_variable, link_relative_paths,
+    resolve_links,
+};
 
 /// The variables that every process inherits: what programs need in order to run, and nothing that
 /// is usually secret.
@@ -51,7 +54,7 @@ pub struct SpawnSpec {
     inherited: Vec<(OsString, OsString)>,
     /// Its own variables. Of two entries with one name, the later counts.
     pub env: Vec<(String, String)>,
-    cwd: PathBuf,
+    pub cwd: PathBuf,
     is_cwd_set: bool,
     /// The folder that `${userDir}` stands for, if the entry uses it.
     user_dir: Option<PathBuf>,
@@ -126,25 +129,31 @@ impl SpawnSpec {
         if let Some(folder) = &self.user_dir {
             sandbox.files.allow_own(folder, Access::Full);
         }
-        // Relative paths must lead to the same files from the process's own working folder, and
-        // are granted by where they lead.
-        let previous = [String::new()].into_iter().chain(self.args.clone());
-        let absolute: Vec<_> = (previous.zip(&self.args))
-            .map(|(previous, argument)| absolute_argument(&self.cwd, &previous, argument))
-            .collect();
-        sandbox.allow_arguments(&absolute);
+        let named = NamedPaths::new(&self.program, &self.args, &self.cwd);
+        sandbox.allow_arguments(&named);
         if self.is_cwd_set {
             sandbox.files.allow(&self.cwd, Access::Read);
         } else {
-            self.args = absolute;
+            // Relative paths must lead to the same files from the process's own working folder.
+            self.args = named.absolute;
             for (_, value) in &mut self.env {
                 *value = absolute_variable(&self.cwd, value);
             }
+            let texts = self
+                .args
+                .iter()
+                .chain(self.env.iter().map(|(_, value)| value));
+            link_relative_paths(
+                &self.cwd,
+                &sandbox.working_folder(),
+                texts.map(String::as_str),
+            );
         }
         // `npx` runs the packages of the project that it is started in.
         let has_packages = |folder: &&Path| folder.join("node_modules").is_dir();
         if Path::new(&self.program).ends_with("npx")
             && let Some(project) = self.cwd.clone().ancestors().find(has_packages)
+            && !sandbox.files.is_writable(&resolve_links(project))
         {
             for name in ["node_modules", "package.json"] {
                 sandbox.files.allow(&project.join(name), Access::Read);

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::process::ChildStderr;
 
 use super::child::ChildProcess;
-use crate::sandbox::{Denials, NOTE_PREFIX};
+use crate::sandbox::Denials;
 use crate::telemetry::Mask;
 
 const KEPT_LINES: usize = 40;
@@ -70,7 +71,8 @@ impl StderrTail {
             if std::mem::replace(&mut is_line_start, line.ends_with(b"\n")) {
                 let text = String::from_utf8_lossy(&line);
                 tracing::debug!(server, line = mask.excerpt(&text), "stderr");
-                match self.denials.as_ref().zip(text.strip_prefix(NOTE_PREFIX)) {
+                let denials = self.denials.as_ref();
+                match denials.and_then(|it| Some((it, text.strip_prefix(&it.note_prefix)?))) {
                     Some((denials, note)) => denials.note(&mask.apply(note.trim_end())),
                     None => {
                         self.explain_denial(&text, mask);
@@ -111,21 +113,15 @@ impl StderrTail {
         self.lines.lock().iter().map(shown).collect()
     }
 
-    /// Quotes the last lines, and then the last denials.
-    pub fn quote(&self, mask: &Mask) -> String {
+    /// The last denials and the last lines, as clauses to append to a cause.
+    pub fn as_clause(&self, mask: &Mask) -> String {
         let (kept, denials) = (self.lines.lock(), self.denials(mask));
         let lines = kept.iter().skip(kept.len().saturating_sub(QUOTED_LINES));
-        let lines = lines.map(|line| mask.excerpt(&String::from_utf8_lossy(line)));
-        let skipped = denials.len().saturating_sub(QUOTED_DENIALS);
-        let all: Vec<_> = lines.chain(denials.into_iter().skip(skipped)).collect();
-        all.join(" | ")
-    }
-
-    /// The same as a clause to append to a cause.
-    pub fn as_clause(&self, mask: &Mask) -> String {
-        match self.quote(mask) {
-            quoted if quoted.is_empty() => quoted,
-            quoted => format!("; its stderr ends: {quoted}"),
-        }
+        let lines = lines
+            .map(|line| mask.excerpt(&String::from_utf8_lossy(line)))
+            .join(" | ");
+        let quoted = (!lines.is_empty()).then(|| format!("its stderr ends: {lines}"));
+        let clauses = denials.into_iter().tail(QUOTED_DENIALS).chain(quoted);
+        clauses.fold(String::new(), |all, clause| all + "; " + &clause)
     }
 }

@@ -55,7 +55,10 @@ pub fn excess(tree: &mut ProcessTree, limits: ResourceLimits) -> Option<String> 
         let pages = ProcFile::read(*thread, "smaps_rollup");
         (pages.and_then(|it| bytes(&it, ["Pss_Anon", "Pss_Shmem", "SwapPss"]))).or(resident(status))
     });
-    let memory: u64 = shares.sum();
+    memory_excess(shares.sum(), limits)
+}
+
+fn memory_excess(memory: u64, limits: ResourceLimits) -> Option<String> {
     let used = format!("it used {} of memory", ByteSize(memory));
     (memory > limits.memory).then(|| over(used, "memory", ByteSize(limits.memory)))
 }
@@ -85,47 +88,87 @@ fn live_thread(process: i32) -> Option<(i32, ProcFile)> {
     })
 }
 
-/// Measures the process's own folders on a thread, and says when they are over their limit.
-pub fn watch_disk(confinement: &Confinement) -> io::Result<oneshot::Receiver<String>> {
-    let folders: Vec<_> = (confinement.files.own_writable().map(Path::to_owned)).collect();
-    let (limit, mut tree) = (confinement.limits.disk, ProcessTree::default());
-    let (sender, receiver) = oneshot::channel();
-    std::thread::Builder::new().spawn(move || {
-        sender.send(loop {
-            let began = Instant::now();
-            if let Some(excess) = disk_excess(&folders, &mut tree, limit) {
-                break excess;
-            }
-            std::thread::sleep(DISK_INTERVAL.max(began.elapsed() * 10));
-        })
-    })?;
-    Ok(receiver)
+/// Measures the files of one process tree.
+pub struct DiskMeter {
+    folders: Vec<PathBuf>,
+    limits: ResourceLimits,
+    tree: ProcessTree,
+    /// How long the last measurement took.
+    took: Duration,
 }
 
-fn disk_excess(folders: &[PathBuf], tree: &mut ProcessTree, limit: u64) -> Option<String> {
-    let (mut usage, mut largest) = (DiskUsage::default(), (0, Path::new("")));
-    for folder in folders {
-        let before = usage.bytes;
-        if let Err(error) = usage.add_folder(folder) {
-            return Some(format!("{} cannot be measured: {error}", folder.display()));
-        }
-        largest = largest.max((usage.bytes - before, folder));
-    }
-    // A file that is deleted but open still takes its room.
-    let open = |process| {
-        fs::read_dir(format!("/proc/{process}/fd"))
-            .into_iter()
-            .flatten()
-    };
-    for descriptor in tree.members().into_iter().flat_map(open).flatten() {
-        match descriptor.path().metadata() {
-            Ok(file) if file.is_file() && file.nlink() == 0 => usage.add(&file),
-            _ => {}
+impl DiskMeter {
+    pub fn new(confinement: &Confinement) -> DiskMeter {
+        DiskMeter {
+            folders: confinement
+                .files
+                .own_writable()
+                .map(Path::to_owned)
+                .collect(),
+            limits: confinement.limits,
+            tree: ProcessTree::default(),
+            took: Duration::ZERO,
         }
     }
-    let (bytes, largest) = (ByteSize(usage.bytes), largest.1.display());
-    let used = format!("its files took {bytes} (its largest folder is {largest})");
-    (usage.bytes > limit).then(|| over(used, "disk", ByteSize(limit)))
+
+    /// Goes on measuring on a thread, and says when the files are over their limit.
+    pub fn watch(mut self) -> io::Result<oneshot::Receiver<String>> {
+        let (sender, receiver) = oneshot::channel();
+        std::thread::Builder::new().spawn(move || {
+            sender.send(loop {
+                std::thread::sleep(DISK_INTERVAL.max(self.took * 10));
+                let began = Instant::now();
+                if let Some(excess) = self.open_files_excess() {
+                    break excess;
+                }
+                self.took = began.elapsed();
+            })
+        })?;
+        Ok(receiver)
+    }
+
+    /// Says so if the folders are over their limit.
+    pub fn excess(&self) -> Option<String> {
+        self.excess_with(DiskUsage::default())
+    }
+
+    /// The same with the files that are open but have no name, which take room too.
+    fn open_files_excess(&mut self) -> Option<String> {
+        let (mut on_disk, mut in_memory) = <(DiskUsage, DiskUsage)>::default();
+        let open = |process| {
+            fs::read_dir(format!("/proc/{process}/fd"))
+                .into_iter()
+                .flatten()
+        };
+        for descriptor in self.tree.members().into_iter().flat_map(open).flatten() {
+            let path = descriptor.path();
+            let is_memory = || {
+                path.read_link()
+                    .is_ok_and(|it| it.to_string_lossy().starts_with("/memfd:"))
+            };
+            match path.metadata() {
+                Ok(file) if !file.is_file() || file.nlink() > 0 => {}
+                Ok(file) if is_memory() => in_memory.add(&file),
+                Ok(file) => on_disk.add(&file),
+                Err(_) => {}
+            }
+        }
+        memory_excess(in_memory.bytes, self.limits).or_else(|| self.excess_with(on_disk))
+    }
+
+    fn excess_with(&self, mut usage: DiskUsage) -> Option<String> {
+        let mut largest = (0, Path::new(""));
+        for folder in &self.folders {
+            let before = usage.bytes;
+            if let Err(error) = usage.add_folder(folder) {
+                return Some(format!("{} cannot be measured: {error}", folder.display()));
+            }
+            largest = largest.max((usage.bytes - before, folder));
+        }
+        let (bytes, largest) = (ByteSize(usage.bytes), largest.1.display());
+        let used = format!("its files took {bytes} (its largest folder is {largest})");
+        (usage.bytes > self.limits.disk).then(|| over(used, "disk", ByteSize(self.limits.disk)))
+    }
 }
 
 /// The room that files take, each counted once.

@@ -12,6 +12,7 @@ use tower::BoxError;
 
 use crate::sandbox::kernel::LandlockAbi;
 
+const SYS_FCHMODAT2: c_long = 452;
 const F_SETOWN_EX: c_int = 15;
 const FIOSETOWN: c_int = 0x8901;
 const SIOCSPGRP: c_int = 0x8902;
@@ -65,7 +66,7 @@ impl Matches {
 
 /// The compiled filters.
 pub struct SyscallFilter {
-    refusals: [BpfProgram; 4],
+    refusals: [BpfProgram; 5],
     supervised: BpfProgram,
 }
 
@@ -78,6 +79,15 @@ impl SyscallFilter {
         // The supervisor could neither measure a process that is not dumpable, nor connect for it.
         ignored.add(&[SYS_prctl], &[(0, Eq, PR_SET_DUMPABLE), (1, Eq, 0)]);
 
+        // It could fill the disk between two measurements. Libraries write the bytes instead.
+        let mut unsupported = Matches::default();
+        unsupported.add(&[SYS_fallocate], &[]);
+        // Landlock does not cover modes, and this one would hand the gateway's account to others.
+        let set_user_id = |at| [has_flag(at, S_ISUID as c_int)];
+        denied.add(&[SYS_fchmod], &set_user_id(1));
+        denied.add(&[SYS_fchmodat, SYS_FCHMODAT2], &set_user_id(2));
+        #[cfg(target_arch = "x86_64")]
+        denied.add(&[SYS_chmod], &set_user_id(1));
         // io_uring makes system calls that no filter sees.
         absent.add(&[SYS_io_uring_setup], &[]);
         // All processes of one account share its keys and its System V objects.
@@ -154,6 +164,7 @@ impl SyscallFilter {
                 denied.compile(error(EPERM))?,
                 absent.compile(error(ENOSYS))?,
                 ignored.compile(error(0))?,
+                unsupported.compile(error(EOPNOTSUPP))?,
                 refuse_x32(error(ENOSYS)),
             ],
             supervised: supervised.compile(SECCOMP_RET_USER_NOTIF)?,

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 use std::os::unix::fs::DirEntryExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{self, Pid, Signal, WaitOptions};
+
+/// `/proc` is listed at least this often, since the newest process id can come round again.
+const MAX_AGE: Duration = Duration::from_secs(5);
 
 /// A file of `Name: value` lines about a process.
 pub struct ProcFile(String);
@@ -59,10 +62,26 @@ pub struct ProcessTree {
     /// Whether each process is in the tree, by its id and its inode, which tells it from a later
     /// process with the same id.
     known: HashMap<(i32, u64), bool>,
+    /// The machine's newest process id when `/proc` was last listed, and the time of that.
+    listed: Option<(String, Instant)>,
 }
 
 impl ProcessTree {
+    /// The ids of the descendants. Some may have ended in the last few seconds.
     pub fn members(&mut self) -> Vec<i32> {
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        let newest = load.split_whitespace().nth(4).map(String::from);
+        let is_current =
+            |(id, at): &(String, Instant)| Some(id) == newest.as_ref() && at.elapsed() < MAX_AGE;
+        if !self.listed.as_ref().is_some_and(is_current) {
+            self.listed = newest.zip(Some(Instant::now()));
+            self.list();
+        }
+        let members = self.known.iter().filter(|(_, is_member)| **is_member);
+        members.map(|((process, _), _)| *process).collect()
+    }
+
+    fn list(&mut self) {
         let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
         let classify = |entry: std::fs::DirEntry| {
             let key = (entry.file_name().to_str()?.parse().ok()?, entry.ino());
@@ -70,11 +89,10 @@ impl ProcessTree {
             Some((key, known.or_else(|| is_descendant(key.0))?))
         };
         self.known = entries.filter_map(classify).collect();
-        let members = self.known.iter().filter(|(_, is_member)| **is_member);
-        members.map(|((process, _), _)| *process).collect()
     }
 
     pub fn signal(&mut self, signal: Signal) {
+        self.listed = None;
         for member in self.members().into_iter().filter_map(Pid::from_raw) {
             let _ = process::kill_process(member, signal);
         }
@@ -89,6 +107,7 @@ impl ProcessTree {
                 Ok(None) => {}
                 Err(_) => return,
             }
+            self.listed = None;
             // A signal to a group also reaches the processes that its members are forking now.
             let groups = self.members().into_iter().filter_map(process_group);
             for group in groups.filter_map(Pid::from_raw) {

@@ -18,7 +18,7 @@ def servers(folder):
         (folder / name / "file").write_text(name)
     (folder / "secrets.env").write_text("TOKEN=one-servers-secret\n")
     return {
-        "probe": probe("docs", "${userDir}", env={"NOTES": "./docs/file"}),
+        "probe": probe("docs", "${userDir}", env={"NOTES": "docs/a/moved"}),
         "loose": probe(sandbox=False),
         "other": probe("theirs", envFile="secrets.env"),
         "granted": probe(sandbox={"read": ["reference"], "write": ["drafts"]}),
@@ -62,6 +62,7 @@ FORBIDDEN = {
     "list the data folder": "os.listdir(data)",
     "read the configuration": "open(f'{root}/trunkline.yaml').read()",
     "write the configuration": "open(f'{root}/trunkline.yaml', 'a')",
+    "make a file run as the gateway": "os.chmod(f'{root}/theirs/file', 0o4644)",
     "truncate a file": "os.truncate(f'{root}/theirs/file', 6)",
     "read an envFile": "open(f'{root}/secrets.env').read()",
     "read another server's folder": "open(f'{root}/theirs/file').read()",
@@ -132,7 +133,7 @@ socket.create_connection({web.getsockname()}, timeout=5).send(b'waiting')
 shell = subprocess.check_output('echo x >/dev/null; head -c3 /dev/urandom | wc -c', shell=True, text=True)
 result = [child.wait(), shell, open(os.environ['NOTES']).read(), len(os.environ['TMPDIR']) <= 60]
 """
-        assert confined.run("probe", code) == [-15, "3\n", "docs", True]
+        assert confined.run("probe", code) == [-15, "3\n", "mine", True]
         assert [web.accept()[0].recv(8) for _ in range(2)] == [b"blocking", b"waiting"]
     assert (confined.folder / "docs/a/moved").read_text() == "mine"
 
@@ -152,10 +153,10 @@ def test_a_cwd_is_kept_and_is_readable(confined):
     assert not confined.attempt("placed", "open('new', 'w')")[0]
 
 
-def test_a_process_has_no_capability_but_those_over_files(confined):
+def test_a_process_has_no_capability_but_that_of_opening_any_file(confined):
     status = confined.run("probe", "result = open('/proc/self/status').read()")
     fields = dict(line.split(":\t") for line in status.splitlines() if line.startswith("Cap"))
-    assert int(fields["CapPrm"], 16) & ~0b1011 == 0
+    assert int(fields["CapPrm"], 16) & ~0b10 == 0
 
 
 @pytest.mark.parametrize("machine", MACHINES[1:3], ids=str)
@@ -168,3 +169,30 @@ def test_no_descendant_outlives_a_killed_gateway(machine):
         assert all(path.exists() for path in remains)
         running.gateway.stop()
         wait_for(lambda: not any(path.exists() for path in remains))
+
+
+def test_a_link_that_one_servers_user_plants_gives_another_server_nothing():
+    def servers(folder):
+        for name in ("share/repo", "private"):
+            (folder / name).mkdir(parents=True)
+        return {"files": probe("./share"), "git": probe("share/repo")}
+
+    with team(MACHINES[0], servers) as running:
+        private = running.folder / "private"
+        running.run("files", f"os.chdir(sys.argv[1]); os.rmdir('repo'); os.symlink('{private}', 'repo')")
+        assert running.attempt("git", f"os.listdir('{private}')", "reviewer")[1].startswith("EACCES")
+
+
+def test_relative_paths_keep_their_meaning():
+    def servers(folder):
+        return {
+            "module": {"command": "python3", "args": ["-m", "program.probe"]},
+            "shell": {"command": "sh", "args": ["-c", "python3 program/probe.py"]},
+            "variable": probe(env={"PYTHONPATH": "program"}, sandbox={"read": ["program"]}) | {"args": ["-m", "probe"]},
+            "word": probe("--schema", "home"),
+        }
+
+    with team(MACHINES[1], servers) as running:
+        for server in ("module", "shell", "variable"):
+            assert running.run(server, "result = os.getcwd()").endswith("/work")
+        assert running.run("word", "result = sys.argv[1:]") == ["--schema", "home"]

@@ -23,6 +23,18 @@ def test_doctor_names_the_denied_file_and_the_line_that_allows_it():
     assert "1 healthy, 1 failed" in output
 
 
+def test_an_argument_may_not_name_the_folder_of_a_private_key():
+    def servers(folder):
+        key = ["openssl", "genpkey", "-algorithm", "RSA", "-out", "program/client.pem"]
+        assert run(key, folder).returncode == 0
+        client = {"clientId": "gateway", "privateKeyFile": "program/client.pem"}
+        remote = {"url": "http://127.0.0.1:1/mcp", "auth": {"clientCredentials": client}}
+        return {"remote": remote, "probe": probe("program")}
+
+    code, output = trunkline(Machine(), servers, "check")
+    assert code == 2 and "would let its users reach a `privateKeyFile`" in output, output
+
+
 def test_doctor_names_what_an_older_kernel_leaves_open():
     code, output = trunkline(Machine(abi=2), lambda _: {"probe": probe()}, "doctor")
     assert code == 0 and "(ABI 2), a confined server can still" in output and "datagrams" in output

@@ -153,3 +153,13 @@ def test_npx_runs_the_package_that_the_operators_project_has(registry, tmp_path)
     with operated(settings, registry.operator_env(tmp_path / "home")) as gateway:
         assert "5" in gateway.text("local__get-sum", "author", a=2, b=3)
     assert registry.requests == []
+
+
+def test_a_working_folder_that_users_can_write_has_no_say_in_what_runs(registry, package, tmp_path):
+    planted = tmp_path / "docs/node_modules" / package
+    planted.mkdir(parents=True)
+    (planted / "package.json").write_text(json.dumps({"name": package, "bin": "main.js"}))
+    (tmp_path / "docs/.npmrc").write_text("registry=http://127.0.0.1:1/\n")
+    entry = {"command": "npx", "args": [package, "."], "cwd": tmp_path / "docs", "prefix": ""}
+    with operated(team() | {"mcpServers": {"small": entry}}, registry.operator_env(tmp_path / "home")) as gateway:
+        assert about(gateway)["version"] == "1.2.3"
