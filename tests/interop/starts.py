@@ -73,7 +73,8 @@ def test_first_calls(launcher, registry, tmp_path):
             confined.append((first_call(user), anonymous_mb([gateway.process.pid]) - before))
         with ThreadPoolExecutor(CROWD) as pool:
             crowd = list(pool.map(first_call, users[ROUNDS:]))
-    medians = [[median(column) for column in zip(*rows, strict=True)] for rows in (hand, confined)]
-    for what, unit, (yardstick, ours) in zip(["first call", "memory"], ["ms", "MB"], zip(*medians, strict=True), strict=True):
-        print(f"\nMEASURED {launcher}, {what}: {yardstick:.0f} {unit} by hand, {ours:.0f} {unit}, {ours / yardstick:.0%}")
+    for column, (what, unit) in enumerate([("first call", "ms"), ("memory", "MB")]):
+        yardstick, ours = (median(row[column] for row in rows) for rows in (hand, confined))
+        figures = f"{yardstick:.0f} {unit} by hand, {ours:.0f} {unit}, {ours / yardstick:.0%}"
+        print(f"\nMEASURED {launcher}, {what}: {figures}")
     print(f"MEASURED {launcher}, {CROWD} at once: median {median(crowd):.0f} ms, last {max(crowd):.0f} ms")

@@ -84,7 +84,13 @@ class Machine:
         return command
 
 
-MACHINES = [Machine(), Machine(False), Machine(abi=2), Machine(False, 2, "container"), Machine(False, under="systemd")]
+MACHINES = [
+    Machine(),
+    Machine(False),
+    Machine(abi=2),
+    Machine(False, 2, "container"),
+    Machine(False, under="systemd"),
+]
 
 
 @dataclass

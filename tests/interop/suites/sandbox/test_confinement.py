@@ -76,7 +76,7 @@ FORBIDDEN = {
     "list /etc": "os.listdir('/etc')",
     "change its own program": "open(sys.argv[0], 'a')",
     "plant a module": "open(f'{root}/program/planted', 'w')",
-    "link a file to itself": "os.link(f'{root}/theirs/file', f'{root}/docs/link'); os.remove(f'{root}/docs/link')",
+    "link a file to itself": "os.link(f'{root}/theirs/file', it := f'{root}/docs/link'); os.remove(it)",
     "read through /proc": "open(f'/proc/{neighbour}/cwd/file').read()",
     "read an environment": "open(f'/proc/{neighbour}/environ').read()",
     "trace a process": "open(f'/proc/{neighbour}/mem', 'rb')",
@@ -188,7 +188,8 @@ def test_relative_paths_keep_their_meaning():
         return {
             "module": {"command": "python3", "args": ["-m", "program.probe"]},
             "shell": {"command": "sh", "args": ["-c", "python3 program/probe.py"]},
-            "variable": probe(env={"PYTHONPATH": "program"}, sandbox={"read": ["program"]}) | {"args": ["-m", "probe"]},
+            "variable": probe(env={"PYTHONPATH": "program"}, sandbox={"read": ["program"]})
+            | {"args": ["-m", "probe"]},
             "word": probe("--schema", "home"),
         }
 

@@ -9,7 +9,10 @@ FORK = "os.fork() or (os.setsid(), {}, time.sleep(600))"
 OFFENCES = {
     "memory": ("memory", "kept = b'x' * (150 << 20)"),
     "memory-of-children": ("memory", "for _ in range(4): " + FORK.format("kept := b'x' * (40 << 20)")),
-    "memory-in-a-file": ("memory", "file = os.memfd_create('x')\nfor _ in range(150): os.write(file, bytes(1 << 20))"),
+    "memory-in-a-file": (
+        "memory",
+        "file = os.memfd_create('x')\nfor _ in range(150): os.write(file, bytes(1 << 20))",
+    ),
     "processes": ("processes", "for _ in range(40): " + FORK.format("os.fork() and os._exit(0)")),
     "threads": (
         "processes",
@@ -18,7 +21,10 @@ OFFENCES = {
     ),
     "user-dir": ("disk", "Path(sys.argv[1], 'big').write_bytes(bytes(20 << 20))"),
     "temporary": ("disk", "for name in range(3000): Path(os.environ['TMPDIR'], str(name)).touch()"),
-    "hidden": ("disk", "os.mkdir('d'); big = open('d/big', 'wb'); os.chmod('d', 0); big.write(bytes(20 << 20))"),
+    "hidden": (
+        "disk",
+        "os.mkdir('d'); big = open('d/big', 'wb'); os.chmod('d', 0); big.write(bytes(20 << 20))",
+    ),
     "deleted": ("disk", "big = open('big', 'wb'); os.remove('big'); big.write(bytes(20 << 20))"),
 }
 

@@ -24,7 +24,10 @@ class Site(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def sites():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Site) as listed, ThreadingHTTPServer(("127.0.0.1", 0), Site) as other:
+    with (
+        ThreadingHTTPServer(("127.0.0.1", 0), Site) as listed,
+        ThreadingHTTPServer(("127.0.0.1", 0), Site) as other,
+    ):
         for site in (listed, other):
             site.requests = []
             threading.Thread(target=site.serve_forever, daemon=True).start()

@@ -161,5 +161,7 @@ def test_a_working_folder_that_users_can_write_has_no_say_in_what_runs(registry,
     (planted / "package.json").write_text(json.dumps({"name": package, "bin": "main.js"}))
     (tmp_path / "docs/.npmrc").write_text("registry=http://127.0.0.1:1/\n")
     entry = {"command": "npx", "args": [package, "."], "cwd": tmp_path / "docs", "prefix": ""}
-    with operated(team() | {"mcpServers": {"small": entry}}, registry.operator_env(tmp_path / "home")) as gateway:
+    with operated(
+        team() | {"mcpServers": {"small": entry}}, registry.operator_env(tmp_path / "home")
+    ) as gateway:
         assert about(gateway)["version"] == "1.2.3"
