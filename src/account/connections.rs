@@ -45,14 +45,16 @@ pub async fn section(context: &PageContext<'_>, identity: &Identity) -> Result<M
     let mut rows = Vec::new();
     let servers = context.gateway.servers().iter();
     for server in servers.filter(|server| is_offered(context, server, identity)) {
-        let keyring = server.keyring();
-        let connection = keyring.connection(&identity.user).await;
+        let credentials = server.credentials();
+        let connection = credentials.connection(&identity.user).await;
         let connection = connection.map_err(not_connected)?;
-        if connection.is_none() && !keyring.is_required() && !keyring.has_challenged() {
+        if connection.is_none() && !credentials.is_required() && !credentials.has_challenged() {
             continue;
         }
         let is_automatic = matches!(server.config().auth, ServerAuth::TokenExchange(_));
-        let link = keyring.link(&identity.user, &[]).map_err(not_connected)?;
+        let link = credentials
+            .link(&identity.user, &[])
+            .map_err(not_connected)?;
         let link = &link[link.rfind(CONNECT_PATH).unwrap_or(0)..];
         let link = context.site.path(link);
         rows.push(html! { li.row data-server=(server.name()) {
@@ -94,7 +96,10 @@ pub async fn connect(context: &PageContext<'_>, name: &str) -> PageResult {
     }
     let identity = session.require_user().await?;
     let server = server_named(context, name, &identity)?;
-    let Some(scopes) = server.keyring().open_ticket(&identity.user, &link.ticket) else {
+    let Some(scopes) = server
+        .credentials()
+        .open_ticket(&identity.user, &link.ticket)
+    else {
         let content = html! { section {
             p { "This link is for another user, or has expired. Nothing was connected." }
             p.faint { "You are signed in as " (identity.label()) "." }
@@ -109,7 +114,11 @@ pub async fn connect(context: &PageContext<'_>, name: &str) -> PageResult {
         }
         ServerAuth::UserToken(settings) => {
             let TokenForm { token } = request.form()?;
-            match server.keyring().store_token(&identity.user, &token).await {
+            match server
+                .credentials()
+                .store_token(&identity.user, &token)
+                .await
+            {
                 Ok(()) => verify_connection(context, server, &identity).await,
                 Err(reason) => Ok(token_form(server, settings, Some(&reason))),
             }
@@ -124,7 +133,7 @@ pub async fn connect(context: &PageContext<'_>, name: &str) -> PageResult {
             }
         }
         _ => {
-            let begun = server.keyring().begin(&identity.user, scopes).await;
+            let begun = server.credentials().begin(&identity.user, scopes).await;
             let url = begun.map_err(|reason| failed(context, server, &reason))?;
             Ok(redirect(url.as_str()))
         }
@@ -136,7 +145,7 @@ pub async fn callback(context: &PageContext<'_>, name: &str) -> PageResult {
     let identity = context.session.require_user().await?;
     let server = server_named(context, name, &identity)?;
     let callback = AuthorizationResponse::read(context.request.head.uri.query());
-    let finished = server.keyring().finish(&identity.user, &callback).await;
+    let finished = server.credentials().finish(&identity.user, &callback).await;
     finished.map_err(|reason| failed(context, server, &reason))?;
     verify_connection(context, server, &identity).await
 }
@@ -208,8 +217,8 @@ fn server_named<'a>(
 
 fn is_offered(context: &PageContext, server: &Server, identity: &Identity) -> bool {
     let policy = context.gateway.layout().policy();
-    server.keyring().accepts_user_credentials()
-        && server.is_admitted()
+    server.credentials().accepts_user_credentials()
+        && server.may_start()
         && policy.may_see(Some(identity), server.name())
 }
 

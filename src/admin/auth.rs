@@ -125,7 +125,7 @@ impl Admin {
             }
         };
         let is_admin = credential.is_operator() || is_in(&identity, &config.admin_groups);
-        if !is_admin && !is_admitted(config, &identity) {
+        if !is_admin && !may_start(config, &identity) {
             return Err(not_an_admin());
         }
         Ok(AdminUser {
@@ -165,7 +165,7 @@ impl Admin {
     /// provider.
     pub fn dashboard_link(self: Arc<Self>) -> DashboardLink {
         Box::new(move |sign_in, identity| {
-            let may_enter = is_admitted(&self.gateway.load().config, identity);
+            let may_enter = may_start(&self.gateway.load().config, identity);
             let (admin, credential) = (self.clone(), AdminCredential::Provider(sign_in));
             let link = async move { admin.link(&admin.codes.issue(credential).await) };
             may_enter.then(|| link.boxed())
@@ -180,7 +180,7 @@ impl Admin {
     }
 }
 
-fn is_admitted(config: &Config, user: &Identity) -> bool {
+fn may_start(config: &Config, user: &Identity) -> bool {
     let mut approvers = config.policy.rules.iter().flat_map(|rule| &rule.approvers);
     is_in(user, &config.admin_groups) || approvers.any(|groups| is_in(user, groups))
 }

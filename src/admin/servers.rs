@@ -45,7 +45,7 @@ fn summary(gateway: &Gateway, server: &Server) -> Value {
         "transport": transport,
         "sandbox": server.config().is_sandboxed(),
         "package": server.package(),
-        "personal": server.keyring().is_required(),
+        "personal": server.credentials().is_required(),
         "tools": baseline.as_ref().map(|listing| listing.tool_count()),
         "withheld": baseline.map_or(0, |listing| listing.withheld.len()),
         "instances": server.instance_count(),

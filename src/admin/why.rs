@@ -124,7 +124,8 @@ impl WhyContext<'_> {
         match self.find(name, &mut builder) {
             None => {}
             Some(WhySubject::Server(server)) => {
-                if self.server_gates(server, &mut builder).await? {
+                let passes = self.server_gates(server, &mut builder).await?;
+                if passes {
                     self.summarize(server, &mut builder);
                 }
             }
@@ -138,7 +139,8 @@ impl WhyContext<'_> {
                 builder.definition = offer.and_then(|offer| offer.exposed());
             }
             Some(WhySubject::Tool(server, original)) => {
-                if self.server_gates(server, &mut builder).await? {
+                let passes = self.server_gates(server, &mut builder).await?;
+                if passes {
                     let arguments = arguments.map(|given| &given.0);
                     self.tool_gates(server, &original, arguments, &mut builder)
                         .await;

@@ -65,7 +65,7 @@ pub async fn doctor(
         let unreadable = || start_error("cannot read the gateway's records");
         // Without the recorded issuers, a client secret could be sent to an issuer that the gateway
         // would not trust with it.
-        let adopted = entry.keyring.adopt_issuers(records).await;
+        let adopted = entry.credentials.adopt_issuers(records).await;
         adopted.map_err(unreadable())?;
         targets.push(DoctorTarget {
             label: match &server.transport {

@@ -53,7 +53,7 @@ pub async fn open_if_needed(gateway: Arc<Gateway>) -> Option<()> {
     let remote = gateway.servers().iter().next()?;
     let user = Principal::of_user(LOCAL.into());
     let wanted = remote.ensure_connected(&user).await.err()?.sign_in?;
-    let link = remote.keyring().link(LOCAL, &wanted.scopes).ok()?;
+    let link = remote.credentials().link(LOCAL, &wanted.scopes).ok()?;
     let _ = writeln!(std::io::stderr(), "To sign in, open {link}");
     let mut browser = Command::new(std::env::var_os("BROWSER").unwrap_or(OPENER.into()));
     // Standard output is the client's. With no browser, the link is also in the one tool's result.

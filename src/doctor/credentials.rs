@@ -49,12 +49,12 @@ pub async fn per_user_credentials(context: &ServerContext) -> Finding {
         ServerAuth::UserToken(_) => "each user enters a token for it".to_owned(),
         ServerAuth::TokenExchange(_) => {
             let exchanged = "each user's sign-in is exchanged for its token";
-            match context.keyring.find_issuer().await {
+            match context.credentials.find_issuer().await {
                 Ok(issuer) => format!("{exchanged}, and it names the issuer {issuer}"),
                 Err(_) => exchanged.to_owned(),
             }
         }
-        _ => match context.keyring.find_issuer().await {
+        _ => match context.credentials.find_issuer().await {
             Ok(issuer) => format!("each user signs in to it, at {issuer}"),
             Err(why) => {
                 let why = context.masked_excerpt(&why);

@@ -49,7 +49,7 @@ impl ApprovalSync {
         }
     }
 
-    /// Leaves the work to the approval_sync of the next configuration.
+    /// Leaves the work to the next configuration's `ApprovalSync`.
     pub fn stop(&self) {
         self.stopped.cancel();
     }

@@ -29,7 +29,7 @@ pub async fn sign_in_and_connect(
 
 /// Returns a future that is ready once the user has another credential than they have now.
 pub fn next_sign_in(server: &Server, user: &User) -> impl Future<Output = ()> {
-    let before = server.keyring().cached_bearer(user).flatten();
+    let before = server.credentials().cached_bearer(user).flatten();
     async move {
         let id = before.as_ref().map(|token| &*token.id);
         server.until_connected(user, id).await
@@ -80,9 +80,9 @@ pub async fn prompt_sign_in(
 /// Turns a server's error into the caller's failure, with their sign-in link if signing in would
 /// fix it.
 pub fn failure(call: &Call, server: &Server, mut error: UpstreamError) -> Failure {
-    let (keyring, server) = (server.keyring(), server.name().clone());
+    let (credentials, server) = (server.credentials(), server.name().clone());
     if let Some(wanted) = &error.sign_in {
-        match keyring.link_for(&call.caller.identity, &wanted.scopes) {
+        match credentials.link_for(&call.caller.identity, &wanted.scopes) {
             Ok(link) => {
                 let cause = error.cause;
                 return Failure::SignIn {

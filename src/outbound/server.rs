@@ -56,7 +56,7 @@ pub struct Server {
     context: Arc<ServerContext>,
     status: Arc<ServerStatus>,
     pool: Arc<Mutex<InstancePool>>,
-    credentials: Arc<UserCredentials>,
+    user_credentials: Arc<UserCredentials>,
     lifecycle: Arc<Lifecycle>,
     selector: InstanceSelector,
     backlog: Backlog,
@@ -83,18 +83,18 @@ impl Server {
         let context = Arc::new(ServerContext::new(id, config, services));
         let status = Arc::new(ServerStatus::new(context.clone()));
         let pool = Arc::new(Mutex::default());
-        let credentials = Arc::new(UserCredentials::new(context.clone(), pool.clone()));
+        let user_credentials = Arc::new(UserCredentials::new(context.clone(), pool.clone()));
         let lifecycle = Arc::new(Lifecycle::new(
             context.clone(),
             status.clone(),
             pool.clone(),
-            credentials.clone(),
+            user_credentials.clone(),
         ));
         let selector = InstanceSelector {
             context: context.clone(),
             status: status.clone(),
             pool: pool.clone(),
-            credentials: credentials.clone(),
+            user_credentials: user_credentials.clone(),
             lifecycle: lifecycle.clone(),
         };
         let tasks = ServerTasks {
@@ -106,7 +106,7 @@ impl Server {
             context,
             status,
             pool,
-            credentials,
+            user_credentials,
             lifecycle,
             selector,
             tasks,
@@ -129,20 +129,20 @@ impl Server {
     /// Lets the server be started, and starts it.
     pub async fn allow_and_start(&self) {
         self.status.set(ServerState::Pending, "it is starting");
-        self.keyring().open().await;
+        self.credentials().open().await;
         // `trunkline stdio --url`, the one mode without spills, restores no stored listing, so that
         // a failure shows in its first answer.
-        if !self.keyring().is_required() && self.context.catalog().layout().spills {
+        if !self.credentials().is_required() && self.context.catalog().layout().spills {
             restore_baseline(&self.context).await;
         }
-        self.status.admit();
+        self.status.allow_start();
         self.lifecycle.renew_baseline();
     }
 
     /// Has every instance connect afresh, without waiting out any backoff. Returns whether the
     /// server may be started at all.
     pub fn reconnect(&self) -> bool {
-        if !self.status.is_admitted() {
+        if !self.status.may_start() {
             return false;
         }
         self.status.set(ServerState::Pending, "it is reconnecting");
@@ -151,15 +151,18 @@ impl Server {
         for instance in &instances {
             instance.restart.notify_one();
         }
-        if self.keyring().clear_required() || instances.is_empty() || self.keyring().is_required() {
+        if self.credentials().clear_required()
+            || instances.is_empty()
+            || self.credentials().is_required()
+        {
             self.pool.lock().spare_started_at = None;
             self.lifecycle.renew_baseline();
         }
         true
     }
 
-    pub fn is_admitted(&self) -> bool {
-        self.status.is_admitted()
+    pub fn may_start(&self) -> bool {
+        self.status.may_start()
     }
 
     pub fn block(&self, cause: &str) {
@@ -167,7 +170,7 @@ impl Server {
     }
 
     pub fn awaits_approval(&self) -> bool {
-        self.config().approval.is_some() && !self.status.is_admitted()
+        self.config().approval.is_some() && !self.status.may_start()
     }
 
     /// The name and version of the installed package that it runs, if it has one.
@@ -373,22 +376,25 @@ impl Server {
         Subscription::new(lease, topic, listener)
     }
 
-    pub fn keyring(&self) -> &ServerCredentials {
-        &self.context.keyring
+    pub fn credentials(&self) -> &ServerCredentials {
+        &self.context.credentials
     }
 
     /// Whether the user's credential must still be read from the store before their listing is
     /// right.
     pub fn is_user_uncached(&self, user: &str) -> bool {
-        self.keyring().is_in_use()
-            && self.is_admitted()
-            && self.keyring().cached_bearer(user).is_none()
+        self.credentials().is_in_use()
+            && self.may_start()
+            && self.credentials().cached_bearer(user).is_none()
     }
 
     /// Loads the user's credential and stored listing. If they are connected and have no listing
     /// yet, starts their instance and waits a moment for it.
     pub async fn load_user_listing(&self, caller: &Principal) {
-        let is_connected = matches!(self.credentials.reload(&caller.user).await, Ok(Some(_)));
+        let is_connected = matches!(
+            self.user_credentials.reload(&caller.user).await,
+            Ok(Some(_))
+        );
         let listing = self.context.listing_for(caller);
         if is_connected && listing.is_none_or(|listing| listing.is_sign_in) {
             let _ = timeout(FIRST_LISTING_WAIT, self.ensure_connected(caller)).await;
@@ -397,15 +403,15 @@ impl Server {
 
     /// Returns once the user has a credential other than the one with the id `before`.
     pub async fn until_connected(&self, user: &User, before: Option<&str>) {
-        self.credentials.until_connected(user, before).await;
+        self.user_credentials.until_connected(user, before).await;
     }
 
     /// Deletes the user's credential, and ends their instances.
     pub async fn disconnect(&self, user: &User) -> Result<(), String> {
-        self.credentials.disconnect(user).await
+        self.user_credentials.disconnect(user).await
     }
 
     pub fn forget_absent_users(&self) {
-        self.credentials.forget_absent_users();
+        self.user_credentials.forget_absent_users();
     }
 }

@@ -84,7 +84,7 @@ impl WhyContext<'_> {
         let says = format!("{}: {cause}", state.as_str());
         match state {
             ServerState::Connected => builder.pass("server", says),
-            ServerState::NeedsAuth if server.keyring().is_required() => {
+            ServerState::NeedsAuth if server.credentials().is_required() => {
                 let says = format!("{says}; they can do that at /account");
                 let verdict = "this user needs a sign-in at its server";
                 builder.stop("sign-in", says, how, verdict)

@@ -18,7 +18,7 @@ keys! {
         DEFAULT = "default": Choice(DEFAULTS) = "allow";
         /// The rules, in any order: `hide` wins, then `deny`, `ask` and `allow`.
         RULES = "rules": List(&NeedsOne(effect_key::ALL, &Section(&[effect_key::ALL, rule_key::ALL])));
-        /// [ConfigServices](oversight.md#hooks) that check calls, results or input requests.
+        /// [Services](oversight.md#hooks) that check calls, results or input requests.
         HOOKS = "hooks": List(&hooks::SHAPE);
         /// Bounds on the rate and the number of calls.
         LIMITS = "limits": List(&Section(&[limits::key::ALL]));

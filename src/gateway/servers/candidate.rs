@@ -124,7 +124,7 @@ impl Candidate {
         server.until_settled().await;
         if server.state() == ServerState::Connected {
             return Ok(());
-        } else if !server.keyring().is_required() {
+        } else if !server.credentials().is_required() {
             return Err(server.cause());
         }
         // Only a user's credential can start it. Without one that suits it, nobody could sign in

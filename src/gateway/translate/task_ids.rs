@@ -12,7 +12,7 @@ use crate::outbound::{Server, TaskOrigin};
 use crate::protocol::{Object, Raw, meta};
 use crate::state::{Binding, Purpose, Sealer};
 
-/// A task's server, its id there, its epoch, the one replica where that epoch is good, and its
+/// A task's server, its id there, its link id, the one replica where that link id is good, and its
 /// `createdAt`. Ids from earlier releases lack the last member, and are sealed again without it.
 #[derive(Serialize, Deserialize)]
 struct TaskIdPayload(
@@ -43,13 +43,15 @@ impl TaskIds {
     /// to its task, so this is `None` unless the caller is known to have created it.
     pub fn seal(&self, caller: &Caller, server: &Server, task: &Object) -> Option<Raw> {
         let id = task.string("taskId")?;
-        let TaskOrigin { epoch, created_at } =
-            server.tasks.origin_of(&caller.principal, &id, task)?;
-        let replica = self.servers.replica().filter(|_| epoch != 0);
+        let TaskOrigin {
+            link_id,
+            created_at,
+        } = server.tasks.origin_of(&caller.principal, &id, task)?;
+        let replica = self.servers.replica().filter(|_| link_id != 0);
         // The members are told apart by position, so this one is written if the next is.
         let replica = (replica.is_some() || created_at.is_some()).then_some(replica);
         let name = server.name().to_string();
-        let sealed = TaskIdPayload(name, id.into(), epoch, replica, created_at);
+        let sealed = TaskIdPayload(name, id.into(), link_id, replica, created_at);
         let payload = serde_json::to_vec(&sealed).ok()?;
         Some(Raw::of(&self.sealer.seal_stable(binding(caller), &payload)))
     }
@@ -97,10 +99,13 @@ impl TaskIds {
     /// Opens a sealed id into its server and that server's own id, unless that is known to name
     /// another task by now.
     pub fn open(&self, caller: &Caller, id: &Raw) -> Option<(ServerId, String)> {
-        let (server, TaskIdPayload(_, id, epoch, _, created_at)) = self.unseal(caller, id)?;
+        let (server, TaskIdPayload(_, id, link_id, _, created_at)) = self.unseal(caller, id)?;
         let (tasks, origin) = (
             &self.servers[server].tasks,
-            TaskOrigin { epoch, created_at },
+            TaskOrigin {
+                link_id,
+                created_at,
+            },
         );
         (tasks.claim(&caller.principal, &id, origin)).then_some((server, id))
     }

@@ -62,7 +62,7 @@ impl InstanceContext {
 
     /// The source of the instance's token: its owner's credential, or else the service's.
     pub fn bearer(&self) -> Option<&Arc<BearerTokenCache>> {
-        let service = self.server.keyring.service.as_ref();
+        let service = self.server.credentials.service.as_ref();
         self.user_bearer.get().or(service)
     }
 
@@ -89,7 +89,7 @@ impl InstanceContext {
             spool: services.spool.clone(),
             tap: server.tap.clone(),
             bearer: self.bearer().cloned(),
-            sign_in: can_sign_in.then(|| server.keyring.clone()),
+            sign_in: can_sign_in.then(|| server.credentials.clone()),
             stop: services.stop.clone(),
             cleanup: services.cleanup.clone(),
         })

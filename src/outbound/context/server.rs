@@ -38,7 +38,7 @@ pub struct ServerContext {
     /// take over the process that read the baseline, and no user's can serve as the baseline.
     pub has_user_folders: bool,
     pub launcher: Launcher,
-    pub keyring: Arc<ServerCredentials>,
+    pub credentials: Arc<ServerCredentials>,
     /// The latest listings obtained with users' own credentials, so that users with equal listings
     /// share one.
     recent: Mutex<VecDeque<Weak<Listing>>>,
@@ -58,7 +58,7 @@ impl ServerContext {
         let has_user_folders = config.process().is_some_and(ProcessConfig::uses_user_dir)
             || config.is_sandboxed() && config.isolation != Isolation::Shared;
         ServerContext {
-            keyring: Arc::new(ServerCredentials::new(
+            credentials: Arc::new(ServerCredentials::new(
                 &config,
                 services.shared.credentials.clone(),
             )),

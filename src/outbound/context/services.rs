@@ -90,7 +90,7 @@ mod tests {
     use crate::state::Sealer;
 
     impl ConfigServices {
-        /// ConfigServices whose store is in `folder`.
+        /// Services whose store is in `folder`.
         pub fn in_folder(config: &Config, folder: &tempfile::TempDir) -> Arc<ConfigServices> {
             let store = Store::open(&folder.path().join("state.db")).unwrap();
             let vault = Vault::new(store, Sealer::new(&["secret".into()]).unwrap());

@@ -129,7 +129,7 @@ impl InstanceListing {
         // A listing fetched before the server asked for a sign-in must not replace the sign-in
         // tool.
         self.context.user_bearer.get().is_none()
-            && !self.server().keyring.is_required()
+            && !self.server().credentials.is_required()
             && (self.context.owner.get().is_none() || is_unused && !self.server().has_user_folders)
     }
 

@@ -69,8 +69,8 @@ impl UserCredentials {
         user: &User,
     ) -> Result<Option<Arc<BearerTokenCache>>, UpstreamError> {
         let _reloading = self.lock(user).await;
-        let known = self.context.keyring.cached_bearer(user);
-        let read = self.context.keyring.read(user).await;
+        let known = self.context.credentials.cached_bearer(user);
+        let read = self.context.credentials.read(user).await;
         let bearer = read.map_err(|error| self.context.credential_error(error.into()))?;
         let previous = known.clone().flatten();
         if previous.as_ref().map(Arc::as_ptr) != bearer.as_ref().map(Arc::as_ptr) {
@@ -81,11 +81,11 @@ impl UserCredentials {
                 .lock()
                 .remove_all(|instance| instance.belongs_to(user));
             // A user whom this process does not know has been sent nothing that could now be stale.
-            let should_announce = known.is_some() || !self.context.keyring.is_in_use();
+            let should_announce = known.is_some() || !self.context.credentials.is_in_use();
             let (old, new) = (previous.as_deref(), bearer.as_deref());
             restore_personal(&self.context, user, old, new, should_announce).await;
         }
-        self.context.keyring.cache_bearer(user, bearer.clone());
+        self.context.credentials.cache_bearer(user, bearer.clone());
         Ok(bearer)
     }
 
@@ -107,7 +107,7 @@ impl UserCredentials {
         // The credential is loaded first, so that their clients are told and their stored listing
         // is removed.
         self.reload(user).await.map_err(|error| error.cause)?;
-        self.context.keyring.disconnect(user).await?;
+        self.context.credentials.disconnect(user).await?;
         self.reload(user).await.map_err(|error| error.cause)?;
         Ok(())
     }
@@ -116,7 +116,7 @@ impl UserCredentials {
     pub fn forget_absent_users(&self) {
         let reloading = self.reloading.lock();
         if reloading.is_empty() {
-            for user in self.context.keyring.evict_idle() {
+            for user in self.context.credentials.evict_idle() {
                 let owner = Principal::of_user(user);
                 self.context
                     .catalog()

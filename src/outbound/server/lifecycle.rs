@@ -41,7 +41,7 @@ pub struct Lifecycle {
     context: Arc<ServerContext>,
     status: Arc<ServerStatus>,
     pool: Arc<Mutex<InstancePool>>,
-    credentials: Arc<UserCredentials>,
+    user_credentials: Arc<UserCredentials>,
     capacity: Capacity,
     dialer: Dialer,
     /// Counts the instances that are connected.
@@ -55,14 +55,14 @@ impl Lifecycle {
         context: Arc<ServerContext>,
         status: Arc<ServerStatus>,
         pool: Arc<Mutex<InstancePool>>,
-        credentials: Arc<UserCredentials>,
+        user_credentials: Arc<UserCredentials>,
     ) -> Lifecycle {
         Lifecycle {
             capacity: Capacity::new(context.clone(), context.process_memory()),
             context,
             status,
             pool,
-            credentials,
+            user_credentials,
             dialer: Dialer::default(),
             live_links: TaskTracker::new(),
             refusals: AtomicU32::new(0),
@@ -71,7 +71,7 @@ impl Lifecycle {
 
     /// Whether users must sign in. It stays true while a probe lifts the requirement for a moment.
     pub fn needs_sign_in(&self) -> bool {
-        self.context.keyring.is_required() || self.refusals.load(Ordering::Relaxed) > 0
+        self.context.credentials.is_required() || self.refusals.load(Ordering::Relaxed) > 0
     }
 
     fn supervise(self: &Arc<Self>, instance: Arc<Instance>, permit: Permit) {
@@ -94,7 +94,7 @@ impl Lifecycle {
     pub fn renew_baseline(self: &Arc<Self>) {
         if self.context.is_retired() {
             return;
-        } else if self.context.keyring.is_required() {
+        } else if self.context.credentials.is_required() {
             if self.status.state() == ServerState::Pending {
                 self.require_sign_in("each user signs in to it");
             }
@@ -158,7 +158,7 @@ impl Lifecycle {
     /// Switches to starting instances only for users who have connected. The others see one tool,
     /// which signs them in.
     fn require_sign_in(self: &Arc<Self>, cause: &str) {
-        let is_new = self.context.keyring.mark_required();
+        let is_new = self.context.credentials.mark_required();
         let baseline = self.context.baseline();
         let was_open = baseline.as_ref().is_some_and(|listing| !listing.is_sign_in);
         if was_open || baseline.is_none() {
@@ -185,7 +185,7 @@ impl Lifecycle {
         tokio::spawn(async move {
             sleep(backoff(FIRST_DELAY, MAX_PROBE_DELAY, refusals)).await;
             if let Some(lifecycle) = lifecycle.upgrade()
-                && lifecycle.context.keyring.clear_required()
+                && lifecycle.context.credentials.clear_required()
             {
                 lifecycle.renew_baseline();
             }
@@ -202,8 +202,8 @@ impl Lifecycle {
         bearer.ended.cancelled().await;
         self.pool.lock().remove(instance);
         // This runs on a task of its own, since the supervisor's ends with the instance.
-        let (credentials, user) = (self.credentials.clone(), user.clone());
-        tokio::spawn(async move { credentials.reload(&user).await.map(drop) });
+        let (user_credentials, user) = (self.user_credentials.clone(), user.clone());
+        tokio::spawn(async move { user_credentials.reload(&user).await.map(drop) });
     }
 
     /// Returns once it has taken the instance out of the pool for being idle.
@@ -287,7 +287,7 @@ impl InstanceHost for Lifecycle {
     fn on_ready(self: &Arc<Self>, instance: &Arc<Instance>, link: &ServerLink) {
         self.status
             .set(ServerState::Connected, &link.connected_cause());
-        if instance.context.user_bearer.get().is_none() && !self.context.keyring.is_required() {
+        if instance.context.user_bearer.get().is_none() && !self.context.credentials.is_required() {
             self.refusals.store(0, Ordering::Relaxed);
         }
         if self.context.baseline().is_none() {

@@ -52,9 +52,9 @@ impl Server {
     /// A user who has connected their account and whom this replica serves. One whose instance is
     /// running is preferred, since their credential is known to work.
     pub fn connected_user(&self) -> Option<Principal> {
-        let users = self.keyring().cached_users().into_iter();
+        let users = self.credentials().cached_users().into_iter();
         users
-            .filter(|user| self.keyring().is_connected(user))
+            .filter(|user| self.credentials().is_connected(user))
             .map(Principal::of_user)
             .filter(|caller| self.status.cluster_to_ask(caller).is_none())
             .max_by_key(|caller| self.has_own_instance(caller))

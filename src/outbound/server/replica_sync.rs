@@ -27,7 +27,7 @@ impl Server {
     /// Takes another replica's word that the server is stateless. Where each user signs in, this
     /// replica has no connection of its own to find that out.
     pub fn assume_stateless(&self) {
-        if self.keyring().is_required() {
+        if self.credentials().is_required() {
             self.status.set_stateless(true);
         }
     }
@@ -39,20 +39,20 @@ impl Server {
     /// Reloads the credentials that another replica has changed: the one under `key`, or with
     /// `None` all.
     pub async fn sync_credential(self: &Arc<Self>, key: Option<&str>) {
-        let keyring = self.keyring();
-        if !self.is_admitted() || key.is_some_and(|key| !keyring.owns_key(key, None)) {
+        let credentials = self.credentials();
+        if !self.may_start() || key.is_some_and(|key| !credentials.owns_key(key, None)) {
             return;
         }
-        keyring.open().await;
-        if !keyring.is_in_use() {
+        credentials.open().await;
+        if !credentials.is_in_use() {
             return;
         }
-        let mut users: HashSet<_> = keyring.cached_users().into_iter().collect();
+        let mut users: HashSet<_> = credentials.cached_users().into_iter().collect();
         users.extend(self.context.hub().users());
-        users.retain(|user| key.is_none_or(|key| keyring.owns_key(key, Some(user))));
+        users.retain(|user| key.is_none_or(|key| credentials.owns_key(key, Some(user))));
         for user in users {
-            let was_known = keyring.is_cached(&user);
-            let Ok(bearer) = self.credentials.reload(&user).await else {
+            let was_known = credentials.is_cached(&user);
+            let Ok(bearer) = self.user_credentials.reload(&user).await else {
                 return;
             };
             // A stream here may be that of a client which has listed elsewhere.
@@ -73,24 +73,24 @@ impl Server {
     }
 
     async fn restore_listing(&self, user: &User) {
-        let was_known = self.keyring().is_cached(user);
-        if !self.is_admitted() || !was_known && !self.context.hub().has_listener(user) {
+        let was_known = self.credentials().is_cached(user);
+        if !self.may_start() || !was_known && !self.context.hub().has_listener(user) {
             return;
         }
-        let Ok(Some(bearer)) = self.credentials.reload(user).await else {
+        let Ok(Some(bearer)) = self.user_credentials.reload(user).await else {
             return;
         };
         if !was_known {
             return self.announce_all_lists(user);
         }
-        self.credentials.reload_listing(user, &bearer).await;
+        self.user_credentials.reload_listing(user, &bearer).await;
     }
 
     /// Calls `sync_listing` for each user who has connected, but is still offered only the
     /// sign-in tool.
     pub async fn sync_missing_listings(self: &Arc<Self>) {
-        for user in self.keyring().cached_users() {
-            if self.lacks_listing(&user) && self.keyring().is_connected(&user) {
+        for user in self.credentials().cached_users() {
+            if self.lacks_listing(&user) && self.credentials().is_connected(&user) {
                 self.sync_listing(&user).await;
             }
         }
@@ -103,7 +103,7 @@ impl Server {
         user: &User,
     ) -> Result<bool, UpstreamError> {
         let caller = Principal::of_user(user.clone());
-        let bearer = self.credentials.reload(user).await?;
+        let bearer = self.user_credentials.reload(user).await?;
         let is_elsewhere = match self.status.cluster_to_ask(&caller) {
             Some(cluster) => matches!(cluster.find(user).await, Ok(Home::There(_))),
             None => false,
@@ -127,7 +127,7 @@ impl Server {
             let server = self.clone();
             // An error shows at the user's next call.
             tokio::spawn(async move {
-                server.credentials.reload(&user).await?;
+                server.user_credentials.reload(&user).await?;
                 server.ensure_connected(&Principal::of_user(user)).await
             });
         }

@@ -63,13 +63,13 @@ impl Server {
 
     /// The state of the instance that `caller` would call, or the server's if there is none yet.
     pub async fn state_for(&self, caller: &Principal) -> (ServerState, String) {
-        let (keyring, own) = (self.keyring(), self.selector.own_instance(caller));
-        if keyring.is_required() && self.is_admitted() {
-            let bearer = match keyring.cached_bearer(&caller.user) {
+        let (credentials, own) = (self.credentials(), self.selector.own_instance(caller));
+        if credentials.is_required() && self.may_start() {
+            let bearer = match credentials.cached_bearer(&caller.user) {
                 Some(cached) => Ok(cached),
                 // The credential is not cached, since that would change what their next request
                 // does.
-                None => keyring.read(&caller.user).await,
+                None => credentials.read(&caller.user).await,
             };
             match bearer {
                 Err(error) => return (ServerState::Failed, format!("the store failed: {error}")),

@@ -34,7 +34,7 @@ pub struct InstanceSelector {
     pub context: Arc<ServerContext>,
     pub status: Arc<ServerStatus>,
     pub pool: Arc<Mutex<InstancePool>>,
-    pub credentials: Arc<UserCredentials>,
+    pub user_credentials: Arc<UserCredentials>,
     pub lifecycle: Arc<Lifecycle>,
 }
 
@@ -70,10 +70,10 @@ impl InstanceSelector {
     }
 
     fn owner_under(&self, isolation: Isolation, caller: &Principal) -> InstanceOwner {
-        let keyring = &self.context.keyring;
+        let credentials = &self.context.credentials;
         match isolation {
-            _ if keyring.is_in_use()
-                && matches!(keyring.cached_bearer(&caller.user), Some(Some(_))) =>
+            _ if credentials.is_in_use()
+                && matches!(credentials.cached_bearer(&caller.user), Some(Some(_))) =>
             {
                 Some(self.personal_owner(isolation, caller))
             }
@@ -150,8 +150,8 @@ impl InstanceSelector {
                 let admitted = Box::pin(cluster.admit(&caller.user)).await;
                 admitted.map_err(UpstreamError::not_sent)?;
             }
-            if self.context.keyring.is_in_use()
-                && self.status.is_admitted()
+            if self.context.credentials.is_in_use()
+                && self.status.may_start()
                 && let Some(own) = Box::pin(self.acquire_personal(isolation, caller)).await?
             {
                 if own.0.context.owner.get() == Some(&self.personal_owner(isolation, caller)) {
@@ -168,7 +168,7 @@ impl InstanceSelector {
             };
             let link = match lease.link().await {
                 // This attempt has shown that the server needs a sign-in, which the caller may have.
-                Err(_) if self.context.keyring.is_required() => continue,
+                Err(_) if self.context.credentials.is_required() => continue,
                 link => link?,
             };
             if !is_spare && owner.is_none() == link.is_shared() {
@@ -229,7 +229,7 @@ impl InstanceSelector {
         let mut pool = self.pool.lock();
         if let Some(lease) = pool.lease(owner) {
             return Ok(Some((lease, false)));
-        } else if !self.status.is_admitted() {
+        } else if !self.status.may_start() {
             let (state, cause) = (self.status.state().as_str(), self.status.cause());
             return Err(UpstreamError::not_sent(format!("it is {state}: {cause}")));
         }
@@ -262,11 +262,11 @@ impl InstanceSelector {
         isolation: Isolation,
         caller: &Principal,
     ) -> Result<Option<Acquired>, UpstreamError> {
-        let is_required = self.context.keyring.is_required();
-        let bearer = match self.context.keyring.cached_bearer(&caller.user) {
+        let is_required = self.context.credentials.is_required();
+        let bearer = match self.context.credentials.cached_bearer(&caller.user) {
             Some(Some(bearer)) if !bearer.ended.is_cancelled() => Some(bearer),
             Some(None) if !is_required => None,
-            _ => self.credentials.reload(&caller.user).await?,
+            _ => self.user_credentials.reload(&caller.user).await?,
         };
         let not_connected =
             || (self.context).credential_error(CredentialError::sign_in(NOT_CONNECTED));

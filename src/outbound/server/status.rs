@@ -52,7 +52,7 @@ pub struct ServerStatus {
     context: Arc<ServerContext>,
     /// The state, and its cause.
     current: watch::Sender<(ServerState, String)>,
-    is_admitted: AtomicBool,
+    may_start: AtomicBool,
     is_stateless: AtomicBool,
 }
 
@@ -61,18 +61,18 @@ impl ServerStatus {
         ServerStatus {
             context,
             current: watch::Sender::new((ServerState::Pending, String::new())),
-            is_admitted: AtomicBool::new(false),
+            may_start: AtomicBool::new(false),
             is_stateless: AtomicBool::new(false),
         }
     }
 
     /// Whether the server may be started or contacted.
-    pub fn is_admitted(&self) -> bool {
-        self.is_admitted.load(Ordering::Relaxed)
+    pub fn may_start(&self) -> bool {
+        self.may_start.load(Ordering::Relaxed)
     }
 
-    pub fn admit(&self) {
-        self.is_admitted.store(true, Ordering::Relaxed);
+    pub fn allow_start(&self) {
+        self.may_start.store(true, Ordering::Relaxed);
     }
 
     /// Whether the server keeps nothing between requests, so that users need no isolation.
@@ -88,7 +88,7 @@ impl ServerStatus {
     pub fn needs_home(&self) -> bool {
         self.context.config.isolation != Isolation::Shared
             && !self.is_stateless()
-            && self.is_admitted()
+            && self.may_start()
     }
 
     /// Returns the cluster, if it has yet to agree to an instance for `caller` on this replica.

@@ -19,7 +19,7 @@ const MAX_IDLE: Duration = Duration::from_secs(7 * 24 * 3600);
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct TaskOrigin {
     /// The link of a shared process or session, within which alone the id is valid, or else 0.
-    pub epoch: u64,
+    pub link_id: u64,
     /// The task's `createdAt`, in milliseconds since 1970.
     pub created_at: Option<i64>,
 }

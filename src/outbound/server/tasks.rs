@@ -43,14 +43,14 @@ impl ServerTasks {
     /// The origin of a task that the server has described, if it is the caller's.
     pub fn origin_of(&self, caller: &Principal, id: &str, task: &Object) -> Option<TaskOrigin> {
         let known = self.relayed(caller, id)?;
-        let is_same = known.origin.epoch == self.epoch(caller, id) && !is_another(&known, task);
+        let is_same = known.origin.link_id == self.link_id(caller, id) && !is_another(&known, task);
         is_same.then_some(known.origin)
     }
 
     /// Whether a sealed id still names its task. It proves who created that task, so this also
     /// records the owner again, as is needed after a restart.
     pub fn claim(&self, caller: &Principal, id: &str, origin: TaskOrigin) -> bool {
-        if origin.epoch != self.epoch(caller, id) {
+        if origin.link_id != self.link_id(caller, id) {
             return false;
         }
         let instance = self.selector.own_instance(caller);
@@ -79,7 +79,7 @@ impl ServerTasks {
         let Some(created) = created else { return };
         let id = created.string("taskId").unwrap_or_default();
         let origin = TaskOrigin {
-            epoch: self.epoch_on(Some(link)),
+            link_id: self.link_id_of(Some(link)),
             created_at: created_at(&created),
         };
         let task = self.known_task(origin, Some(link));
@@ -106,7 +106,7 @@ impl ServerTasks {
         let lease = instance.lease();
         // A retired version is not told when its user disconnects their account.
         if let Some(used) = instance.context.user_bearer.get() {
-            let stored = self.selector.credentials.reload(&caller.user).await?;
+            let stored = self.selector.user_credentials.reload(&caller.user).await?;
             if stored.is_none_or(|stored| stored.id != used.id) {
                 return Ok(None);
             }
@@ -126,17 +126,17 @@ impl ServerTasks {
         })
     }
 
-    /// The epoch of the instance that a request about this task would reach.
-    fn epoch(&self, caller: &Principal, id: &str) -> u64 {
+    /// The link id of the instance that a request about this task would reach.
+    fn link_id(&self, caller: &Principal, id: &str) -> u64 {
         let retired = self.retired_instance(caller, id);
         let instance = retired.or_else(|| self.selector.pool.lock().get(&None));
         let link = instance.and_then(|instance| instance.current_link());
-        self.epoch_on(link.as_deref())
+        self.link_id_of(link.as_deref())
     }
 
     /// A shared process or session may reuse an earlier one's ids for other users' tasks, so there
     /// an id is valid for one link only.
-    fn epoch_on(&self, link: Option<&ServerLink>) -> u64 {
+    fn link_id_of(&self, link: Option<&ServerLink>) -> u64 {
         let (server, is_stateless) = match link.map(|link| &link.connection) {
             Some(connection) => (connection.server(), connection.is_stateless()),
             None => (&*self.selector.context, self.selector.status.is_stateless()),
@@ -161,8 +161,8 @@ impl ServerTasks {
 
     /// Whether the server cannot tell users apart, so that an id names one task among all of theirs.
     fn shares_ids(&self, task: &KnownTask) -> bool {
-        !self.selector.context.keyring.is_in_use()
-            && (task.is_sessionless || task.origin.epoch != 0)
+        !self.selector.context.credentials.is_in_use()
+            && (task.is_sessionless || task.origin.link_id != 0)
     }
 
     /// A session that has its own instance has its own ids.

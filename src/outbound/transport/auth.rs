@@ -75,14 +75,14 @@ async fn explain_missing_token(
     context: &TransportContext,
     mut error: UpstreamError,
 ) -> UpstreamError {
-    let keyring = match &context.sign_in {
-        Some(keyring) if error.kind == UpstreamErrorKind::Unauthorized => keyring,
+    let credentials = match &context.sign_in {
+        Some(credentials) if error.kind == UpstreamErrorKind::Unauthorized => credentials,
         _ => return error,
     };
     let challenge = error.challenge().cloned();
     let scopes = challenge.clone().unwrap_or_default().scopes;
-    keyring.note_challenge(challenge);
-    match keyring.find_issuer().await {
+    credentials.note_challenge(challenge);
+    match credentials.find_issuer().await {
         Ok(issuer) => {
             let cause = format!("each user signs in to it, at {issuer}");
             let sign_in = CredentialError::SignIn { cause, scopes };

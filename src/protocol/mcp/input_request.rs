@@ -24,7 +24,8 @@ pub fn downgrade(
     let mut split_fields = Vec::new();
     match method {
         Method::Elicit if params.string("mode").as_deref() == Some("url") => {
-            if params.get_non_null("elicitationId").is_none() {
+            let has_id = params.get_non_null("elicitationId").is_some();
+            if !has_id {
                 params.set("elicitationId", Raw::of(&id.to_string()));
             }
         }
