@@ -8,6 +8,7 @@ mod files;
 mod generation;
 mod reload;
 mod replica;
+mod retention;
 mod serve;
 mod services;
 mod sign_in;

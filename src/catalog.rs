@@ -16,6 +16,7 @@ mod listing_set;
 mod listing_store;
 mod names;
 mod pins;
+mod retention;
 mod search;
 mod unmatched_rules;
 mod uris;
@@ -27,6 +28,7 @@ pub use list::ListKind;
 pub use listing::{Listing, RawListing, ServerDescription};
 pub use names::Naming;
 pub use pins::{PinHold, ToolChange, recorded_tools};
+pub use retention::{Retention, WantedRecords};
 pub use uris::RouteError;
 pub use view::{AccessLevel, Route, ToolAccess, View};
 

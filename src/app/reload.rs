@@ -9,6 +9,7 @@ use std::sync::Arc;
 use itertools::Itertools;
 use tokio::time::interval;
 
+use super::retention::sweep_removed_servers;
 use super::signals::SignalAction;
 use super::{App, ConfigFiles, RunMode, SWEEP_INTERVAL, Signals, generation};
 use crate::config::Config;
@@ -27,6 +28,13 @@ impl App {
         ended: impl Future<Output = ()>,
         install: &mut Install<'_>,
     ) {
+        if let Some(files) = &files {
+            let (paths, latest) = (
+                files.sources().files.clone(),
+                self.edge.gateway.watch_latest(),
+            );
+            tokio::spawn(sweep_removed_servers(paths, latest));
+        }
         // `ended` is the stdio transport, which must be polled while the files are being read.
         let reloading = async {
             let mut sweeps = interval(SWEEP_INTERVAL);

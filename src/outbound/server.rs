@@ -192,6 +192,11 @@ impl Server {
         &self.context.config
     }
 
+    /// The key of its stored baseline.
+    pub fn listing_key(&self) -> String {
+        self.context.listing_key()
+    }
+
     /// The capabilities of clients that this server may use.
     pub fn features(&self) -> ClientCapabilities {
         self.context.features

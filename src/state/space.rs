@@ -21,6 +21,7 @@ pub enum Space {
     Passes,
     Allowances,
     GroupsClaims,
+    Configurations,
 }
 
 impl Space {
