@@ -18,10 +18,18 @@ use super::observe::CallObserver;
 use crate::catalog::{ListKind, ServerId};
 use crate::notifications::{ListenerGuard, Notification};
 use crate::outbound::{Server, Subscription, Topic};
+use crate::overload::{Budget, MEMORY, OverloadCause, Reservation};
 use crate::policy::Effect;
 use crate::protocol::{Level, Method, Object, Raw, RpcError, meta};
 
 const MAX_URI: usize = 8 * 1024;
+/// The memory that a subscription takes besides its URI, mostly for the task that renews it.
+const BASE_BYTES: u64 = 4 << 10;
+/// How often a subscribed URI is in memory, between the client's stream and the server's.
+const URI_COPIES: u64 = 4;
+
+/// The memory of all subscriptions. They last for hours, so they must not count against calls.
+static BUDGET: Budget = Budget::new(0);
 
 /// One client's subscriptions and queue of notifications. It follows reloads by itself.
 pub struct Subscriptions {
@@ -32,14 +40,32 @@ pub struct Subscriptions {
     /// moves.
     listener: ListenerGuard,
     /// By the topic as the client names it.
-    topics: Mutex<HashMap<Topic, (Arc<Server>, Subscription)>>,
+    topics: Mutex<HashMap<Topic, ActiveSubscription>>,
     follower: OnceLock<AbortOnDropHandle<()>>,
+}
+
+/// A subscription at a server, and the memory that it takes from its user's share.
+struct ActiveSubscription {
+    server: Arc<Server>,
+    subscription: Subscription,
+    _memory: Reservation,
 }
 
 /// The gateway that serves the subscriptions now, and the caller as that gateway knows them.
 struct SubscriptionScope {
     gateway: Arc<Gateway>,
     caller: Caller,
+}
+
+impl SubscriptionScope {
+    /// Reserves memory from the user's share. Without `auth`, the one user may have it all.
+    fn reserve(&self, bytes: u64) -> Result<Reservation, RpcError> {
+        BUDGET.set_limit(MEMORY.limit() / 4);
+        let has_users = self.gateway.authenticator.is_some();
+        let holder = has_users.then_some(&self.caller.principal.user);
+        let reservation = BUDGET.try_reserve(holder, bytes);
+        reservation.ok_or_else(|| RpcError::not_run(OverloadCause::Memory.shed()))
+    }
 }
 
 impl Subscriptions {
@@ -71,6 +97,11 @@ impl Subscriptions {
     pub fn too_many() -> RpcError {
         let max = Subscriptions::MAX;
         RpcError::invalid_params(format!("A client may have at most {max} subscriptions"))
+    }
+
+    /// Reserves the memory to keep these subscriptions while their client has no stream open.
+    pub fn reserve_without_stream(&self) -> Result<Reservation, RpcError> {
+        self.scope().reserve(BASE_BYTES)
     }
 
     fn scope(&self) -> Arc<SubscriptionScope> {
@@ -148,6 +179,8 @@ impl Subscriptions {
         };
         let no_response = |error| Failure::no_response(server.name(), error);
 
+        let (Topic::Resource(name) | Topic::Task(name)) = topic;
+        let memory = scope.reserve(BASE_BYTES + URI_COPIES * name.len() as u64)?;
         let (principal, listener) = (&caller.principal, self.listener.clone());
         let subscription = server.subscribe(principal, original, listener).await;
         let subscription = subscription.map_err(no_response)?;
@@ -158,7 +191,12 @@ impl Subscriptions {
             if topics.len() >= Subscriptions::MAX && !topics.contains_key(topic) {
                 return Err(Subscriptions::too_many().into());
             }
-            topics.insert(topic.clone(), (server.clone(), subscription));
+            let active = ActiveSubscription {
+                server: server.clone(),
+                subscription,
+                _memory: memory,
+            };
+            topics.insert(topic.clone(), active);
         }
         let answer = answer.await;
         if !matches!(answer, Ok(Ok(_))) {
@@ -180,12 +218,12 @@ impl Subscriptions {
     /// Tells the client that a subscribed resource may have changed while updates were not
     /// received.
     pub fn assume_updated(&self, topic: &Topic) {
-        if let Some((server, subscription)) = self.topics.lock().get(topic)
-            && let Topic::Resource(uri) = &subscription.topic
+        if let Some(active) = self.topics.lock().get(topic)
+            && let Topic::Resource(uri) = &active.subscription.topic
         {
             let params = Object::new().with("uri", Raw::of(uri));
             self.listener.post(Notification {
-                server: server.id(),
+                server: active.server.id(),
                 method: Method::ResourceUpdated,
                 params,
             });
@@ -265,7 +303,7 @@ impl Subscriptions {
         self.topics
             .lock()
             .iter()
-            .find(|(_, (of, held))| of.id() == server && held.topic.covers(updated))
-            .map(|(requested, (_, held))| *requested != held.topic)
+            .find(|(_, one)| one.server.id() == server && one.subscription.topic.covers(updated))
+            .map(|(requested, one)| *requested != one.subscription.topic)
     }
 }

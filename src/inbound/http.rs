@@ -269,7 +269,8 @@ impl HttpService {
             }
             (&Method::DELETE, Some(client)) => {
                 let principal = &client.caller.principal;
-                self.edge.legacy.sessions.end(client.session.id).await;
+                let sessions = &self.edge.legacy.sessions;
+                sessions.end(&principal.user, client.session.id).await;
                 self.edge.release_session(principal);
                 if let Some(cluster) = peer.gateway.cluster() {
                     // An empty message tells the other replicas that the session has ended.

@@ -19,10 +19,11 @@ use super::frames::{ClientFrame, ClientReply, EdgeResponse};
 use super::peer::{ClientContext, PeerSession, strip_per_hop_meta};
 use super::pending_inputs::PendingInputs;
 use super::session::Session;
-use crate::gateway::{Call, Failure};
+use crate::gateway::{Call, Failure, Subscriptions};
 use crate::identity::SessionId;
 use crate::notifications::{ClientPreferences, TaskProgressTarget};
 use crate::outbound::Topic;
+use crate::overload;
 use crate::protocol::{ClientCapabilities, Era, Level, Method, Object, Raw, Request, RpcError};
 use crate::state::{Space, Store};
 use call_stream::LegacyCallStream;
@@ -126,9 +127,11 @@ impl LegacyEdge {
     fn change_session(self: Arc<Self>, peer: &ClientContext, request: Request) -> EdgeResponse {
         let (id, method, params) = (request.id, request.method, request.params);
         let client = SessionClient::of(peer, &id);
+        let memory = overload::admit(&peer.identity.user);
         let reply = async move {
-            let changed = match method {
-                Method::SetLevel => self.set_level(client, &params).await,
+            let changed = match (&memory, method) {
+                (Err(why), _) => Err(RpcError::not_run(why).into()),
+                (_, Method::SetLevel) => self.set_level(client, &params).await,
                 _ => self.change_subscription(client, method, &params).await,
             };
             ClientFrame::Reply(match changed {
@@ -156,7 +159,9 @@ impl LegacyEdge {
         };
         let (session, caller) = (client.session.id, &client.caller);
         let set = |state: &mut SessionState| state.log_level = log_level;
-        self.sessions.change(session, set).await;
+        self.sessions
+            .change(&caller.principal.user, session, set)
+            .await;
         if let Some(subscriptions) = self.streams.existing(session) {
             subscriptions.set_log_level(log_level);
         }
@@ -183,13 +188,21 @@ impl LegacyEdge {
             RpcError::invalid_request("Subscriptions need the session that `initialize` opens")
         })?;
         let (session, topic) = (client.session.id, Topic::Resource(uri.to_string()));
+        let user = &client.caller.principal.user;
         if method == Method::Subscribe {
-            self.streams.subscriptions(&client).subscribe(topic).await?;
+            // The stream counts only the subscriptions in force, and stored ones may not be.
+            if !self.sessions.has_room_for(session, &uri) {
+                return Err(Subscriptions::too_many().into());
+            }
+            self.streams
+                .subscriptions(&client)?
+                .subscribe(topic)
+                .await?;
             let add = |state: &mut SessionState| _ = state.subscriptions.insert(uri.to_string());
-            self.sessions.change(session, add).await;
+            self.sessions.change(user, session, add).await;
         } else {
             let remove = |state: &mut SessionState| _ = state.subscriptions.remove(&*uri);
-            self.sessions.change(session, remove).await;
+            self.sessions.change(user, session, remove).await;
             if let Some(subscriptions) = self.streams.existing(session) {
                 subscriptions.unsubscribe(&topic);
             }

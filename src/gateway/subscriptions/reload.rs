@@ -82,7 +82,7 @@ impl Subscriptions {
         let scope = self.scope();
         let SubscriptionScope { gateway, caller } = &*scope;
         let (earlier, original) = match self.topics.lock().get(topic) {
-            Some((server, held)) => (server.clone(), held.topic.clone()),
+            Some(active) => (active.server.clone(), active.subscription.topic.clone()),
             None => return,
         };
         let view = gateway.servers.view(caller);
@@ -112,8 +112,8 @@ impl Subscriptions {
         };
         let answer = moved.1.answer();
         // The client may have unsubscribed meanwhile.
-        if let Some(held) = self.topics.lock().get_mut(topic) {
-            *held = moved;
+        if let Some(active) = self.topics.lock().get_mut(topic) {
+            (active.server, active.subscription) = moved;
         }
         let _ = answer.await;
         self.assume_updated(topic);

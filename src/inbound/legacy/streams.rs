@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::stream::{self, StreamExt};
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use secrecy::SecretSlice;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,8 @@ use crate::inbound::frames::{ClientFrame, ClientFrames};
 use crate::inbound::peer::ClientContext;
 use crate::inbound::session::Session;
 use crate::outbound::Topic;
-use crate::protocol::{Era, Method, Object, Raw};
+use crate::overload::Reservation;
+use crate::protocol::{Era, Method, Object, Raw, RpcError};
 
 /// How long notifications are kept for a stream that may come back.
 const LINGER: Duration = Duration::from_secs(60);
@@ -68,6 +69,17 @@ struct SessionStream {
     /// Ends the open stream, if there is one.
     stream: Option<CancellationToken>,
     last_used: Instant,
+    /// Held while there is no stream, since nothing else then counts this entry for its user.
+    memory: Option<Reservation>,
+}
+
+impl SessionStream {
+    fn reserve_if_detached(&mut self) -> Result<(), RpcError> {
+        if self.stream.is_none() && self.memory.is_none() {
+            self.memory = Some(self.subscriptions.reserve_without_stream()?);
+        }
+        Ok(())
+    }
 }
 
 impl SessionStreams {
@@ -115,22 +127,34 @@ impl SessionStreams {
     }
 
     fn detach(&self, session: SessionId, stream: &CancellationToken) {
-        if let Some(entry) = self.entries.lock().get_mut(&session)
+        let mut all = self.entries.lock();
+        if let Some(entry) = all.get_mut(&session)
             && entry.stream.take_if(|current| current == stream).is_some()
         {
             entry.last_used = Instant::now();
+            if entry.reserve_if_detached().is_err() {
+                all.remove(&session);
+            }
         }
     }
 
-    /// Returns the session's subscriptions, creating them from its stored state if need be.
-    pub fn subscriptions(&self, client: &SessionClient) -> Arc<Subscriptions> {
+    /// Returns the session's subscriptions, unless it has no stream and its user has no room.
+    pub fn subscriptions(&self, client: &SessionClient) -> Result<Arc<Subscriptions>, RpcError> {
+        let mut entry = self.entry(client);
+        let (reserved, subscriptions) = (entry.reserve_if_detached(), entry.subscriptions.clone());
+        drop(entry);
+        reserved.inspect_err(|_| self.end(client.session.id))?;
+        Ok(subscriptions)
+    }
+
+    /// Locks the session's entry, creating it from its stored state if need be.
+    fn entry(&self, client: &SessionClient) -> MappedMutexGuard<'_, SessionStream> {
         let (session, caller) = (client.session.id, &client.caller);
         let is_outdated = |entry: &SessionStream| !entry.subscriptions.is_valid_for(caller);
         if self.entries.lock().get(&session).is_some_and(is_outdated) {
             self.end(session);
         }
-        let mut all = self.entries.lock();
-        let entry = all.entry(session).or_insert_with(|| {
+        let create = || {
             let (credential, methods) = (client.credential.clone(), NOTIFICATIONS.to_vec());
             let subscriptions =
                 Subscriptions::start(&client.gateway, caller.clone(), credential, methods);
@@ -144,23 +168,27 @@ impl SessionStreams {
                 subscriptions,
                 stream: None,
                 last_used: Instant::now(),
+                memory: None,
             }
-        });
+        };
+        let all = self.entries.lock();
+        let mut entry = MutexGuard::map(all, |all| all.entry(session).or_insert_with(create));
         entry.last_used = Instant::now();
-        entry.subscriptions.clone()
+        entry
     }
 
     /// Opens the session's stream, and ends the previous one.
     pub fn open(self: &Arc<Self>, client: SessionClient) -> ClientFrames {
-        let (session, subscriptions) = (client.session.id, self.subscriptions(&client));
-        subscriptions.set_credential(client.credential);
-        let open = client.gateway.draining.child_token();
+        let (session, open) = (client.session.id, client.gateway.draining.child_token());
+        let mut entry = self.entry(&client);
+        let subscriptions = entry.subscriptions.clone();
+        entry.memory = None;
         // Each message goes out on one stream only, and the older one is likely dead.
-        if let Some(entry) = self.entries.lock().get_mut(&session)
-            && let Some(older) = entry.stream.replace(open.clone())
-        {
+        if let Some(older) = entry.stream.replace(open.clone()) {
             older.cancel();
         }
+        drop(entry);
+        subscriptions.set_credential(client.credential);
         let attached = scopeguard::guard((self.clone(), open), move |(streams, open)| {
             streams.detach(session, &open)
         });

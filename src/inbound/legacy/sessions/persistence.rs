@@ -1,16 +1,15 @@
 //! Writing sessions' changes through to the store, and reading those that other replicas wrote.
 
-use std::collections::{HashMap, HashSet};
-
-use itertools::Itertools;
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::{SessionState, Sessions};
-use crate::identity::SessionId;
+use crate::identity::{SessionId, User};
 use crate::inbound::session::LIFETIME;
 use crate::state::{self, Space, StoreError};
 
-/// The most sessions that keep state. Past it, a tenth of them are evicted, oldest first.
-const MAX_CHANGED: usize = 100_000;
+/// The most sessions that are read from the store, which is more than the budget has room for.
+const MAX_LOADED: usize = 200_000;
 
 /// A session whose stored state differed from the state in this process.
 pub struct SessionChange {
@@ -22,24 +21,44 @@ pub struct SessionChange {
 impl Sessions {
     /// Changes a session's state and stores it. If the store is unreachable, the change still holds
     /// in this process, and is stored later.
-    pub async fn change(&self, session: SessionId, change: impl Fn(&mut SessionState)) {
+    pub async fn change(
+        &self,
+        user: &User,
+        session: SessionId,
+        change: impl Fn(&mut SessionState),
+    ) {
+        let user_lock = Arc::clone(self.user_locks.lock().entry(user.clone()).or_default());
+        let _in_order = user_lock.lock().await;
         let mut unsaved = self.unsaved.lock().await;
         let change = |state: &mut SessionState| {
             change(state);
             state.expires = state::now() + LIFETIME.as_secs();
+            state.user = user.to_string();
         };
-        let evicted = evict_if_full(&mut self.changed.write(), &mut unsaved);
-        change(self.changed.write().entry(session).or_default());
+        let mut state = self.state(session);
+        change(&mut state);
+        let evicted = self.changed.write().insert(session, state);
+        self.remove_from_store(evicted, &mut unsaved).await;
         let was_saved = unsaved.insert(session);
-        let saved = async {
-            self.save(session, was_saved.then_some(change)).await?;
+        match self.save(session, was_saved.then_some(change)).await {
+            Ok(()) => _ = unsaved.remove(&session),
+            Err(error) => warn(error),
+        }
+    }
+
+    /// Removes sessions that were evicted from memory. Those that it fails to remove are evicted
+    /// again when all are next read.
+    async fn remove_from_store(&self, evicted: Vec<SessionId>, unsaved: &mut HashSet<SessionId>) {
+        if evicted.is_empty() {
+            return;
+        }
+        let mut keys = Vec::new();
+        for session in evicted {
             unsaved.remove(&session);
-            if evicted.is_empty() {
-                return Ok(());
-            }
-            self.store.remove(Space::Sessions, evicted).await
-        };
-        saved.await.unwrap_or_else(warn);
+            keys.push(hex::encode(session.0));
+        }
+        let removed = self.store.remove(Space::Sessions, keys).await;
+        removed.unwrap_or_else(warn);
     }
 
     /// Applies `change` to the stored state, which may include another replica's changes. Without
@@ -75,28 +94,28 @@ impl Sessions {
                     self.save(session, None::<fn(&mut SessionState)>).await?;
                     unsaved.remove(&session);
                 }
-                let all = self.store.all(Space::Sessions, String::new(), MAX_CHANGED);
+                let all = self.store.all(Space::Sessions, String::new(), MAX_LOADED);
                 return all.await;
             };
             let stored = self.store.get(Space::Sessions, key.clone()).await?;
             Ok(Vec::from_iter(stored.map(|stored| (key, stored))))
         };
         let stored = stored.await.map_err(warn).unwrap_or_default();
-        let mut changes = Vec::new();
-        for (key, stored) in stored {
+        let (mut changes, mut evicted) = (Vec::new(), Vec::new());
+        // Oldest first, so that the newest are the ones that stay.
+        for (key, stored) in stored.into_iter().rev() {
             let id = hex::FromHex::from_hex(key).ok().map(SessionId);
             if let Some((id, now)) = id.zip(read(&stored))
                 && (now.is_ended || !unsaved.contains(&id))
+                && let before = self.state(id)
+                && before != now
             {
-                let before = self.changed.write().insert(id, now.clone());
-                let before = before.unwrap_or_default();
-                changes.extend((before != now).then_some(SessionChange { id, before, now }));
+                evicted.extend(self.changed.write().insert(id, now.clone()));
+                changes.push(SessionChange { id, before, now });
             }
         }
-        // Evict only from memory. The replica that finds the store full removes them there.
-        if self.changed.read().len() > MAX_CHANGED {
-            evict_if_full(&mut self.changed.write(), &mut unsaved);
-        }
+        evicted.retain(|session| self.changed.read().get(*session).is_none());
+        self.remove_from_store(evicted, &mut unsaved).await;
         changes
     }
 }
@@ -105,48 +124,6 @@ fn read(stored: &[u8]) -> Option<SessionState> {
     serde_json::from_slice(stored).ok()
 }
 
-/// Evicts sessions if there are too many, and returns their keys in the store. Ended sessions go
-/// first: at worst, their own user can then use them again.
-fn evict_if_full(
-    changed: &mut HashMap<SessionId, SessionState>,
-    unsaved: &mut HashSet<SessionId>,
-) -> Vec<String> {
-    if changed.len() < MAX_CHANGED {
-        return Vec::new();
-    }
-    let by_priority = changed
-        .iter()
-        .map(|(id, state)| (!state.is_ended, state.expires, id.0));
-    let mut keys = Vec::new();
-    for (.., id) in by_priority.k_smallest(MAX_CHANGED / 10) {
-        changed.remove(&SessionId(id));
-        unsaved.remove(&SessionId(id));
-        keys.push(hex::encode(id));
-    }
-    keys
-}
-
 fn warn(error: StoreError) {
     error.log("sessions' settings may not survive a restart");
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn past_the_limit_the_oldest_tenth_is_evicted() {
-        let session = |expires: u64| {
-            let state = SessionState {
-                expires,
-                ..Default::default()
-            };
-            (SessionId(u128::from(expires).to_be_bytes()), state)
-        };
-        let (mut changed, mut unsaved) = ((1..100_000).map(session).collect(), HashSet::new());
-        assert!(evict_if_full(&mut changed, &mut unsaved).is_empty());
-        changed.extend([session(100_000)]);
-        assert_eq!(evict_if_full(&mut changed, &mut unsaved).len(), 10_000);
-        assert!(changed.values().all(|state| state.expires > 10_000));
-    }
 }
