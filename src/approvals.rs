@@ -3,12 +3,18 @@
 
 mod approval;
 
+use tokio::sync::Mutex;
+
 use self::approval::read;
 pub use self::approval::{Approval, ApprovalKind, ApprovalStatus, Approver};
-use crate::state::{Space, Store, StoreError, StoreResult};
+use crate::state::{Space, Store, StoreError, StoreResult, digest};
 
 const MAX_CALLS_PER_USER: usize = 64;
 const MAX_LISTED: usize = 10_000;
+
+/// Held from counting a user's calls until one is filed, or calls that arrive together would all
+/// find room. Users are spread over the locks, so that they rarely wait for each other.
+static FILING: [Mutex<()>; 256] = [const { Mutex::const_new(()) }; 256];
 
 #[derive(Debug, thiserror::Error)]
 pub enum SettleError {
@@ -75,7 +81,9 @@ impl Approvals {
         call: &Approval,
         max: usize,
     ) -> StoreResult<Option<Approval>> {
-        if self.0.count(Space::Approvals, call.prefix()).await? >= max {
+        let prefix = call.prefix();
+        let _filing = FILING[usize::from(digest([&prefix])[0])].lock().await;
+        if self.0.count(Space::Approvals, prefix).await? >= max {
             return Ok(None);
         }
         // Should it have been settled since it was looked for, that is for the next call to take.
@@ -174,6 +182,17 @@ mod tests {
             one.as_ref().unwrap().as_ref().unwrap().status != ApprovalStatus::Waiting
         });
         assert_eq!(approved.count(), 1);
+    }
+
+    #[tokio::test]
+    async fn calls_that_arrive_together_stay_within_their_users_limit() {
+        let folder = tempfile::tempdir().unwrap();
+        let approvals = Approvals(Store::open(&folder.path().join("state.db")).unwrap());
+        let call = Approval::new(ApprovalKind::Call, "db", Some("drop"), "{}".into());
+        let keys = Vec::from_iter((0..100).map(|number| call.key([number; 32])));
+        let spent = join_all(keys.iter().map(|key| approvals.spend(key, &call))).await;
+        let filed = spent.into_iter().filter_map(Result::unwrap);
+        assert_eq!(filed.count(), MAX_CALLS_PER_USER);
     }
 
     #[tokio::test]

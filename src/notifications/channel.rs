@@ -78,7 +78,7 @@ impl CallChannel {
         self.activity.note_message(method == Method::Progress);
         let bytes = params.size();
         let event = ChannelEvent::Notification(method, params);
-        self.events.post(event, bytes, Priority::Low)
+        self.events.post(event, bytes, Priority::Low, None)
     }
 
     /// Queues an input request. The receiver gets the client's answer.
@@ -98,7 +98,7 @@ impl CallChannel {
             is_ambiguous,
             answer,
         });
-        self.events.post(event, bytes, Priority::High);
+        self.events.post(event, bytes, Priority::High, None);
         answered
     }
 

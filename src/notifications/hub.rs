@@ -78,7 +78,8 @@ impl Listener {
             return;
         }
         let bytes = notification.params.size();
-        if !self.mailbox.post(notification, bytes, priority) {
+        let user = Some(self.user());
+        if !self.mailbox.post(notification, bytes, priority, user) {
             self.dropped.inc();
         }
     }

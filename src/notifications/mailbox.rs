@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
+use crate::identity::User;
 use crate::overload::{LARGE, MEMORY, Reservation};
 
 const MAX_ITEMS: usize = 4096;
@@ -41,8 +42,9 @@ impl<T> Default for Mailbox<T> {
 }
 
 impl<T> Mailbox<T> {
-    /// Queues an item, and returns whether there was room for it.
-    pub fn post(&self, item: T, bytes: u64, priority: Priority) -> bool {
+    /// Queues an item, and returns whether there was room for it. A backlog of high priority counts
+    /// toward the share of `user`, so that streams which are not read cannot take all the memory.
+    pub fn post(&self, item: T, bytes: u64, priority: Priority, user: Option<&User>) -> bool {
         let mut queue = self.0.lock();
         let halved = u8::from(priority == Priority::Low);
         if queue.items.len() >= MAX_ITEMS >> halved || queue.bytes >= MAX_BYTES >> halved {
@@ -52,7 +54,7 @@ impl<T> Mailbox<T> {
         let is_behind = queue.bytes + queue.items.len() as u64 * PER_ITEM > LARGE;
         let reservation = is_behind.then(|| match priority {
             Priority::Low => MEMORY.try_reserve_spare(bytes + PER_ITEM),
-            Priority::High => MEMORY.try_reserve(None, bytes + PER_ITEM),
+            Priority::High => MEMORY.try_reserve(user, bytes + PER_ITEM),
         });
         if matches!(reservation, Some(None)) {
             return false;
@@ -98,7 +100,11 @@ mod tests {
     #[test]
     fn low_priority_items_leave_room_for_high_priority_ones() {
         let mailbox = Mailbox::default();
-        let fill = |priority| (0..).take_while(|_| mailbox.post((), 1, priority)).count();
+        let fill = |priority| {
+            (0..)
+                .take_while(|_| mailbox.post((), 1, priority, None))
+                .count()
+        };
         assert_eq!(fill(Priority::Low), MAX_ITEMS / 2);
         assert_eq!(fill(Priority::High), MAX_ITEMS / 2);
     }

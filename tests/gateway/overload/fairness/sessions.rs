@@ -78,7 +78,9 @@ async fn a_user_whose_sessions_fill_the_store_loses_only_their_own() {
 #[tokio::test]
 async fn a_removed_servers_records_are_deleted_and_those_of_one_left_out_stay() {
     let mocks = ["run", "left", "removed"].map(|name| Mock::named(name, MODERN_HTTP));
-    let gateway = Gateway::before(&mocks).await;
+    let gateway = Gateway::before(&mocks[..2]).await;
+    let third = json!({"mcpServers": {"removed": mocks[2].entry()}});
+    gateway.reload(third).await;
     let counts = |setup: &Setup| ["pins", "listings"].map(|space| count(setup, space));
     let record = |setup: &Setup| -> Option<Value> {
         let query = "SELECT value FROM entries WHERE space = 'configurations'";
@@ -105,4 +107,33 @@ async fn a_removed_servers_records_are_deleted_and_those_of_one_left_out_stay() 
     until("the deletion", async || counts(&gateway.setup) == [2, 2]).await;
     let pins = &record(&gateway.setup).unwrap()["pins"];
     assert_eq!(pins.get("left"), Some(&Value::Null));
+}
+
+#[tokio::test]
+async fn updates_for_streams_that_are_not_read_count_toward_their_users_part() {
+    let mock = Mock::new(LEGACY_STDIO);
+    let gateway = small([&mock]).await;
+    for _ in 0..32 {
+        let session = gateway.client(Legacy).user("flooder").await;
+        let subscribed = session.request("resources/subscribe", json!({"uri": NOTES}));
+        subscribed.await.result();
+    }
+    let server = mock.latest("resources/subscribe").await;
+    for number in 0..100 {
+        let params = json!({"uri": NOTES, "title": format!("{number}{}", "x".repeat(12_000))});
+        let update = notification("notifications/resources/updated", params);
+        server.write(format!("{update}\n"));
+    }
+    let dropped = async || {
+        gateway
+            .metric("trunkline_dropped_messages_total", &[])
+            .await
+    };
+    until("the queues to fill", async || dropped().await > 0.0).await;
+    assert!(gateway.metric(HELD, &[]).await < (BUDGET * 3 / 4) as f64);
+    gateway
+        .client(Modern)
+        .user("bystander")
+        .reaches(&mock)
+        .await;
 }
