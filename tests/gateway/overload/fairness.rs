@@ -1,3 +1,4 @@
 //! One flooder of each kind, beside an ordinary user.
 
 mod instances;
+mod sessions;
