@@ -46,7 +46,7 @@ use crate::auth::Authenticator;
 use crate::catalog::{Catalog, EndpointId, Layout, ServerId, built_in};
 use crate::cluster::Cluster;
 use crate::config::{Config, RESERVED_NAME, ServerConfig};
-use crate::identity::User;
+use crate::identity::Identity;
 use crate::outbound::{ConfigServices, ProcessServices, ServerState, UpstreamError};
 use crate::output::Output;
 use crate::policy::{LimitError, PatternTarget};
@@ -221,7 +221,7 @@ impl Gateway {
     /// The limit that would stop a call now. Nothing is counted.
     pub async fn exceeded_limit(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget<'_>,
     ) -> Result<Option<LimitError>, StoreError> {
         self.limiter.exceeded_limit(user, target).await

@@ -8,6 +8,7 @@ mod id;
 mod notice;
 mod outline;
 mod page;
+mod pattern;
 mod plan;
 mod pointer;
 mod preview;
@@ -24,12 +25,15 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use tokio_util::sync::CancellationToken;
+
 pub use download::{Download, DownloadError};
 pub use id::is_spill_uri;
 pub use schema::widen_output_schema;
 pub use tools::tools;
 
 use crate::config::OutputConfig;
+use crate::overload::{BlockingPool, SEARCHES};
 use crate::protocol::{Object, Raw, content};
 use crate::spool::unblock;
 use block::ResultKind;
@@ -40,6 +44,9 @@ use store::{Batch, SpillStore};
 
 /// Left free under a cap for the members that the gateway adds to a result on its way out.
 const HEADROOM: u64 = 512;
+
+/// The threads that write and read spills, which mostly wait for a disk or a bucket.
+static STORE_THREADS: BlockingPool = BlockingPool::new(64);
 
 /// Caps results, and serves what was spilled.
 #[derive(Clone)]
@@ -102,7 +109,8 @@ impl Output {
         })
     }
 
-    /// Runs one of [`tools()`], whose result stays within `max_bytes`.
+    /// Runs one of [`tools()`], whose result stays within `max_bytes`. A search stops when this
+    /// future is dropped.
     pub async fn call_tool(
         &self,
         user: &str,
@@ -110,10 +118,23 @@ impl Output {
         arguments: Option<&Raw>,
         max_bytes: u64,
     ) -> Object {
+        let pool = match name {
+            page::SEARCH_OUTPUT => &SEARCHES,
+            _ => &STORE_THREADS,
+        };
         let (name, arguments) = (name.to_owned(), arguments.cloned());
         let budget = max_bytes.saturating_sub(HEADROOM);
-        let result = self.with_store(user, move |store, user| {
-            tools::call(store, user, &name, arguments.as_ref(), budget)
+        let cancellation = CancellationToken::new();
+        let _cancel_on_drop = cancellation.clone().drop_guard();
+        let result = self.with_store_on(pool, user, move |store, user| {
+            tools::call(
+                store,
+                user,
+                &name,
+                arguments.as_ref(),
+                budget,
+                &cancellation,
+            )
         });
         result.await.unwrap_or_else(|error| {
             let cause = format!("Not read: {error}");
@@ -150,8 +171,17 @@ impl Output {
         user: &str,
         work: impl FnOnce(&SpillStore, &str) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let (store, user) = (self.store.clone(), user.to_owned());
-        unblock(move || work(&store, &user)).await
+        self.with_store_on(&STORE_THREADS, user, work).await
+    }
+
+    async fn with_store_on<T: Send + 'static>(
+        &self,
+        pool: &'static BlockingPool,
+        user: &str,
+        work: impl FnOnce(&SpillStore, &str) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let (store, owner) = (self.store.clone(), user.to_owned());
+        pool.run(user, move || work(&store, &owner)).await?
     }
 }
 

@@ -4,9 +4,11 @@
 mod budget;
 pub mod descriptors;
 pub mod lag;
+mod pool;
 mod receive;
 
 pub use budget::{Budget, Reservation};
+pub use pool::BlockingPool;
 pub use receive::ReceiveReservation;
 
 use std::sync::{Arc, LazyLock};
@@ -21,6 +23,8 @@ pub static MEMORY: Budget = Budget::new(DEFAULT_MEMORY_BUDGET);
 /// The budget for long-lived notification streams.
 pub static STREAMS: Budget = Budget::new(MAX_CONNECTIONS);
 pub const MAX_CONNECTIONS: u64 = 50_000;
+/// The threads for searches of spills and of tools, which each keep a core busy.
+pub static SEARCHES: BlockingPool = BlockingPool::new(8);
 
 /// The memory reserved for each call: a connection to its server, and a request and a result that
 /// are not [`LARGE`].

@@ -25,7 +25,7 @@ pub use decision::{Decision, PartialDecision};
 pub use index::{RuleId, RuleIndex, ServerRules};
 pub use limits::{LimitConfig, LimitError, Limits, Per, Permit, Rate};
 pub use path::resolve_dots;
-pub use pattern::{Pattern, PatternTarget};
+pub use pattern::{Pattern, PatternTarget, RESERVED_NAME};
 pub use rule::{Effect, Rule};
 pub use subject::Subject;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::catalog::built_in::{DEFAULT_MATCHES, MAX_MATCHES};
 use crate::catalog::{ListKind, View};
 use crate::output::Cap;
+use crate::overload::SEARCHES;
 use crate::protocol::{Era, Object, Raw, content};
 
 /// Left free under the cap for the text around a list, and for what the edge adds.
@@ -20,7 +21,7 @@ pub struct CatalogSearch {
 }
 
 impl CatalogSearch {
-    pub async fn search_tools(self, arguments: &Object) -> Object {
+    pub async fn search_tools(self, user: &str, arguments: &Object) -> Object {
         let limit = whole_number(arguments, "limit", DEFAULT_MATCHES).filter(|limit| *limit > 0);
         let (Some(query), Some(limit)) = (arguments.string("query").map(String::from), limit)
         else {
@@ -33,7 +34,7 @@ impl CatalogSearch {
             self.view
                 .search(&query, limit.min(MAX_MATCHES), self.format)
         };
-        let Ok(mut found) = tokio::task::spawn_blocking(search).await else {
+        let Ok(mut found) = SEARCHES.run(user, search).await else {
             return content::tool_error("Not searched: the search failed.");
         };
         let fitting = fitting(&found, self.cap);

@@ -20,13 +20,10 @@ use url::Url;
 pub use self::server_auth::{
     ExchangeConfig, ExchangeMode, OauthConfig, ServerAuth, TokenPlacement, UserTokenConfig,
 };
-pub use crate::policy::LimitConfig;
+pub use crate::policy::{LimitConfig, RESERVED_NAME};
 use crate::policy::{Pattern, Policy};
 use crate::sandbox::SandboxConfig;
 use crate::state::RedisAddress;
-
-/// The server name that the gateway's own tools go by.
-pub const RESERVED_NAME: &str = "trunkline";
 
 /// The placeholder for a user's own folder in a process's settings, until an instance starts. It
 /// contains a NUL, which no argument or variable can, so no other text is mistaken for it.

@@ -170,7 +170,9 @@ pub fn read(reader: &ConfigReader, sources: &Sources) -> Config {
         memory_budget: memory_budget.unwrap_or(crate::overload::DEFAULT_MEMORY_BUDGET),
         profiles: rules::profiles(top.named(key::PROFILES), &servers),
         hooks: hooks.concat(),
-        limits: policy.all_items(rules::key::LIMITS, |entry| limits::read(entry, &servers)),
+        limits: policy.all_items(rules::key::LIMITS, |entry| {
+            limits::read(entry, &servers, auth.as_ref())
+        }),
         policy: rules::policy(policy, &servers, auth.as_ref()),
         auth,
         audit: audit(top.layers(key::AUDIT)),

@@ -64,8 +64,8 @@ struct Enforcer<'a, 'o> {
 impl Enforcer<'_, '_> {
     /// The target as limits name it. A request about a task is not counted, since its call was.
     fn counted_target(&self) -> Option<PatternTarget<'_>> {
-        let target = self.target.pattern_target(self.gateway.layout());
-        target.filter(|_| !self.call.method.is_about_task())
+        let target = self.target.limit_target(self.gateway.layout());
+        (!self.call.method.is_about_task()).then_some(target)
     }
 
     /// Records which limit has refused the call, if one has.
@@ -109,7 +109,7 @@ impl Enforcer<'_, '_> {
         let latest = successor.as_deref().unwrap_or(gateway);
         if latest.servers.named(name).is_some() {
             let policy = latest.layout().policy();
-            authorize::recheck_rules(policy, self.call, target, &decision, self.observer)?;
+            authorize::recheck_rules(policy, self.call, target, &decision, self.observer).await?;
         }
         let view = gateway.servers.view(&self.call.caller);
         authorize::recheck_pin(&view, target, self.observer)
@@ -121,12 +121,12 @@ impl Gates for Enforcer<'_, '_> {
 
     fn acquire_user_permit(&mut self) -> Result<(), Failure> {
         self.observer.set_route(&self.target.route);
-        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.principal.user);
-        let target = self.target.pattern_target(self.gateway.layout());
+        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.identity);
+        let target = self.target.limit_target(self.gateway.layout());
         // A limit's refusal would give a hidden tool away.
-        let Some(target) = target.filter(|_| self.target.route.decision.is_listed()) else {
+        if !self.target.route.decision.is_listed() {
             return Ok(());
-        };
+        }
         let share = limiter.acquire_user_permit(user, target).and_then(|share| {
             if !self.call.method.is_about_task() {
                 limiter.check_local(user, target)?;
@@ -173,7 +173,7 @@ impl Gates for Enforcer<'_, '_> {
         let Some(target) = self.counted_target() else {
             return Ok(());
         };
-        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.principal.user);
+        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.identity);
         let checked = Box::pin(limiter.check_shared(user, target)).await;
         checked.map_err(|refusal| self.refuse(refusal))
     }
@@ -199,7 +199,7 @@ impl Gates for Enforcer<'_, '_> {
         let Some(target) = self.counted_target() else {
             return Ok(());
         };
-        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.principal.user);
+        let (limiter, user) = (&self.gateway.limiter, &self.call.caller.identity);
         let permit = limiter.charge(user, target).await;
         self.admitted.limit = permit.map_err(|refusal| self.refuse(refusal))?;
         if self.admitted.limit.is_some() {

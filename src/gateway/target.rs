@@ -19,13 +19,18 @@ pub struct Target {
 }
 
 impl Target {
-    /// The target as the patterns of limits and inspectors name it. This is `None` for the built-in
-    /// tools, which no pattern matches.
+    /// The target as the patterns of inspectors name it. This is `None` for the built-in tools, which
+    /// are not inspected.
     pub fn pattern_target<'a>(&'a self, layout: &'a Layout) -> Option<PatternTarget<'a>> {
-        (self.route.server != layout.built_in()).then(|| PatternTarget {
+        (self.route.server != layout.built_in()).then(|| self.limit_target(layout))
+    }
+
+    /// The target as the patterns of limits name it.
+    pub fn limit_target<'a>(&'a self, layout: &'a Layout) -> PatternTarget<'a> {
+        PatternTarget {
             server: layout.server_name(self.route.server),
             tool: (self.list == ListKind::Tools).then_some(&*self.route.original_name),
-        })
+        }
     }
 
     /// The tool's definition, if it is a listed tool.

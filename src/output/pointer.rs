@@ -2,7 +2,10 @@
 
 use std::io;
 
+use tokio_util::sync::CancellationToken;
+
 use super::page::{READ_OUTPUT, tool_result};
+use super::search::check_cancelled;
 use super::store::StoredObject;
 use super::{escape, outline};
 use crate::config::RESERVED_NAME;
@@ -13,7 +16,12 @@ use crate::spool::{self, Children, SMALL};
 const MAX_STEPS: usize = 64;
 
 /// The value if it takes at most `budget` bytes, and otherwise its shape.
-pub fn value(stored: &StoredObject, pointer: &str, budget: u64) -> io::Result<Object> {
+pub fn value(
+    stored: &StoredObject,
+    pointer: &str,
+    budget: u64,
+    cancellation: &CancellationToken,
+) -> io::Result<Object> {
     let steps = steps(pointer).map_err(io::Error::other)?;
     let (mut value, mut offset) = (stored.whole()?, 0);
     // What the gateway itself stored as JSON was checked when it arrived.
@@ -24,6 +32,7 @@ pub fn value(stored: &StoredObject, pointer: &str, budget: u64) -> io::Result<Ob
         })?;
     }
     for (index, step) in steps.iter().enumerate() {
+        check_cancelled(cancellation)?;
         let Some((child, end)) = child(&value, step)? else {
             let (number, shape) = (index + 1, outline::of(&value, 120)?);
             let step = escape::head(step, 60);

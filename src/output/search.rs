@@ -7,16 +7,17 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use memchr::{memchr, memrchr};
-use regex::bytes::{Regex, RegexBuilder};
+use regex_automata::Input;
+use regex_automata::meta::Regex;
+use tokio_util::sync::CancellationToken;
 
 use super::escape;
 use super::page::{MAX_IN_MEMORY, check_offset, tool_result};
+use super::pattern::compile;
 use super::store::StoredObject;
+use crate::overload;
 use crate::protocol::Object;
 
-/// Without a repetition, a pattern of this size matches less than [`OVERLAP`].
-const MAX_PATTERN: usize = 1000;
-const MAX_COMPILED: usize = 2 << 20;
 /// How long a search runs before it stops and reports the offset that it reached.
 const MAX_TIME: Duration = Duration::from_secs(5);
 /// A longer line is searched in pieces of this size, so that no step runs far past [`MAX_TIME`].
@@ -32,15 +33,27 @@ const LONG_MATCH_WARNING: &str = " A line over 16 KiB was searched in pieces, so
 
 /// The matches that start at `offset` or later, as many as fit in `budget` bytes. The result says
 /// if a match could have been longer than the overlap of a line's pieces.
-pub fn lines(stored: &StoredObject, pattern: &str, offset: u64, budget: u64) -> io::Result<Object> {
+pub fn lines(
+    user: &str,
+    stored: &StoredObject,
+    pattern: &str,
+    offset: u64,
+    budget: u64,
+    cancellation: &CancellationToken,
+) -> io::Result<Object> {
     check_offset(stored, offset)?;
     let regex = compile(pattern)?;
+    // Matching takes about as much memory again as the compiled pattern.
+    let memory = MAX_IN_MEMORY.min(stored.size()) + 2 * regex.memory_usage() as u64;
+    let _reservation = overload::reserve(&user.into(), memory)
+        .map_err(|cause| io::Error::other(format!("{cause}. Try again shortly.")))?;
     let may_match_long = pattern.contains(['*', '+', '{']);
     let (started, size) = (Instant::now(), stored.size());
     let (mut window, mut at, mut warning) = (Window::default(), offset, "");
     let (mut shown, mut shown_until) = (String::new(), 0);
     let mut budget = (budget as usize).saturating_sub(LONG_MATCH_WARNING.len());
     while at < size && (at == offset || started.elapsed() < MAX_TIME) {
+        check_cancelled(cancellation)?;
         let from = window.move_to(stored, at)?;
         let max = window.bytes.len().min(from + PIECE);
         let (end, mut next_start) = match memchr(b'\n', &window.bytes[from..max]) {
@@ -52,7 +65,7 @@ pub fn lines(stored: &StoredObject, pattern: &str, offset: u64, budget: u64) -> 
             warning = LONG_MATCH_WARNING;
         }
         // A match that starts in the overlap is left to the next piece.
-        let found = regex.find_at(&window.bytes[..end], from);
+        let found = regex.find(Input::new(&window.bytes[..end]).range(from..));
         if let Some(found) = found.filter(|found| found.start() < next_start) {
             next_start = found.end().max(found.start() + 1);
             if window.start + next_start as u64 > shown_until {
@@ -86,20 +99,12 @@ pub fn lines(stored: &StoredObject, pattern: &str, offset: u64, budget: u64) -> 
     Ok(tool_result(&[&shown, &legend], next))
 }
 
-fn compile(pattern: &str) -> io::Result<Regex> {
-    if pattern.len() > MAX_PATTERN {
-        let cause = format!("pattern is longer than {MAX_PATTERN} bytes.");
-        return Err(io::Error::other(cause));
+/// Stops a search whose call has ended.
+pub fn check_cancelled(cancellation: &CancellationToken) -> io::Result<()> {
+    if cancellation.is_cancelled() {
+        return Err(io::Error::other("the call was cancelled."));
     }
-    let mut builder = RegexBuilder::new(pattern);
-    builder.multi_line(true).crlf(true).size_limit(MAX_COMPILED);
-    builder.build().map_err(|error| {
-        // The lines before the last repeat the pattern.
-        let error = error.to_string();
-        let cause = error.lines().last().unwrap_or_default();
-        let cause = format!("pattern is not a usable regular expression ({cause}).");
-        io::Error::other(cause)
-    })
+    Ok(())
 }
 
 /// The part of the spill that is in memory.

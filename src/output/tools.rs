@@ -5,6 +5,7 @@ use std::io;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
 
 use super::page::{self, DEFAULT_PAGE, READ_OUTPUT, SEARCH_OUTPUT, find};
 use super::store::{Encoding, SpillStore};
@@ -84,6 +85,7 @@ pub fn call(
     name: &str,
     arguments: Option<&Raw>,
     budget: u64,
+    cancellation: &CancellationToken,
 ) -> io::Result<Object> {
     let budget = budget.saturating_sub(RESULT_OVERHEAD);
     let refuse = |cause: &str| Err(io::Error::other(cause));
@@ -107,9 +109,11 @@ pub fn call(
             let (offset, budget) = (search.offset.unwrap_or(0), budget.min(DEFAULT_PAGE));
             match (pattern, search.pointer.as_deref()) {
                 (Some(pattern), None | Some("")) => {
-                    search::lines(&stored, &pattern, offset, budget)
+                    search::lines(user, &stored, &pattern, offset, budget, cancellation)
                 }
-                (None, Some(pointer)) if offset == 0 => pointer::value(&stored, pointer, budget),
+                (None, Some(pointer)) if offset == 0 => {
+                    pointer::value(&stored, pointer, budget, cancellation)
+                }
                 _ => refuse("give either pattern, with an offset if need be, or pointer."),
             }
         }

@@ -1,7 +1,8 @@
 //! Rate and concurrency limits, counted in memory. The caller supplies the clock.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, VecDeque};
+mod counters;
+
+use std::collections::HashMap;
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
@@ -9,22 +10,24 @@ use std::time::{Duration, Instant};
 
 use humantime::format_duration;
 use itertools::Itertools;
-use parking_lot::Mutex;
 
-use super::{Pattern, PatternTarget};
-use crate::identity::User;
+pub use counters::Permit;
+
+use super::rule::includes;
+use super::{Pattern, PatternTarget, RESERVED_NAME};
+use crate::identity::Identity;
+use counters::{CountedCall, Counters};
 
 /// How many calls one user may have running on one server, so that nobody can monopolise it.
 const DEFAULT_CONCURRENT: usize = 512;
-
-/// How many buckets a rate's window is divided into. Calls in one bucket expire together, which
-/// bounds a counter's memory whatever its rate.
-const BUCKETS: u32 = 256;
 
 /// One entry of `policy.limits`.
 #[derive(Clone, Debug)]
 pub struct LimitConfig {
     pub patterns: Vec<Pattern>,
+    /// The limit is for these users and for the members of `groups`. With neither, it is for all.
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
     pub per: Per,
     pub rate: Option<Rate>,
     pub concurrent: Option<usize>,
@@ -63,14 +66,8 @@ pub struct Limits {
     limits: Vec<(u64, LimitConfig)>,
     /// Counters are keyed by a hash, so a long name costs no memory.
     hasher: RandomState,
-    counters: Counters,
+    counters: Arc<Counters>,
 }
-
-type Counters = Arc<Mutex<HashMap<u64, Counter>>>;
-
-/// Counts a call toward the concurrency limits until it is dropped.
-#[must_use]
-pub struct Permit(Option<(Counters, Vec<u64>)>);
 
 impl Limits {
     pub fn new(configured: &[LimitConfig], has_users: bool) -> Limits {
@@ -80,7 +77,9 @@ impl Limits {
     /// The limits of a reloaded configuration. Unchanged limits keep their counts.
     pub fn reloaded(&self, configured: &[LimitConfig], has_users: bool) -> Limits {
         let built_in = has_users.then(|| LimitConfig {
-            patterns: vec![Pattern::new("*")],
+            patterns: vec![Pattern::new("*"), Pattern::new(RESERVED_NAME)],
+            users: Vec::new(),
+            groups: Vec::new(),
             per: Per {
                 user: true,
                 server: true,
@@ -93,7 +92,14 @@ impl Limits {
         let mut duplicates = HashMap::new();
         let numbered = configured.iter().cloned().chain(built_in).map(|limit| {
             let patterns: Vec<_> = limit.patterns.iter().map(Pattern::to_string).collect();
-            let settings = (patterns, limit.per, limit.rate, limit.concurrent);
+            let settings = (
+                patterns,
+                &limit.users,
+                &limit.groups,
+                limit.per,
+                limit.rate,
+                limit.concurrent,
+            );
             let terms = self.hasher.hash_one(settings);
             // Two limits with one counter would count each call twice.
             let repeats: &mut u64 = duplicates.entry(terms).or_default();
@@ -111,7 +117,7 @@ impl Limits {
     /// Returns `None` if no limit covers it.
     pub fn admit(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget,
         clock: impl FnOnce() -> Instant,
     ) -> Result<Option<Permit>, LimitError> {
@@ -121,7 +127,7 @@ impl Limits {
     /// Whether a call would be admitted now. It is not counted.
     pub fn check(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget,
         clock: impl FnOnce() -> Instant,
     ) -> Result<(), LimitError> {
@@ -130,59 +136,51 @@ impl Limits {
 
     fn evaluate(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget,
         clock: impl FnOnce() -> Instant,
         counts: bool,
     ) -> Result<Option<Permit>, LimitError> {
-        let covering = self.limits.iter().filter(|(_, limit)| limit.covers(target));
-        let keyed = Vec::from_iter(covering.map(|(number, limit)| {
-            let scope = limit.per.scope(user, target);
+        let covering = self
+            .limits
+            .iter()
+            .filter(|(_, limit)| limit.covers(user, target));
+        let limits = Vec::from_iter(covering.map(|(number, limit)| {
+            let scope = limit.per.scope(&user.user, target);
             (self.hasher.hash_one((number, scope)), limit)
         }));
-        if keyed.is_empty() {
+        if limits.is_empty() {
             return Ok(None);
         }
-
-        let (now, mut counters) = (clock(), self.counters.lock());
-        let errors = keyed
-            .iter()
-            .filter_map(|(key, limit)| counters.get_mut(key)?.exceeded(limit, now));
-        // Report the longest wait, since only then can a retry succeed.
-        if let Some(exceeded) = errors.max_by_key(|exceeded| exceeded.retry_after) {
-            return Err(exceeded);
-        } else if !counts {
-            return Ok(None);
-        }
-        let mut held = Vec::new();
-        for (key, limit) in keyed {
-            let counter = counters.entry(key).or_default();
-            if let Some(rate) = limit.rate {
-                counter.record(rate, now);
-            }
-            if limit.concurrent.is_some() {
-                counter.running += 1;
-                held.push(key);
-            }
-        }
-        let holds = !held.is_empty();
-        Ok(Some(Permit(holds.then(|| (self.counters.clone(), held)))))
+        // A count that is not each user's own is always of one server.
+        let shard_hashes = [(true, &*user.user), (false, target.server)].map(|(per_user, name)| {
+            let is_needed = limits.iter().any(|(_, limit)| limit.per.user == per_user);
+            is_needed.then(|| self.hasher.hash_one(name))
+        });
+        let call = CountedCall {
+            user,
+            limits,
+            shard_hashes,
+        };
+        self.counters.admit(call, clock(), counts)
     }
 
     /// Removes the counters that have no running or recent calls.
     pub fn sweep(&self, now: Instant) {
-        let mut counters = self.counters.lock();
-        counters.retain(|_, counter| {
-            counter.expire(now);
-            !counter.is_idle()
-        });
-        counters.shrink_to_fit();
+        self.counters.sweep(now);
     }
 }
 
 impl LimitConfig {
-    pub fn covers(&self, target: PatternTarget) -> bool {
-        self.patterns.iter().any(|pattern| pattern.matches(target))
+    /// Whether it counts this user's calls to `target`. A user whose groups are unknown gets every
+    /// group's limits. The gateway's own tools are only covered by name, so that reading a spill does
+    /// not use up a limit that is meant for servers.
+    pub fn covers(&self, user: &Identity, target: PatternTarget) -> bool {
+        let matches = |pattern: &Pattern| {
+            (target.server != RESERVED_NAME || pattern.names_built_in()) && pattern.matches(target)
+        };
+        includes(&self.users, &self.groups, user).unwrap_or(true)
+            && self.patterns.iter().any(matches)
     }
 
     /// Whether it treats two tools of `server` differently, so that a name which the server does
@@ -199,7 +197,10 @@ impl LimitConfig {
             .rate
             .map_or((0, 0), |rate| (rate.calls, rate.every.as_millis()));
         let (per, concurrent) = (self.per, self.concurrent.unwrap_or(0));
-        let terms = format!("{per} {calls} {every} {concurrent}");
+        let mut terms = format!("{per} {calls} {every} {concurrent}");
+        if !self.users.is_empty() || !self.groups.is_empty() {
+            terms += &serde_json::json!([self.users, self.groups]).to_string();
+        }
         let scope = per.scope(user, target);
         let scope = scope.map(|part| part.map_or(String::new(), |name| format!("={name}")));
         let patterns = self.patterns.iter().map(Pattern::to_string);
@@ -208,16 +209,20 @@ impl LimitConfig {
 
     /// The error for this limit: about its rate if there is a `retry_after`, else about
     /// `concurrent`.
-    pub fn exceeded(&self, retry_after: Option<Duration>) -> LimitError {
+    pub fn exceeded(&self, user: &Identity, retry_after: Option<Duration>) -> LimitError {
         let (max, span) = match self.rate.filter(|_| retry_after.is_some()) {
             Some(rate) => (rate.calls, format!("every {}", format_duration(rate.every))),
             None => (self.concurrent.unwrap_or(0), "at a time".into()),
         };
         let calls = if max == 1 { "call" } else { "calls" };
+        let mut what = format!("{max} {calls} {span} for each {}", self.per);
+        if let Err(unknown) = includes(&self.users, &self.groups, user) {
+            what += &format!(" (it depends on groups, and {unknown})");
+        }
         LimitError {
             rule: self.label.clone(),
             retry_after,
-            what: format!("{max} {calls} {span} for each {}", self.per),
+            what,
         }
     }
 }
@@ -241,74 +246,5 @@ impl fmt::Display for Per {
             self.tool.then_some("tool"),
         ];
         f.write_str(&parts.into_iter().flatten().join(" and "))
-    }
-}
-
-impl Drop for Permit {
-    fn drop(&mut self) {
-        let Some((counters, held)) = &self.0 else {
-            return;
-        };
-        let mut counters = counters.lock();
-        for key in held {
-            if let Entry::Occupied(mut counter) = counters.entry(*key) {
-                counter.get_mut().running -= 1;
-                if counter.get().is_idle() {
-                    counter.remove();
-                }
-            }
-        }
-    }
-}
-
-#[derive(Default)]
-struct Counter {
-    running: usize,
-    /// The calls within the window, oldest first.
-    buckets: VecDeque<CallBucket>,
-    /// The number of calls in all buckets.
-    recent: usize,
-}
-
-struct CallBucket {
-    began: Instant,
-    expires: Instant,
-    calls: usize,
-}
-
-impl Counter {
-    fn exceeded(&mut self, limit: &LimitConfig, now: Instant) -> Option<LimitError> {
-        self.expire(now);
-        if limit.rate.is_some_and(|rate| self.recent >= rate.calls) {
-            return Some(limit.exceeded(self.buckets.front().map(|oldest| oldest.expires - now)));
-        }
-        let is_full = limit.concurrent.is_some_and(|max| self.running >= max);
-        is_full.then(|| limit.exceeded(None))
-    }
-
-    fn record(&mut self, rate: Rate, now: Instant) {
-        let expires = now + rate.every;
-        self.recent += 1;
-        match self.buckets.back_mut() {
-            Some(newest) if now - newest.began <= rate.every / BUCKETS => {
-                newest.calls += 1;
-                newest.expires = newest.expires.max(expires);
-            }
-            _ => self.buckets.push_back(CallBucket {
-                began: now,
-                expires,
-                calls: 1,
-            }),
-        }
-    }
-
-    fn expire(&mut self, now: Instant) {
-        while let Some(oldest) = self.buckets.pop_front_if(|oldest| oldest.expires <= now) {
-            self.recent -= oldest.calls;
-        }
-    }
-
-    fn is_idle(&self) -> bool {
-        self.running == 0 && self.buckets.is_empty()
     }
 }

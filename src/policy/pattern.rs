@@ -2,6 +2,9 @@
 
 use wildmatch::WildMatch;
 
+/// The server name that the gateway's own tools go by.
+pub const RESERVED_NAME: &str = "trunkline";
+
 /// The server or tool that a pattern is matched against, by its original names.
 #[derive(Clone, Copy, Debug)]
 pub struct PatternTarget<'a> {
@@ -86,6 +89,12 @@ impl Pattern {
                 self.reaches(server)
                     && self.matches_tool(server, tool, &format!("{server}__{tool}"))
             })
+    }
+
+    /// Whether the pattern spells out the server name of the gateway's own tools.
+    pub fn names_built_in(&self) -> bool {
+        let mut forms = self.forms.iter();
+        forms.any(|form| form.glob.split("__").next() == Some(RESERVED_NAME))
     }
 
     /// Whether the pattern matches all of `server`.

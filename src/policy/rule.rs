@@ -121,20 +121,9 @@ impl Rule {
         self.users.is_empty() && self.groups.is_empty()
     }
 
-    /// Whether `users` and `groups` include `user`. It is an error if their groups are needed but
-    /// unknown.
+    /// Whether the rule's `users` and `groups` include `user`.
     pub(super) fn includes(&self, user: &Identity) -> Result<bool, ConditionError> {
-        // `<issuer>#<subject>` names a token's user even where the bare subject would do.
-        let is_named = |name: &String| *name == user.name || **name == *user.user;
-        if self.is_for_all() || self.users.iter().any(is_named) {
-            return Ok(true);
-        }
-        match &user.unseen_groups_claim {
-            Some(claim) if !self.groups.is_empty() => {
-                Err(ConditionError::UnknownGroups(claim.clone()))
-            }
-            _ => Ok(self.groups.iter().any(|group| user.groups.contains(group))),
-        }
+        includes(&self.users, &self.groups, user)
     }
 
     /// Whether the rule is for this user. A user whose groups are unknown gets every group's
@@ -287,5 +276,23 @@ impl Rule {
             Err(_) => self.effect == Effect::Hide,
         };
         (!holds || user.is_some() || self.is_for_all()).then_some(holds)
+    }
+}
+
+/// Whether `user` is among `users` or in one of `groups`. With neither, everyone is. It is an error
+/// if their groups are needed but unknown.
+pub(super) fn includes(
+    users: &[String],
+    groups: &[String],
+    user: &Identity,
+) -> Result<bool, ConditionError> {
+    // `<issuer>#<subject>` names a token's user even where the bare subject would do.
+    let is_named = |name: &String| *name == user.name || **name == *user.user;
+    if users.is_empty() && groups.is_empty() || users.iter().any(is_named) {
+        return Ok(true);
+    }
+    match &user.unseen_groups_claim {
+        Some(claim) if !groups.is_empty() => Err(ConditionError::UnknownGroups(claim.clone())),
+        _ => Ok(groups.iter().any(|group| user.groups.contains(group))),
     }
 }

@@ -44,7 +44,7 @@ impl Gates for Explainer<'_> {
 
     async fn check_limits(&mut self) -> Result<(), Infallible> {
         let (target, builder) = (self.target(), &mut *self.builder);
-        let user = &self.context.user_view.user.user;
+        let user = &self.context.user_view.user;
         let exceeded = match self.context.gateway {
             Some(gateway) => gateway.exceeded_limit(user, target).await,
             None => Ok(None),
@@ -58,7 +58,7 @@ impl Gates for Explainer<'_> {
             }
         };
         let limits = self.context.config.limits.iter();
-        for limit in limits.filter(|limit| covers(&limit.patterns, target)) {
+        for limit in limits.filter(|limit| limit.covers(user, target)) {
             match &exceeded {
                 Some(exceeded) if exceeded.rule == limit.label => {
                     let says = format!("{} is used up: {}", limit.label, exceeded.what);

@@ -68,6 +68,14 @@ fn unknown_names(config: &Config, users: &[Arc<Identity>]) -> Vec<String> {
             check(&rule.label, "group", &groups, name);
         }
     }
+    for limit in &config.limits {
+        for name in &limit.users {
+            check(&limit.label, "user", &names, name);
+        }
+        for name in &limit.groups {
+            check(&limit.label, "group", &groups, name);
+        }
+    }
     for name in &config.admin_groups {
         check("`admin.groups`", "group", &groups, name);
     }

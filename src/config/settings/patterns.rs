@@ -18,11 +18,8 @@ pub fn or_everything(field: Option<Field>, servers: &[ServerConfig]) -> Vec<Patt
 /// Reads a pattern. One that can match nothing is refused, since a denial with it would protect
 /// nothing.
 pub fn pattern(field: Field, servers: &[ServerConfig]) -> Option<Pattern> {
-    let text = field.text()?;
-    if text.is_empty() || text.len() > MAX_PATTERN_BYTES {
-        return field.reject(format!("needs patterns of 1 to {MAX_PATTERN_BYTES} bytes"));
-    }
-    let pattern = Pattern::new(&text);
+    let pattern = unchecked(field)?;
+    let text = pattern.to_string();
     match pattern_error(&pattern, &text, servers).filter(|_| field.reader.all_files_parsed()) {
         Some(error) => field.reject(format!(
             "has {}, which {error}",
@@ -30,6 +27,15 @@ pub fn pattern(field: Field, servers: &[ServerConfig]) -> Option<Pattern> {
         )),
         None => Some(pattern),
     }
+}
+
+/// Reads a pattern, whether or not it can match anything.
+pub fn unchecked(field: Field) -> Option<Pattern> {
+    let text = field.text()?;
+    if text.is_empty() || text.len() > MAX_PATTERN_BYTES {
+        return field.reject(format!("needs patterns of 1 to {MAX_PATTERN_BYTES} bytes"));
+    }
+    Some(Pattern::new(&text))
 }
 
 /// Why the pattern cannot mean what its author wants, as a clause.

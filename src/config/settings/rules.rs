@@ -157,7 +157,7 @@ fn condition(field: Field) -> Option<Condition> {
 
 /// Reads a user's name. One that nobody can have is refused, since a denial with it would stop
 /// nobody.
-fn user(field: Field, auth: Option<&Auth>) -> Option<String> {
+pub fn user(field: Field, auth: Option<&Auth>) -> Option<String> {
     let text = field.text()?;
     let keys = auth.map_or(&[][..], |auth| &auth.keys);
     let issuers = auth.map(Auth::issuer_names).unwrap_or_default();

@@ -104,6 +104,11 @@ fn errors_in_a_policy() {
         ),
         ("limits: [{ calls: 1 }]", "together with `every`"),
         ("limits: [{ concurrent: 0 }]", "at least 1"),
+        ("limits: [{ concurrent: 1, users: [] }]", "`users` is empty"),
+        (
+            "limits: [{ concurrent: 1, match: trunkline__call_tool }]",
+            "can be limited",
+        ),
         ("rules: [{ allow: s, groups: [a] }]", "restricts nothing"),
         ("rules: [{ allow: s, when: args.a }]", "restricts nothing"),
         ("rules: [{ deny: s, approvers: [a] }]", "only for `ask`"),

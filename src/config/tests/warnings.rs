@@ -37,6 +37,8 @@ fn a_name_that_no_key_has_is_given_the_nearest() {
         warns(KEYS, &policy, &[expected]);
     }
     warns(KEYS, "admin: { groups: [enginers] }", &[group]);
+    let limit = "policy: { limits: [{ groups: enginers, concurrent: 1 }] }";
+    warns(KEYS, limit, &[group]);
     let with_issuer = format!("{KEYS}  jwt: [{{ issuer: 'https://idp.example', audience: g }}]");
     warns(&with_issuer, "admin: { groups: [enginers] }", &[]);
 }

@@ -45,7 +45,7 @@ impl Backend for &BuiltinBackend {
                 let format = ClientProfile::of(caller).format;
                 let search = CatalogSearch::new(self.servers.view(caller), format, cap);
                 Ok(match name {
-                    SEARCH_TOOLS => search.search_tools(&opened).await,
+                    SEARCH_TOOLS => search.search_tools(user, &opened).await,
                     _ => search.list_resources(&opened),
                 })
             }

@@ -2,20 +2,19 @@
 
 mod completion;
 
-use tokio::sync::Semaphore;
-
 use crate::catalog::{ListKind, PinHold, View};
 use crate::gateway::call::Call;
 use crate::gateway::failure::{Failure, Refusal};
 use crate::gateway::observe::CallObserver;
 use crate::gateway::target::Target;
-use crate::policy::{Decision, Effect, Policy};
+use crate::overload::BlockingPool;
+use crate::policy::{Decision, Effect, PartialDecision, Policy};
 use crate::protocol::{Method, Raw};
 
 /// Conditions on arguments larger than this are evaluated off the threads that serve calls.
 const MAX_INLINE_ARGUMENTS: u64 = 16 << 10;
-/// The permits for those evaluations. They bound the process's CPU, whatever its configuration.
-static BLOCKING_EVALUATIONS: Semaphore = Semaphore::const_new(2);
+/// The threads for those evaluations. They bound the process's CPU, whatever its configuration.
+static EVALUATIONS: BlockingPool = BlockingPool::new(4);
 
 /// Completes the decision that listed the target, now that the arguments are known. It succeeds
 /// if the call is allowed or needs approval.
@@ -27,8 +26,8 @@ pub async fn authorize(
     let (partial, user) = (&target.route.decision, &call.caller.identity);
     let decision = match call.params.get_non_null("arguments") {
         _ if call.method == Method::Complete => completion::decide(call, target)?,
-        Some(arguments) if partial.reads_arguments() && arguments.size() > MAX_INLINE_ARGUMENTS => {
-            Box::pin(decide_blocking(call, target, arguments.clone())).await?
+        Some(arguments) if is_costly(partial, arguments) => {
+            Box::pin(decide_blocking(call, partial, arguments.clone())).await?
         }
         arguments => partial.decide(user, arguments),
     };
@@ -43,15 +42,18 @@ pub async fn authorize(
     }
 }
 
+fn is_costly(partial: &PartialDecision, arguments: &Raw) -> bool {
+    partial.reads_arguments() && arguments.size() > MAX_INLINE_ARGUMENTS
+}
+
 async fn decide_blocking(
     call: &Call,
-    target: &Target,
+    partial: &PartialDecision,
     arguments: Raw,
 ) -> Result<Decision, Refusal> {
-    let permit = BLOCKING_EVALUATIONS.acquire().await;
-    let (partial, user) = (target.route.decision.clone(), call.caller.identity.clone());
-    let decided =
-        tokio::task::spawn_blocking(move || (partial.decide(&user, Some(&arguments)), permit).0);
+    let (partial, user) = (partial.clone(), call.caller.identity.clone());
+    let decide = move || partial.decide(&user, Some(&arguments));
+    let decided = EVALUATIONS.run(&call.caller.principal.user, decide);
     decided
         .await
         .map_err(|_| Refusal::Unchecked("the rules could not be evaluated"))
@@ -59,17 +61,23 @@ async fn decide_blocking(
 
 /// Checks an approved call against the latest rules. They, and the time that they read, can change
 /// while a person decides.
-pub fn recheck_rules(
+pub async fn recheck_rules(
     policy: &Policy,
     call: &Call,
     target: &Target,
     approved: &Decision,
-    observer: &mut CallObserver,
+    observer: &mut CallObserver<'_>,
 ) -> Result<(), Failure> {
     let (route, user) = (&target.route, &call.caller.identity);
     let (view, arguments) = (&target.view, call.params.get_non_null("arguments"));
     let subject = view.subject(target.list, route.server, &route.original_name);
-    let now = policy.evaluate(user, subject).decide(user, arguments);
+    let partial = policy.evaluate(user, subject);
+    let now = match arguments {
+        Some(arguments) if is_costly(&partial, arguments) => {
+            decide_blocking(call, &partial, arguments.clone()).await?
+        }
+        arguments => partial.decide(user, arguments),
+    };
     if now.effect == Effect::Allow
         || now.effect == Effect::Ask && now.approvers == approved.approvers
     {

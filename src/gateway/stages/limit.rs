@@ -5,7 +5,7 @@ use std::time::Instant;
 use itertools::Itertools;
 
 use crate::gateway::failure::Refusal;
-use crate::identity::User;
+use crate::identity::Identity;
 use crate::policy::{LimitConfig, LimitError, Limits, PatternTarget, Permit};
 use crate::state::{SharedCounter, SharedLimitError, SharedPermit, Store, StoreError, digest};
 
@@ -50,21 +50,21 @@ impl Limiter {
     /// Takes a permit from the user's share of the server.
     pub fn acquire_user_permit(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget,
     ) -> Result<Option<Permit>, LimitError> {
         self.shares.admit(user, target, now)
     }
 
     /// Refuses a call that the counts in memory would stop. Nothing is counted.
-    pub fn check_local(&self, user: &User, target: PatternTarget) -> Result<(), LimitError> {
+    pub fn check_local(&self, user: &Identity, target: PatternTarget) -> Result<(), LimitError> {
         self.local.check(user, target, now)
     }
 
     /// Refuses a call that the counts in the store would stop. Nothing is counted.
     pub async fn check_shared(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget<'_>,
     ) -> Result<(), Refusal> {
         if !self.store.is_shared() {
@@ -78,14 +78,14 @@ impl Limiter {
     /// Counts a call that is about to be sent. Returns `None` if no limit covers it.
     pub async fn charge(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget<'_>,
     ) -> Result<Option<LimitPermit>, Refusal> {
         if !self.store.is_shared() {
             let permit = self.local.admit(user, target, now)?;
             return Ok(permit.map(|_permit| LimitPermit::Local { _permit }));
         }
-        if self.covering(target).next().is_none() {
+        if self.covering(user, target).next().is_none() {
             return Ok(None);
         }
         let permit = Box::pin(self.charge_shared(user, target)).await?;
@@ -100,55 +100,65 @@ impl Limiter {
     /// The limit that would stop a call now. Nothing is counted.
     pub async fn exceeded_limit(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget<'_>,
     ) -> Result<Option<LimitError>, StoreError> {
         let store = &self.store;
-        if !store.is_shared() || self.covering(target).next().is_none() {
+        if !store.is_shared() || self.covering(user, target).next().is_none() {
             return Ok(self.local.check(user, target, now).err());
         }
         let (limits, counts) = self.counts(user, target);
         let full = store.check_counts(counts).await?;
-        Ok(full.and_then(|full| exceeded(&limits, &full)))
+        Ok(full.and_then(|full| exceeded(&limits, user, &full)))
     }
 
     async fn charge_shared(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget<'_>,
     ) -> Result<SharedPermit, Refusal> {
         let (limits, counts) = self.counts(user, target);
         let counted = self.store.count_call(counts).await.map_err(store_failed)?;
-        counted.map_err(|full| match exceeded(&limits, &full) {
+        counted.map_err(|full| match exceeded(&limits, user, &full) {
             Some(limit) => limit.into(),
             None => store_failed(StoreError::Refused("it named no known limit".into())),
         })
     }
 
-    fn covering(&self, target: PatternTarget) -> impl Iterator<Item = &LimitConfig> {
+    fn covering(
+        &self,
+        user: &Identity,
+        target: PatternTarget,
+    ) -> impl Iterator<Item = &LimitConfig> {
         self.configured
             .iter()
-            .filter(move |limit| limit.covers(target))
+            .filter(move |limit| limit.covers(user, target))
     }
 
     fn counts(
         &self,
-        user: &User,
+        user: &Identity,
         target: PatternTarget,
     ) -> (Vec<&LimitConfig>, Vec<SharedCounter>) {
         let counter = |limit: &LimitConfig| SharedCounter {
-            name: digest(limit.counter_key(user, target)),
+            name: digest(limit.counter_key(&user.user, target)),
             rate: limit.rate.map(|rate| (rate.calls, rate.every)),
             concurrent: limit.concurrent,
         };
-        let counters = self.covering(target).map(|limit| (limit, counter(limit)));
+        let counters = self
+            .covering(user, target)
+            .map(|limit| (limit, counter(limit)));
         // Two limits with one count would count each call twice.
         counters.unique_by(|(_, counter)| counter.name).unzip()
     }
 }
 
-fn exceeded(limits: &[&LimitConfig], full: &SharedLimitError) -> Option<LimitError> {
-    Some(limits.get(full.index)?.exceeded(full.wait))
+fn exceeded(
+    limits: &[&LimitConfig],
+    user: &Identity,
+    full: &SharedLimitError,
+) -> Option<LimitError> {
+    Some(limits.get(full.index)?.exceeded(user, full.wait))
 }
 
 fn store_failed(error: StoreError) -> Refusal {
@@ -182,6 +192,8 @@ mod tests {
         };
         [LimitConfig {
             patterns: vec![Pattern::new("*")],
+            users: Vec::new(),
+            groups: Vec::new(),
             per,
             rate,
             concurrent,
@@ -197,7 +209,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn only_charging_uses_up_a_rate_and_time_restores_it() {
-        let ((_folder, store), user) = (store(), User::from("ada"));
+        let ((_folder, store), user) = (store(), Identity::named("ada", Vec::new()));
         let limits = limit(
             Some(Rate {
                 calls: 1,
@@ -218,7 +230,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_running_call_still_counts_after_a_reload() {
-        let ((_folder, store), user) = (store(), User::from("ada"));
+        let ((_folder, store), user) = (store(), Identity::named("ada", Vec::new()));
         let limits = limit(None, Some(1));
         let earlier = Limiter::new(&limits, true, store.clone(), None);
         let permit = earlier.charge(&user, TARGET).await.unwrap();

@@ -183,3 +183,30 @@ async fn bad_searches_are_explained() {
     let result = harness.call("stranger", "search_output", foreign).await;
     assert!(block_text(&result, 0).contains("unknown output"));
 }
+
+#[tokio::test]
+async fn a_class_can_be_repeated_for_the_length_of_a_hash() {
+    let harness = harness();
+    let hash = "f".repeat(128);
+    let uri = harness
+        .spill(&format!("{hash}\n{}", "-\n".repeat(20_000)))
+        .await;
+    for pattern in [r"\w{64}", r"^\w{128}$"] {
+        assert_eq!(harness.matches(&uri, pattern).await, [(0, hash.clone())]);
+    }
+}
+
+#[tokio::test]
+async fn a_search_whose_call_has_ended_stops() {
+    let harness = harness();
+    let uri = harness.spill(&json!(vec![1; 30_000]).to_string()).await;
+    for (key, value) in [("pattern", "2"), ("pointer", "/0")] {
+        let arguments = Raw::of(&json!({ "uri": uri, key: value }));
+        let search = harness.output.with_store(OWNER, move |store, user| {
+            let (name, cancellation) = (page::SEARCH_OUTPUT, CancellationToken::new());
+            cancellation.cancel();
+            tools::call(store, user, name, Some(&arguments), 9000, &cancellation)
+        });
+        assert!(search.await.unwrap_err().to_string().contains("cancelled"));
+    }
+}

@@ -12,6 +12,8 @@ fn limit(pattern: &str, per: &str, calls: Option<usize>, concurrent: Option<usiz
     let [user, server, tool] = ["user", "server", "tool"].map(|word| per.contains(word));
     LimitConfig {
         patterns: vec![Pattern::new(pattern)],
+        users: Vec::new(),
+        groups: Vec::new(),
         per: Per { user, server, tool },
         rate: calls.map(|calls| Rate {
             calls,
@@ -27,7 +29,8 @@ fn admit(
     [user, server, tool]: [&str; 3],
     now: Instant,
 ) -> Result<Option<Permit>, LimitError> {
-    limits.admit(&user.into(), PatternTarget::tool(server, tool), || now)
+    let user = Identity::named(user, Vec::new());
+    limits.admit(&user, PatternTarget::tool(server, tool), || now)
 }
 
 const CALL: [&str; 3] = ["u", "s", "t"];
@@ -97,6 +100,57 @@ fn by_default_one_users_flood_leaves_the_others_served() {
         admit(&limits, ["v", "s", "t"], now).is_ok()
             && admit(&limits, ["u", "r", "t"], now).is_ok()
     );
+}
+
+#[test]
+fn a_call_that_a_shared_count_refuses_uses_up_none_of_its_users() {
+    let configured = [
+        limit("s", "user", Some(1), None),
+        limit("s", "server", None, Some(1)),
+    ];
+    let (limits, now) = (Limits::new(&configured, false), Instant::now());
+    let running = admit(&limits, ["v", "s", "t"], now).unwrap();
+    assert!(admit(&limits, CALL, now).is_err());
+    drop(running);
+    assert!(admit(&limits, CALL, now).is_ok());
+}
+
+#[test]
+fn a_limit_for_a_group_also_holds_users_whose_groups_are_unknown() {
+    let configured = [LimitConfig {
+        users: vec!["named".into()],
+        groups: vec!["bots".into()],
+        ..limit("s", "user", Some(1), None)
+    }];
+    let (limits, target) = (
+        Limits::new(&configured, false),
+        PatternTarget::tool("s", "t"),
+    );
+    let refusal = |user: &Identity| {
+        let mut calls = (0..2).map(|_| limits.admit(user, target, Instant::now));
+        calls.find_map(Result::err)
+    };
+    assert!(refusal(&Identity::named("named", Vec::new())).is_some());
+    assert!(refusal(&Identity::named("bot", vec!["bots".into()])).is_some());
+    assert!(refusal(&Identity::named("person", vec!["eng".into()])).is_none());
+    let unknown = Identity {
+        unseen_groups_claim: Some("roles".into()),
+        ..Identity::default()
+    };
+    assert!(refusal(&unknown).unwrap().what.contains("`roles`"));
+}
+
+#[test]
+fn replicas_keep_the_counts_of_two_groups_apart_and_other_keys_as_released() {
+    let key = |groups: &[&str]| {
+        let limit = LimitConfig {
+            groups: groups.iter().map(ToString::to_string).collect(),
+            ..limit("s", "server", Some(1), None)
+        };
+        limit.counter_key("u", PatternTarget::tool("s", "t"))
+    };
+    assert_eq!(key(&[]), ["server 1 60000 0", "", "=s", "", "s"]);
+    assert_ne!(key(&["bots"]), key(&["eng"]));
 }
 
 proptest! {
