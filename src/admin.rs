@@ -39,7 +39,7 @@ use tokio_util::task::TaskTracker;
 use crate::config::Config;
 use crate::gateway::Gateway;
 use crate::http_server::response::with_content_type;
-use crate::http_server::{RequestBody, ResponseBody};
+use crate::http_server::{RequestBody, ResponseBody, is_refusing_clients};
 use crate::outbound::ServerState;
 use crate::protocol::Rope;
 use crate::protocol::headers::JSON;
@@ -237,7 +237,7 @@ fn readiness(gateway: &Gateway, store: &Store) -> JsonResponse {
         let count = gateway.server_states().filter(|of| *of == state).count();
         servers.insert(state.as_str().to_owned(), count.into());
     }
-    let is_ready = gateway.is_ready();
+    let is_ready = gateway.is_ready() && !is_refusing_clients();
     let body = json!({"ready": is_ready, "store": store_state(store), "servers": servers});
     (probe_status(is_ready), body)
 }

@@ -21,7 +21,6 @@ mod terminal;
 mod tools;
 mod why;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -122,6 +121,7 @@ pub fn main() -> ExitCode {
     if (std::env::args_os().nth(1)).is_some_and(|word| word == crate::sandbox::SUPERVISOR_COMMAND) {
         return crate::sandbox::supervisor::main();
     }
+    let _flush = scopeguard::guard((), |()| logs::flush());
     let result = match Cli::parse().command {
         Command::Serve(command) => command.run(),
         Command::Stdio(command) => command.run(),
@@ -148,7 +148,7 @@ pub fn main() -> ExitCode {
     if matches!(&error, CliError::Io(error) if error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    let _ = writeln!(std::io::stderr(), "{error}");
+    logs::print(format!("{error}\n").as_bytes());
     match error {
         CliError::Config(_) | CliError::Usage(_) => ExitCode::from(2),
         _ => ExitCode::FAILURE,
@@ -195,6 +195,7 @@ async fn traced(
     let result = tokio::select! {
         biased;
         result = gateway => result,
+        never = logs::report_dropped() => match never {},
         never = allocator::trim_when_idle() => match never {},
     };
     if let Some(exporter) = exporter {

@@ -44,6 +44,8 @@ pub enum OverloadCause {
     Connections,
     #[strum(message = "the gateway is overloaded, and this user has too many streams open")]
     Streams,
+    #[strum(message = "the gateway is overloaded with requests that have no credential")]
+    Anonymous,
     #[strum(message = "it is overloaded, and too many requests are already waiting for it")]
     Server,
 }

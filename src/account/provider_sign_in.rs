@@ -122,7 +122,9 @@ fn failed(context: &PageContext, next: &AfterSignIn, error: &SignInError) -> Err
         }
     };
     context.gateway.shared.metrics.auth_failures.inc();
-    tracing::warn!(cause, "a sign-in failed");
+    // The cause may quote the callback's query, which anyone can write.
+    let excerpt = context.gateway.mask.excerpt(cause);
+    tracing::warn!(cause = excerpt, "a sign-in failed");
     match next {
         AfterSignIn::Page(_) | AfterSignIn::Dashboard => not_signed_in(context.site, status, cause),
         AfterSignIn::Client(approved) => approved.reply.failure(context.site, code, cause),

@@ -13,6 +13,7 @@ use super::page::{ErrorPage, PageResponse, PageResult, page, redirect, unavailab
 use super::request::PageRequest;
 use super::site::{SESSION_COOKIE, Site};
 use crate::auth::{AuthError, Authenticator, Provider, SignInError, SignInId};
+use crate::http_server::mark_authenticated;
 use crate::identity::{Identity, LOCAL, owner};
 use crate::state::{Space, Vault, digest, random};
 
@@ -44,6 +45,7 @@ impl BrowserSession<'_> {
     /// The signed-in user. The error sends the browser to sign in, and then back to this URL.
     pub async fn require_user(&self) -> Result<Arc<Identity>, ErrorPage> {
         if let Some(identity) = self.user().await? {
+            mark_authenticated(&self.request.head);
             return Ok(identity);
         } else if self.request.head.method == Method::GET {
             return Err(redirect(&self.sign_in_url(self.request.path_and_query())).into());

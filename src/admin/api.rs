@@ -18,7 +18,7 @@ use super::{Admin, JsonResponse, bad_request, error, servers, test_call, tools};
 use crate::approvals::{Approval, SettleError};
 use crate::auth::bearer;
 use crate::gateway::Gateway;
-use crate::http_server::RequestBody;
+use crate::http_server::{RequestBody, mark_authenticated};
 use crate::identity::Identity;
 use crate::outbound::Server;
 use crate::protocol::Raw;
@@ -63,6 +63,7 @@ impl Admin {
         }
 
         let user = self.authenticate(gateway, bearer).await?;
+        mark_authenticated(head);
         let waiting = async || {
             let waiting = gateway.approvals.waiting(user.approver()).await;
             waiting.map_err(approval_error)

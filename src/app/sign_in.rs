@@ -1,7 +1,6 @@
 //! Signing in to servers from a gateway on stdio, which has no other listener for the OAuth
 //! callback.
 
-use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::process::Stdio;
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use crate::account::{Account, Site};
 use crate::gateway::Gateway;
 use crate::http_server::{ResponseBody, listen};
 use crate::identity::{LOCAL, Principal};
+use crate::telemetry::logs;
 
 const OPENER: &str = if cfg!(target_os = "macos") {
     "open"
@@ -54,7 +54,7 @@ pub async fn open_if_needed(gateway: Arc<Gateway>) -> Option<()> {
     let user = Principal::of_user(LOCAL.into());
     let wanted = remote.ensure_connected(&user).await.err()?.sign_in?;
     let link = remote.keyring().link(LOCAL, &wanted.scopes).ok()?;
-    let _ = writeln!(std::io::stderr(), "To sign in, open {link}");
+    logs::print(format!("To sign in, open {link}\n").as_bytes());
     let mut browser = Command::new(std::env::var_os("BROWSER").unwrap_or(OPENER.into()));
     // Standard output is the client's. With no browser, the link is also in the one tool's result.
     browser

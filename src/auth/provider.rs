@@ -11,6 +11,8 @@ use std::iter::chain;
 use std::sync::Arc;
 use std::time::Duration;
 
+use moka::policy::EvictionPolicy;
+use moka::sync::Cache;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 use url::Url;
@@ -34,6 +36,9 @@ const FAILURE_TTL: Duration = Duration::from_secs(1);
 /// not wait for these.
 const MAX_EXCHANGES: usize = 32;
 const EXCHANGE_QUEUE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How many finished attempts are remembered. To push one out costs a stranger far more than to
+/// begin another.
+const MAX_FINISHED: u64 = 10_000;
 /// Scopes that are requested if the provider supports them, unless `scopes` is set.
 const OPTIONAL_SCOPES: [&str; 2] = ["groups", "offline_access"];
 
@@ -50,6 +55,8 @@ pub struct Provider {
     naming: UserNaming,
     cached_metadata: tokio::sync::Mutex<Option<CachedMetadata>>,
     exchanges: tokio::sync::Semaphore,
+    /// The `state` of each attempt that has come back with a code, so that it is exchanged once.
+    finished: Cache<String, ()>,
 }
 
 /// The outcome of the last discovery, and when it expires.
@@ -95,6 +102,10 @@ impl Provider {
             naming: UserNaming::new(auth),
             cached_metadata: Default::default(),
             exchanges: tokio::sync::Semaphore::new(MAX_EXCHANGES),
+            finished: Cache::builder()
+                .max_capacity(MAX_FINISHED)
+                .eviction_policy(EvictionPolicy::lru())
+                .build(),
             config,
         })))
     }
@@ -168,6 +179,10 @@ impl Provider {
     ) -> Result<(SignInId, Identity), SignInError> {
         let metadata = self.metadata().await.map_err(SignInError::Unavailable)?;
         let code = callback.code(&metadata).map_err(SignInError::Refused)?;
+        let finished = self.finished.entry_by_ref(&attempt.state).or_insert(());
+        if !finished.is_fresh() {
+            return Err(SignInError::refused("it is finished already"));
+        }
         let form = [
             ("grant_type", "authorization_code"),
             ("code", code),

@@ -1,7 +1,11 @@
 //! The limit on a listener's open connections.
 
+use std::time::Duration;
+
 use tokio::net::TcpStream;
 
+use super::anonymous::AnonymousShare;
+use super::refusals::Refusals;
 use crate::overload::{Budget, MAX_CONNECTIONS, Reservation, descriptors};
 
 /// The memory that one permit stands for. A connection takes one permit, and so does an HTTP/2
@@ -10,6 +14,14 @@ pub const BYTES_PER_PERMIT: usize = 16 << 10;
 
 static CLIENT_PERMITS: Budget = Budget::new(MAX_CONNECTIONS);
 static ADMIN_PERMITS: Budget = Budget::new(1024);
+static ANONYMOUS_CLIENTS: AnonymousShare = AnonymousShare::new(2048, Duration::from_secs(2));
+static ANONYMOUS_ADMINS: AnonymousShare = AnonymousShare::new(256, Duration::from_millis(250));
+static CLIENT_REFUSALS: Refusals = Refusals::new();
+
+/// Whether every new connection of a client has been refused for some time.
+pub fn is_refusing_clients() -> bool {
+    CLIENT_REFUSALS.are_lasting()
+}
 
 /// The pool of permits that a listener draws on.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -31,7 +43,20 @@ impl ConnectionLimit {
 
     /// Takes the permit for a new connection, unless permits or file descriptors have run out.
     pub(super) fn acquire_for(self, socket: &TcpStream) -> Option<Reservation> {
-        self.acquire(1)
-            .filter(|_| self == ConnectionLimit::Admin || descriptors::can_keep(socket))
+        let permit = self.acquire(1);
+        if self == ConnectionLimit::Admin {
+            return permit;
+        }
+        let permit = permit.filter(|_| descriptors::can_keep(socket));
+        CLIENT_REFUSALS.record(permit.is_none());
+        permit
+    }
+
+    /// The part of the pool that connections may hold before they have shown a credential.
+    pub(super) fn anonymous_share(self) -> &'static AnonymousShare {
+        match self {
+            ConnectionLimit::Clients => &ANONYMOUS_CLIENTS,
+            ConnectionLimit::Admin => &ANONYMOUS_ADMINS,
+        }
     }
 }

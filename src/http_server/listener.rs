@@ -1,12 +1,15 @@
 //! Accepting connections, serving HTTP/1.1 or HTTP/2 on them, and closing those that stall.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
-use http::header::CONNECTION;
-use http::{Request, Response, Version};
+use futures_util::future::{AbortHandle, Abortable};
+use http::header::{CONNECTION, RETRY_AFTER};
+use http::{Request, Response, StatusCode, Version};
 use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -26,9 +29,9 @@ use super::activity::{
 };
 use super::limit::ConnectionLimit;
 use super::request_body::RequestBody;
-use super::response::{overloaded, with_header};
+use super::response::{empty, overloaded, with_header};
 use super::response_body::ResponseBody;
-use crate::overload::{MAX_CONNECTIONS, OverloadCause, Reservation, descriptors};
+use crate::overload::{MAX_CONNECTIONS, OverloadCause, descriptors};
 
 /// How many connections without a permit are being sent a 503 response at a time.
 const MAX_REJECTING: u64 = 256;
@@ -109,36 +112,50 @@ async fn accept_loop(
         (rejection_permit, unconstrained(listener.accept()).await)
     };
     let closing = CancellationToken::new();
-    let start = move |socket: TcpStream, rejection_permit, closing: &CancellationToken| {
-        let _ = socket.set_nodelay(true);
-        let (builder, handle) = (builder.clone(), handle.clone());
-        let (permit, draining) = (limit.acquire_for(&socket), closing.child_token());
-        let has_permit = permit.is_some();
-        // A plain connection gets a smaller task, without the TLS state.
-        if has_permit && tls.is_none() {
-            return drop(running.spawn(serve(socket, builder, handle, limit, permit, draining)));
-        }
-        let tls = tls.clone();
-        let served = async move {
-            let Some(tls) = tls else {
-                return Box::pin(serve(socket, builder, handle, limit, permit, draining)).await;
+    let anonymous_share = limit.anonymous_share();
+    anonymous_share.limit_connections(descriptors::for_anonymous());
+    let admit = async || {
+        let (close, closed) = AbortHandle::new_pair();
+        (anonymous_share.admit(close).await, closed)
+    };
+    let start =
+        move |socket: TcpStream, rejection_permit, admitted, closing: &CancellationToken| {
+            let _ = socket.set_nodelay(true);
+            let (anonymous, closed) = admitted;
+            let (builder, handle) = (builder.clone(), handle.clone());
+            let (permit, draining) = (limit.acquire_for(&socket), closing.child_token());
+            let has_permit = permit.is_some();
+            let activity = ConnectionActivity::new(limit, permit, Some(anonymous));
+            // A plain connection gets a smaller task, without the TLS state.
+            if has_permit && tls.is_none() {
+                let served = serve(socket, builder, handle, activity, draining);
+                return drop(running.spawn(Abortable::new(served, closed)));
+            }
+            let tls = tls.clone();
+            let served = async move {
+                let Some(tls) = tls else {
+                    return Box::pin(serve(socket, builder, handle, activity, draining)).await;
+                };
+                if let Some(socket) = Box::pin(tls_handshake(socket, tls, &draining)).await {
+                    serve(socket, builder, handle, activity, draining).await;
+                }
             };
-            if let Some(socket) = Box::pin(tls_handshake(socket, tls, &draining)).await {
-                serve(socket, builder, handle, limit, permit, draining).await;
+            let served = Abortable::new(served, closed);
+            if has_permit {
+                running.spawn(served);
+            } else {
+                running.spawn(async move {
+                    let _ = tokio::time::timeout(REJECTION_TIMEOUT, served).await;
+                    drop(rejection_permit);
+                });
             }
         };
-        if has_permit {
-            running.spawn(served);
-        } else {
-            running.spawn(async move {
-                let _ = tokio::time::timeout(REJECTION_TIMEOUT, served).await;
-                drop(rejection_permit);
-            });
-        }
-    };
     while let Some((rejection_permit, accepted)) = draining.run_until_cancelled(accept()).await {
         match accepted {
-            Ok((socket, _)) => start(socket, rejection_permit.ok(), &closing),
+            Ok((socket, _)) => {
+                let admitted = admit().await;
+                start(socket, rejection_permit.ok(), admitted, &closing);
+            }
             Err(error) => {
                 let cause = error.to_string();
                 tracing::warn!(cause, "a connection could not be accepted");
@@ -150,7 +167,8 @@ async fn accept_loop(
         // Closing the listener would reset these connections, which their clients see as
         // established.
         for socket in backlog(listener) {
-            start(socket, None, &closing);
+            let admitted = admit().await;
+            start(socket, None, admitted, &closing);
         }
         tokio::time::sleep(linger).await;
     }
@@ -189,24 +207,31 @@ async fn serve(
     socket: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     builder: Arc<Builder<TokioExecutor>>,
     handle: impl Handler,
-    limit: ConnectionLimit,
-    permit: Option<Reservation>,
+    activity: Arc<ConnectionActivity>,
     draining: CancellationToken,
 ) {
-    let activity = ConnectionActivity::new(limit, permit);
     let request_activity = activity.clone();
-    let service = service_fn(move |request: Request<Incoming>| {
-        let (in_flight, has_permit) = InFlightRequest::begin(&request_activity, request.version());
-        let response = if has_permit {
+    let service = service_fn(move |mut request: Request<Incoming>| {
+        let (mut in_flight, has_permit) = InFlightRequest::begin(&request_activity, &mut request);
+        let mut serving = if has_permit {
             Ok(Box::pin(handle(request)))
         } else {
             Err(Box::new(reject(request)))
         };
-        async {
-            let mut response = match response {
-                Ok(serving) => serving.await,
-                Err(error_response) => *error_response,
-            };
+        async move {
+            let mut response = poll_fn(|cx| {
+                let polled = match &mut serving {
+                    Ok(serving) => serving.as_mut().poll(cx),
+                    Err(error_response) => Poll::Ready(std::mem::take(&mut **error_response)),
+                };
+                // Only now, since a handler's first poll recognises most credentials.
+                if in_flight.charge_if_anonymous() {
+                    polled
+                } else {
+                    Poll::Ready(reject_anonymous())
+                }
+            })
+            .await;
             response.body_mut().track(in_flight);
             Ok::<_, Infallible>(response)
         }
@@ -244,4 +269,10 @@ fn reject(request: Request<Incoming>) -> Response<ResponseBody> {
     }
     drop(RequestBody::new(request.into_body()));
     with_header(response, CONNECTION, "close")
+}
+
+/// The 503 response to a stream beyond the anonymous share. It has no body, since the client could
+/// leave one unread.
+fn reject_anonymous() -> Response<ResponseBody> {
+    with_header(empty(StatusCode::SERVICE_UNAVAILABLE), RETRY_AFTER, "1")
 }

@@ -34,8 +34,16 @@ impl ResponseBody {
 
     /// Counts the request as running until this body is dropped.
     pub(super) fn track(&mut self, mut request: InFlightRequest) {
-        request.set_unread(self.chunks.is_some());
-        self.in_flight = Some(request);
+        #[derive(derive_more::AsRef)]
+        struct TrackedBytes(#[as_ref([u8])] Bytes, #[expect(dead_code)] InFlightRequest);
+
+        request.set_unread(true);
+        // HTTP/2 drops the body once the client has room for one byte, and keeps the rest. A
+        // stranger's stream counts until that too has been sent.
+        match self.whole.take_if(|_| request.is_anonymous_stream()) {
+            Some(whole) => self.whole = Some(Bytes::from_owner(TrackedBytes(whole, request))),
+            None => self.in_flight = Some(request),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ use crate::gateway::Destination;
 use crate::http_server::response::{
     empty, error_response, method_not_allowed, overloaded, service_unavailable, with_header,
 };
-use crate::http_server::{HostGuard, RequestBody, ResponseBody, guard};
+use crate::http_server::{HostGuard, RequestBody, ResponseBody, guard, mark_authenticated};
 use crate::identity::{Identity, LOCAL};
 use crate::overload;
 use crate::protocol::{self, Raw, headers};
@@ -79,6 +79,9 @@ impl HttpService {
 
     pub async fn serve(self: Arc<Self>, request: Request<Incoming>) -> Response<ResponseBody> {
         let (head, body) = request.into_parts();
+        if self.authenticator.is_none() {
+            mark_authenticated(&head);
+        }
         if Account::serves(head.uri.path()) && self.guard.check_host(&head).is_ok() {
             // The account pages make their own, stricter check of Origin, which ignores
             // `allowedOrigins`.
@@ -191,6 +194,7 @@ impl HttpService {
             (Some(_), None) => Err(self.challenge(head, None)),
             (Some(authenticator), Some(bearer)) => {
                 let identified = authenticator.identify_client(bearer, endpoint).await;
+                let identified = identified.inspect(|_| mark_authenticated(head));
                 identified.map_err(|refused| self.challenge(head, Some(refused)))
             }
         }

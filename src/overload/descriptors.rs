@@ -19,6 +19,11 @@ pub fn reserve() -> u64 {
     limit() / 32
 }
 
+/// How many descriptors may go to a listener's connections that have not shown a credential.
+pub fn for_anonymous() -> u64 {
+    for_clients() / 2
+}
+
 /// Whether a client's connection leaves enough for those toward servers.
 pub fn can_keep(socket: &impl AsFd) -> bool {
     number(socket) < for_clients()

@@ -97,6 +97,7 @@ impl Metrics {
             "Live tasks of the async runtime.",
             Box::new(live_tasks()),
         )?))?;
+        registry.register(Box::new(super::logs::DROPPED.clone()))?;
         crate::overload::register_metrics(&registry)?;
         let counter = |name, help| register(&registry, IntCounter::with_opts(opts(name, help)));
         let gauge = |name, help| register(&registry, IntGauge::with_opts(opts(name, help)));

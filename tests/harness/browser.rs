@@ -9,7 +9,7 @@ use super::*;
 pub struct Browser {
     pub address: SocketAddr,
     /// The gateway's `publicUrl`, whose path a proxy would take off.
-    pub(super) base: String,
+    pub base: String,
     pub cookies: BTreeMap<String, String>,
 }
 

@@ -25,7 +25,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub(super) fn new(era: Era, address: SocketAddr) -> Self {
+    pub fn new(era: Era, address: SocketAddr) -> Self {
         Self {
             era,
             address,

@@ -1,1 +1,3 @@
 //! One flooder of each kind, beside an ordinary user.
+
+mod strangers;

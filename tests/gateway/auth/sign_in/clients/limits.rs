@@ -38,11 +38,14 @@ async fn strangers_whose_documents_hang_do_not_keep_a_signed_in_person_waiting()
 #[tokio::test]
 async fn made_up_codes_reach_the_provider_32_at_a_time_and_hold_up_no_refresh() {
     let fixture = Fixture::new().await;
-    let (tokens, mut stranger) = (fixture.tokens("author").await, fixture.browser());
-    let state = query_of(&stranger.get("/account/sign-in").await)["state"].clone();
-    let back = format!("/oauth/callback?code=made-up&state={}", string(&state));
+    let tokens = fixture.tokens("author").await;
     fixture.provider.state().delay = Duration::from_secs(13);
-    let strangers = join_all((0..40).map(async |_| stranger.clone().get(&back).await));
+    let strangers = join_all((0..40).map(async |_| {
+        let mut stranger = fixture.browser();
+        let state = query_of(&stranger.get("/account/sign-in").await)["state"].clone();
+        let back = format!("/oauth/callback?code=made-up&state={}", string(&state));
+        stranger.get(&back).await
+    }));
     let meanwhile = async {
         tokio::time::sleep(Duration::from_secs(3)).await;
         fixture.provider.state().delay = Duration::ZERO;
