@@ -1,5 +1,6 @@
 //! One flooder of each kind, beside an ordinary user.
 
+mod builtin;
 mod instances;
 mod sessions;
-mod builtin;
+mod strangers;
