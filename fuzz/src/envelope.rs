@@ -184,7 +184,11 @@ fn mirrored(raw: &Raw) {
     const SCHEMA: &str = r#"{"properties":{"id":{"type":"integer","x-mcp-header":"Id"}}}"#;
     static USUAL: LazyLock<Vec<HeaderParam>> =
         LazyLock::new(|| header_param::find(&Raw::literal(SCHEMA)).unwrap());
-    for mirror in header_param::find(raw).unwrap_or_default().iter().chain(&*USUAL) {
+    for mirror in header_param::find(raw)
+        .unwrap_or_default()
+        .iter()
+        .chain(&*USUAL)
+    {
         if mirror.check(Some(raw)).is_ok() {
             assert!(mirror.agrees(Some(raw), mirror.value(Some(raw)).iter()));
         }

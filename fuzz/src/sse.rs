@@ -8,7 +8,7 @@ use http::HeaderValue;
 
 use crate::input::{chunkings, fields};
 use crate::protocol::headers;
-use crate::protocol::sse::{Decoder, Kind, Token};
+use crate::protocol::sse::{Decoder, EventPart, EventType};
 use crate::telemetry::traces::context::{Context, is_baggage};
 
 /// The length at which the decoder cuts a line that is not data. The standard has no such limit.
@@ -16,7 +16,7 @@ const MAX_FIELD: usize = 4096;
 
 #[derive(Debug, Default, PartialEq)]
 struct Stream {
-    events: Vec<(Kind, Vec<u8>)>,
+    events: Vec<(EventType, Vec<u8>)>,
     last_id: Option<Bytes>,
     retry: Option<Duration>,
 }
@@ -31,7 +31,7 @@ pub fn check(input: &[u8]) {
         .position(|byte| !b"\r\n".contains(byte))
         .map(|at| &body[at..])
     {
-        Some(json @ [b'{', ..]) => assert_eq!(whole.events, [(Kind::Message, json.to_vec())]),
+        Some(json @ [b'{', ..]) => assert_eq!(whole.events, [(EventType::Message, json.to_vec())]),
         // Pieces of a byte-order mark are skipped too.
         Some([0xEF | 0xBB | 0xBF, ..]) => {}
         _ if input.len() <= MAX_FIELD => assert_eq!(whole, by_the_standard(body)),
@@ -52,8 +52,8 @@ fn decode(chunks: Vec<Bytes>) -> Stream {
     let (mut events, mut data) = (Vec::new(), Vec::new());
     for token in tokens {
         match token {
-            Token::Data(part) => data.extend(part),
-            Token::End(kind) => events.push((kind, std::mem::take(&mut data))),
+            EventPart::Data(part) => data.extend(part),
+            EventPart::End(kind) => events.push((kind, std::mem::take(&mut data))),
         }
     }
     assert!(data.is_empty());
@@ -67,7 +67,7 @@ fn decode(chunks: Vec<Bytes>) -> Stream {
 
 /// Parses a stream as the HTML standard does, except that the stream's end also ends an event.
 fn by_the_standard(mut rest: &[u8]) -> Stream {
-    let (mut stream, mut kind, mut id) = (Stream::default(), Kind::Message, None);
+    let (mut stream, mut kind, mut id) = (Stream::default(), EventType::Message, None);
     let mut data: Vec<&[u8]> = Vec::new();
     while let Some(end) = rest.iter().position(|byte| b"\r\n".contains(byte)) {
         let line = &rest[..end];
@@ -80,12 +80,12 @@ fn by_the_standard(mut rest: &[u8]) -> Stream {
                 stream
                     .events
                     .extend((!data.is_empty()).then(|| (kind, data.join(&b'\n'))));
-                (kind, data) = (Kind::Message, Vec::new());
+                (kind, data) = (EventType::Message, Vec::new());
             }
             (b"data", value) => data.push(value),
-            (b"event", b"" | b"message") => kind = Kind::Message,
-            (b"event", b"endpoint") => kind = Kind::Endpoint,
-            (b"event", _) => kind = Kind::Other,
+            (b"event", b"" | b"message") => kind = EventType::Message,
+            (b"event", b"endpoint") => kind = EventType::Endpoint,
+            (b"event", _) => kind = EventType::Other,
             (b"id", value) if !value.contains(&0) => {
                 id = (!value.is_empty()).then(|| Bytes::copy_from_slice(value));
             }

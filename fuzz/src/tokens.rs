@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::auth::grants::token::{Kind, Token};
+use crate::auth::grants::token::{GrantToken, GrantTokenKind};
 use crate::input::fields;
 use crate::output::id::SpillId;
 use crate::state::seal::{Binding, Purpose, Sealer};
@@ -68,10 +68,10 @@ fn sealed(binding: Binding, payload: &[u8]) {
 fn of_a_grant(text: &str, edits: &[u8]) {
     const SECRET: &str = "secret";
     let is_genuine =
-        |text: &str| Token::parse(text).is_some_and(|token| token.is_written_as(text, SECRET));
-    assert!(!Token::parse(text).is_some_and(|token| token.is_written_as(text, "never shown")));
-    let token = Token {
-        kind: Kind::Refresh,
+        |text: &str| GrantToken::parse(text).is_some_and(|token| token.is_written_as(text, SECRET));
+    assert!(!GrantToken::parse(text).is_some_and(|token| token.is_written_as(text, "never shown")));
+    let token = GrantToken {
+        kind: GrantTokenKind::Refresh,
         grant: "grant",
         number: edits.len() as u64,
     };

@@ -21,7 +21,7 @@ async fn a_copy_keeps_expiries_overwrites_nothing_and_is_sealed_anew() {
     put(&to, "taken", b"its own", HOUR).await;
     for secret in ["old", "lost"] {
         vault(&from, &[secret])
-            .put(Space::Grants, secret, &"token", Store::FOR_EVER)
+            .put(Space::Grants, secret, &"token", Store::FOREVER)
             .await
             .unwrap();
     }
