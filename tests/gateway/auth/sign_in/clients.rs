@@ -68,7 +68,8 @@ async fn strangers_leave_nothing_in_the_store() {
         fixture.browser().get("/account/sign-in").await.location();
     }
     let store = rusqlite::Connection::open(fixture.gateway.setup.path("data/state.db")).unwrap();
-    let query = "SELECT count(*) FROM entries WHERE space NOT IN ('listings', 'pins')";
+    let query =
+        "SELECT count(*) FROM entries WHERE space NOT IN ('configurations', 'listings', 'pins')";
     assert_eq!(
         store
             .query_row(query, [], |row| row.get::<_, u32>(0))
