@@ -133,7 +133,7 @@ impl Catalog {
     }
 
     fn lookup_class(&self, user: &Identity) -> usize {
-        let class = self.layout.policy().class(user);
+        let class = UserClass::of(self.layout.policy(), user);
         let mut numbers = self.classes.lock();
         if numbers.len() >= MAX_CLASSES {
             numbers.clear();

@@ -10,12 +10,12 @@ use crate::identity::Identity;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct UserClass([u8; 32]);
 
-impl Policy {
-    pub fn class(&self, user: &Identity) -> UserClass {
+impl UserClass {
+    pub fn of(policy: &Policy, user: &Identity) -> UserClass {
         let mut digest = Context::new(&SHA256);
         // Decisions mention this claim, and treat its users differently from those with no groups.
         digest.update(format!("{:?}", user.unseen_groups_claim).as_bytes());
-        for rule in &self.rules {
+        for rule in &policy.rules {
             let (is_for, reads) = (rule.is_for(user), rule.reads());
             digest.update(&[is_for.into(), rule.includes(user).is_ok().into()]);
             let Some(when) = rule.when.as_ref().filter(|_| is_for && reads.user) else {

@@ -241,8 +241,12 @@ fn users_whom_only_the_arguments_tell_apart_share_a_class() {
             when(Allow, "s", "tool.name in user.claims.tools"),
         ],
     );
-    let class =
-        |name, tools| policy.class(&user(name, &[], json!({"jti": name, "tools": [tools]})));
+    let class = |name, tools| {
+        UserClass::of(
+            &policy,
+            &user(name, &[], json!({"jti": name, "tools": [tools]})),
+        )
+    };
     assert_eq!(class("first", "a"), class("second", "a"));
     assert_ne!(class("first", "a"), class("first", "b"));
 }

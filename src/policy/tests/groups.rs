@@ -94,13 +94,13 @@ fn a_condition_that_depends_on_the_groups_cannot_be_evaluated() {
 #[test]
 fn they_share_no_class_with_users_who_have_no_groups() {
     let policy = policy(Allow, [for_contractors(rule(Deny, "s"))]);
-    let class = policy.class(&unknown("roles"));
-    assert_eq!(class, policy.class(&unknown("roles")));
+    let class = UserClass::of(&policy, &unknown("roles"));
+    assert_eq!(class, UserClass::of(&policy, &unknown("roles")));
     for other in [
         user("newcomer", &[], json!({})),
         user("newcomer", &["contractors"], json!({})),
         unknown("teams"),
     ] {
-        assert_ne!(class, policy.class(&other));
+        assert_ne!(class, UserClass::of(&policy, &other));
     }
 }

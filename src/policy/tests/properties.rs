@@ -185,7 +185,7 @@ proptest! {
     #[test]
     fn a_partial_decision_serves_its_whole_class(policy in policies(), first in users(), subject in subjects(), args in arguments()) {
         let shared = policy.evaluate(&first, subject);
-        for user in everyone().iter().filter(|user| policy.class(user) == policy.class(&first)) {
+        for user in everyone().iter().filter(|user| UserClass::of(&policy, user) == UserClass::of(&policy, &first)) {
             prop_assert_eq!(shared.is_listed(), policy.evaluate(user, subject).is_listed());
             prop_assert_eq!(shared.decide(user, Some(&args)), decide(&policy, user, subject, &args));
         }
