@@ -125,7 +125,7 @@ impl Sandbox {
             files: FileAccess::new(guarded),
             scripts: Vec::new(),
             config: config.clone(),
-            temp_dir: TempDir::new(data_dir)?,
+            temp_dir: TempDir::new(data_dir),
             folder,
         };
         for own in [sandbox.home(), sandbox.working_folder()] {

@@ -1,6 +1,6 @@
 //! The files and folders that a confined process may use.
 
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -180,14 +180,19 @@ impl FileAccess {
     }
 }
 
-/// Resolves the links in as much of an absolute path as exists.
+/// Follows links as far as the path exists. A folder such as the data folder may not yet.
 pub fn resolve_links(path: &Path) -> PathBuf {
-    let resolved = path.ancestors().find_map(|ancestor| {
-        let mut resolved = ancestor.canonicalize().ok()?;
-        resolved.extend(path.strip_prefix(ancestor).ok()?);
-        Some(resolved)
-    });
-    resolved.unwrap_or_else(|| path.to_owned())
+    let mut resolved = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::ParentDir => drop(resolved.pop()),
+            other => resolved.push(other),
+        }
+        if resolved.is_symlink() {
+            resolved = resolved.canonicalize().unwrap_or(resolved);
+        }
+    }
+    resolved
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::state::create_private_dir;
+use crate::state::{create_private_dir, random};
 
 const FOLDER: &str = "tmp";
 /// The longest `TMPDIR` with which Chromium starts, since it makes a Unix socket below it.
@@ -22,12 +22,12 @@ pub struct TempDir {
 }
 
 impl TempDir {
-    pub fn new(data_dir: &Path) -> io::Result<TempDir> {
-        let name = format!("{:012x}", getrandom::u64().map_err(io::Error::other)? >> 16);
+    pub fn new(data_dir: &Path) -> TempDir {
+        let name = hex::encode(random::<6>());
         let folder = data_dir.join(FOLDER).join(&name);
         let is_long = folder.as_os_str().len() > MAX_LENGTH;
         let link = is_long.then(|| PathBuf::from(format!("/tmp/trunkline-{name}")));
-        Ok(TempDir { folder, link })
+        TempDir { folder, link }
     }
 
     /// The path that the process is told.

@@ -1,6 +1,6 @@
 //! Refuses a process whose arguments would hand the gateway's own secrets to its users.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use url::Url;
 
@@ -10,6 +10,7 @@ use crate::config::model::{
     AuditSink, Config, IssuerKeys, ProcessConfig, StoreConfig, TransportConfig, USER_DIR,
 };
 use crate::config::parse::{ConfigReader, Field};
+use crate::sandbox::resolve_links;
 
 /// The files and folders that the gateway keeps in the data folder.
 const DATA_DIR_ENTRIES: [&str; 8] = [
@@ -25,8 +26,8 @@ const DATA_DIR_ENTRIES: [&str; 8] = [
 
 /// Reports each argument that leads to a private file. `entries` are those of `config.servers`.
 pub fn check(private: &[(PathBuf, &str)], entries: &[ServerEntry], config: &Config) {
-    let data_dir = real(&config.data_dir);
-    let user_dir = real(&some_user_dir(&config.data_dir));
+    let data_dir = resolve_links(&config.data_dir);
+    let user_dir = resolve_links(&some_user_dir(&config.data_dir));
     let kept = DATA_DIR_ENTRIES.map(|name| data_dir.join(name));
     let is_in_data_dir = |path: &PathBuf| {
         kept.iter().any(|kept| path.starts_with(kept)) && !path.starts_with(&user_dir)
@@ -64,9 +65,9 @@ pub fn private_paths(
     let mut add = |path: &Path, what| {
         // A link to a secret gives it away too, to a server that follows links.
         if let Some((folder, name)) = path.parent().zip(path.file_name()) {
-            private.push((real(folder).join(name), what));
+            private.push((resolve_links(folder).join(name), what));
         }
-        private.push((real(path), what));
+        private.push((resolve_links(path), what));
     };
     add(&config.data_dir, "the data folder");
     if let Some(StoreConfig::Folder(folder)) = &config.output.store {
@@ -126,22 +127,7 @@ fn paths_in(arg: Field, process: &ProcessConfig, data_dir: &Path) -> Vec<PathBuf
         let uri = Url::parse(value).ok().filter(|url| url.scheme() == "file");
         let path = uri.and_then(|url| url.to_file_path().ok());
         let path = path.or_else(|| arg.reader.environment.in_home(value));
-        real(&cwd.join(path.unwrap_or_else(|| value.into())))
+        resolve_links(&cwd.join(path.unwrap_or_else(|| value.into())))
     };
     values.filter(|value| !value.is_empty()).map(path).collect()
-}
-
-/// Follows links as far as the path exists. The data folder may not yet.
-fn real(path: &Path) -> PathBuf {
-    let mut real = PathBuf::new();
-    for component in path.components() {
-        match component {
-            Component::ParentDir => drop(real.pop()),
-            other => real.push(other),
-        }
-        if real.is_symlink() {
-            real = real.canonicalize().unwrap_or(real);
-        }
-    }
-    real
 }

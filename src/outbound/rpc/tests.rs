@@ -24,7 +24,7 @@ use crate::spool::Collected;
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// The server's end of a connection.
-struct Server {
+struct FakeServer {
     connection: Arc<Connection>,
     input: QueueReceiver<Connection>,
     _data_dir: TempDir,
@@ -37,9 +37,9 @@ struct Call {
     task: JoinHandle<()>,
 }
 
-impl Server {
+impl FakeServer {
     /// An instance that every user shares.
-    fn shared() -> Server {
+    fn shared() -> FakeServer {
         // Nothing connects to this address.
         let config = config::of_url("http://127.0.0.1:1/mcp", None).unwrap();
         let data_dir = tempfile::tempdir().unwrap();
@@ -54,15 +54,15 @@ impl Server {
         let instance = InstanceContext::new(Arc::new(server));
         let (connection, input) =
             write_queue(|queue| Connection::new(instance, TransportHandle::Queue(queue)));
-        Server {
+        FakeServer {
             connection,
             input,
             _data_dir: data_dir,
         }
     }
 
-    fn of_one_user() -> Server {
-        let server = Server::shared();
+    fn of_one_user() -> FakeServer {
+        let server = FakeServer::shared();
         let owner = Principal::of_user("ann".into());
         server.connection.instance.owner.set(owner).unwrap();
         server
@@ -136,7 +136,7 @@ fn warned(calls: &str) -> Result<String, String> {
 #[tokio::test(start_paused = true)]
 async fn an_elicitation_warns_of_another_clients_cancelled_call_until_that_is_answered() {
     for (first, second) in [(Some(1), Some(2)), (Some(1), None), (None, None)] {
-        let mut server = Server::of_one_user();
+        let mut server = FakeServer::of_one_user();
         let cancelled = server.cancelled_call("delete", first).await;
         let call = server.call("read", second).await;
         advance(Duration::from_secs(30)).await;
@@ -159,7 +159,7 @@ async fn an_elicitation_warns_of_another_clients_cancelled_call_until_that_is_an
 
 #[tokio::test(start_paused = true)]
 async fn a_clients_own_cancelled_call_needs_no_warning() {
-    let mut server = Server::of_one_user();
+    let mut server = FakeServer::of_one_user();
     server.cancelled_call("delete", Some(1)).await;
     let call = server.call("read", Some(1)).await;
     assert_eq!(server.elicit(&call).await.unwrap(), "Sure?");
@@ -167,7 +167,7 @@ async fn a_clients_own_cancelled_call_needs_no_warning() {
 
 #[tokio::test(start_paused = true)]
 async fn sampling_goes_on_unchanged_after_a_cancellation() {
-    let mut server = Server::of_one_user();
+    let mut server = FakeServer::of_one_user();
     server.cancelled_call("delete", None).await;
     advance(HOUR).await;
     let (call, params) = (server.call("read", None).await, json!({"messages": []}));
@@ -177,7 +177,7 @@ async fn sampling_goes_on_unchanged_after_a_cancellation() {
 
 #[tokio::test(start_paused = true)]
 async fn a_cancelled_call_on_a_shared_instance_never_asks_another_user() {
-    let mut server = Server::shared();
+    let mut server = FakeServer::shared();
     server.cancelled_call("delete", Some(1)).await;
     advance(HOUR).await;
     let call = server.call("read", Some(2)).await;
@@ -192,7 +192,7 @@ async fn a_cancelled_call_on_a_shared_instance_never_asks_another_user() {
 
 #[tokio::test(start_paused = true)]
 async fn a_warning_names_the_newest_three_tools() {
-    let mut server = Server::of_one_user();
+    let mut server = FakeServer::of_one_user();
     for tool in ["a", "b", "c", "d", "d"] {
         server.cancelled_call(tool, None).await;
     }
@@ -204,7 +204,7 @@ async fn a_warning_names_the_newest_three_tools() {
 
 #[tokio::test(start_paused = true)]
 async fn a_call_that_4096_later_ones_have_pushed_out_is_still_warned_of() {
-    let mut server = Server::of_one_user();
+    let mut server = FakeServer::of_one_user();
     server.cancelled_call("delete", Some(1)).await;
     for _ in 0..4096 {
         server.cancelled_call("read", Some(2)).await;
